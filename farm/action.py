@@ -1,0 +1,97 @@
+"""An action, the files that it reads, and the result of running it."""
+
+import hashlib
+import json
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
+
+# Stands for the sandbox's absolute path, so that no key and no log depends on where an action ran.
+SANDBOX = "@FARM_SANDBOX@"
+
+Kind = Literal["compile", "output_json", "job"]
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _stays_inside(path: str) -> str:
+    if "\0" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+        raise ValueError(f"{path!r} is not a plain relative path, so it could leave its folder")
+    return path
+
+
+Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+InnerPath = Annotated[str, AfterValidator(_stays_inside)]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def encode(self) -> bytes:
+        """Canonical JSON. Defaults are left out, so that adding a field changes no existing digest."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
+
+
+class File(Frozen):
+    digest: Digest
+    executable: bool = False
+
+
+class Inputs(Frozen):
+    """The files and the possibly empty folders of a sandbox. An operator's kernels share one."""
+
+    files: dict[InnerPath, File] = {}
+    folders: tuple[InnerPath, ...] = ()
+
+
+class Action(Frozen):
+    """All that decides what a step makes, and nothing else. Its digest is its cache key."""
+
+    kind: Kind
+    name: str
+    args: tuple[str, ...]
+    inputs: Digest
+    # Small files, given by their text. SANDBOX is replaced in these, in `args` and in `env`.
+    texts: dict[InnerPath, str] = {}
+    # Inputs that matter only if they are opened: the tiling library.
+    watched: dict[InnerPath, Digest] = {}
+    env: dict[str, str] = {}
+    cwd: InnerPath | None = None
+    # Globs, relative to the sandbox. A compile's object and JSON are collected without being named.
+    outputs: tuple[InnerPath, ...] = ()
+    toolkit: str = ""
+    # A command whose output, on the worker, joins the key.
+    fingerprint: tuple[str, ...] = ()
+    # Further named ingredients of the key, such as the version of the rules that a worker applies.
+    notes: dict[str, str] = {}
+
+    @property
+    def key(self) -> str:
+        return digest_of(self.encode())
+
+    @property
+    def unopened_key(self) -> str:
+        """The key of a result that never opened a watched file, and so holds whatever they contain."""
+        return digest_of(self.model_copy(update={"watched": dict.fromkeys(self.watched, "")}).encode())
+
+    def with_note(self, name: str, value: str) -> "Action":
+        return self.model_copy(update={"notes": {**self.notes, name: value}})
+
+
+class Result(Frozen):
+    """What a successful action made. Failures have no result."""
+
+    action: Digest
+    outputs: dict[InnerPath, File]
+    log: Digest
+    opened_watched: bool
+    worker: str
+    seconds: float
+    memory: int
+
+    @property
+    def blobs(self) -> list[str]:
+        return [self.log, *(file.digest for file in self.outputs.values())]

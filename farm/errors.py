@@ -1,0 +1,38 @@
+"""The errors that end a command, and the exit codes."""
+
+import difflib
+from collections.abc import Iterable
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    BUILT = 0
+    FAILED = 1
+    BAD_INPUT = 2
+    FARM = 3
+    INTERRUPTED = 130
+
+
+class FarmError(Exception):
+    """The farm could not do the work. The message gives the cause and the fix."""
+
+    exit_code = Exit.FARM
+
+
+class InputError(FarmError):
+    """A file, flag or setting is wrong. The message names it, the cause and the fix."""
+
+    exit_code = Exit.BAD_INPUT
+
+
+class Cancelled(FarmError):
+    exit_code = Exit.INTERRUPTED
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append that offers the known words most like `word`, or nothing."""
+    spellings = {name.lower(): name for name in sorted(known, reverse=True)}
+    containing = sorted((name for name in spellings if word.lower() in name), key=len)
+    similar = difflib.get_close_matches(word.lower(), spellings)
+    best = list(dict.fromkeys(containing[:3] + similar))[:4]
+    return f" Did you mean {', '.join(spellings[name] for name in best)}?" if best else ""
