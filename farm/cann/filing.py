@@ -1,0 +1,83 @@
+"""Under which type the index files a kernel, and when it drops a type."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from farm.cann.params import Params, params_difference, params_of, without_nulls
+
+_SHARED_MODES = ("simplifiedKeyMode", "optionalInputMode", "optionalOutputMode")
+
+
+@dataclass
+class FiledType:
+    """What the kernels filed under one type have in common."""
+
+    first_kernel: str
+    modes: dict[str, Any]
+    params: Params | None = None
+    met_null_tensor: bool = False
+    conflict: str | None = None
+    operators: set[str] = field(default_factory=set)
+
+    @property
+    def drop_reason(self) -> str | None:
+        return self.conflict or ("all of its kernels have a null tensor" if self.params is None else None)
+
+    def heading(self) -> dict[str, Any]:
+        return without_nulls({"dynamicRankSupport": True, **self.modes, "params": self.params})
+
+    def add(self, kernel: str, support: Mapping[str, Any], params: Params | None) -> None:
+        self.met_null_tensor |= params is None
+        self.conflict = self.conflict or self._conflict(kernel, support, params)
+        if params is not None and (self.params is None or self.met_null_tensor):
+            self.params = params
+
+    def _conflict(self, kernel: str, support: Mapping[str, Any], params: Params | None) -> str | None:
+        if support.get("simplifiedKey") is None:
+            return f"{kernel} has no simplifiedKey"
+        difference = next((mode for mode in _SHARED_MODES if support.get(mode) != self.modes[mode]), None)
+        if not difference and not self.met_null_tensor and self.params is not None and params is not None:
+            difference = params_difference(self.params, params)
+        return difference and f"{self.first_kernel} and {kernel} differ in {difference}"
+
+
+class Filing:
+    """Takes kernels in the order of their paths."""
+
+    def __init__(self, soc: str) -> None:
+        self._soc = soc
+        self.types: dict[str, FiledType] = {}
+
+    def add(self, kernel: str, operator: str, support: Mapping[str, Any]) -> str:
+        """Files the kernel, and returns its type: the start of its name, whatever its operator is."""
+        name, params = kernel.partition("_")[0], params_of(support)
+        if name not in self.types:
+            self.types[name] = FiledType(kernel, {mode: support.get(mode) for mode in _SHARED_MODES})
+        self.types[name].add(kernel, support, params)
+        self.types[name].operators.add(operator)
+        return name
+
+    def warnings(self) -> list[str]:
+        return [
+            self._warning(operator, name, filed)
+            for name, filed in sorted(self.types.items())
+            for operator in sorted(filed.operators)
+            if filed.drop_reason or operator != name
+        ]
+
+    def _warning(self, operator: str, name: str, filed: FiledType) -> str:
+        others = ", ".join(sorted(filed.operators - {operator}))
+        place = f"under {name!r}" + (f", together with those of {others}" if others else "")
+        rename = f"Start each bin_filename with {operator}_."
+        if not filed.drop_reason:
+            return (
+                f"{operator} is misfiled in the {self._soc} index: it has kernels {place}, "
+                f"where the runtime will not look. {rename}"
+            )
+        dropped = f"{operator} is dropped from the {self._soc} index"
+        if operator != name:
+            return f"{dropped}: its kernels are filed {place}, and {filed.drop_reason}. {rename}"
+        if others:
+            return f"{dropped}: its kernels are filed {place}, and {filed.drop_reason}."
+        return f"{dropped}: {filed.drop_reason}."

@@ -1,0 +1,69 @@
+"""The operators that a tree declares for a SOC, and where their files are."""
+
+import os
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+
+from farm.cann.ini import NO_SECTION, read_ini
+from farm.cann.names import snake_case
+from farm.cann.tree import Tree
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """An operator's section of the ops-info file, with the names that follow from it."""
+
+    type: str
+    op_file: str
+    function: str
+    name: str
+    folder: str
+    list_name: str
+
+    def matches(self, pattern: str) -> bool:
+        return any(fnmatchcase(word.lower(), pattern.lower()) for word in (self.type, self.name))
+
+
+class OpsInfo:
+    def __init__(self, tree: Tree, soc: str, warnings: list[str]) -> None:
+        self._tree = tree
+        self._soc = soc
+        self.path = tree.ops_info(soc)
+        self.sections = read_ini(self.path, warnings)
+        self.declarations = [
+            self._declaration(op_type, section)
+            for op_type, section in self.sections.items()
+            if op_type != NO_SECTION and section.get("dynamicShapeSupport.flag", "").lower() == "true"
+        ]
+
+    def config_file(self, operator: Declaration, ending: str) -> Path | None:
+        """cmake's copy of one of the operator's config files, else the original."""
+        copy = self._tree.tbe / f"config/{self._soc}/{operator.name}/{operator.name}{ending}"
+        return copy if copy.is_file() else self._originals.get(copy.name)
+
+    def _declaration(self, op_type: str, section: dict[str, str]) -> Declaration:
+        profile = self._tree.profile
+        op_file = section.get("opFile.value") or snake_case(op_type)
+        return Declaration(
+            type=op_type,
+            op_file=op_file,
+            function=section.get("opInterface.value") or snake_case(op_type),
+            name=profile.operator_name(op_file),
+            folder=profile.folder(op_file),
+            list_name=profile.list_name(op_file),
+        )
+
+    @cached_property
+    def _originals(self) -> dict[str, Path]:
+        found: dict[str, Path] = {}
+        for folder, children, _ in os.walk(self._tree.root):
+            if "op_host" in children:
+                for path in Path(folder, "op_host/config", self._soc).glob("*"):
+                    found.setdefault(path.name, path)
+            skipped = {"experimental", "op_host", "op_kernel"}
+            if folder == str(self._tree.root):
+                skipped.add(self._tree.build.name)
+            children[:] = sorted(name for name in children if name not in skipped and name[0] != ".")
+        return found

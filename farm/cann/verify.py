@@ -1,0 +1,46 @@
+"""Checks the files that a compile left, since the compiler's exit status cannot be trusted."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from farm.cann.names import DETERMINISTIC
+
+_SUFFIXES = (".json", ".o")
+
+
+def kernel_problem(folder: Path, name: str) -> str | None:
+    """One sentence on what is wrong with the kernel's files, or None if they are sound."""
+    return next(filter(None, (_pair_problem(folder, stem) for stem in _stems(folder, name))), None)
+
+
+def kernel_files(folder: Path, name: str) -> list[Path]:
+    return [folder / (stem + suffix) for stem in _stems(folder, name) for suffix in _SUFFIXES]
+
+
+def _stems(folder: Path, name: str) -> list[str]:
+    variant = name + DETERMINISTIC
+    return [name, variant] if any((folder / (variant + suffix)).exists() for suffix in _SUFFIXES) else [name]
+
+
+def _pair_problem(folder: Path, stem: str) -> str | None:
+    contents = []
+    for name in (stem + suffix for suffix in _SUFFIXES):
+        try:
+            contents.append((folder / name).read_bytes())
+        except FileNotFoundError:
+            return f"{name} is missing."
+        except OSError as error:
+            return f"{name} cannot be read: {error.strerror}."
+    text, binary = contents
+    try:
+        described = json.loads(text)
+    except (ValueError, RecursionError):
+        return f"{stem}.json is not valid JSON."
+    if not isinstance(described, dict) or not isinstance(described.get("supportInfo"), dict):
+        return f"{stem}.json has no supportInfo."
+    if described.get("binFileName") != stem:
+        return f"{stem}.json describes another kernel: its binFileName is {described.get('binFileName')!r}."
+    if described.get("sha256") != hashlib.sha256(binary).hexdigest():
+        return f"{stem}.o does not match the sha256 in its JSON."
+    return None

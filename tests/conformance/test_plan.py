@@ -1,0 +1,81 @@
+"""The pure rules against what upstream's scripts made of the real trees. Nothing is compiled."""
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from farm.cann.commands import emit_commands
+from farm.cann.index import INDEX_NAME, build_index
+from farm.cann.lists import operator_list
+from farm.cann.plan import plan_builds
+from farm.cann.tree import find_tree
+
+# For each entry: operators with kernels, kernels, and the thread split that upstream used.
+ENTRIES = {
+    "math-ascend950": (233, 2127, 2),
+    "nn-ascend910b": (191, 906, None),
+    "cv-ascend950": (40, 166, None),
+}
+
+
+@pytest.fixture(scope="module", params=ENTRIES)
+def entry(request, corpus_folder, tmp_path_factory):
+    home = tmp_path_factory.mktemp("entry") / "work"
+    unpack = [sys.executable, corpus_folder / "corpus", "unpack", request.param, home, "--with-commands"]
+    subprocess.run(unpack, check=True, capture_output=True)
+    [plan] = plan_builds(find_tree(home / "tree"), [], [])
+    return SimpleNamespace(name=request.param, home=home, plan=plan, root=plan.tree.output_root(plan.soc))
+
+
+def commands_in(folder):
+    """Each pair of lines, with the shard's name and entries in place of its path."""
+    files = [(folder / name).read_text().splitlines() for name in ("opc_cmd.sh", "out_cmd.sh")]
+    pairs = []
+    for lines in zip(*files, strict=True):
+        shard = Path(shlex.split(lines[1])[2])
+        document = json.loads(shard.read_text())
+        if document["op_list"]:
+            words = [shlex.split(line.replace(str(shard), shard.name)) for line in lines]
+            pairs.append((words, [(key, json.dumps(document[key])) for key in sorted(document)]))
+    return sorted(pairs)
+
+
+def test_the_plan_has_every_operator_and_kernel(entry):
+    operators = entry.plan.operators
+    assert (len(operators), sum(len(operator.kernels) for operator in operators)) == ENTRIES[entry.name][:2]
+    assert [warning.split()[0] for warning in entry.plan.warnings] == ["Aipp"] * entry.name.startswith("cv")
+
+
+def test_emitted_commands_are_upstreams(entry, tmp_path):
+    emit_commands(entry.plan, entry.root, tmp_path, ENTRIES[entry.name][2], {})
+    assert commands_in(tmp_path) == commands_in(entry.root / "opc_cmd")
+
+
+@pytest.fixture(scope="module")
+def recorded_root(entry):
+    """An output root with each kernel's recorded JSON, and the lists that we make of them."""
+    root, soc = entry.home / "recorded-root", entry.plan.soc
+    (root / "config" / soc).mkdir(parents=True)
+    for operator in entry.plan.operators:
+        record = json.loads((entry.home / f"recorded/{operator.script.stem}.json").read_text())
+        kernels = record["kernels"].values()
+        files = {f"{stem}.json": text.encode() for one in kernels for stem, text in one["files"].items()}
+        (root / soc / operator.folder).mkdir(parents=True)
+        for name, data in files.items():
+            (root / soc / operator.folder / name).write_bytes(data)
+        names = [kernel.name for kernel in operator.kernels]
+        listing = operator_list(operator.type, soc, operator.folder, names, files)
+        (root / "config" / soc / f"{operator.list_name}.json").write_bytes(listing)
+    return root
+
+
+def test_lists_and_index_are_upstreams(entry, recorded_root):
+    made = {path.name: path.read_bytes() for path in recorded_root.glob("config/*/*")}
+    made[INDEX_NAME] = build_index(recorded_root, entry.plan.soc).data
+    expected = {path.name: path.read_bytes() for path in entry.home.glob("expected/config/*/*")}
+    assert [name for name in made | expected if made.get(name) != expected.get(name)] == []
