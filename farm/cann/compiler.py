@@ -1,0 +1,90 @@
+"""How asc_opc is called safely, and what its log tells that its exit status does not."""
+
+import re
+from dataclasses import dataclass
+
+CALL_ENV = {
+    # Without it, most failures print nothing, and neither does a tiling library that fails to load.
+    "ASCEND_SLOG_PRINT_TO_STDOUT": "1",
+    # Keeps the process id out of the names of generated sources, and so out of the object.
+    "BIN_FILENAME_HASHED": "1",
+}
+EXCERPT_LINES = 25
+EXCERPT_WIDTH = 400
+
+_UNLOADABLE = r"An OSError occurred: .*when load tiling so"
+_KILLED = "|".join(
+    (
+        r"\*\*\* .*(?:Killed|Error 137)\b",  # make
+        r"unable to execute command: Killed",  # clang
+        r"Killed signal terminated program",  # gcc
+        r"line \d+: +\d+ Killed\b",  # bash
+        r"^Killed\r?$",  # sh
+    )
+)
+_DISK_FULL = r"No space left on device|Disk quota exceeded"
+_DIAGNOSTIC = r":\d+: error:|fatal error:"
+
+
+def _lines_with(*patterns: str) -> str:
+    return rf"(?m)^.*?(?:{'|'.join(patterns)}).*"
+
+
+SIGNIFICANT = re.compile(_lines_with(_UNLOADABLE, _KILLED, _DISK_FULL, _DIAGNOSTIC).encode())
+_SIGNIFICANT = re.compile(SIGNIFICANT.pattern.decode())
+_HOST_FAULT = re.compile("|".join((_UNLOADABLE, _KILLED, _DISK_FULL)))
+_LEADS_IN = re.compile(r"In file included from |\s+from \S+:\d+[,:]$|\S+: In ")
+_FOLLOWS = re.compile(r"\s|\S+:\d+: note:")
+
+
+@dataclass(frozen=True)
+class LogFindings:
+    """The first line of each kind."""
+
+    unloadable: str | None
+    killed: str | None
+    disk_full: str | None
+    diagnostic: str | None
+
+
+def read_log(text: str) -> LogFindings:
+    lines = [line.strip() for line in _SIGNIFICANT.findall(text)]
+    # Compilers also say "fatal error:" of a full disk or a killed child, where the source is not at fault.
+    about_source = [line for line in lines if not _HOST_FAULT.search(line)]
+    return LogFindings(
+        unloadable=_first(_UNLOADABLE, lines),
+        killed=_first(_KILLED, lines),
+        disk_full=_first(_DISK_FULL, lines),
+        diagnostic=_first(_DIAGNOSTIC, about_source),
+    )
+
+
+def _first(pattern: str, lines: list[str]) -> str | None:
+    return next((line for line in lines if re.search(pattern, line)), None)
+
+
+def excerpt(text: str) -> str:
+    """The few lines of any program's log that a user needs: its errors in context, or else its end."""
+    lines = [line.rstrip() for line in text.splitlines() if line.strip()]
+    chosen: list[str] = []
+    # Each tiling key is compiled apart, so one mistake is reported many times.
+    reported = set()
+    for number, line in enumerate(lines):
+        if len(chosen) < EXCERPT_LINES and line not in reported and _SIGNIFICANT.match(line):
+            reported.add(line)
+            chosen += _in_context(lines, number)
+    shown = chosen[:EXCERPT_LINES] or lines[-EXCERPT_LINES:]
+    return "\n".join(line if len(line) <= EXCERPT_WIDTH else f"{line[:EXCERPT_WIDTH]}..." for line in shown)
+
+
+def _in_context(lines: list[str], number: int) -> list[str]:
+    start, end = number, number + 1
+    while start > max(0, number - 3) and _LEADS_IN.match(lines[start - 1]):
+        start -= 1
+    while end < min(len(lines), number + 7) and not _SIGNIFICANT.match(lines[end]):
+        # Older clangs quote the source line without a margin; the caret below it gives it away.
+        quoted = "".join(lines[end + 1 : end + 2]).lstrip(" ~").startswith("^")
+        if not (quoted or _FOLLOWS.match(lines[end]) or lines[end].startswith(("^", "~"))):
+            break
+        end += 1
+    return lines[start:end]

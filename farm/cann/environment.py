@@ -1,0 +1,62 @@
+"""The environment that a compile gets from its host: a short list of variables, and nothing else."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm.errors import InputError
+
+# These change what the compiler makes, so their values are part of a toolkit's fingerprint.
+FINGERPRINTED = ("ASCENDC_COV",)
+ALLOWED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "HI_PYTHON")
+# These would swap a compile's inputs, or take its parallelism out of the worker's hands.
+FORBIDDEN = {
+    "ASCEND_CUSTOM_OPP_PATH",
+    "ASCENDC_PAR_COMPILE_JOB",
+    "BUILD_KERNEL_SRC",
+    "MAKEFLAGS",
+    "SKT_ENABLE",
+    "TILINGKEY_PAR_COMPILE",
+}
+SCRIPT_SECONDS = 60
+
+
+def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict[str, str]:
+    """The allowed variables of this process, or as a toolkit's set_env.sh leaves them."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("FARM_")}
+    source = _sourced(script, own) if script else own
+    names = [name for name in (*ALLOWED, *FINGERPRINTED, *extra) if not name.startswith("FARM_")]
+    env = {name: source[name] for name in names if name in source and name not in FORBIDDEN}
+    env["PATH"] = _without_own_virtualenv(env.get("PATH", os.defpath))
+    return env
+
+
+def _without_own_virtualenv(path: str) -> str:
+    """The compiler runs the first python3 on PATH, which must be the one that has its packages."""
+    if sys.prefix == sys.base_prefix:
+        return path
+    own = os.path.realpath(f"{sys.prefix}/bin")
+    return ":".join(folder for folder in path.split(":") if os.path.realpath(folder) != own)
+
+
+def _sourced(script: Path, env: dict[str, str]) -> dict[str, str]:
+    fix = "Name the toolkit's set_env.sh, and check that `source` of it works in bash."
+    if not script.is_file():
+        raise InputError(f"The toolkit script {script} does not exist. {fix}")
+    command = ["bash", "-c", 'script=$1; shift; source "$script" >&2 && /usr/bin/env -0', "bash"]
+    try:
+        done = subprocess.run(
+            [*command, str(script.absolute())],
+            env=env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=SCRIPT_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"Cannot run the toolkit script {script}: {error}. {fix}") from error
+    if done.returncode or not done.stdout:
+        said = done.stderr.decode(errors="replace").strip()[-500:]
+        raise InputError(f"The toolkit script {script} exited with {done.returncode}. {fix}\n{said}".strip())
+    return dict(os.fsdecode(item).partition("=")[::2] for item in done.stdout.split(b"\0") if item)

@@ -1,0 +1,24 @@
+import json
+import subprocess
+
+import pytest
+
+from farm.cann.sources import SourceScanner
+from farm.cann.tree import find_tree
+from farm.snapshot import Snapshot
+
+
+@pytest.mark.parametrize("entry", ["cv-ascend950", "math-ascend950", "nn-ascend910b"])
+def test_scan_finds_exactly_the_sources_that_each_compile_read(corpus_folder, tmp_path, entry):
+    subprocess.run([corpus_folder / "corpus", "unpack", entry, tmp_path / "work"], check=True)
+    tree = find_tree(tmp_path / "work/tree")
+    scanner = SourceScanner(tree, Snapshot())
+    found, recorded = {}, {}
+    for path in (tmp_path / "work/recorded").glob("*.json"):
+        sources = scanner.sources(tree.tbe / f"dynamic/{path.stem}.py")
+        found[path.stem] = sources.inputs.files.keys() - {sources.script}
+        recorded[path.stem] = {
+            f"build/tbe/ascendc/{name}" for name in json.loads(path.read_text())["sources"]
+        }
+    assert len(found) > 30
+    assert found == recorded
