@@ -58,9 +58,10 @@ class Filing:
         self.types[name].operators.add(operator)
         return name
 
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[tuple[str, str]]:
+        """Each operator that is dropped or misfiled, with a sentence that says why."""
         return [
-            self._warning(operator, name, filed)
+            (operator, self._warning(operator, name, filed))
             for name, filed in sorted(self.types.items())
             for operator in sorted(filed.operators)
             if filed.drop_reason or operator != name

@@ -46,7 +46,8 @@ def build_index(
         if not filed.drop_reason:
             binaries = _with_aliases(items.pop(name), output_root / "config" / soc, warnings)
             members.append(_member(name, filed.heading() | {"binaryList": binaries}))
-    return Index(b"{\n%s\n}" % b",\n".join(members) if members else None, warnings + filing.warnings())
+    warnings += (warning for _, warning in filing.warnings())
+    return Index(b"{\n%s\n}" % b",\n".join(members) if members else None, warnings)
 
 
 def _kernel_paths(output_root: Path, soc: str, skip_folders: Collection[str]) -> list[str]:

@@ -114,8 +114,12 @@ class ModeRules:
 
 def mode_of_flag(impl_mode: str) -> str:
     """The mode that `--impl_mode` stands for, as it appears in kernel names."""
-    modes = [mode for mode in "".join(impl_mode.split()).split(",") if mode != OPTIONAL] or [OPTIONAL]
+    modes = [mode for mode in flag_items(impl_mode) if mode != OPTIONAL] or [OPTIONAL]
     return COMBINED_MODE if len(modes) > 1 else modes[0]
+
+
+def flag_items(impl_mode: str) -> list[str]:
+    return [item for item in "".join(impl_mode.split()).split(",") if item]
 
 
 def _mode_list(text: str, where: str) -> list[str]:

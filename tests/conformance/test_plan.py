@@ -9,7 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from farm.cann.command_lists import plan_from_commands, read_invocations
 from farm.cann.commands import emit_commands
+from farm.cann.forecast import Forecast
 from farm.cann.index import INDEX_NAME, build_index
 from farm.cann.lists import operator_list
 from farm.cann.plan import plan_builds
@@ -56,6 +58,17 @@ def test_emitted_commands_are_upstreams(entry, tmp_path):
     assert commands_in(tmp_path) == commands_in(entry.root / "opc_cmd")
 
 
+def test_upstreams_commands_give_the_same_operators_as_the_tree(entry):
+    [(plan, root)] = plan_from_commands(entry.root, None)
+    assert (plan.tree, plan.soc, plan.warnings, root) == (entry.plan.tree, entry.plan.soc, [], entry.root)
+    assert {one.type: one for one in plan.operators} == {one.type: one for one in entry.plan.operators}
+
+
+def test_every_one_of_upstreams_calls_is_understood(entry):
+    commands = entry.root / "opc_cmd/opc_cmd.sh"
+    assert len(list(read_invocations(commands))) == len(commands.read_text().splitlines())
+
+
 @pytest.fixture(scope="module")
 def recorded_root(entry):
     """An output root with each kernel's recorded JSON, and the lists that we make of them."""
@@ -79,3 +92,20 @@ def test_lists_and_index_are_upstreams(entry, recorded_root):
     made[INDEX_NAME] = build_index(recorded_root, entry.plan.soc).data
     expected = {path.name: path.read_bytes() for path in entry.home.glob("expected/config/*/*")}
     assert [name for name in made | expected if made.get(name) != expected.get(name)] == []
+
+
+def test_the_forecast_agrees_with_the_compiler(entry, recorded_root):
+    def judged(support):
+        modes = [
+            support.get(mode) for mode in ("simplifiedKeyMode", "optionalInputMode", "optionalOutputMode")
+        ]
+        return "simplifiedKey" in support, modes
+
+    for operator in entry.plan.operators:
+        for kernel in operator.kernels:
+            recorded = json.loads(
+                (recorded_root / operator.soc / operator.folder / f"{kernel.name}.json").read_text()
+            )
+            forecast = Forecast(kernel)
+            assert judged(forecast.support_info()) == judged(recorded["supportInfo"]), kernel.name
+            assert forecast.refusal() is None
