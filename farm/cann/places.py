@@ -33,7 +33,10 @@ class Place(NamedTuple):
         return Place("/".join(parts), host, tuple(passed))
 
     def file(self, path: str) -> "Place | None":
-        return self.follow(path) if os.path.isfile(f"{self.host}/{path}") else None
+        host = f"{self.host}/{path}"
+        # Most look-ups miss, and `access` misses without the cost of an exception.
+        found = "\0" not in host and os.access(host, os.F_OK) and os.path.isfile(host)
+        return self.follow(path) if found else None
 
     def folder(self, path: str) -> "Place | None":
         return self.follow(path) if os.path.isdir(f"{self.host}/{path}") else None

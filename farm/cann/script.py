@@ -17,8 +17,10 @@ MAX_VALUES = 64
 
 _FLAG = r"(?<![\w/.-])-(?:I|isystem|iquote|idirafter|(?P<forced>include|imacros))"
 _HAS_FLAG = re.compile(_FLAG)
-_OPTION = re.compile(_FLAG + r"""[\s"',=]*(?P<path>[^\s"',]+)""")
+_OPTION = re.compile(_FLAG + r"""[\s"',=]*(?P<path>[^\s"',]*)""")
 _SAME_PATH = {"os.path.realpath", "os.path.abspath", "os.path.normpath", "str"}
+
+_Statement = ast.expr | ast.Assign
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def read_script(data: bytes, path: str) -> Script:
             module = ast.parse(data)
         statements = list(_simple_statements(module))
         names = _Names(statements, f"{SANDBOX}/{path}")
-        options = [match for statement in statements for match in _options(statement, names)]
+        options = list(_options(statements, data, names))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Script()
     return Script(
@@ -52,7 +54,7 @@ def read_script(data: bytes, path: str) -> Script:
 class _Names:
     """Every text that an expression may have, whichever branches the script takes."""
 
-    def __init__(self, statements: list[ast.expr | ast.Assign], path: str) -> None:
+    def __init__(self, statements: list[_Statement], path: str) -> None:
         self.assigned: dict[str, list[ast.expr]] = defaultdict(list)
         self._known = {"__file__": [path]}
         for statement in statements:
@@ -100,7 +102,7 @@ def _parent(path: str) -> str:
     return path if UNKNOWN in path else posixpath.dirname(posixpath.normpath(path))
 
 
-def _simple_statements(block: ast.AST) -> Iterator[ast.expr | ast.Assign]:
+def _simple_statements(block: ast.AST) -> Iterator[_Statement]:
     for node in ast.iter_child_nodes(block):
         match node:
             case ast.Expr(value=ast.Constant()):
@@ -111,15 +113,14 @@ def _simple_statements(block: ast.AST) -> Iterator[ast.expr | ast.Assign]:
                 yield from _simple_statements(node)
 
 
-def _has_flag(node: ast.AST) -> bool:
-    constants = (child.value for child in ast.walk(node) if isinstance(child, ast.Constant))
-    return any(isinstance(value, str) and _HAS_FLAG.search(value) for value in constants)
-
-
-def _options(statement: ast.AST, names: _Names) -> Iterator[re.Match[str]]:
-    if _has_flag(statement):
-        for text in _texts(statement, names):
-            yield from _OPTION.finditer(text.replace('\\"', '"'))
+def _options(statements: list[_Statement], data: bytes, names: _Names) -> Iterator[re.Match[str]]:
+    # Walking every statement of a real script would take several times as long as parsing it.
+    lines = enumerate(data.splitlines(), 1)
+    flagged = {n for n, line in lines if b"-" in line and _HAS_FLAG.search(line.decode(errors="replace"))}
+    for statement in statements:
+        if not flagged.isdisjoint(range(statement.lineno, (statement.end_lineno or 0) + 1)):
+            for text in _texts(statement, names):
+                yield from _OPTION.finditer(text.replace('\\"', '"'))
 
 
 def _texts(node: ast.AST, names: _Names) -> Iterator[str]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from farm.action import SANDBOX, Inputs
@@ -54,6 +55,7 @@ class SourceScanner:
         self._mounts = {"": tree.root} | {f"extra/{n}": path for n, path in enumerate(extra_inputs)}
         toolkits = [DEFAULT_TOOLKIT_FOLDER, *([str(toolkit_home)] if toolkit_home else [])]
         self._headers = Headers(snapshot, toolkits)
+        self._folder = cache(Place.folder)
         self._scanned: dict[Path, Sources] = {}
 
     def sources(self, script: Path) -> Sources:
@@ -88,7 +90,7 @@ class SourceScanner:
 
     def _gather(self, closure: Closure, script: Script, place: Place, options: _Options) -> None:
         home = place.parent
-        common = [folder for name in COMMON_FOLDERS if (folder := home.folder(f"{ASCENDC}/{name}"))]
+        common = [folder for name in COMMON_FOLDERS if (folder := self._folder(home, f"{ASCENDC}/{name}"))]
         standard = {folder.inside for folder in common}
         others = tuple(folder for folder in options.folders if folder.inside not in standard)
         mains = _main_sources(script, place)
@@ -111,7 +113,7 @@ class SourceScanner:
             if path.startswith(UNKNOWN) or (path.startswith("/") and self._headers.on_every_host(path)):
                 continue
             if UNKNOWN in path or not path.startswith(("/", SANDBOX)):
-                if forced and UNKNOWN not in path:
+                if forced and path and UNKNOWN not in path:
                     options.forced_names.append(path)
                 else:
                     options.understood = False

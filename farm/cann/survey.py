@@ -5,10 +5,10 @@ import fnmatch
 import hashlib
 import json
 import os
-import tempfile
 from pathlib import Path
 
 from farm.errors import FarmError
+from farm.files import write_atomically
 
 LARGE_FILE_BYTES = 1 << 20
 
@@ -58,7 +58,8 @@ class Survey:
                 return digest
         digest = _hash_file(path)
         self._remembered[real] = [list(mark), digest]
-        self._write_memo()
+        with contextlib.suppress(OSError):  # Without the memo the next survey is only slower.
+            write_atomically(self._memo, json.dumps(self._remembered).encode())
         return digest
 
     def _list(self, folder: str) -> list[str]:
@@ -67,15 +68,6 @@ class Survey:
             return os.listdir(folder)
         except OSError:
             return []
-
-    def _write_memo(self) -> None:
-        # Without the memo the next survey is only slower.
-        with contextlib.suppress(OSError):
-            self._memo.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self._memo.parent) as folder:
-                draft = Path(folder, "memo")
-                draft.write_text(json.dumps(self._remembered))
-                draft.replace(self._memo)
 
 
 def _read_memo(memo: Path) -> dict[str, object]:
