@@ -1,5 +1,6 @@
 """The pure rules against what upstream's scripts made of the real trees. Nothing is compiled."""
 
+import hashlib
 import json
 import shlex
 import subprocess
@@ -8,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from click.testing import CliRunner
 
 from farm.cann.command_lists import plan_from_commands, read_invocations
 from farm.cann.commands import emit_commands
@@ -16,6 +18,7 @@ from farm.cann.index import INDEX_NAME, build_index
 from farm.cann.lists import operator_list
 from farm.cann.plan import plan_builds
 from farm.cann.tree import find_tree
+from farm.cli import check
 
 # For each entry: operators with kernels, kernels, and the thread split that upstream used.
 ENTRIES = {
@@ -71,8 +74,9 @@ def test_every_one_of_upstreams_calls_is_understood(entry):
 
 @pytest.fixture(scope="module")
 def recorded_root(entry):
-    """An output root with each kernel's recorded JSON, and the lists that we make of them."""
+    """An output root with each kernel's recorded JSON, and the lists and index that we make of them."""
     root, soc = entry.home / "recorded-root", entry.plan.soc
+    empty = hashlib.sha256().hexdigest().encode()
     (root / "config" / soc).mkdir(parents=True)
     for operator in entry.plan.operators:
         record = json.loads((entry.home / f"recorded/{operator.script.stem}.json").read_text())
@@ -80,16 +84,17 @@ def recorded_root(entry):
         files = {f"{stem}.json": text.encode() for one in kernels for stem, text in one["files"].items()}
         (root / soc / operator.folder).mkdir(parents=True)
         for name, data in files.items():
-            (root / soc / operator.folder / name).write_bytes(data)
+            (root / soc / operator.folder / name).write_bytes(data.replace(b"@SHA@", empty))
+            (root / soc / operator.folder / name).with_suffix(".o").touch()
         names = [kernel.name for kernel in operator.kernels]
         listing = operator_list(operator.type, soc, operator.folder, names, files)
         (root / "config" / soc / f"{operator.list_name}.json").write_bytes(listing)
+    (root / "config" / soc / INDEX_NAME).write_bytes(build_index(root, soc).data)
     return root
 
 
 def test_lists_and_index_are_upstreams(entry, recorded_root):
     made = {path.name: path.read_bytes() for path in recorded_root.glob("config/*/*")}
-    made[INDEX_NAME] = build_index(recorded_root, entry.plan.soc).data
     expected = {path.name: path.read_bytes() for path in entry.home.glob("expected/config/*/*")}
     assert [name for name in made | expected if made.get(name) != expected.get(name)] == []
 
@@ -109,3 +114,12 @@ def test_the_forecast_agrees_with_the_compiler(entry, recorded_root):
             forecast = Forecast(kernel)
             assert judged(forecast.support_info()) == judged(recorded["supportInfo"]), kernel.name
             assert forecast.refusal() is None
+
+
+def test_check_passes_a_sound_build_and_foresees_its_index(entry, recorded_root):
+    args = ["--tree", str(entry.plan.tree.root), "--output", str(recorded_root), "--json"]
+    result = CliRunner().invoke(check.command, args, catch_exceptions=False)
+    foreseen = [one["message"] for one in json.loads(result.stdout)["findings"] if one["kind"] == "index"]
+    types = {operator.folder: operator.type for operator in entry.plan.operators}
+    assert result.exit_code == 0
+    assert foreseen == build_index(recorded_root, entry.plan.soc, types=types).warnings != []

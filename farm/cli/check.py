@@ -1,0 +1,95 @@
+"""`farm check`: lints a tree, and audits what was built from it."""
+
+import json
+import os
+import sys
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from farm.cann.audit import audit
+from farm.cann.findings import Finding
+from farm.cann.lint import lint
+from farm.cann.plan import Plan, planners
+from farm.cann.sources import SourceScanner
+from farm.cann.tree import find_tree
+from farm.errors import Exit, InputError
+from farm.settings import load_settings
+from farm.snapshot import Snapshot
+
+
+def _words(values: tuple[str, ...]) -> list[str]:
+    return [word for value in values for word in value.replace(",", " ").split()]
+
+
+@click.command("check")
+@click.option(
+    "--tree", "start", type=click.Path(path_type=Path), default=".", metavar="DIR", help="The operator tree."
+)
+@click.option("--soc", "socs", multiple=True, metavar="A,B", help="Only these SOCs.")
+@click.option("--ops", multiple=True, metavar="A,B", help="Only these types, directory names or globs.")
+@click.option("--profile", metavar="NAME", help="The rules to follow: math, nn or cv.")
+@click.option("--built", is_flag=True, help="Also audit the output root for missing and stale kernels.")
+@click.option("--output", metavar="DIR", help="The output root to audit; implies --built.")
+@click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as one JSON object.")
+def command(
+    start: Path,
+    socs: tuple[str, ...],
+    ops: tuple[str, ...],
+    profile: str | None,
+    built: bool,
+    output: str | None,
+    strict: bool,
+    as_json: bool,
+) -> None:
+    """Find what would stop a build or spoil its index, with no compiler.
+
+    Exits 1 if there is an error.
+
+    \b
+    Example:
+      farm check --tree ops-math --soc ascend950 --built
+    """
+    settings = load_settings(start, profile=profile)
+    tree = find_tree(start, settings.profile)
+    chosen = planners(tree, _words(socs), _words(ops))
+    if output and len(chosen) > 1 and "{soc}" not in output:
+        raise InputError("With several SOCs, --output must contain {soc}.")
+    toolkit = os.environ.get("ASCEND_HOME_PATH")
+    scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, Path(toolkit) if toolkit else None)
+    plans, findings = [], list[Finding]()
+    for planner in chosen:
+        plan, found = lint(planner, scanner)
+        plans.append(plan)
+        findings += found
+        if built or output:
+            root = Path(output.replace("{soc}", plan.soc)) if output else tree.output_root(plan.soc)
+            findings += audit(plan, root, scanner)
+    counts = _counts(plans, findings)
+    if as_json:
+        click.echo(json.dumps(counts | {"findings": list(map(asdict, findings))}, indent=2))
+    else:
+        _print(findings, counts)
+    sys.exit(Exit.FAILED if counts["errors"] or (strict and findings) else 0)
+
+
+def _counts(plans: list[Plan], findings: list[Finding]) -> dict[str, int]:
+    operators = [operator for plan in plans for operator in plan.operators]
+    severities = Counter(finding.severity for finding in findings)
+    return {
+        "operators": len(operators),
+        "kernels": sum(len(operator.kernels) for operator in operators),
+        "errors": severities["error"],
+        "warnings": severities["warning"],
+    }
+
+
+def _print(findings: list[Finding], counts: dict[str, int]) -> None:
+    """Errors come last, where a terminal leaves them in sight."""
+    for finding in sorted(findings, key=lambda finding: finding.severity == "error"):
+        label = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow")
+        click.echo(f"{label} [{finding.kind}]: {finding.message}")
+    click.echo(", ".join(f"{n:,} {noun.removesuffix('s') if n == 1 else noun}" for noun, n in counts.items()))
