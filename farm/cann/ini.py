@@ -1,12 +1,15 @@
 """Reads ini files as upstream writes them: with comments anywhere, repeats, and sometimes no section."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from farm.cann.text import read_text
 from farm.errors import InputError
 
 Ini = dict[str, dict[str, str]]
+T = TypeVar("T")
 
 NO_SECTION = ""
 _COMMENT = re.compile(r"[;#].*")
@@ -30,3 +33,12 @@ def read_ini(path: Path, warnings: list[str]) -> Ini:
         elif line:
             warnings.append(f"{path}:{number}: {line[:60]!r} is ignored; write [Section] or key=value.")
     return sections
+
+
+def look_up(values: Mapping[str, T], name: str, where: Path | str, warnings: list[str]) -> T | None:
+    """Upstream ignores a key or section in the wrong letter case. So must we, but not in silence."""
+    if name not in values:
+        lower = name.lower()
+        near = (written for written in values if written.lower() == lower)
+        warnings += (f"{where}: {written} is ignored; write it as {name}." for written in near)
+    return values.get(name)

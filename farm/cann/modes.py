@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from farm.cann.ini import NO_SECTION, Ini, read_ini
+from farm.cann.ini import NO_SECTION, Ini, look_up, read_ini
 from farm.cann.names import checked_name
 from farm.cann.schema import field_path
 from farm.cann.text import read_json
@@ -66,18 +66,25 @@ class ModeRules:
     def _options(self, op_type: str) -> tuple[str, list[str], str]:
         """Where the operator's kernel options are, the modes that they list, and their key mode."""
         for path, sections in self.kernel_options.items():
-            section, where = sections.get(op_type, {}), f"{path}: [{op_type}]"
-            modes, key_mode = section.get("impl_mode", ""), section.get("simplified_key", "")
+            modes, key_mode = self._settings(path, sections, op_type, "impl_mode", "simplified_key")
             if modes or key_mode:
+                where = f"{path}: [{op_type}]"
                 return where, _mode_list(modes, f"{where} impl_mode"), key_mode
         return "", [], ""
 
     def _ini_key_mode(self, op_type: str, key_ini: Path | None) -> str | None:
-        section = read_ini(key_ini, self._warnings).get(op_type, {}) if key_ini else {}
-        return _key_mode(section.get("default") or "0", f"{key_ini}: [{op_type}] default")
+        if key_ini is None:
+            return "0"
+        [default] = self._settings(key_ini, read_ini(key_ini, self._warnings), op_type, "default")
+        return _key_mode(default or "0", f"{key_ini}: [{op_type}] default")
+
+    def _settings(self, path: Path, sections: Ini, op_type: str, *keys: str) -> list[str]:
+        section = look_up(sections, op_type, path, self._warnings) or {}
+        return [look_up(section, key, f"{path}: [{op_type}]", self._warnings) or "" for key in keys]
 
     def _listed_modes(self, op_type: str) -> list[str]:
-        return _mode_list(self._mode_lines.get(op_type, ""), f"{self._modes_file}: {op_type}") or [USUAL_MODE]
+        line = look_up(self._mode_lines, op_type, self._modes_file, self._warnings)
+        return _mode_list(line or "", f"{self._modes_file}: {op_type}") or [USUAL_MODE]
 
     def _default_modes(self, op_type: str) -> list[str]:
         return _mode_list(self._defaults.get(op_type, ""), f"{self._defaults_file}: {op_type}") or [

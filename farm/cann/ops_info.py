@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from farm.cann.ini import NO_SECTION, read_ini
+from farm.cann.ini import NO_SECTION, look_up, read_ini
 from farm.cann.names import snake_case
 from farm.cann.tree import Tree
+
+DYNAMIC_FLAG = "dynamicShapeSupport.flag"
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,11 @@ class OpsInfo:
     def __init__(self, tree: Tree, soc: str, warnings: list[str]) -> None:
         self._tree = tree
         self._soc = soc
+        self._warnings = warnings
         self.path = tree.ops_info(soc)
         self.sections = read_ini(self.path, warnings)
         self.declarations = [
-            self._declaration(op_type, section)
-            for op_type, section in self.sections.items()
-            if op_type != NO_SECTION and section.get("dynamicShapeSupport.flag", "").lower() == "true"
+            self._declaration(op_type) for op_type in self.sections if self._is_operator(op_type)
         ]
 
     def config_file(self, operator: Declaration, ending: str) -> Path | None:
@@ -43,13 +44,22 @@ class OpsInfo:
         copy = self._tree.tbe / f"config/{self._soc}/{operator.name}/{operator.name}{ending}"
         return copy if copy.is_file() else self._originals.get(copy.name)
 
-    def _declaration(self, op_type: str, section: dict[str, str]) -> Declaration:
+    def _value(self, op_type: str, key: str) -> str:
+        return look_up(self.sections[op_type], key, f"{self.path}: [{op_type}]", self._warnings) or ""
+
+    def _is_operator(self, op_type: str) -> bool:
+        flag = self._value(op_type, DYNAMIC_FLAG).lower()
+        if flag not in ("true", "false", ""):
+            self._warnings.append(f"{self.path}: [{op_type}] is skipped: {DYNAMIC_FLAG} is {flag}, not true.")
+        return flag == "true" and op_type != NO_SECTION
+
+    def _declaration(self, op_type: str) -> Declaration:
         profile = self._tree.profile
-        op_file = section.get("opFile.value") or snake_case(op_type)
+        op_file = self._value(op_type, "opFile.value") or snake_case(op_type)
         return Declaration(
             type=op_type,
             op_file=op_file,
-            function=section.get("opInterface.value") or snake_case(op_type),
+            function=self._value(op_type, "opInterface.value") or snake_case(op_type),
             name=profile.operator_name(op_file),
             folder=profile.folder(op_file),
             list_name=profile.list_name(op_file),

@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.cann.binary_json import BinaryJson, check_kernel_count, read_binary_json
 from farm.cann.modes import ModeRules, Pass
 from farm.cann.names import checked_list_name, checked_name
-from farm.cann.ops_info import Declaration, OpsInfo
+from farm.cann.ops_info import DYNAMIC_FLAG, Declaration, OpsInfo
 from farm.cann.socs import chip_name, short_name
 from farm.cann.tree import Tree
 from farm.errors import InputError, suggestion
@@ -76,7 +76,7 @@ class Planner:
     def plan(self) -> Plan:
         operators = [operator for declared in self.selected if (operator := self.operator(declared))]
         if not self.ops_info.declarations:
-            self.warnings.append(f"{self.ops_info.path} has no section with dynamicShapeSupport.flag = true.")
+            self.warnings.append(f"{self.ops_info.path} has no section with {DYNAMIC_FLAG} = true.")
         return Plan(self.tree, self.soc, operators, self.warnings, self.complete)
 
     def operator(self, declared: Declaration) -> Operator | None:

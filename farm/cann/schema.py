@@ -111,7 +111,7 @@ def _place(document: Any, location: Sequence[int | str]) -> str:
         return field_path(location) or "the top level"
     entry = document["op_list"][location[1]]
     name = entry.get("bin_filename") if isinstance(entry, dict) else None
-    return (f"kernel {name[:100]}, " if isinstance(name, str) else "") + field_path(location)
+    return (f"kernel {name[:100]}, " if name and isinstance(name, str) else "") + field_path(location)
 
 
 def _complaint(kind: str, message: str) -> str:

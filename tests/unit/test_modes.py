@@ -120,3 +120,11 @@ def test_a_malformed_defaults_file_is_refused(tree):
 def test_a_missing_modes_file_is_a_warning(tree):
     tree.modes_file.unlink()
     assert "all_ops_impl_mode.ini is missing" in tree.plans()[0].warnings[0]
+
+
+def test_a_name_in_the_wrong_letter_case_is_ignored_with_a_warning(tree):
+    write(tree.modes_file, f"ADD={EXACT}")
+    tree.key_ini("add", "[Add]\nDefault=1")
+    assert (passes(tree), key_mode(tree)) == ([(FAST, f"{FAST},optional")], "0")
+    complaints = [warning.rpartition(": ")[2] for warning in tree.plans()[0].warnings]
+    assert complaints == ["ADD is ignored; write it as Add.", "Default is ignored; write it as default."]

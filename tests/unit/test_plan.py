@@ -203,3 +203,9 @@ def test_socs_that_share_a_script_get_one_warning(tree):
     [warning] = [warning for plan in tree.plans() for warning in plan.warnings]
     assert "ascend910b and ascend950 share the script add.py" in warning
     assert tree.plans(socs=[SOC])[0].warnings == []
+
+
+def test_an_unreadable_dynamic_flag_is_a_warning(tree):
+    tree.add("Add")
+    append(tree.config / f"aic-{SOC}-ops-info.ini", '[Mul]\ndynamicShapeSupport.flag="true"')
+    assert "[Mul] is skipped" in tree.plans()[0].warnings[0]
