@@ -16,6 +16,8 @@ class Snapshot:
     """Contents by digest, in one unnamed file, which vanishes however the process ends."""
 
     def __init__(self, folder: Path | None = None) -> None:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
         self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as the snapshot
         self._places: dict[str, tuple[int, int]] = {}
         self._lock = threading.Lock()

@@ -1,0 +1,153 @@
+"""Every setting: flags, over `FARM_*` variables, over `farm.toml`."""
+
+import difflib
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import structlog
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    Json,
+    SecretStr,
+    StringConstraints,
+)
+
+from farm.toml_file import Location, read_toml, validate
+
+Priority = Literal["interactive", "nightly"]
+REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+
+
+def _split_commas(value: Any) -> Any:
+    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+
+
+def _redis_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(REDIS_SCHEMES):
+        raise ValueError("must start with redis://, rediss:// or unix://, as in redis://HOST:6379/0")
+    return url
+
+
+def _user_folder(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or Path.home() / default) / "farm"
+
+
+Commas = BeforeValidator(_split_commas)
+Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Probes = dict[Name, Annotated[list[str], Field(min_length=1)]]
+
+
+class Settings(BaseModel):
+    """`docs/reference.md` says what each one does."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    home: Place = Field(default_factory=lambda: _user_folder("XDG_CACHE_HOME", ".cache"))
+    redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
+    store: SecretStr | None = None
+    store_limit: ByteSize = ByteSize(20 << 30)
+    log_level: Literal["debug", "info", "warning", "error"] | None = None
+    log_format: Literal["text", "json"] = "text"
+
+    # Builds
+    profile: str | None = None
+    threads: Annotated[int, Field(ge=1)] | None = None
+    keep_going: bool = False
+    timeout: Seconds = 7200
+    priority: Priority = "interactive"
+    toolkit: str | None = None
+    wait: bool = False
+    prepare_targets: Annotated[list[str], Commas] | None = None
+    extra_inputs: Annotated[list[Place], Commas] = []
+    default_memory: ByteSize = ByteSize(256 << 20)
+
+    # Workers, the embedded one too
+    worker_name: Name | None = None
+    socs: Annotated[list[Name], Commas] = []
+    slots: Annotated[int, Field(ge=1, le=1024)] | None = None
+    interactive_slots: Annotated[int, Field(ge=0)] = 0
+    toolkit_env: Place | None = None
+    pass_env: Annotated[list[str], Commas] = []
+    scratch: Place | None = None
+    memory: ByteSize | None = None
+    input_cache_limit: ByteSize = ByteSize(4 << 30)
+    min_free_disk: ByteSize = ByteSize(256 << 20)
+    labels: Annotated[list[Name], Commas] = []
+    probes: Probes | Json[Probes] = {"npu": ["npu-smi", "info"]}
+    devices: Annotated[list[Name], Commas] = []
+    device_variable: Name = "ASCEND_RT_VISIBLE_DEVICES"
+
+    # Patience, in seconds
+    lease: Seconds = 10
+    worker_grace: Seconds = 60
+    redis_grace: Seconds = 120
+    probation: Seconds = 60
+
+    @property
+    def store_place(self) -> str:
+        """A Redis URL, which may hold a password, or an absolute path."""
+        named = self.store or self.redis_url
+        place = named.get_secret_value() if named else str(self.home / "store")
+        return place if "://" in place else os.path.abspath(os.path.expanduser(place))
+
+    @property
+    def tick(self) -> float:
+        """Seconds between renewals of a lease."""
+        return min(1.0, self.lease / 5)
+
+
+def load_settings(near: Path | None = None, **flags: Any) -> Settings:
+    """`near` is where to look for `farm.toml` besides the current folder. An absent flag is None or ()."""
+    file = _settings_file(near)
+    saved = _anchored(read_toml(file), file.parent) if file else {}
+    variables = _variables()
+    given = {key: value for key, value in flags.items() if value not in (None, (), [])}
+
+    def place(location: Location) -> str:
+        key = str(location[0])
+        if key in given:
+            return f"the flag for {key}"
+        return f"FARM_{key.upper()}" if key in variables else f"{file}: {key}"
+
+    return validate(Settings, saved | variables | given, place)
+
+
+def _settings_file(near: Path | None) -> Path | None:
+    if named := os.environ.get("FARM_CONFIG"):
+        return Path(named).absolute()
+    starts = [start.resolve() for start in (near, Path()) if start]
+    folders = [folder for start in starts for folder in (start, *start.parents)]
+    folders.append(_user_folder("XDG_CONFIG_HOME", ".config"))
+    return next((folder / "farm.toml" for folder in folders if os.path.isfile(folder / "farm.toml")), None)
+
+
+def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Makes the file's relative paths relative to the file, wherever the command is typed."""
+
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(item) for item in value]
+        is_path = isinstance(value, str) and "://" not in value
+        return str(folder / os.path.expanduser(value)) if is_path else value
+
+    paths = values.keys() & {"home", "store", "extra_inputs", "toolkit_env", "scratch"}
+    return values | {key: anchor(values[key]) for key in paths}
+
+
+def _variables() -> dict[str, str]:
+    found = {name[5:].lower(): value for name, value in os.environ.items() if name.startswith("FARM_")}
+    # Other programs may use the prefix, so only a near miss is worth a word.
+    for key in found.keys() - Settings.model_fields.keys():
+        for meant in difflib.get_close_matches(key, Settings.model_fields, n=1, cutoff=0.7):
+            structlog.get_logger().warning(
+                "unknown_variable", name=f"FARM_{key.upper()}", did_you_mean=f"FARM_{meant.upper()}"
+            )
+    return {key: value for key, value in found.items() if value and key in Settings.model_fields}

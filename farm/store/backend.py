@@ -1,0 +1,32 @@
+"""What the store needs from the place that holds its bytes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+# Part of every path and key, so that a later format can lie beside this one.
+FORMAT = "v1"
+
+Shelf = Literal["blobs", "results", "history", "builds", "journals", "marks"]
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int
+    # On the back end's own clock, which is the only one that all hosts share.
+    used: float
+
+
+class Backend(Protocol):
+    address: str
+
+    def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def write(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+        """Each value appears whole or not at all, and counts as just used."""
+
+    def touch(self, shelf: Shelf, keys: Sequence[str]) -> list[bool]:
+        """Marks entries as just used, and says which exist."""
+
+    def entries(self, shelf: Shelf) -> list[Entry]: ...
+
+    def remove(self, shelf: Shelf, keys: Sequence[str], unless_used_since: float | None = None) -> None: ...

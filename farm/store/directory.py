@@ -1,0 +1,82 @@
+"""A store's bytes in a directory, local or shared. A file's time stamp is its last use."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from farm.errors import FarmError
+from farm.files import write_atomically
+from farm.store.backend import FORMAT, Entry, Shelf
+
+_KEY = re.compile(r"\.?[\w-][\w.-]*")
+
+
+class DirectoryBackend:
+    def __init__(self, folder: Path) -> None:
+        self.address = str(folder)
+
+    def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
+        with self._explained():
+            return [_read(self._path(shelf, key)) for key in keys]
+
+    def write(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+        with self._explained():
+            for key, data in values.items():
+                write_atomically(self._path(shelf, key), data)
+
+    def touch(self, shelf: Shelf, keys: Sequence[str]) -> list[bool]:
+        with self._explained():
+            return [_touch(self._path(shelf, key)) for key in keys]
+
+    def entries(self, shelf: Shelf) -> list[Entry]:
+        found = []
+        for folder, _, names in os.walk(f"{self.address}/{FORMAT}/{shelf}"):
+            for name in filter(_KEY.fullmatch, names):
+                with self._explained(), contextlib.suppress(FileNotFoundError):
+                    status = os.stat(f"{folder}/{name}")
+                    # A killed writer's temporary file is listed by its folder, so that it can be removed.
+                    key = f"{folder[-2:]}{name}" if name.startswith(".") else name
+                    found.append(Entry(key, status.st_size, status.st_mtime))
+        return found
+
+    def remove(self, shelf: Shelf, keys: Sequence[str], unless_used_since: float | None = None) -> None:
+        for key in keys:
+            path = self._path(shelf, key)
+            with self._explained(), contextlib.suppress(FileNotFoundError):
+                if unless_used_since is None or os.stat(path).st_mtime < unless_used_since:
+                    os.unlink(path)
+
+    def _path(self, shelf: Shelf, key: str) -> str:
+        if not _KEY.fullmatch(key):
+            raise ValueError(f"{key!r} is not a key of the store")
+        return f"{self.address}/{FORMAT}/{shelf}/{key[:2]}/{key[2:] if key.endswith('.tmp') else key}"
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FarmError(
+                f"Cannot use the store in {self.address}: {error.strerror}. "
+                "Check its disk space and permissions, or set FARM_STORE to another place."
+            ) from error
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except FileNotFoundError:
+        return None
+
+
+def _touch(path: str) -> bool:
+    try:
+        os.utime(path)
+    except FileNotFoundError:
+        return False
+    except PermissionError:  # Another user's file can be read without being marked.
+        return os.path.exists(path)
+    return True

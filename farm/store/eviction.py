@@ -1,0 +1,78 @@
+"""Keeps a store within its size limit, least recently used first.
+
+A build marks all that it needs as used, so whatever was used since the oldest running build began stays.
+"""
+
+import json
+import time
+from typing import NamedTuple
+
+from farm.store.backend import Entry, Shelf
+from farm.store.store import Store
+
+# History is left out: it is small, and worth most when the results are gone.
+EVICTABLE: tuple[Shelf, ...] = ("blobs", "results", "builds", "journals")
+SILENT_BUILD_SECONDS = 600
+# Going a little below the limit spares the next build another eviction.
+LOW_WATER = 0.9
+SLOW_SWEEP_SECONDS = 2
+SLOW_SWEEP_PAUSE = 600
+
+
+class Swept(NamedTuple):
+    removed: int
+    freed: int
+    remaining: int
+
+
+class Pin:
+    """Tells every sweep that a build is running, and since when."""
+
+    def __init__(self, store: Store, build: str) -> None:
+        self._store = store
+        self._keys = [f"{build}.began", f"{build}.alive"]
+        self.renew()
+
+    def renew(self) -> None:
+        if not self._store.backend.touch("marks", self._keys[1:])[0]:
+            self._store.save("marks", dict.fromkeys(self._keys, b""))
+
+    def release(self) -> None:
+        self._store.backend.remove("marks", self._keys)
+
+
+def sweep(store: Store, limit: int) -> Swept:
+    fence = _oldest_need(store)
+    entries = [(entry, shelf) for shelf in EVICTABLE for entry in store.backend.entries(shelf)]
+    total = remaining = sum(entry.size for entry, _ in entries)
+    doomed: dict[Shelf, list[Entry]] = {shelf: [] for shelf in EVICTABLE}
+    for entry, shelf in sorted(entries, key=lambda pair: pair[0].used) if total > limit else ():
+        if remaining <= limit * LOW_WATER or entry.used >= fence:
+            break
+        doomed[shelf].append(entry)
+        remaining -= entry.size
+    for shelf, chosen in doomed.items():
+        store.backend.remove(shelf, [entry.key for entry in chosen], unless_used_since=fence)
+    return Swept(sum(map(len, doomed.values())), total - remaining, remaining)
+
+
+def sweep_if_due(store: Store, limit: int) -> None:
+    """Sweeps after a build, but not after each one if the store is so large that users would notice."""
+    (saved,) = store.load("marks", ["next-sweep"])
+    if saved and time.time() < json.loads(saved):
+        return
+    start = time.monotonic()
+    sweep(store, limit)
+    if time.monotonic() - start > SLOW_SWEEP_SECONDS:
+        store.save("marks", {"next-sweep": json.dumps(time.time() + SLOW_SWEEP_PAUSE).encode()})
+
+
+def _oldest_need(store: Store) -> float:
+    store.save("marks", {"now": b""})
+    used = {entry.key: entry.used for entry in store.backend.entries("marks")}
+    now = used.get("now", 0)
+    alive = {key.removesuffix(".alive") for key, at in used.items() if now - at < SILENT_BUILD_SECONDS}
+    builds = {key: key.rpartition(".")[0] for key in used if "." in key}
+    over = [key for key, build in builds.items() if build not in alive]
+    store.backend.remove("marks", over, unless_used_since=now - SILENT_BUILD_SECONDS)
+    return min([now, *(used[key] for key, build in builds.items() if build in alive)])

@@ -1,0 +1,62 @@
+"""How long each step took and how much memory it needed, kept across builds and edits."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from farm.action import Result, digest_of
+from farm.store.store import Store
+
+
+class Run(NamedTuple):
+    seconds: float
+    memory: int
+    action: str
+    opened_watched: bool
+
+
+class TargetHistory(BaseModel):
+    """The last successful run of each of a target's steps, by name."""
+
+    version: Literal[1] = 1
+    runs: dict[str, Run] = {}
+
+    @property
+    def longest(self) -> float:
+        return max((run.seconds for run in self.runs.values()), default=0)
+
+
+class History:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._targets: dict[tuple[str, str], TargetHistory] = {}
+        self._changed: set[tuple[str, str]] = set()
+
+    def load(self, targets: Iterable[tuple[str, str]]) -> None:
+        """Fetches the histories of several (scope, name) pairs at once."""
+        new = [target for target in targets if target not in self._targets]
+        found = self._store.load_models(TargetHistory, "history", [_key(target) for target in new])
+        for target, history in zip(new, found, strict=True):
+            self._targets.setdefault(target, history or TargetHistory())
+
+    def of(self, scope: str, target: str) -> TargetHistory:
+        if (scope, target) not in self._targets:
+            self.load([(scope, target)])
+        return self._targets[scope, target]
+
+    def note(self, scope: str, target: str, step: str, result: Result) -> None:
+        runs = self.of(scope, target).runs
+        run = Run(result.seconds, result.memory, result.action, result.opened_watched)
+        if runs.get(step) != run:
+            runs[step] = run
+            self._changed.add((scope, target))
+
+    def save(self) -> None:
+        changed, self._changed = self._changed, set()
+        values = {_key(target): self._targets[target].model_dump_json().encode() for target in changed}
+        self._store.save("history", values)
+
+
+def _key(target: tuple[str, str]) -> str:
+    return digest_of("\0".join(target).encode())

@@ -1,0 +1,106 @@
+"""Blobs, results and records on top of a back end: compressed, and checked when read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+import structlog
+import zstandard
+from pydantic import BaseModel, ValidationError
+
+from farm.action import Action, Result, digest_of
+from farm.errors import FarmError
+from farm.store.backend import Backend, Shelf
+
+log = structlog.get_logger()
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class MissingBlob(FarmError):
+    def __init__(self, digest: str, address: str) -> None:
+        super().__init__(f"The store at {address} no longer has the file {digest[:12]}. Build again.")
+
+
+class Store:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def put(self, *contents: bytes) -> list[str]:
+        digests = [digest_of(data) for data in contents]
+        self.save("blobs", dict(zip(digests, contents, strict=True)))
+        return digests
+
+    def get(self, digest: str) -> bytes:
+        return self.get_many([digest])[0]
+
+    def get_many(self, digests: Sequence[str]) -> list[bytes]:
+        contents = []
+        for digest, data in zip(digests, self.load("blobs", digests), strict=True):
+            if data is not None and digest_of(data) != digest:
+                self._discard("blobs", digest)
+            elif data is not None:
+                contents.append(data)
+                continue
+            raise MissingBlob(digest, self.backend.address)
+        return contents
+
+    def get_model(self, model: type[Model], digest: str) -> Model:
+        try:
+            return model.model_validate_json(self.get(digest))
+        except ValidationError as error:
+            cause = error.errors()[0]["msg"]
+            raise FarmError(f"The stored {model.__name__} {digest[:12]} is refused: {cause}.") from error
+
+    def missing(self, digests: Iterable[str]) -> set[str]:
+        """The digests that are absent. The rest are marked as used, which protects them during a build."""
+        keys = list(set(digests))
+        return {key for key, found in zip(keys, self.backend.touch("blobs", keys), strict=True) if not found}
+
+    def look_up(self, actions: Sequence[Action]) -> list[Result | None]:
+        """The cached result of each action, if all of its files are still here."""
+        candidates = [(action.unopened_key, action.key) for action in actions]
+        keys = list({key for pair in candidates for key in pair})
+        loaded = zip(keys, self.load_models(Result, "results", keys), strict=True)
+        results = {key: result for key, result in loaded if result}
+        self.backend.touch("results", list(results))
+        missing = self.missing(blob for result in results.values() for blob in result.blobs)
+        whole = {key: result for key, result in results.items() if missing.isdisjoint(result.blobs)}
+        return [whole.get(unopened) or whole.get(exact) for unopened, exact in candidates]
+
+    def remember(self, action: Action, result: Result) -> None:
+        key = action.key if result.opened_watched else action.unopened_key
+        self.save("results", {key: result.encode()})
+
+    def forget(self, actions: Iterable[Action]) -> None:
+        self.backend.remove(
+            "results", [key for action in actions for key in (action.key, action.unopened_key)]
+        )
+
+    def save(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self.backend.write(shelf, {key: compressor.compress(data) for key, data in values.items()})
+
+    def load(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
+        decompressor = zstandard.ZstdDecompressor()
+        contents: list[bytes | None] = []
+        for key, packed in zip(keys, self.backend.read(shelf, keys), strict=True):
+            try:
+                contents.append(None if packed is None else decompressor.decompress(packed))
+            except (zstandard.ZstdError, MemoryError):
+                self._discard(shelf, key)
+                contents.append(None)
+        return contents
+
+    def load_models(self, model: type[Model], shelf: Shelf, keys: Sequence[str]) -> list[Model | None]:
+        models: list[Model | None] = []
+        for key, data in zip(keys, self.load(shelf, keys), strict=True):
+            try:
+                models.append(None if data is None else model.model_validate_json(data))
+            except ValidationError as error:
+                # Left in place: a later release may have written it.
+                log.warning("record_unreadable", shelf=shelf, key=key, cause=error.errors()[0]["msg"])
+                models.append(None)
+        return models
+
+    def _discard(self, shelf: Shelf, key: str) -> None:
+        log.warning("store_entry_corrupt", shelf=shelf, key=key, store=self.backend.address)
+        self.backend.remove(shelf, [key])
