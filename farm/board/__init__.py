@@ -1,0 +1,1 @@
+"""The farm's live state in Redis: waiting shards, leases, events and workers."""

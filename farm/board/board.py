@@ -1,0 +1,164 @@
+"""The board's transitions, each one script in `lua/`. `lua/common.lua` describes the keys."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
+from importlib.resources import files
+from typing import Any, get_args
+
+from farm.board.messages import (
+    PROTOCOL,
+    Claim,
+    Event,
+    LaneInfo,
+    Needs,
+    Offer,
+    Orders,
+    Outcome,
+    Quarantine,
+    Shard,
+    WorkerInfo,
+)
+from farm.link import Link
+from farm.record import Attempt
+from farm.settings import Priority
+
+# Keeps each script to a few milliseconds, during which Redis serves nobody else.
+SHARDS_PER_CALL = 200
+
+
+class Board:
+    def __init__(self, link: Link, lease: float) -> None:
+        self.link = link
+        self._lease = lease
+        self._prefix = f"farm:board:{PROTOCOL}:"
+        sources = {path.name[:-4]: path.read_text() for path in files("farm.board").joinpath("lua").iterdir()}
+        common = sources.pop("common")
+        self._scripts = {name: link.client.register_script(common + text) for name, text in sources.items()}
+
+    # For coordinators
+
+    def open(self, build: str, priority: Priority, *, fail_fast: bool) -> None:
+        self._run("open", build=build, priority=get_args(Priority).index(priority), fail_fast=fail_fast)
+
+    def post(self, build: str, shards: Sequence[Shard]) -> None:
+        for start in range(0, len(shards), SHARDS_PER_CALL):
+            batch = [
+                _estimates(shard) | {"tickets": [(t.id, t.model_dump_json()) for t in shard.tickets]}
+                for shard in shards[start : start + SHARDS_PER_CALL]
+            ]
+            self._run("post", build=build, shards=batch)
+
+    def revise(self, build: str, shards: Sequence[Shard]) -> None:
+        for start in range(0, len(shards), SHARDS_PER_CALL):
+            batch = [_estimates(s) | {"member": s.member} for s in shards[start : start + SHARDS_PER_CALL]]
+            self._run("revise", build=build, shards=batch)
+
+    def pulse(self, build: str) -> int:
+        """Keeps the build open. Returns how many tickets the board knows it to have posted, or -1."""
+        return int(self._run("pulse", build=build))
+
+    def events(self, build: str, after: str, wait: float) -> tuple[list[Event], str]:
+        """The events that follow the position `after` ("0" at first), and the new position."""
+        streams = {f"{self._prefix}events:{build}": after}
+        reply = self.link.call(partial(self.link.client.xread, streams, 1000, max(1, int(wait * 1000))))
+        entries = reply[0][1] if reply else []
+        events = [Event.model_validate_json(fields[b"event"]) for _, fields in entries]
+        return events, entries[-1][0].decode() if entries else after
+
+    def halt(self, build: str) -> None:
+        self._run("halt", build=build)
+
+    def close(self, build: str) -> None:
+        while self._run("close", build=build):
+            pass
+
+    # For workers
+
+    def heartbeat(self, info: WorkerInfo, leases: Sequence[tuple[str, str]]) -> Orders:
+        """`leases` are (ticket id, token) pairs. Those that are revoked come back as "<token> <id>"."""
+        call = self._call(
+            "heartbeat", name=info.name, origin=info.origin, info=info.model_dump_json(), leases=leases
+        )
+        return Orders.model_validate_json(self.link.once(call))
+
+    def waiting_for(self, offer: Offer) -> int:
+        return int(self.link.once(self._call("claim", offer=offer.model_dump())) or 0)
+
+    def claim(self, offer: Offer, token: str) -> Claim | None:
+        # Not repeated: if only the answer was lost, the lease expires and the shard returns.
+        reply = self.link.once(self._call("claim", offer=offer.model_dump(), token=token))
+        return Claim.model_validate_json(reply) if reply else None
+
+    def begin(self, ticket: str, token: str, slot: int) -> bool:
+        return bool(self._run("begin", ticket=ticket, token=token, slot=slot))
+
+    def finish(self, ticket: str, token: str, outcome: Outcome, quarantine: Mapping[str, Quarantine]) -> bool:
+        return bool(
+            self._run(
+                "finish",
+                ticket=ticket,
+                token=token,
+                outcome=outcome.model_dump_json(),
+                # The coordinator sends a missing input again, so that is no failure yet.
+                failed=outcome.fault not in (None, "missing"),
+                quarantine={worker: why.model_dump_json() for worker, why in quarantine.items()},
+            )
+        )
+
+    def hand_back(self, ticket: str, token: str) -> None:
+        self._run("hand_back", ticket=ticket, token=token)
+
+    def retry(self, ticket: str, token: str, attempt: Attempt, needs: Needs, memory: int) -> None:
+        again = {
+            "attempt": attempt.model_dump_json(),
+            "needs": needs.encode().decode(),
+            "memory": str(memory),
+        }
+        self._run("hand_back", ticket=ticket, token=token, **again)
+
+    def leave(self, worker: str, origin: str) -> None:
+        self._run("leave", name=worker, origin=origin)
+
+    # For administrators
+
+    def workers(self) -> list[WorkerInfo]:
+        known = [_worker_info(json.loads(text)) for text in self._run("roster")[0]]
+        return sorted(known, key=lambda worker: worker.name)
+
+    def lanes(self) -> list[LaneInfo]:
+        lanes = [(*name.decode().split(" ", 1), shards) for name, shards in self._run("roster")[1]]
+        return [
+            LaneInfo(build=build.partition("/")[0], needs=Needs.model_validate_json(needs), shards=shards)
+            for build, needs, shards in lanes
+            if shards
+        ]
+
+    def drain(self, worker: str) -> None:
+        self.link.call(partial(self.link.client.sadd, f"{self._prefix}drained", worker))
+
+    def resume(self, worker: str) -> None:
+        self.link.call(partial(self.link.client.srem, f"{self._prefix}drained", worker))
+        self.acquit(worker)
+
+    def acquit(self, worker: str) -> None:
+        self.link.call(partial(self.link.client.hdel, f"{self._prefix}quarantine", worker))
+
+    def _call(self, script: str, **argument: Any) -> partial[Any]:
+        text = json.dumps({"protocol": PROTOCOL, "lease": self._lease, **argument})
+        return partial(self._scripts[script], args=[text])
+
+    def _run(self, script: str, **argument: Any) -> Any:
+        return self.link.call(self._call(script, **argument))
+
+
+def _estimates(shard: Shard) -> dict[str, Any]:
+    # Memory goes as text, which Lua leaves exact.
+    return {"needs": shard.needs.encode().decode(), "rank": shard.rank, "memory": str(shard.memory)}
+
+
+def _worker_info(fields: dict[str, Any]) -> WorkerInfo:
+    if fields["protocol"] == PROTOCOL:
+        return WorkerInfo.model_validate(fields)
+    why = f"speaks protocol {fields['protocol']}, not {PROTOCOL}; install one release of farm on both hosts"
+    return WorkerInfo(name=fields["name"], protocol=fields["protocol"], paused=why)

@@ -1,0 +1,118 @@
+-- A worker takes the best shard that fits its offer. With no token, it only learns how many wait for it.
+-- The cost grows with the number of lanes, never with their length.
+local offer = arg.offer
+local registered = call('HGET', 'farm:workers', offer.worker)
+if not registered or call('SISMEMBER', P .. 'drained', offer.worker) == 1
+  or call('HEXISTS', P .. 'quarantine', offer.worker) == 1 then return nil end
+local me = cjson.decode(registered)
+
+local function has(list, wanted)
+  for _, item in ipairs(list or {}) do if item == wanted then return true end end
+  return false
+end
+
+local function meets(worker, needs)
+  if worker.protocol ~= arg.protocol or worker.paused ~= '' then return false end
+  for _, tag in ipairs(needs.tags or {}) do if not has(worker.tags, tag) then return false end end
+  return (needs.cores or 0) <= worker.cores and (needs.devices or 0) <= worker.devices
+    and (needs.memory or 0) <= worker.memory
+end
+
+local function is_for_another(needs)
+  if not has(needs.avoid, me.name) then return false end
+  for _, text in ipairs(call('HVALS', 'farm:workers')) do
+    local worker = cjson.decode(text)
+    if not has(needs.avoid, worker.name) and meets(worker, needs) then return true end
+  end
+  return false
+end
+
+-- Finds the lane's first shard that still has free tickets, and discards those before it.
+local function find_head(lane)
+  while true do
+    local head = call('ZREVRANGE', lane.key, 0, 0, 'WITHSCORES')
+    if #head == 0 then
+      call('SREM', P .. 'lanes', lane.name)
+      return false
+    end
+    lane.shard, lane.rank, lane.ids, lane.memory = head[1], tonumber(head[2]), {}, 0
+    for id in lane.shard:gmatch('%S+') do
+      local needs, token, memory = unpack(call('HMGET', ticket_key(id), 'needs', 'token', 'memory'))
+      if needs == lane.needs_text and not token then
+        lane.ids[#lane.ids + 1], lane.memory = id, math.max(lane.memory, tonumber(memory))
+      end
+    end
+    if #lane.ids > 0 then return true end
+    call('ZREM', lane.key, lane.shard)
+  end
+end
+
+local function suitable_lane(name)
+  local build, needs_text = name:match('^(%S+) (.*)$')
+  local needs = cjson.decode(needs_text)
+  if (needs.kind == 'output_json') ~= offer.light or not meets(me, needs) or is_for_another(needs) then return end
+  local priority, running, opened, halted =
+    unpack(call('HMGET', build_key(build), 'priority', 'running', 'opened', 'halted'))
+  -- A halted build still gets the lists of the operators that it has completed.
+  if not priority or (halted and not offer.light) then return end
+  local lane = {
+    name = name, key = P .. 'lane:' .. name, build = build, needs_text = needs_text,
+    priority = tonumber(priority), running = tonumber(running), opened = tonumber(opened),
+    cores = needs.cores or 0, devices = needs.devices or 0,
+  }
+  return find_head(lane) and lane or nil
+end
+
+-- The order of the queue. Priority comes first. Within one, the build with the fewest running steps is
+-- next, which shares the farm equally. Within a build, wide steps go before narrow ones, which would
+-- otherwise keep them out, and long before short, so that the build does not end on one long step.
+local function goes_before(a, b)
+  if a.priority ~= b.priority then return a.priority < b.priority end
+  if a.running ~= b.running then return a.running < b.running end
+  if a.opened ~= b.opened then return a.opened < b.opened end
+  if a.devices ~= b.devices then return a.devices > b.devices end
+  if a.cores ~= b.cores then return a.cores > b.cores end
+  return a.rank > b.rank
+end
+
+local function fits(lane)
+  -- However large a step is said to be, an idle host tries it.
+  if offer.idle then return true end
+  local slots = lane.priority == 0 and offer.slots or offer.nightly_slots
+  return math.max(1, lane.cores) <= slots and lane.cores <= offer.cores and lane.memory <= offer.memory
+end
+
+-- If the best shard does not fit yet, nothing smaller is taken, or it never would. One that waits for a
+-- device holds back only the others that want a device.
+local function choose(lanes)
+  local devices_reserved = false
+  for _, lane in ipairs(lanes) do
+    if lane.devices > 0 and (devices_reserved or lane.devices > offer.devices) then
+      devices_reserved = true
+    else
+      return fits(lane) and lane or nil
+    end
+  end
+end
+
+local lanes, waiting = {}, 0
+for _, name in ipairs(call('SMEMBERS', P .. 'lanes')) do lanes[#lanes + 1] = suitable_lane(name) end
+table.sort(lanes, goes_before)
+local best = choose(lanes)
+if not best then return nil end
+if not arg.token then
+  for _, lane in ipairs(lanes) do waiting = waiting + call('ZCARD', lane.key) end
+  return waiting
+end
+
+local leases = {}
+for _, id in ipairs(best.ids) do
+  call('HSET', ticket_key(id), 'token', arg.token, 'worker', me.name)
+  call('ZADD', P .. 'leases', now + arg.lease, id)
+  local ticket, attempts = unpack(call('HMGET', ticket_key(id), 'ticket', 'attempts'))
+  leases[#leases + 1] = '{"ticket":' .. ticket .. ',"attempts":[' .. (attempts or '') .. ']}'
+end
+call('ZREM', best.key, best.shard)
+begin(best.ids[1], best.build, offer.slot)
+return string.format('{"token":"%s","needs":%s,"memory":%.0f,"interactive":%s,"leases":[%s]}',
+  arg.token, best.needs_text, best.memory, tostring(best.priority == 0), table.concat(leases, ','))

@@ -1,0 +1,152 @@
+-- Precedes every other script. Each script is one atomic transition, and takes one JSON argument.
+--
+-- Shared by all protocols, so that each can name the other:
+--   farm:workers              hash: name -> WorkerInfo
+--   farm:worker-expiry        sorted set: name -> when it counts as gone
+--   farm:protocols            sorted set: protocol -> when its last coordinator counts as gone
+-- Under farm:board:<protocol>:
+--   clock                     hash: last (heartbeat from anyone), grace (nothing expires before it)
+--   builds                    sorted set: build -> expiry
+--   build:<build>             hash: priority, fail_fast, halted, running, opened
+--   posted:<build>            set: every ticket that the build has posted
+--   events:<build>            stream of Event
+--   closing                   set: builds whose tickets are still being dropped
+--   lanes                     set: "<build> <Needs>"
+--   lane:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
+--   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
+--                             while leased also token, worker; once begun also slot, payer
+--   leases                    sorted set: ticket id -> expiry
+--   drained                   set of workers
+--   quarantine                hash: worker -> Quarantine
+
+local call, arg = redis.call, cjson.decode(ARGV[1])
+local P = 'farm:board:' .. arg.protocol .. ':'
+local time = call('TIME')
+local now = time[1] + time[2] / 1e6
+
+-- Above every estimate: work that has been tried has already waited its turn.
+local FRONT = 1e12
+local MAX_LOST_LEASES = 3
+local DROPS_PER_CALL = 2000
+
+local function ticket_key(id) return P .. 'ticket:' .. id end
+local function build_key(build) return P .. 'build:' .. build end
+local function is_open(build) return call('EXISTS', build_key(build)) == 1 end
+local function holds(id, token) return call('HGET', ticket_key(id), 'token') == token end
+
+local function wanters(id)
+  local builds = {}
+  for _, field in ipairs(call('HKEYS', ticket_key(id))) do
+    if field:sub(1, 5) == 'want:' and is_open(field:sub(6)) then builds[#builds + 1] = field:sub(6) end
+  end
+  return builds
+end
+
+-- Attempts and outcomes stay JSON text, because cjson would round numbers and turn [] into {}.
+local function emit(builds, event, attempts, outcome)
+  local text = cjson.encode(event):sub(1, -2)
+  text = text .. ',"attempts":[' .. (attempts or '') .. '],"outcome":' .. (outcome or 'null') .. '}'
+  for _, build in ipairs(builds) do call('XADD', P .. 'events:' .. build, '*', 'event', text) end
+end
+
+local function enqueue(build, needs, shard, rank)
+  call('SADD', P .. 'lanes', build .. ' ' .. needs)
+  call('ZADD', P .. 'lane:' .. build .. ' ' .. needs, rank, shard)
+end
+
+local function halt(build)
+  if is_open(build) and call('HSETNX', build_key(build), 'halted', 1) == 1 then
+    emit({ build }, { what = 'halted' })
+  end
+end
+
+local function begin(id, payer, slot)
+  call('HSET', ticket_key(id), 'payer', payer, 'slot', slot)
+  call('HINCRBY', build_key(payer), 'running', 1)
+  emit(wanters(id), { what = 'started', ticket = id, worker = call('HGET', ticket_key(id), 'worker'), slot = slot })
+end
+
+local function end_lease(id)
+  local payer = call('HGET', ticket_key(id), 'payer')
+  if payer and is_open(payer) then call('HINCRBY', build_key(payer), 'running', -1) end
+  call('HDEL', ticket_key(id), 'token', 'worker', 'slot', 'payer')
+  call('ZREM', P .. 'leases', id)
+end
+
+local function add_attempt(id, attempt)
+  local earlier = call('HGET', ticket_key(id), 'attempts')
+  call('HSET', ticket_key(id), 'attempts', earlier and earlier .. ',' .. attempt or attempt)
+end
+
+local function requeue(id)
+  end_lease(id)
+  local builds = wanters(id)
+  if #builds == 0 then return call('DEL', ticket_key(id)) end
+  local needs, attempts = unpack(call('HMGET', ticket_key(id), 'needs', 'attempts'))
+  for _, build in ipairs(builds) do enqueue(build, needs, id, FRONT) end
+  emit(builds, { what = 'requeued', ticket = id }, attempts)
+end
+
+-- Halting here, not in the coordinator, leaves no moment in which a freed slot could start something new.
+local function finish(id, outcome, failed)
+  local builds = wanters(id)
+  local worker, attempts = unpack(call('HMGET', ticket_key(id), 'worker', 'attempts'))
+  end_lease(id)
+  call('DEL', ticket_key(id))
+  emit(builds, { what = 'finished', ticket = id, worker = worker }, attempts, outcome)
+  for _, build in ipairs(builds) do
+    if failed and call('HGET', build_key(build), 'fail_fast') == '1' then halt(build) end
+  end
+end
+
+local function close(build)
+  call('UNLINK', build_key(build), P .. 'events:' .. build)
+  call('ZREM', P .. 'builds', build)
+  for _, lane in ipairs(call('SMEMBERS', P .. 'lanes')) do
+    if lane:match('^%S+') == build then
+      call('SREM', P .. 'lanes', lane)
+      call('UNLINK', P .. 'lane:' .. lane)
+    end
+  end
+  call('SADD', P .. 'closing', build)
+end
+
+-- Drops a closed build's tickets a part at a time, so that a large one stalls nobody. True if more remain.
+local function drop_unwanted()
+  local build = call('SRANDMEMBER', P .. 'closing')
+  if not build then return false end
+  local ids = call('SPOP', P .. 'posted:' .. build, DROPS_PER_CALL)
+  for _, id in ipairs(ids) do
+    if call('HDEL', ticket_key(id), 'want:' .. build) == 1 and #wanters(id) == 0 then
+      end_lease(id)
+      call('DEL', ticket_key(id))
+    end
+  end
+  if #ids < DROPS_PER_CALL then call('SREM', P .. 'closing', build) end
+  return true
+end
+
+local function lose_lease(id)
+  local worker, begun = unpack(call('HMGET', ticket_key(id), 'worker', 'payer'))
+  if not begun then return requeue(id) end
+  add_attempt(id, cjson.encode({ worker = worker, fault = 'lost', message = 'the worker stopped answering' }))
+  if call('HINCRBY', ticket_key(id), 'lost', 1) < MAX_LOST_LEASES then return requeue(id) end
+  finish(id, cjson.encode({ fault = 'lost' }), true)
+end
+
+local function expired(key) return call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, DROPS_PER_CALL) end
+
+-- Run by every heartbeat. A gap between heartbeats means that Redis was away, which is nobody's fault.
+local function expire()
+  local last, grace = unpack(call('HMGET', P .. 'clock', 'last', 'grace'))
+  if now - tonumber(last or 0) > arg.lease / 2 then grace = now + arg.lease end
+  call('HSET', P .. 'clock', 'last', now, 'grace', grace)
+  if now < tonumber(grace) then return end
+  for _, build in ipairs(expired(P .. 'builds')) do close(build) end
+  for _, id in ipairs(expired(P .. 'leases')) do lose_lease(id) end
+  for _, name in ipairs(expired('farm:worker-expiry')) do
+    call('HDEL', 'farm:workers', name)
+    call('ZREM', 'farm:worker-expiry', name)
+  end
+  drop_unwanted()
+end

@@ -1,0 +1,2 @@
+-- A coordinator wants nothing new started.
+halt(arg.build)

@@ -1,0 +1,23 @@
+-- A worker announces itself and renews its leases. Returns Orders.
+local known = call('HGET', 'farm:workers', arg.name)
+local is_live = tonumber(call('ZSCORE', 'farm:worker-expiry', arg.name) or 0) > now
+if known and is_live and cjson.decode(known).origin ~= arg.origin then return '{"name_taken":true}' end
+call('HSET', 'farm:workers', arg.name, arg.info)
+call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)
+
+local revoked, others = {}, {}
+for _, lease in ipairs(arg.leases) do
+  local id, token = unpack(lease)
+  if holds(id, token) then
+    call('ZADD', P .. 'leases', now + arg.lease, id)
+  else
+    revoked[#revoked + 1] = cjson.encode(token .. ' ' .. id)
+  end
+end
+expire()
+for _, protocol in ipairs(call('ZRANGEBYSCORE', 'farm:protocols', now, '+inf')) do
+  if tonumber(protocol) ~= arg.protocol then others[#others + 1] = protocol end
+end
+return string.format('{"revoked":[%s],"drained":%s,"quarantine":%s,"other_protocols":[%s]}',
+  table.concat(revoked, ','), tostring(call('SISMEMBER', P .. 'drained', arg.name) == 1),
+  call('HGET', P .. 'quarantine', arg.name) or 'null', table.concat(others, ','))

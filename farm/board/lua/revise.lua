@@ -1,0 +1,11 @@
+-- A coordinator has better estimates for shards that may still be waiting.
+for _, shard in ipairs(arg.shards) do
+  local lane = P .. 'lane:' .. arg.build .. ' ' .. shard.needs
+  local rank = call('ZSCORE', lane, shard.member)
+  if rank and tonumber(rank) < FRONT then
+    call('ZADD', lane, shard.rank, shard.member)
+    for id in shard.member:gmatch('%S+') do
+      if call('EXISTS', ticket_key(id)) == 1 then call('HSET', ticket_key(id), 'memory', shard.memory) end
+    end
+  end
+end

@@ -1,0 +1,176 @@
+"""What coordinators and workers tell each other through the board. All of it travels as JSON."""
+
+import time
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from farm.action import Digest, Frozen, Kind, Result
+from farm.record import Attempt
+
+# Raised whenever a message or a key changes meaning. Different protocols share no work.
+PROTOCOL = 1
+
+CacheUse = Literal[
+    "use",
+    "refresh",  # run, and replace what the cache has
+    "off",
+]
+Fault = Literal[
+    "source",  # a diagnostic, or a job's own failure
+    "unexplained",  # a failed compile that blames no source line
+    "timeout",
+    "unloadable",  # the host cannot load the tiling library
+    "killed",
+    "host",  # a full disk, or the like
+    "store",  # the worker cannot use the store
+    "missing",  # an input is not in the store
+    "lost",  # its leases kept expiring
+]
+
+
+class WorkerInfo(BaseModel):
+    """What a worker announces. `name` and `protocol` mean the same in every protocol."""
+
+    name: str
+    protocol: int
+    # Tells a restarted worker from another one that wants the same name.
+    origin: str = ""
+    version: str = ""
+    arch: str = ""
+    # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>" and labels.
+    tags: list[str] = []
+    slots: int = 0
+    interactive_slots: int = 0
+    busy: int = 0
+    cores: int = 0
+    devices: int = 0
+    memory: int = 0
+    free_disk: int = 0
+    sees_opens: bool = True
+    running: list[str] = []
+    # Why it takes no work, if it does not.
+    paused: str = ""
+
+    def tagged(self, prefix: str) -> list[str]:
+        return [tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{prefix}:")]
+
+    @property
+    def labels(self) -> list[str]:
+        return [tag for tag in self.tags if ":" not in tag]
+
+
+class Needs(Frozen):
+    """Which workers may run a step. `lua/claim.lua` applies the same rule as `met_by`."""
+
+    kind: Kind
+    tags: tuple[str, ...] = ()
+    # Cores and devices that it holds alone, and the least memory that the host must have.
+    cores: int = 0
+    devices: int = 0
+    memory: int = 0
+    # Workers that get it only if no other can.
+    avoid: tuple[str, ...] = ()
+
+    def met_by(self, worker: WorkerInfo) -> bool:
+        large_enough = self.cores <= worker.cores and self.devices <= worker.devices
+        has_all = self.memory <= worker.memory and set(self.tags) <= set(worker.tags)
+        return worker.protocol == PROTOCOL and not worker.paused and large_enough and has_all
+
+
+class Ticket(Frozen):
+    """An action's place on the board. Builds that post the same id share one run."""
+
+    id: str
+    action: Digest
+    name: str
+    timeout: float
+    cache: CacheUse
+
+
+class Shard(BaseModel):
+    tickets: list[Ticket]
+    needs: Needs
+    # Longer goes first.
+    rank: float
+    memory: int
+
+    @property
+    def member(self) -> str:
+        return " ".join(ticket.id for ticket in self.tickets)
+
+
+class Offer(BaseModel):
+    """What a worker has free at the moment of a claim."""
+
+    worker: str
+    light: bool
+    slot: int = 0
+    idle: bool = True
+    slots: int = 1
+    nightly_slots: int = 1
+    cores: int = 0
+    devices: int = 0
+    memory: int = 0
+
+
+class Lease(BaseModel):
+    ticket: Ticket
+    attempts: list[Attempt]
+
+
+class Claim(BaseModel):
+    token: str
+    needs: Needs
+    memory: int
+    interactive: bool
+    leases: list[Lease]
+
+
+class Outcome(BaseModel):
+    result: Result | None = None
+    # The worker found the result in the cache.
+    reused: bool = False
+    fault: Fault | None = None
+    message: str = ""
+    diagnostics: str = ""
+    log: Digest | None = None
+    seconds: float = 0
+    memory: int = 0
+
+
+class Event(BaseModel):
+    """An entry in a build's stream. After "halted", nothing new starts for that build."""
+
+    what: Literal["started", "requeued", "finished", "halted"]
+    ticket: str = ""
+    worker: str = ""
+    slot: int = 0
+    received: float = Field(default_factory=time.time)
+    attempts: list[Attempt] = []
+    outcome: Outcome | None = None
+
+
+class Quarantine(BaseModel):
+    """The action that failed on a worker and then succeeded elsewhere."""
+
+    ticket: Ticket
+    message: str
+
+
+class Orders(BaseModel):
+    """The board's answer to a worker's heartbeat."""
+
+    name_taken: bool = False
+    revoked: list[str] = []
+    drained: bool = False
+    quarantine: Quarantine | None = None
+    other_protocols: list[int] = []
+
+
+class LaneInfo(BaseModel):
+    """One build's waiting shards that have the same needs."""
+
+    build: str
+    needs: Needs
+    shards: int
