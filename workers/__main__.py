@@ -1,0 +1,19 @@
+"""The embedded worker. Its settings come on standard input, where no other user can read them."""
+
+import json
+import sys
+
+from farm.errors import FarmError
+from farm.logs import configure_logs
+from farm.settings import Settings
+from workers.daemon import serve
+
+if __name__ == "__main__":
+    given = json.load(sys.stdin)
+    settings = Settings.model_validate(given["settings"])
+    configure_logs(settings.log_level or "error", settings.log_format)
+    try:
+        serve(settings, simulate=given["simulate"], embedded=True)
+    except FarmError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)

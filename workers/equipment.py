@@ -1,0 +1,48 @@
+"""The toolkit and labels that a worker has, which can change while it runs."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from farm.cann.lists import RULES_VERSION
+from farm.cann.toolkit import Toolkit
+from farm.settings import Settings
+from farm.toolkits import local_toolkit
+
+PROBE_TIMEOUT = 30
+
+
+@dataclass(frozen=True)
+class Equipment:
+    env: Mapping[str, str]
+    toolkit: Toolkit | None
+    tags: list[str]
+
+    def has(self, toolkit: str) -> bool:
+        """Whether that toolkit is still on disk as it was when probed."""
+        return self.toolkit is not None and self.toolkit.id == toolkit and not self.toolkit.changed()
+
+
+def probe_equipment(settings: Settings, *, simulate: bool) -> Equipment:
+    env, toolkit = local_toolkit(settings, simulate=simulate)
+    probed = [label for label, command in settings.probes.items() if _succeeds(command, env)]
+    tags = [
+        *settings.labels,
+        *probed,
+        f"rules:{RULES_VERSION}",
+        *(f"soc:{soc.lower()}" for soc in settings.socs),
+    ]
+    if toolkit:
+        tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else ["cann"])
+    return Equipment(env, toolkit, list(dict.fromkeys(tags)))
+
+
+def _succeeds(command: Sequence[str], env: Mapping[str, str]) -> bool:
+    quiet = subprocess.DEVNULL
+    try:
+        status = subprocess.call(
+            command, env=env, stdin=quiet, stdout=quiet, stderr=quiet, timeout=PROBE_TIMEOUT
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return status == 0

@@ -1,0 +1,61 @@
+"""What this process may really use of its host: cores, memory, disk and devices."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+
+def allowed_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(os.getpid()))
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    quotas = []
+    for folder in _cgroups("cpu", root):
+        numbers = _numbers(folder / "cpu.max") or _numbers(
+            folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us"
+        )
+        if numbers:
+            quotas.append(math.ceil(numbers[0] / numbers[1]))
+    return min([len(allowed_cores()), *quotas])
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [limit for folder in _cgroups("memory", root) for n in names for limit in _numbers(folder / n)]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def available_memory() -> int:
+    return psutil.virtual_memory().available
+
+
+def free_disk(folder: Path) -> int:
+    return psutil.disk_usage(str(folder)).free
+
+
+def ascend_devices() -> list[str]:
+    names = (path.name.removeprefix("davinci") for path in Path("/dev").glob("davinci*"))
+    return sorted(filter(str.isdigit, names), key=int)
+
+
+def _cgroups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's cgroup and all above it, since any of them may hold the limit. Both versions."""
+    listing = root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            yield from (root / "sys/fs/cgroup" / controllers / part for part in (own, *own.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Nothing if a file is absent, or says "max" or -1, which mean no limit."""
+    try:
+        words = [word for file in files for word in file.read_text().split()]
+    except OSError:
+        return []
+    return [int(word) for word in words] if all(map(str.isdigit, words)) else []

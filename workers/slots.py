@@ -1,0 +1,120 @@
+"""What a woken slot does: claim a shard, run its tickets, report each, and go on while work fits."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterable
+
+import structlog
+
+from farm.board.board import Board
+from farm.board.messages import Claim, Lease, Offer, Outcome
+from farm.errors import FarmError
+from farm.record import Attempt
+from workers.capacity import Capacity
+from workers.equipment import Equipment
+from workers.retries import hosts_proved_faulty, next_attempt
+from workers.runner import Abandoned, Run, Runner
+
+log = structlog.get_logger()
+
+# Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
+LIGHT_THREADS = 2
+
+
+class Slots:
+    def __init__(
+        self, name: str, board: Board, runner: Runner, capacity: Capacity, on_room: Callable[[], None]
+    ) -> None:
+        self.equipment = Equipment({}, None, [])
+        self.accepting = False
+        self._name = name
+        self._board = board
+        self._runner = runner
+        self._capacity = capacity
+        self._on_room = on_room
+        # Every leased ticket, by (ticket id, token).
+        self._runs: dict[tuple[str, str], Run] = {}
+        self._claiming = threading.Lock()
+        self._light = threading.Semaphore(LIGHT_THREADS)
+
+    @property
+    def runs(self) -> dict[tuple[str, str], Run]:
+        return dict(self._runs)
+
+    def stop_claiming(self) -> None:
+        """Returns once no claim is on its way, so that `runs` is complete."""
+        with self._claiming:
+            self.accepting = False
+
+    def work(self, *, light: bool) -> None:
+        """The body of the Celery tasks. Waking a slot twice, or for nothing, is harmless."""
+        if light and not self._light.acquire(blocking=False):
+            return
+        try:
+            while self._claim_and_run(light=light):
+                pass
+        except FarmError as error:
+            # Its leases are no longer renewed, so the board will offer the work again.
+            log.warning("slot_gave_up", cause=str(error))
+        except Exception:
+            log.exception("slot_crashed")
+        finally:
+            if light:
+                self._light.release()
+
+    def _claim_and_run(self, *, light: bool) -> bool:
+        with self._claiming:
+            offer = Offer(worker=self._name, light=True) if light else self._capacity.offer(self._name)
+            claim = self._board.claim(offer, secrets.token_hex(8)) if self.accepting and offer.slots else None
+            if claim is None:
+                return False
+            for lease in claim.leases:
+                run = Run(lease.ticket, claim.needs, self.equipment, threading.Event())
+                self._runs[lease.ticket.id, claim.token] = run
+            if not light:
+                self._capacity.take(offer.slot, claim)
+        if offer.slots > 1:
+            self._on_room()
+        try:
+            return all([self._run_lease(claim, lease, offer.slot) for lease in claim.leases])  # noqa: C419
+        finally:
+            self._forget(claim.token, claim.leases)
+            if not light:
+                self._capacity.release(offer.slot)
+
+    def _run_lease(self, claim: Claim, lease: Lease, slot: int) -> bool:
+        """False if the slot should rest until it is woken again."""
+        ticket, run = lease.ticket, self._runs[lease.ticket.id, claim.token]
+        try:
+            if lease is not claim.leases[0]:
+                if not self.accepting:
+                    raise Abandoned
+                if not self._board.begin(ticket.id, claim.token, slot):
+                    return True
+            self._report(self._runner.run(run), claim, lease)
+        except Abandoned:
+            log.info("step_handed_back", name=ticket.name)
+            self._board.hand_back(ticket.id, claim.token)
+            return False
+        finally:
+            self._forget(claim.token, [lease])
+        return True
+
+    def _report(self, outcome: Outcome, claim: Claim, lease: Lease) -> None:
+        ticket = lease.ticket
+        if outcome.fault and (retry := next_attempt(outcome, claim, lease, self._name, self._board.workers)):
+            log.warning("step_retried", name=ticket.name, fault=outcome.fault, cause=outcome.message)
+            attempt = Attempt(worker=self._name, fault=outcome.fault, message=outcome.message)
+            self._board.retry(ticket.id, claim.token, attempt, *retry)
+        elif not self._board.finish(
+            ticket.id, claim.token, outcome, hosts_proved_faulty(outcome, lease, self._name)
+        ):
+            log.info("result_too_late", name=ticket.name)
+        elif outcome.result:
+            log.info("step_built", name=ticket.name, seconds=outcome.result.seconds, cached=outcome.reused)
+        else:
+            log.info("step_failed", name=ticket.name, fault=outcome.fault, cause=outcome.message)
+
+    def _forget(self, token: str, leases: Iterable[Lease]) -> None:
+        for lease in leases:
+            self._runs.pop((lease.ticket.id, token), None)
