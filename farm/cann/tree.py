@@ -10,6 +10,7 @@ from farm.errors import InputError
 
 _CMAKE_CACHE = "build/CMakeCache.txt"
 _PROJECT_LINE = re.compile(r"^\s*CMAKE_PROJECT_NAME:\w+\s*=\s*(\S+)", re.MULTILINE)
+_SOCS_LINE = re.compile(r"^\s*ASCEND_COMPUTE_UNIT:\w+\s*=(.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Tree:
             for path in files
             if read_text(path, errors="replace").strip()
         )
+
+    def configured_socs(self) -> list[str]:
+        """The SOCs that cmake was given, whether or not they are prepared yet."""
+        line = _SOCS_LINE.search(read_text(self.root / _CMAKE_CACHE, errors="replace"))
+        return re.findall(r"\w+", line[1].lower()) if line else []
 
     def ops_info(self, soc: str) -> Path:
         return self.tbe / "config" / f"aic-{soc}-ops-info.ini"

@@ -1,0 +1,37 @@
+"""`farm demo`: writes a small tree, and builds it with the simulated compiler."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from farm.cann.plan import plan_builds
+from farm.cann.tree import find_tree
+from farm.cli import options
+from farm.cli.building import conclude, run_build
+from farm.demo import write_demo_tree
+from farm.kernels import CompileOptions
+from farm.services import Services
+from farm.submit import output_roots, submit
+
+
+@click.command("demo")
+@click.argument("folder", metavar="[DIR]", type=options.PATH, default="farm-demo")
+def command(folder: Path) -> None:
+    """Try the farm on a small made-up tree, with no toolkit and no set-up.
+
+    \b
+    Example:
+      farm demo /tmp/farm-demo
+    """
+    # A farm's workers have real compilers, so the demo always stays on this machine.
+    settings = options.settings_from().model_copy(update={"redis_url": None, "store": None, "profile": None})
+    write_demo_tree(folder)
+    plans = plan_builds(find_tree(folder), [], [])
+    roots = output_roots(plans, None, simulate=True)
+    services = Services(settings, [plan.soc for plan in plans], simulate=True)
+    again = shlex.join(["farm", "submit", "--simulate", "--tree", str(folder)])
+    click.echo(f"The demo tree is in {folder}. This is `{again}`:", err=True)
+    conclude(
+        run_build(services, "demo", folder.name, lambda build: submit(build, roots, CompileOptions())), {}
+    )

@@ -1,0 +1,37 @@
+"""Turns the selection and debugging flags into plans and compile options."""
+
+from pathlib import Path
+
+from farm.cann.debug import debug_flags
+from farm.cann.plan import Plan, plan_builds
+from farm.cann.tree import Tree, find_tree
+from farm.cli.options import Flags
+from farm.kernels import CompileOptions
+from farm.services import Services
+from farm.settings import Settings
+
+
+def selected_tree(flags: Flags, settings: Settings) -> Tree:
+    return find_tree(flags["tree"] or Path(), settings.profile)
+
+
+def selected_plans(flags: Flags, settings: Settings) -> list[Plan]:
+    return plan_builds(selected_tree(flags, settings), flags["soc"], flags["ops"])
+
+
+def compile_options(flags: Flags) -> CompileOptions:
+    names = ("sanitizer", "oom", "debug", "dump_cce", "op_debug_config", "kernel_template_input")
+    return CompileOptions(
+        flags=debug_flags(**{name: flags[name] for name in names}),
+        cache="refresh" if flags.get("no_cache") else "use",
+        allow_stale=flags.get("allow_stale", False),
+    )
+
+
+def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> Services:
+    return Services(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
+
+
+def title(plans: list[Plan], flags: Flags) -> str:
+    socs = ",".join(plan.soc for plan in plans)
+    return " ".join(filter(None, [plans[0].tree.root.name, socs, ",".join(flags["ops"])]))

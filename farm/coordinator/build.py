@@ -1,0 +1,178 @@
+"""One run of the coordinator. A producer adds targets from its own thread while the build runs them."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from farm.coordinator.engine import Engine
+from farm.coordinator.recorder import Observer, Recorder
+from farm.coordinator.steps import Step, Target
+from farm.errors import Cancelled, FarmError
+from farm.record import Delivery, Journal
+from farm.services import Services
+from farm.snapshot import Snapshot
+from farm.store.eviction import Pin, sweep_if_due
+from farm.store.history import History
+
+Message = Callable[[], object]
+Producer = Callable[["Build"], None]
+
+
+class BuildOver(Exception):
+    """Raised in a producer that goes on after its build has ended."""
+
+
+class Build:
+    """All but `run` may be called from any thread: each call becomes a message to the build's own."""
+
+    def __init__(
+        self, services: Services, command: str, title: str, observers: Sequence[Observer] = ()
+    ) -> None:
+        self.services = services
+        self.settings = services.settings
+        self.snapshot = Snapshot(self.settings.home)
+        self.history = History(services.store)
+        self.over = threading.Event()
+        self._recorder = Recorder(services, command, title, observers)
+        self.record = self._recorder.build
+        self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._engine = Engine(
+            services,
+            self._recorder,
+            self.snapshot,
+            self.history,
+            lambda news: self._inbox.put(partial(self._engine.hear, news)),
+        )
+        self._endings: list[Message] = []
+        self._producing = True
+        self._stopped = False
+
+    def add(self, target: Target) -> None:
+        self.call(partial(self._engine.graph.add, target))
+
+    def hurry(self, steps: Iterable[Step]) -> None:
+        """Moves steps ahead of the build's others, within a second."""
+        for step in steps:
+            step.urgent = True
+
+    def say(self, text: str) -> None:
+        self.call(partial(self._recorder.say, text))
+
+    def warn(self, text: str) -> None:
+        self.call(partial(self._recorder.warn, text))
+
+    def note_delivery(self, name: str, scope: str, delivery: Delivery) -> None:
+        self.call(partial(self._recorder.settle, name, scope, delivery))
+
+    def at_end(self, ending: Callable[[], Iterable[str]]) -> None:
+        """Runs however the build ends, after the last delivery. It returns warnings."""
+
+        def end() -> None:
+            for warning in ending():
+                self._recorder.warn(warning)
+
+        self._endings.append(end)
+
+    def stop(self) -> None:
+        """Ends the build without an error. What has not finished is dropped."""
+        self.call(lambda: setattr(self, "_stopped", True))
+
+    def call(self, message: Message) -> None:
+        """Runs a function in the build's thread, which then looks again for targets that are ready."""
+        if self.over.is_set():
+            raise BuildOver
+        self._inbox.put(message)
+
+    def run(self, producer: Producer) -> Journal:
+        """Returns once the producer has, and every target is settled. Errors end up in the journal."""
+        errors: list[FarmError] = []
+        with self._noting(errors):
+            pin = Pin(self.services.store, self.record.id)
+            self._endings.append(partial(self._tidy, pin))
+            threading.Thread(target=self._produce, args=[producer], name="producer", daemon=True).start()
+            self._loop(pin)
+        self.over.set()
+        if errors:
+            self.services.lose_patience()
+        for ending in (self._leave_board, self._engine.give_up_on_the_rest, *reversed(self._endings)):
+            with self._noting(errors):
+                ending()
+        self._recorder.conclude(errors[0] if errors else None)
+        return self._recorder.journal
+
+    def _produce(self, producer: Producer) -> None:
+        try:
+            producer(self)
+        except BuildOver:
+            pass
+        except BaseException as error:
+            self._inbox.put(partial(_raise, error))
+        self._inbox.put(lambda: setattr(self, "_producing", False))
+
+    def _loop(self, pin: Pin) -> None:
+        next_tick = 0.0
+        while not self._stopped and (self._producing or not self._engine.graph.is_empty):
+            if time.monotonic() >= next_tick:
+                self._tick(pin)
+                next_tick = time.monotonic() + self.settings.tick
+            with contextlib.suppress(queue.Empty):
+                first = self._inbox.get(timeout=max(0, next_tick - time.monotonic()))
+                for message in [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:
+                    message()
+            self._engine.advance()
+
+    def _tick(self, pin: Pin) -> None:
+        if embedded := self.services.embedded:
+            embedded.check()
+            self.record.socket = str(embedded.socket)
+        if by := self.services.journals.cancelled_by(self.record):
+            raise Cancelled(f"Cancelled by {by}.")
+        pin.renew()
+        self._engine.reconsider()
+        self.history.save()
+        self._recorder.save()
+
+    def _leave_board(self) -> None:
+        try:
+            if session := self._engine.dispatcher.session:
+                # The board drops a silent build anyway, so a failure here loses nothing.
+                with contextlib.suppress(FarmError):
+                    session.close()
+        finally:
+            self.services.close()
+
+    def _tidy(self, pin: Pin) -> None:
+        """The build's work is done by now, so trouble here is only worth a warning."""
+        try:
+            self.history.save()
+            if self._engine.dispatcher.session:
+                sweep_if_due(self.services.store, self.settings.store_limit)
+            pin.release()
+        except FarmError as error:
+            self._recorder.warn(f"The store was not tidied. {error}")
+
+    @contextlib.contextmanager
+    def _noting(self, errors: list[FarmError]) -> Iterator[None]:
+        try:
+            yield
+        except FarmError as error:
+            errors.append(self._root_cause(error))
+        except KeyboardInterrupt:
+            errors.append(Cancelled("Interrupted."))
+        except OSError as error:
+            errors.append(FarmError(f"{error.strerror}: {error.filename or self.settings.home}."))
+
+    def _root_cause(self, error: FarmError) -> FarmError:
+        try:
+            if self.services.embedded and type(error).exit_code == FarmError.exit_code:
+                self.services.embedded.check()
+        except FarmError as cause:
+            return cause
+        return error
+
+
+def _raise(error: BaseException) -> None:
+    raise error

@@ -1,0 +1,152 @@
+"""Puts steps on the board as shards, keeps their ranks current, and posts them again if Redis forgets."""
+
+import itertools
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from farm.action import Action
+from farm.board.messages import Needs, Shard, Ticket
+from farm.coordinator.estimates import PROBE_RANK, Estimates
+from farm.coordinator.placement import Placement
+from farm.coordinator.session import News, Session
+from farm.coordinator.steps import Step, Target
+from farm.coordinator.uploads import Uploads
+from farm.services import Services
+
+if TYPE_CHECKING:
+    from celery import Celery
+
+# A smaller change of an estimate is not worth telling the board.
+REVISE_BEYOND = 0.1
+
+
+@dataclass(eq=False)
+class _Posted:
+    shard: Shard
+    steps: list[Step]
+    # The first of a target that nothing is known of, which goes early so that something is.
+    is_probe: bool
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        services: Services,
+        build: str,
+        uploads: Uploads,
+        estimates: Estimates,
+        tell: Callable[[News], None],
+    ) -> None:
+        self.placement = Placement(services.settings.worker_grace)
+        self.session: Session | None = None
+        self._services = services
+        self._session_names = (f"{build}/{number}" for number in itertools.count())
+        self._uploads = uploads
+        self._estimates = estimates
+        self._tell = tell
+        # The steps that wait for each ticket. Only a build that has one action twice has more than one.
+        self._waiting: dict[str, list[Step]] = {}
+        self._used_ids: set[str] = set()
+        self._revisable: list[_Posted] = []
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for steps in self._waiting.values() for step in steps]
+
+    def steps_of(self, ticket: str) -> list[Step]:
+        return self._waiting.get(ticket, [])
+
+    def withdraw(self, ticket: str) -> list[Step]:
+        return self._waiting.pop(ticket, [])
+
+    def withdraw_where(self, condition: Callable[[Step], bool]) -> list[Step]:
+        tickets = [ticket for ticket, steps in self._waiting.items() if condition(steps[0])]
+        return [step for ticket in tickets for step in self.withdraw(ticket)]
+
+    def post(self, work: Sequence[tuple[Step, Action]]) -> None:
+        session = self.session or self._open_session()
+        self._uploads.send(action for _, action in work)
+        groups: dict[tuple[Target, Hashable], list[tuple[Step, Ticket]]] = defaultdict(list)
+        for step, action in work:
+            if ticket := self._ticket(step, action):
+                groups[step.target, step if step.shard is None else step.shard].append((step, ticket))
+        probed: set[Target] = set()
+        posted = [self._shard(pairs, probed) for pairs in groups.values()]
+        session.post([one.shard for one in posted])
+        self._revisable += posted
+        self._wake(Counter(one.shard.needs for one in posted))
+
+    def revise(self) -> None:
+        self._estimates.forget_typical()
+        self._revisable = [one for one in self._revisable if one.steps[0].record.state == "waiting"]
+        changed = []
+        for one in self._revisable:
+            rank, memory = self._rank(one.steps, one.is_probe), max(map(self._estimates.memory, one.steps))
+            if _differs(rank, one.shard.rank) or _differs(memory, one.shard.memory):
+                one.shard.rank, one.shard.memory = rank, memory
+                changed.append(one.shard)
+        if self.session:
+            self.session.board.revise(self.session.name, changed)
+
+    def start_over(self) -> tuple[list[Step], Session | None]:
+        """Forgets all that was posted. The old session is closed after the steps are posted again."""
+        steps, old = self.steps, self.session
+        self.session, self._waiting, self._used_ids, self._revisable = None, {}, set(), []
+        self._uploads.doubt()
+        return steps, old
+
+    def _open_session(self) -> Session:
+        board = self._services.board
+        self.session = Session(board, next(self._session_names), self._services.settings, self._tell)
+        self.placement.observe(board.workers())
+        return self.session
+
+    def _ticket(self, step: Step, action: Action) -> Ticket | None:
+        """None if the step joins a ticket that this build has already posted."""
+        key = action.key
+        # The time limit is part of the id, so that one build's short limit cannot fail another's step.
+        shared = f"{key[:32]}-{step.timeout:g}"
+        if step.cache == "use" and shared in self._waiting:
+            self._waiting[shared].append(step)
+            return None
+        is_own = step.cache != "use" or shared in self._used_ids
+        ticket = f"{shared}-{secrets.token_hex(4)}" if is_own else shared
+        self._used_ids.add(ticket)
+        self._waiting[ticket] = [step]
+        return Ticket(id=ticket, action=key, name=step.name, timeout=step.timeout, cache=step.cache)
+
+    def _shard(self, pairs: Iterable[tuple[Step, Ticket]], probed: set[Target]) -> _Posted:
+        steps, tickets = map(list, zip(*pairs, strict=True))
+        first = steps[0]
+        is_probe = first.target not in probed and self._estimates.seconds(first) is None
+        probed.add(first.target)
+        memory = max(map(self._estimates.memory, steps))
+        shard = Shard(tickets=tickets, needs=first.needs, rank=self._rank(steps, is_probe), memory=memory)
+        return _Posted(shard, steps, is_probe)
+
+    def _rank(self, steps: list[Step], is_probe: bool) -> float:
+        # The more steps a probe speaks for, the sooner its answer is needed.
+        return self._estimates.rank(steps) + (PROBE_RANK + len(steps[0].target.steps) if is_probe else 0)
+
+    def _wake(self, shards: Counter[Needs]) -> None:
+        """A woken slot goes on while there is work, so one message for each idle slot is enough."""
+        from farm.board.queues import queue_for, wake
+
+        for needs, count in shards.items():
+            workers = self.placement.suitable(needs)
+            idle = len(workers) if needs.kind == "output_json" else sum(w.slots - w.busy for w in workers)
+            wake(self._celery, needs.kind, queue_for(needs), min(count, max(idle, 1)))
+
+    @cached_property
+    def _celery(self) -> "Celery":
+        from farm.board.queues import celery_app
+
+        return celery_app(self._services.board.link)
+
+
+def _differs(new: float, old: float) -> bool:
+    return abs(new - old) > REVISE_BEYOND * old

@@ -1,0 +1,247 @@
+"""Moves steps along: from the graph, past the cache, to the board, and back as results."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from farm.action import Action, Result
+from farm.board.messages import Event, Fault, Needs, Outcome
+from farm.coordinator.dispatch import Dispatcher
+from farm.coordinator.estimates import Estimates
+from farm.coordinator.explain import Explainer
+from farm.coordinator.graph import Graph
+from farm.coordinator.placement import describe_needs, describe_workers
+from farm.coordinator.recorder import Recorder
+from farm.coordinator.session import News
+from farm.coordinator.steps import Step, Target
+from farm.coordinator.uploads import Uploads
+from farm.errors import InputError
+from farm.record import StepState
+from farm.services import Services
+from farm.snapshot import Snapshot
+from farm.store.history import History
+from farm.store.store import MissingBlob
+
+# Few enough that the first compiles start while later steps are still being looked up.
+STEPS_PER_BATCH = 256
+MAX_REPEATS = 8
+_STATE_OF: dict[Fault | None, StepState] = {
+    "source": "failed",
+    "unexplained": "failed",
+    "timeout": "timed_out",
+}
+
+
+class Engine:
+    def __init__(
+        self,
+        services: Services,
+        recorder: Recorder,
+        snapshot: Snapshot,
+        history: History,
+        tell: Callable[[News], None],
+    ) -> None:
+        self.graph = Graph(recorder)
+        self._services, self._recorder, self._history = services, recorder, history
+        self._settings, self._store = services.settings, services.store
+        self._uploads = Uploads(snapshot, self._store)
+        self._estimates = Estimates(history, self._settings.default_memory)
+        self._explainer = Explainer(snapshot, self._store)
+        self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, tell)
+        self._halted = False
+        self._repeats: Counter[Step | Target] = Counter()
+        self._awaited: set[Needs] = set()
+
+    def advance(self) -> None:
+        """Does all that can be done without further news."""
+        while True:
+            ready = self.graph.take_ready()
+            for start in range(0, len(ready), STEPS_PER_BATCH):
+                self._start(ready[start : start + STEPS_PER_BATCH])
+            for target in self.graph.complete_targets():
+                self._settle(target)
+            if not self.graph.has_ready:
+                return
+
+    def hear(self, news: News) -> None:
+        if news.session is not self.dispatcher.session:
+            return
+        if news.error:
+            raise news.error
+        for event in news.events:
+            self._apply(event)
+        if news.workers is not None:
+            self.dispatcher.placement.observe(news.workers)
+            self._check_placement()
+        if news.forgotten:
+            self._post_again()
+
+    def reconsider(self) -> None:
+        self.dispatcher.revise()
+        slots = sum(worker.slots for worker in self.dispatcher.placement.workers if not worker.paused)
+        self._recorder.build.seconds_left = self._estimates.seconds_left(self.dispatcher.steps, slots)
+
+    def give_up_on_the_rest(self) -> None:
+        for target in self.graph.open_targets:
+            if target.is_ready():
+                self._recorder.settle(target.name, target.scope, target.give_up())
+
+    def _start(self, steps: Sequence[Step]) -> None:
+        work = [(step, action) for step in steps if (action := self._action_of(step))]
+        # An action with a fingerprint has its key completed, and looked up, on the worker.
+        cacheable = {step: action for step, action in work if step.cache == "use" and not action.fingerprint}
+        results = dict(zip(cacheable, self._store.look_up(list(cacheable.values())), strict=True))
+        misses = []
+        for step, action in work:
+            if result := results.get(step):
+                self._succeed(step, "cached", result)
+            elif self._halted and step.needs.kind != "output_json":
+                self.graph.finish(step, "not_run")
+            else:
+                step.record.action, step.record.reason = action.key, self._reason(step, action)
+                misses.append((step, action))
+        if misses:
+            self.dispatcher.post(misses)
+
+    def _action_of(self, step: Step) -> Action | None:
+        try:
+            return step.action()
+        except InputError as error:
+            self._fail(step, "failed", str(error))
+            return None
+
+    def _reason(self, step: Step, action: Action) -> str:
+        if step.cache != "use" or step.needs.kind == "output_json":
+            return "" if step.cache == "use" else "the cache was not used"
+        last = self._estimates.last_run(step)
+        if action.fingerprint and last and last.action == action.key:
+            return "its fingerprint changed"
+        return self._explainer.reason(action, last, step.target.name_input)
+
+    def _apply(self, event: Event) -> None:
+        if event.what == "halted":
+            self._halted = True
+        elif event.outcome:
+            for step in self.dispatcher.withdraw(event.ticket):
+                step.record.attempts, step.record.worker = event.attempts, event.worker
+                self._conclude(step, event.outcome)
+        for step in self.dispatcher.steps_of(event.ticket):
+            record = step.record
+            if event.what == "started":
+                record.worker, record.slot, record.started = event.worker, event.slot, event.received
+            else:
+                record.attempts = event.attempts
+            self._recorder.set_state(step, "running" if event.what == "started" else "waiting")
+        if self._halted and event.what in ("halted", "requeued"):
+            for step in self.dispatcher.withdraw_where(_will_not_start):
+                self.graph.finish(step, "not_run")
+
+    def _conclude(self, step: Step, outcome: Outcome) -> None:
+        record, localise = step.record, step.target.localise
+        if outcome.result:
+            self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
+        elif outcome.fault == "missing" and self._may_repeat(step):
+            self._uploads.doubt()
+            self.graph.again([*self._with_lost_files(step.after), step])
+        else:
+            record.seconds, record.memory, record.log = outcome.seconds, outcome.memory, outcome.log
+            record.diagnostics = localise(outcome.diagnostics)
+            self._fail(step, _STATE_OF.get(outcome.fault, "error"), localise(_wording(step, outcome)))
+
+    def _succeed(self, step: Step, state: StepState, result: Result) -> None:
+        record = step.record
+        record.action, record.log, record.worker = result.action, result.log, result.worker
+        record.seconds, record.memory = result.seconds, result.memory
+        if state == "cached":
+            record.reason, record.started = "", None
+        if step.needs.kind != "output_json":
+            self._history.note(step.target.scope, step.target.name, step.name, result)
+        self.graph.finish(step, state, result)
+
+    def _fail(self, step: Step, state: StepState, message: str) -> None:
+        step.record.message = message
+        self.graph.finish(step, state)
+        if not self._settings.keep_going and not self._halted:
+            if session := self.dispatcher.session:
+                session.board.halt(session.name)
+            else:
+                self._halted = True
+
+    def _settle(self, target: Target) -> None:
+        try:
+            whole = all(step.result for step in target.steps)
+            delivery = target.deliver() if whole else target.give_up()
+        except MissingBlob:
+            if not self._may_repeat(target):
+                raise
+            self._uploads.doubt()
+            self.graph.again(self._with_lost_files(target.steps) or target.steps[:1])
+            return
+        self.graph.settle(target)
+        self._recorder.settle(target.name, target.scope, delivery)
+
+    def _with_lost_files(self, steps: Sequence[Step]) -> list[Step]:
+        missing = self._store.missing(blob for step in steps if step.result for blob in step.result.blobs)
+        return [step for step in steps if step.result and not missing.isdisjoint(step.result.blobs)]
+
+    def _may_repeat(self, what: Step | Target) -> bool:
+        self._repeats[what] += 1
+        return self._repeats[what] <= MAX_REPEATS
+
+    def _post_again(self) -> None:
+        self._recorder.say("Redis has lost this build's place in the queue. Posting its work again.")
+        steps, old = self.dispatcher.start_over()
+        self.graph.again(steps)
+        self.advance()
+        if old:
+            old.close()
+
+    def _check_placement(self) -> None:
+        placement, embedded = self.dispatcher.placement, self._services.embedded
+        if embedded and not placement.ever_had_workers:
+            embedded.check_start()
+            return
+        waiting = {id(s.needs): s.needs for s in self.dispatcher.steps if s.record.state == "waiting"}
+        for needs in set(waiting.values()):
+            if placement.is_hopeless(needs) or (embedded and not placement.was_met(needs)):
+                self._give_up_on(needs)
+
+    def _give_up_on(self, needs: Needs) -> None:
+        wanted, workers = describe_needs(needs), describe_workers(self.dispatcher.placement.workers)
+        patient = self._settings.wait and self._services.is_remote
+
+        def is_lost(step: Step) -> bool:
+            return step.record.state == "waiting" and step.needs == needs and (step.optional or not patient)
+
+        for step in self.dispatcher.withdraw_where(is_lost):
+            if step.optional:
+                step.record.message = f"no worker has {wanted}"
+                self.graph.finish(step, "skipped")
+            else:
+                fix = (
+                    "Start such a worker, or pass --wait."
+                    if self._services.is_remote
+                    else "Use a farm that has one."
+                )
+                self._fail(step, "error", f"no worker has {wanted}. {fix} {workers}")
+        if patient and needs not in self._awaited:
+            self._awaited.add(needs)
+            self._recorder.say(f"Waiting for a worker with {wanted}. {workers}")
+
+
+def _will_not_start(step: Step) -> bool:
+    return step.record.state == "waiting" and step.needs.kind != "output_json"
+
+
+def _wording(step: Step, outcome: Outcome) -> str:
+    attempts = step.record.attempts
+    if outcome.fault == "lost":
+        hosts = ", ".join(attempt.worker for attempt in attempts if attempt.fault == "lost")
+        return f"lost its lease three times in a row, on {hosts}. It may be bringing those hosts down."
+    if outcome.fault == "missing":
+        return (
+            f"{step.record.worker} cannot find its inputs. Give workers and submitters the same FARM_STORE."
+        )
+    message = outcome.message
+    if _STATE_OF.get(outcome.fault) is None or attempts:
+        message = f"on {step.record.worker}, {message}"
+    return "; then ".join([*(f"on {attempt.worker}, {attempt.message}" for attempt in attempts), message])

@@ -1,0 +1,124 @@
+"""Keeps a build's journal: it tells the observers of each change, and saves it to the store."""
+
+import getpass
+import os
+import secrets
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from farm.coordinator.steps import Step, Target
+from farm.errors import Cancelled, Exit, FarmError
+from farm.record import (
+    UNFINISHED,
+    BuildRecord,
+    BuildState,
+    Delivery,
+    Journal,
+    StepRecord,
+    StepState,
+    TargetRecord,
+)
+from farm.services import Services
+
+_STATES: dict[Exit, BuildState] = {Exit.BUILT: "built", Exit.FAILED: "failed", Exit.INTERRUPTED: "cancelled"}
+
+
+class Observer:
+    """Follows a build as it runs. Its methods are called in the build's own thread."""
+
+    def step_changed(self, step: StepRecord) -> None: ...
+
+    def target_settled(self, target: TargetRecord) -> None: ...
+
+    def said(self, text: str) -> None: ...
+
+    def ticked(self, journal: Journal) -> None: ...
+
+
+class Recorder:
+    def __init__(self, services: Services, command: str, title: str, observers: Sequence[Observer]) -> None:
+        now = time.time()
+        self.build = BuildRecord(
+            id=time.strftime(f"%Y%m%d-%H%M%S-{secrets.token_hex(3)}", time.gmtime(now)),
+            command=command,
+            title=title,
+            owner=owner(),
+            priority=services.settings.priority,
+            started=now,
+            updated=now,
+            simulated=services.simulate,
+        )
+        self.journal = Journal(self.build)
+        self._services = services
+        self._observers = observers
+        self._changed: dict[int, StepRecord] = {}
+        self._saved_targets = 0
+
+    def enrol(self, step: Step, target: Target) -> None:
+        number = len(self.journal.steps)
+        step.target = target
+        step.record = self.journal.steps[number] = StepRecord(
+            number=number, kind=step.needs.kind, name=step.name, target=target.name, scope=target.scope
+        )
+        self.set_state(step, "waiting")
+
+    def set_state(self, step: Step, state: StepState) -> None:
+        step.record.state = state
+        self._changed[step.record.number] = step.record
+        for observer in self._observers:
+            observer.step_changed(step.record)
+
+    def settle(self, name: str, scope: str, delivery: Delivery | None) -> None:
+        if delivery:
+            self.journal.targets.append(record := TargetRecord(name=name, scope=scope, delivery=delivery))
+            for observer in self._observers:
+                observer.target_settled(record)
+
+    def say(self, text: str) -> None:
+        for observer in self._observers:
+            observer.said(text)
+
+    def warn(self, text: str) -> None:
+        if text not in self.build.warnings:
+            self.build.warnings.append(text)
+            self.say(f"warning: {text}")
+
+    def save(self) -> None:
+        self.build.updated, self.build.counts = time.time(), self.journal.count()
+        for observer in self._observers:
+            observer.ticked(self.journal)
+        targets = self.journal.targets[self._saved_targets :]
+        self._services.journals.append(self.build, self._changed.values(), targets)
+        self._changed, self._saved_targets = {}, self._saved_targets + len(targets)
+
+    def conclude(self, error: FarmError | None) -> None:
+        build = self.build
+        for record in self.journal.steps.values():
+            if record.state in UNFINISHED:
+                record.state = "not_run"
+        code = _exit_code({record.state for record in self.journal.steps.values()}, error)
+        build.exit_code, build.state, build.error = int(code), _STATES.get(code, "error"), str(error or "")
+        build.updated, build.counts = time.time(), self.journal.count()
+        build.socket = build.seconds_left = None
+        try:
+            self._services.journals.conclude(self.journal)
+        except FarmError as failure:
+            if not error:
+                self.warn(f"This build's journal was not saved. {failure}")
+
+
+def owner() -> str:
+    user = str(os.getuid())
+    with suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return f"{user}@{socket.gethostname()}"
+
+
+def _exit_code(states: set[StepState], error: FarmError | None) -> Exit:
+    if isinstance(error, Cancelled) or (error and error.exit_code == Exit.BAD_INPUT):
+        return error.exit_code
+    if states & {"failed", "timed_out"}:
+        return Exit.FAILED
+    return Exit.FARM if error or "error" in states else Exit.BUILT

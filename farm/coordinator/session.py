@@ -1,0 +1,57 @@
+"""A build's presence on the board: a thread that keeps it open, and relays what happens to it."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from farm.board.messages import Event, Shard, WorkerInfo
+from farm.settings import Settings
+
+if TYPE_CHECKING:
+    from farm.board.board import Board
+
+
+@dataclass(frozen=True)
+class News:
+    session: "Session"
+    events: Sequence[Event] = ()
+    workers: list[WorkerInfo] | None = None
+    # The board no longer has all that was posted: Redis came back empty or older, or the build expired.
+    forgotten: bool = False
+    error: Exception | None = None
+
+
+class Session:
+    def __init__(self, board: "Board", name: str, settings: Settings, tell: Callable[[News], None]) -> None:
+        self.board = board
+        self.name = name
+        self._tick = settings.tick
+        self._tell = tell
+        self._posted = 0
+        self._closed = threading.Event()
+        board.open(name, settings.priority, fail_fast=not settings.keep_going)
+        threading.Thread(target=self._follow, name="session", daemon=True).start()
+
+    def post(self, shards: Sequence[Shard]) -> None:
+        self.board.post(self.name, shards)
+        self._posted += sum(len(shard.tickets) for shard in shards)
+
+    def close(self) -> None:
+        self._closed.set()
+        self.board.close(self.name)
+
+    def _follow(self) -> None:
+        position, next_pulse = "0", 0.0
+        try:
+            while not self._closed.is_set():
+                if time.monotonic() >= next_pulse:
+                    next_pulse, posted = time.monotonic() + self._tick, self._posted
+                    forgotten = self.board.pulse(self.name) < posted
+                    self._tell(News(self, workers=self.board.workers(), forgotten=forgotten))
+                events, position = self.board.events(self.name, position, next_pulse - time.monotonic())
+                if events:
+                    self._tell(News(self, events))
+        except Exception as error:
+            self._tell(News(self, error=error))

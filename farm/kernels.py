@@ -1,0 +1,136 @@
+"""Turns a plan's operators into the steps that build them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from farm.action import Action, File
+from farm.board.messages import CacheUse, Needs
+from farm.cann.library import tiling_library
+from farm.cann.lists import RULES_VERSION
+from farm.cann.originals import Originals
+from farm.cann.plan import Kernel, Operator
+from farm.cann.shards import split
+from farm.cann.sources import SourceScanner
+from farm.cann.steps import OUTPUT_FOLDER, Recipe, files_in, input_name, list_action
+from farm.cann.tree import Tree
+from farm.coordinator.steps import Step, Target
+from farm.errors import InputError
+from farm.settings import Settings
+from farm.snapshot import Snapshot
+from farm.toolkits import Choice
+
+MOST_STALE_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    # Flags for the compiler, besides each kernel's own.
+    flags: Mapping[str, str] = field(default_factory=dict)
+    cache: CacheUse = "use"
+    allow_stale: bool = False
+
+
+class StaleCopies(InputError):
+    def __init__(self, pairs: Sequence[tuple[Path, Path]]) -> None:
+        self.pairs = sorted(set(pairs))
+        lines = [f"{copy} differs from its original, {original}." for copy, original in self.pairs]
+        more = [f"So do {len(lines) - MOST_STALE_SHOWN} more files."] * (len(lines) > MOST_STALE_SHOWN)
+        fix = "Pass --prepare to copy the originals again, or --allow-stale to build the copies as they are."
+        super().__init__("\n".join([*lines[:MOST_STALE_SHOWN], *more, fix]))
+
+
+class KernelSteps:
+    """Snapshots what the operators of one tree and SOC read, and makes their steps."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        soc: str,
+        snapshot: Snapshot,
+        settings: Settings,
+        toolkit: Choice,
+        options: CompileOptions,
+        caller_env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.originals = Originals(tree)
+        self.library = tiling_library(tree, soc, snapshot, caller_env)
+        self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home)
+        self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
+        tags = (f"soc:{soc}", f"toolkit:{toolkit.id}")
+        self._compile_needs = Needs(kind="compile", tags=tags)
+        self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
+        self._checked: set[str] = set()
+
+    def compiles(self, script: Path, kernels: Sequence[Kernel]) -> list[Step]:
+        recipe = Recipe.of(self._scanner.sources(script), self.library, self._toolkit.id, self._snapshot)
+        return [
+            Step(
+                kernel.name,
+                self._compile_needs,
+                partial(recipe.action, kernel, self._options.flags),
+                self._settings.timeout,
+                cache=self._options.cache,
+                shard=number,
+            )
+            for number, shard in enumerate(split(kernels, self._settings.threads))
+            for kernel in shard
+        ]
+
+    def listing(self, operator: Operator, compiles: Sequence[Step]) -> Step:
+        def action() -> Action:
+            return list_action(operator, kernel_files(compiles), self._snapshot)
+
+        name = f"{operator.list_name}.json"
+        return Step(name, self._list_needs, action, self._settings.timeout, after=compiles)
+
+    def refusals(self, operator: Operator, error: InputError) -> list[Step]:
+        """Steps that only fail, for an operator whose sources cannot be gathered."""
+
+        def refuse() -> Action:
+            raise error
+
+        return [Step(kernel.name, self._compile_needs, refuse, 1) for kernel in operator.kernels]
+
+    def each_operator(self, operators: Sequence[Operator]) -> Iterator[tuple[Operator, list[Step]]]:
+        """Each operator with its compile steps. After a stale one, it only searches for more."""
+        stale: list[tuple[Path, Path]] = []
+        for operator in operators:
+            try:
+                steps = self.compiles(operator.script, operator.kernels)
+                stale += self._stale(operator)
+            except InputError as error:
+                if not self._settings.keep_going:
+                    raise
+                steps = self.refusals(operator, error)
+            if not stale:
+                yield operator, steps
+        if stale:
+            raise StaleCopies(stale)
+
+    def _stale(self, operator: Operator) -> list[tuple[Path, Path]]:
+        if self._options.allow_stale:
+            return []
+        unchecked = self._scanner.sources(operator.script).inputs.files.keys() - self._checked
+        self._checked |= unchecked
+        return self.originals.stale([operator], unchecked)
+
+
+class KernelTarget(Target):
+    """Kernels of one operator. It words paths as the tree's user knows them, and delivers nothing."""
+
+    def __init__(self, op_type: str, soc: str, steps: Sequence[Step], maker: KernelSteps) -> None:
+        super().__init__(op_type, soc, steps)
+        self._originals, self._libraries = maker.originals, maker.library.watched
+
+    def localise(self, text: str) -> str:
+        return self._originals.localise(text)
+
+    def name_input(self, path: str) -> str:
+        return input_name(path, self._libraries)
+
+
+def kernel_files(compiles: Sequence[Step], folder: str = OUTPUT_FOLDER) -> dict[str, File]:
+    results = (step.result for step in compiles if step.result)
+    return {name: file for result in results for name, file in files_in(folder, result.outputs).items()}

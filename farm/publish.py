@@ -1,0 +1,182 @@
+"""Writes results into an output root, so that no list or index ever names a missing or outdated file.
+
+Under `.farm/`, a root has its lock, a staging folder, and a note of which tree published each operator.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from farm.action import File, InnerPath, digest_of
+from farm.cann.index import INDEX_NAME, build_index
+from farm.cann.plan import Operator
+from farm.errors import FarmError, InputError
+from farm.files import remove_tree, write_atomically
+from farm.root_lock import lock_root
+from farm.store.store import Store
+
+SIMULATED_MARK = "SIMULATED.txt"
+SIMULATED_TEXT = (
+    "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
+)
+
+
+class Provenance(BaseModel):
+    version: Literal[1] = 1
+    type: str
+    list_name: InnerPath
+    # Relative to the root, so that it still holds when a tree is moved with its output.
+    tree: str
+
+
+class OutputRoot:
+    def __init__(self, path: Path, soc: str, tree: Path, store: Store, *, simulated: bool) -> None:
+        self.path = path
+        self.soc = soc
+        self.is_open = False
+        self._tree = os.path.relpath(tree.resolve(), path.resolve())
+        self._store = store
+        self._simulated = simulated
+        self._kernels, self._config = path / soc, path / "config" / soc
+        self._staging, self._notes = path / ".farm/staging", path / ".farm/published" / soc
+        self._published: dict[str, Provenance] = {}
+        self._lock = -1
+
+    def check_kind(self) -> None:
+        """Simulated and real kernels never share a root."""
+        is_marked = (self.path / SIMULATED_MARK).exists()
+        if is_marked and not self._simulated:
+            raise InputError(f"{self.path} holds simulated kernels. Delete it, or choose another --output.")
+        if self._simulated and not is_marked and any(self.path.glob("*/*/*.o")):
+            raise InputError(f"{self.path} holds real kernels. Choose another --output for simulated ones.")
+
+    def open(self, holder: str, waiting_for: Callable[[str], None]) -> None:
+        with self._writing():
+            self._lock = lock_root(self.path / ".farm/lock", holder, waiting_for)
+            self.check_kind()
+            remove_tree(self._staging)
+            self._staging.mkdir()
+            if self._simulated:
+                self.keep_current(self.path / SIMULATED_MARK, SIMULATED_TEXT.encode())
+            for note in self._notes.glob("*.json"):
+                with contextlib.suppress(ValidationError):
+                    self._published[note.stem] = Provenance.model_validate_json(note.read_bytes())
+        self.is_open = True
+
+    def close(self) -> list[str]:
+        """Rebuilds the index over the whole root, and returns its warnings."""
+        if not self.is_open:
+            return []
+        self.is_open = False
+        try:
+            with self._writing():
+                # A folder without its list was being published when a build was killed.
+                unlisted = [
+                    f for f, note in self._published.items() if not self._list(note.list_name).exists()
+                ]
+                types = {folder: note.type for folder, note in self._published.items()}
+                index = build_index(self.path, self.soc, unlisted, types)
+                if index.data is None:
+                    (self._config / INDEX_NAME).unlink(missing_ok=True)
+                else:
+                    self.keep_current(self._config / INDEX_NAME, index.data)
+                return index.warnings
+        finally:
+            remove_tree(self._staging)
+            os.close(self._lock)
+
+    def has(self, operator: Operator) -> bool:
+        return self._list(operator.list_name).exists()
+
+    def publish(self, operator: Operator, files: Mapping[str, File], listing: File) -> bool:
+        """Replaces an operator's folder and list. False if they were already just so."""
+        folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
+        note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree)
+        earlier = self._published.get(operator.folder, note)
+        with self._writing():
+            current = (
+                earlier.list_name == note.list_name and _holds(folder, files) and _is(list_path, listing)
+            )
+            if not current:
+                staged = self._stage(files, listing)
+                self._withdraw(operator.folder, {earlier.list_name, note.list_name})
+            if self._published.get(operator.folder) != note:
+                self.keep_current(self._notes / f"{operator.folder}.json", note.model_dump_json().encode())
+                self._published[operator.folder] = note
+            if not current:
+                for source, place in zip(staged, (folder, list_path), strict=True):
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    source.rename(place)
+        return not current
+
+    def remove_all_but(self, folders: Collection[str]) -> Iterator[str]:
+        """Removes the other operators that this tree once published here, and yields their types."""
+        for folder, note in list(self._published.items()):
+            if note.tree == self._tree and folder not in folders:
+                with self._writing():
+                    self._withdraw(folder, {note.list_name})
+                    (self._notes / f"{folder}.json").unlink()
+                del self._published[folder]
+                yield note.type
+
+    def keep_current(self, path: Path, data: bytes) -> None:
+        with self._writing():
+            if not _is(path, File(digest=digest_of(data))):
+                write_atomically(path, data, staging=self._staging)
+
+    def restore(self, path: Path, digest: str, reword: Callable[[bytes], bytes] = bytes) -> None:
+        """Keeps a single file equal to a blob, which is fetched only if the file is not."""
+        if not _is(path, File(digest=digest)):
+            self.keep_current(path, reword(self._store.get(digest)))
+
+    def _stage(self, files: Mapping[str, File], listing: File) -> tuple[Path, Path]:
+        """All that can run out of disk happens here, before anything is withdrawn."""
+        folder, list_path = self._staging / "new", self._staging / "list"
+        remove_tree(folder)
+        folder.mkdir(parents=True)
+        paths = [*(folder / name for name in files), list_path]
+        digests = [file.digest for file in (*files.values(), listing)]
+        for start in range(0, len(paths), 64):
+            contents = self._store.get_many(digests[start : start + 64])
+            for path, data in zip(paths[start : start + 64], contents, strict=True):
+                path.write_bytes(data)
+        return folder, list_path
+
+    def _withdraw(self, folder: str, lists: Collection[str]) -> None:
+        """What names a file goes before the file does."""
+        for path in (self._config / INDEX_NAME, *map(self._list, lists)):
+            path.unlink(missing_ok=True)
+        old = self._staging / "old"
+        with contextlib.suppress(FileNotFoundError):
+            (self._kernels / folder).rename(old)
+            remove_tree(old) if old.is_dir() and not old.is_symlink() else old.unlink()
+
+    def _list(self, name: str) -> Path:
+        return self._config / f"{name}.json"
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FarmError(
+                f"Cannot write to {self.path}: {error.strerror}. Check its disk space and permissions, and "
+                "run again: what was compiled is in the cache."
+            ) from error
+
+
+def _is(path: Path | str, file: File) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as existing:
+            return digest_of(existing.readall()) == file.digest
+    except OSError:
+        return False
+
+
+def _holds(folder: Path, files: Mapping[str, File]) -> bool:
+    names = set(os.listdir(folder)) if folder.is_dir() else set()
+    return names == files.keys() and all(_is(f"{folder}/{name}", file) for name, file in files.items())

@@ -1,0 +1,80 @@
+"""Shows a running build on stderr: a bar on a terminal, plain lines elsewhere."""
+
+import contextlib
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from farm.coordinator.recorder import Observer
+from farm.record import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
+from farm.report.words import STATE_WORDS, duration, printable
+
+QUIET_SECONDS = 30
+
+
+class PlainProgress(Observer):
+    def __init__(self) -> None:
+        self.counts: Counter[StepState] = Counter()
+        self.running: dict[int, StepRecord] = {}
+        self.seconds_left: float | None = None
+        self._states: dict[int, StepState] = {}
+        self._reported: set[str] = set()
+        self._last_line = time.monotonic()
+
+    @property
+    def total(self) -> int:
+        return len(self._states)
+
+    @property
+    def done(self) -> int:
+        return self.total - sum(self.counts[state] for state in UNFINISHED)
+
+    def step_changed(self, step: StepRecord) -> None:
+        if step.state in UNSUCCESSFUL and step.message not in self._reported:
+            self._reported.add(step.message)
+            self.said(f"{step.name}: {STATE_WORDS[step.state]}: {step.message.splitlines()[0]}")
+        if step.kind == "output_json":
+            return
+        if before := self._states.get(step.number):
+            self.counts[before] -= 1
+        if before == "running" and step.state == "waiting" and step.attempts:
+            self.said(
+                f"{step.name}: trying again; on {step.attempts[-1].worker}, {step.attempts[-1].message}"
+            )
+        self._states[step.number] = step.state
+        self.counts[step.state] += 1
+        self.running.pop(step.number, None)
+        if step.state == "running":
+            self.running[step.number] = step
+
+    def target_settled(self, target: TargetRecord) -> None:
+        if target.delivery == "published":
+            self.said(f"[{self.done}/{self.total}] published {target.name} ({target.scope})")
+
+    def ticked(self, journal: Journal) -> None:
+        self.seconds_left = journal.build.seconds_left
+        if time.monotonic() - self._last_line > QUIET_SECONDS:
+            self.said(f"[{self.done}/{self.total}] {self.status()}")
+
+    def said(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        print(printable(text), file=sys.stderr, flush=True)
+
+    def status(self) -> str:
+        shown = [state for state in STATE_WORDS if state not in ("built", "waiting") and self.counts[state]]
+        parts = [f"{self.counts[state]:,} {STATE_WORDS[state]}" for state in shown]
+        if self.seconds_left is not None:
+            parts.append(f"about {duration(self.seconds_left)} left")
+        return ", ".join(parts) or "waiting"
+
+
+@contextlib.contextmanager
+def progress(*, bar: bool = True) -> Iterator[Observer]:
+    if not (bar and sys.stderr.isatty()):
+        yield PlainProgress()
+        return
+    from farm.report.bar import BarProgress
+
+    with (observer := BarProgress()).live:
+        yield observer

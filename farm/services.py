@@ -1,0 +1,86 @@
+"""The store and the board that the settings name, each opened when first used."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.errors import InputError
+from farm.logs import redact
+from farm.settings import REDIS_SCHEMES, Settings
+from farm.store.directory import DirectoryBackend
+from farm.store.journals import Journals
+from farm.store.store import Store
+
+# A build that changes nothing needs none of these, and they take a while to import.
+if TYPE_CHECKING:
+    from farm.board.board import Board
+    from farm.embedded import Embedded
+    from farm.link import Link
+
+
+class Services:
+    def __init__(self, settings: Settings, socs: Sequence[str] = (), *, simulate: bool = False) -> None:
+        """`socs` and `simulate` are for the embedded worker, should one be needed."""
+        self.settings = settings
+        self.socs = list(socs)
+        self.simulate = simulate
+        self.embedded: Embedded | None = None
+        self._links: dict[str, Link] = {}
+
+    @property
+    def is_remote(self) -> bool:
+        return self.settings.redis_url is not None
+
+    @cached_property
+    def store(self) -> Store:
+        place = self.settings.store_place
+        if place.startswith(REDIS_SCHEMES):
+            from farm.store.redis import RedisBackend
+
+            return Store(RedisBackend(self.link(place)))
+        if "://" in place:
+            raise InputError(
+                f"The store {redact(place)} is neither a folder nor a Redis URL. Correct FARM_STORE."
+            )
+        return Store(DirectoryBackend(Path(place)))
+
+    @cached_property
+    def journals(self) -> Journals:
+        return Journals(self.store)
+
+    @cached_property
+    def board(self) -> "Board":
+        """With no farm configured, this starts the embedded Redis and worker."""
+        if self.settings.redis_url:
+            return self.board_at(self.settings.redis_url.get_secret_value())
+        from farm.embedded import Embedded
+
+        self.embedded = Embedded(self.settings, self.socs, simulate=self.simulate)
+        board = self.board_at(self.embedded.url)
+        # Nobody will bring a private Redis back.
+        board.link.patience = 0
+        return board
+
+    def board_at(self, url: str) -> "Board":
+        from farm.board.board import Board
+
+        return Board(self.link(url), self.settings.lease)
+
+    def link(self, url: str) -> "Link":
+        from farm.link import Link
+
+        if url not in self._links:
+            self._links[url] = Link(url, self.settings.redis_grace)
+        return self._links[url]
+
+    def lose_patience(self) -> None:
+        """From now on nothing waits for a Redis that is away."""
+        for link in list(self._links.values()):
+            link.patience = 0
+
+    def close(self) -> None:
+        if self.embedded:
+            self.embedded.close()
+            self.embedded = None
+            self.__dict__.pop("board", None)

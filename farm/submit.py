@@ -1,0 +1,110 @@
+"""The producer behind `farm submit`: each operator of a plan becomes a target in an output root."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from farm.cann.plan import Operator, Plan
+from farm.cann.steps import LIST_FILE, WORK_FOLDER
+from farm.cann.tree import Tree
+from farm.coordinator.build import Build
+from farm.coordinator.steps import Step
+from farm.errors import FarmError, InputError
+from farm.kernels import CompileOptions, KernelSteps, KernelTarget, kernel_files
+from farm.publish import OutputRoot
+from farm.record import Delivery
+from farm.toolkits import Choice, choose_toolkit
+
+LONGEST_FILE_NAME = 250
+
+
+def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
+    if output is None:
+        return [(plan, default_root(plan.tree, plan.soc, simulate=simulate)) for plan in plans]
+    if len(plans) > 1 and "{soc}" not in output:
+        socs = ", ".join(plan.soc for plan in plans)
+        raise InputError(f"--output must contain {{soc}}, since several SOCs are selected: {socs}.")
+    return [
+        (plan, Path(os.path.abspath(os.path.expanduser(output.replace("{soc}", plan.soc))))) for plan in plans
+    ]
+
+
+def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:
+    return tree.build / "simulated" / soc / "bin" if simulate else tree.output_root(soc)
+
+
+def submit(build: Build, plans: Sequence[tuple[Plan, Path]], options: CompileOptions) -> None:
+    """Compiles start at once, but nothing is published until all of the input has proved sound."""
+    toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say)
+    roots = [(plan, add_plan(build, plan, path, toolkit, options)) for plan, path in plans]
+    # One order for all builds, so that two cannot each hold a root that the other waits for.
+    for plan, root in sorted(roots, key=lambda pair: pair[1].path.resolve()):
+        start_publishing(build, plan, root)
+
+
+def add_plan(build: Build, plan: Plan, path: Path, toolkit: Choice, options: CompileOptions) -> OutputRoot:
+    """Snapshots a plan's operators and adds them to the build. The tree may change once this returns."""
+    services = build.services
+    root = OutputRoot(path, plan.soc, plan.tree.root, services.store, simulated=services.simulate)
+    root.check_kind()
+    build.record.toolkit = toolkit.id
+    build.record.outputs.append(str(path))
+    for warning in plan.warnings:
+        build.warn(warning)
+    maker = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
+    # Idle workers take the first operators before the rest are posted, so those had better be the longest.
+    build.history.load((plan.soc, operator.type) for operator in plan.operators)
+    by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
+    for operator, compiles in maker.each_operator(by_time):
+        build.add(OperatorTarget(operator, compiles, maker, root))
+    return root
+
+
+def start_publishing(build: Build, plan: Plan, root: OutputRoot) -> None:
+    def remove_what_is_gone() -> None:
+        for op_type in root.remove_all_but({operator.folder for operator in plan.operators}):
+            build.note_delivery(op_type, plan.soc, "removed")
+
+    build.at_end(root.close)
+    holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
+    root.open(holder, lambda other: build.say(f"Waiting for {other}, which is writing to {root.path}."))
+    build.call(remove_what_is_gone if plan.complete else lambda: None)
+
+
+class OperatorTarget(KernelTarget):
+    def __init__(
+        self, operator: Operator, compiles: list[Step], maker: KernelSteps, root: OutputRoot
+    ) -> None:
+        self._operator, self._compiles, self._root = operator, compiles, root
+        self._listing = maker.listing(operator, compiles)
+        super().__init__(operator.type, operator.soc, [*compiles, self._listing], maker)
+
+    def is_ready(self) -> bool:
+        return self._root.is_open
+
+    def deliver(self) -> Delivery:
+        assert self._listing.result
+        self._write_logs()
+        for name, file in kernel_files(self._compiles, WORK_FOLDER).items():
+            self._root.restore(self._root.path / "kernel_metas" / name, file.digest)
+        files, listing = kernel_files(self._compiles), self._listing.result.outputs[LIST_FILE]
+        return "published" if self._root.publish(self._operator, files, listing) else "unchanged"
+
+    def give_up(self) -> Delivery:
+        # The build has failed already, and the summary has the diagnostics even if the logs are lost.
+        with contextlib.suppress(FarmError):
+            self._write_logs()
+        return "kept_previous" if self._root.has(self._operator) else "missing"
+
+    def _write_logs(self) -> None:
+        for step in self._compiles:
+            if step.record.log:
+                name = f"{self._operator.folder}.{step.name}"[-LONGEST_FILE_NAME:]
+                path = self._root.path / "build_logs" / f"{name}.log"
+                self._root.restore(path, step.record.log, partial(_reworded, self))
+
+
+def _reworded(target: KernelTarget, log: bytes) -> bytes:
+    return target.localise(log.decode()).encode(errors="surrogateescape")

@@ -1,0 +1,70 @@
+"""Operator trees for tests: the demo tree with the simulator, and corpus entries with their stand-in."""
+
+import json
+import subprocess
+import sys
+
+from farm.demo import write_demo_tree
+
+
+def contents(root):
+    """An output root's kernels, lists and index, by path."""
+    files = (path for path in root.rglob("*") if path.is_file())
+    named = {str(path.relative_to(root)): path for path in files}
+    return {
+        name: path.read_bytes()
+        for name, path in named.items()
+        if not name.startswith((".farm", "build_logs"))
+    }
+
+
+class Demo:
+    """Thirty kernels in all; `flags` selects the fifteen of one SOC."""
+
+    def __init__(self, folder):
+        write_demo_tree(folder)
+        self.tree = folder
+        self.sources = folder / "build/tbe/ascendc"
+        self.root = folder / "build/simulated/ascend910b/bin"
+        self.flags = ["--simulate", "--tree", folder, "--soc", "ascend910b"]
+
+    def edit(self, name, line):
+        """Appends a line to a source, such as "add/add.cpp", and to its original."""
+        folder, _, file = name.partition("/")
+        for path in (self.sources / name, *self.tree.glob(f"*/{folder}/op_kernel/{file}")):
+            path.write_text(f"{path.read_text()}{line}\n")
+
+
+class Entry:
+    """An unpacked corpus entry. `env` puts its stand-in compiler on PATH."""
+
+    def __init__(self, corpus_folder, name, folder, base_env, *unpack_flags):
+        self._tool = [sys.executable, corpus_folder / "corpus"]
+        self.folder = folder
+        self.tree = folder / "tree"
+        self.soc = name.partition("-")[2]
+        self.root = self.tree / "build/binary" / self.soc / "bin"
+        self.env = {
+            "ASCEND_HOME_PATH": f"{folder}/toolkit",
+            "PATH": f"{folder}/toolkit/bin:{base_env['PATH']}",
+        }
+        subprocess.run([*self._tool, "unpack", name, folder, *unpack_flags], check=True, capture_output=True)
+
+    def control(self, *faults, seconds=0):
+        """Each fault is like {"match": "^Add", "do": "kill", "times": 1}."""
+        draft = self.folder / "control.new"
+        draft.write_text(json.dumps({"seconds": seconds, "faults": faults}))
+        draft.replace(self.folder / "control.json")
+
+    def check(self, *flags):
+        checked = subprocess.run([*self._tool, "check", self.folder, *flags], capture_output=True, text=True)
+        assert checked.returncode == 0, checked.stdout + checked.stderr
+
+    def calls(self, *flags):
+        """Counts of "started", "finished", "repeated" and "still_running" compiles."""
+        return json.loads(subprocess.check_output([*self._tool, "calls", self.folder, *map(str, flags)]))
+
+    def started(self):
+        """The kernel of each compile so far, in order."""
+        lines = (self.folder / "calls.jsonl").read_text().split("\n")[:-1]
+        return [event["kernel"] for event in map(json.loads, lines) if event["event"] == "start"]
