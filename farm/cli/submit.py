@@ -10,7 +10,7 @@ from farm.cann.command_lists import plan_from_commands
 from farm.cann.plan import Plan, plan_builds
 from farm.cann.prepare import DEFAULT_TARGETS, prepare
 from farm.cli import options
-from farm.cli.building import conclude, run_build
+from farm.cli.building import conclude, reports, run_build
 from farm.cli.selecting import compile_options, selected_tree, services_for, title
 from farm.settings import Settings
 from farm.submit import output_roots, submit
@@ -30,6 +30,7 @@ from farm.submit import output_roots, submit
 @options.scheduling
 @options.toolkit
 @options.debugging
+@reports
 @options.as_json
 def command(**flags: Any) -> None:
     """Compile a prepared tree's kernels, and write its lists and index.

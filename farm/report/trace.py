@@ -1,0 +1,27 @@
+"""A build in Chrome's trace format: a process for each host, and a track for each slot."""
+
+import json
+from typing import Any
+
+from farm.record import Journal
+from farm.report.timeline import Span, tracks
+from farm.report.words import printable
+
+
+def trace_json(journal: Journal) -> str:
+    build = journal.build
+    events: list[dict[str, Any]] = []
+    for process, (host, slots) in enumerate(tracks(journal).items(), 1):
+        events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": host}})
+        for thread, (slot, spans) in enumerate(slots.items(), 1):
+            place = {"pid": process, "tid": thread}
+            events.append({"ph": "M", "name": "thread_name", **place, "args": {"name": f"slot {slot}"}})
+            events += (_event(span) | place for span in spans)
+    about = {"build": build.id, "title": printable(build.title), "simulated": build.simulated}
+    return json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"version": 1, **about}})
+
+
+def _event(span: Span) -> dict[str, Any]:
+    step, start, end = span.step, round(span.start * 1e6), round(span.end * 1e6)
+    details = step.model_dump(include={"target", "scope", "state", "reason", "seconds", "memory"})
+    return {"ph": "X", "name": step.name, "cat": step.kind, "ts": start, "dur": end - start, "args": details}
