@@ -21,14 +21,20 @@ LONGEST_FILE_NAME = 250
 
 
 def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
+    paths = output_paths(plans[0].tree, [plan.soc for plan in plans], output, simulate=simulate)
+    return list(zip(plans, paths, strict=True))
+
+
+def output_paths(tree: Tree, socs: Sequence[str], output: str | None, *, simulate: bool) -> list[Path]:
     if output is None:
-        return [(plan, default_root(plan.tree, plan.soc, simulate=simulate)) for plan in plans]
-    if len(plans) > 1 and "{soc}" not in output:
-        socs = ", ".join(plan.soc for plan in plans)
-        raise InputError(f"--output must contain {{soc}}, since several SOCs are selected: {socs}.")
-    return [
-        (plan, Path(os.path.abspath(os.path.expanduser(output.replace("{soc}", plan.soc))))) for plan in plans
-    ]
+        return [default_root(tree, soc, simulate=simulate) for soc in socs]
+    if not output:
+        raise InputError("--output is empty. Name a folder, or leave the flag out.")
+    if len(socs) > 1 and "{soc}" not in output:
+        raise InputError(
+            f"--output must contain {{soc}}, since several SOCs are selected: {', '.join(socs)}."
+        )
+    return [Path(os.path.abspath(os.path.expanduser(output.replace("{soc}", soc)))) for soc in socs]
 
 
 def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,37 +15,20 @@ from farm.cann.findings import Finding
 from farm.cann.lint import lint
 from farm.cann.plan import Plan, planners
 from farm.cann.sources import SourceScanner
-from farm.cann.tree import find_tree
-from farm.errors import Exit, InputError
-from farm.settings import load_settings
+from farm.cli import options
+from farm.cli.selecting import selected_tree
+from farm.errors import Exit
 from farm.snapshot import Snapshot
-
-
-def _words(values: tuple[str, ...]) -> list[str]:
-    return [word for value in values for word in value.replace(",", " ").split()]
+from farm.submit import output_paths
 
 
 @click.command("check")
-@click.option(
-    "--tree", "start", type=click.Path(path_type=Path), default=".", metavar="DIR", help="The operator tree."
-)
-@click.option("--soc", "socs", multiple=True, metavar="A,B", help="Only these SOCs.")
-@click.option("--ops", multiple=True, metavar="A,B", help="Only these types, directory names or globs.")
-@click.option("--profile", metavar="NAME", help="The rules to follow: math, nn or cv.")
+@options.selection
 @click.option("--built", is_flag=True, help="Also audit the output root for missing and stale kernels.")
 @click.option("--output", metavar="DIR", help="The output root to audit; implies --built.")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
-@click.option("--json", "as_json", is_flag=True, help="Print the findings as one JSON object.")
-def command(
-    start: Path,
-    socs: tuple[str, ...],
-    ops: tuple[str, ...],
-    profile: str | None,
-    built: bool,
-    output: str | None,
-    strict: bool,
-    as_json: bool,
-) -> None:
+@options.as_json
+def command(built: bool, output: str | None, strict: bool, as_json: bool, **flags: Any) -> None:
     """Find what would stop a build or spoil its index, with no compiler.
 
     Exits 1 if there is an error.
@@ -53,20 +37,18 @@ def command(
     Example:
       farm check --tree ops-math --soc ascend950 --built
     """
-    settings = load_settings(start, profile=profile)
-    tree = find_tree(start, settings.profile)
-    chosen = planners(tree, _words(socs), _words(ops))
-    if output and len(chosen) > 1 and "{soc}" not in output:
-        raise InputError("With several SOCs, --output must contain {soc}.")
+    settings = options.settings_from(flags)
+    tree = selected_tree(flags, settings)
+    chosen = planners(tree, flags["soc"], flags["ops"])
+    roots = output_paths(tree, [planner.soc for planner in chosen], output, simulate=False)
     toolkit = os.environ.get("ASCEND_HOME_PATH")
     scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, Path(toolkit) if toolkit else None)
     plans, findings = [], list[Finding]()
-    for planner in chosen:
+    for planner, root in zip(chosen, roots, strict=True):
         plan, found = lint(planner, scanner)
         plans.append(plan)
         findings += found
         if built or output:
-            root = Path(output.replace("{soc}", plan.soc)) if output else tree.output_root(plan.soc)
             findings += audit(plan, root, scanner)
     counts = _counts(plans, findings)
     if as_json:

@@ -1,6 +1,6 @@
 """The groups of flags that several commands share, and the settings that they make."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -23,11 +23,15 @@ def group(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     return decorate
 
 
+def split_words(values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in value.replace(",", " ").split()]
+
+
 def words(*names: str, **details: Any) -> Callable[[Any], Any]:
     """A flag that takes a list joined by commas, and may be repeated."""
 
     def split(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
-        found = [word for value in values for word in value.replace(",", " ").split()]
+        found = split_words(values)
         # A script's empty variable must not turn into "everything".
         if values and not found:
             raise click.BadParameter("it is empty. Name something, or leave the flag out.", param=option)
@@ -70,8 +74,9 @@ allow_stale = click.option(
 )
 keep_going = switch("--keep-going", "-k", help="Go on after a failure, and deliver all that is sound.")
 no_cache = click.option("--no-cache", is_flag=True, help="Run everything again, and refresh the cache.")
+slots = click.option("-j", "--jobs", "slots", type=int, metavar="N", help="Local slots. [the usable cores]")
 scheduling = group(
-    click.option("-j", "--jobs", "slots", type=int, metavar="N", help="Local slots. [the usable cores]"),
+    slots,
     click.option("--priority", type=click.Choice(get_args(Priority)), help="Interactive builds go first."),
     click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one step. [7200]"),
     switch("--wait", help="Wait for a suitable worker instead of failing."),

@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
+import click
+
 from farm.cann.debug import debug_flags
 from farm.cann.plan import Plan, plan_builds
 from farm.cann.tree import Tree, find_tree
 from farm.cli.options import Flags
 from farm.kernels import CompileOptions
+from farm.outlook import Prospect, prospects
 from farm.services import Services
 from farm.settings import Settings
+from farm.snapshot import Snapshot
+from farm.toolkits import choose_toolkit
 
 
 def selected_tree(flags: Flags, settings: Settings) -> Tree:
@@ -30,6 +35,11 @@ def compile_options(flags: Flags) -> CompileOptions:
 
 def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> Services:
     return Services(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
+
+
+def look_ahead(services: Services, plans: list[Plan], flags: Flags) -> list[Prospect]:
+    toolkit = choose_toolkit(services, services.socs, lambda text: click.echo(text, err=True))
+    return prospects(services, Snapshot(services.settings.home), plans, toolkit, compile_options(flags))
 
 
 def title(plans: list[Plan], flags: Flags) -> str:

@@ -137,7 +137,10 @@ class Engine:
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
-        if outcome.result:
+        if outcome.result and (objection := step.target.objection(outcome.result)):
+            record.seconds, record.log = outcome.result.seconds, outcome.result.log
+            self._fail(step, "failed", objection)
+        elif outcome.result:
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
         elif outcome.fault == "missing" and self._may_repeat(step):
             self._uploads.doubt()

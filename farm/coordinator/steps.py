@@ -46,6 +46,10 @@ class Target:
         """Delivery, and giving up, wait while this is false."""
         return True
 
+    def objection(self, result: Result) -> str | None:
+        """Why a step has failed although it ran to the end, if it has."""
+        return None
+
     def deliver(self) -> Delivery | None:
         """Every step has a result. After a MissingBlob, it is called again once they are rebuilt."""
         return None

@@ -5,6 +5,7 @@ A build marks all that it needs as used, so whatever was used since the oldest r
 
 import json
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from farm.store.backend import Entry, Shelf
@@ -41,11 +42,11 @@ class Pin:
         self._store.backend.remove("marks", self._keys)
 
 
-def sweep(store: Store, limit: int) -> Swept:
+def sweep(store: Store, limit: int, shelves: Sequence[Shelf] = EVICTABLE) -> Swept:
     fence = _oldest_need(store)
-    entries = [(entry, shelf) for shelf in EVICTABLE for entry in store.backend.entries(shelf)]
+    entries = [(entry, shelf) for shelf in shelves for entry in store.backend.entries(shelf)]
     total = remaining = sum(entry.size for entry, _ in entries)
-    doomed: dict[Shelf, list[Entry]] = {shelf: [] for shelf in EVICTABLE}
+    doomed: dict[Shelf, list[Entry]] = {shelf: [] for shelf in shelves}
     for entry, shelf in sorted(entries, key=lambda pair: pair[0].used) if total > limit else ():
         if remaining <= limit * LOW_WATER or entry.used >= fence:
             break

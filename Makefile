@@ -1,0 +1,55 @@
+# Each target first installs what it needs: Python packages into .venv, and programs with apt-get or dnf.
+PYTHON ?= python3
+BIN := .venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+# Each program is written program:Debian's package:Fedora's package.
+RUN_PROGRAMS := redis-server:redis-server:redis
+TEST_PROGRAMS := $(RUN_PROGRAMS) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ git:git:git \
+	ip:iproute2:iproute nft:nftables:nftables openssl:openssl:openssl systemd-analyze:systemd:systemd
+
+part = $(word $(1),$(subst :, ,$(2)))
+absent = $(foreach entry,$(1),$(if $(shell PATH="$$PATH:/usr/sbin" command -v $(call part,1,$(entry))),,$(entry)))
+packages = $(foreach entry,$(2),$(call part,$(1),$(entry)))
+install_with = $(if $(shell command -v apt-get),\
+	$(SUDO) apt-get update -qq && \
+	$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(call packages,2,$(1)),\
+	$(SUDO) dnf install -y $(call packages,3,$(1)))
+install = $(if $(strip $(1)),$(call install_with,$(1)))
+
+.PHONY: demo test lint conformance bench run-programs test-programs
+
+demo: .venv/installed run-programs
+	$(BIN)/farm demo
+
+test: lint test-programs
+	$(BIN)/pytest -n 3 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+conformance: .venv/installed-dev run-programs
+	$(BIN)/pytest tests/conformance -m "conformance or not conformance"
+
+bench: .venv/installed-dev run-programs
+	$(BIN)/python -m tests.bench --write docs/performance.md
+
+run-programs:
+	$(call install,$(call absent,$(RUN_PROGRAMS)))
+
+test-programs:
+	$(call install,$(call absent,$(TEST_PROGRAMS)))
+
+$(BIN)/pip:
+	$(PYTHON) -c 'import ensurepip' || { $(call install_with,venv:python3-venv:python3-pip); }
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,101 @@
+"""`farm cache`: shows and trims the store."""
+
+import json
+from typing import Any, get_args
+
+import click
+
+from farm.cli import options
+from farm.cli.selecting import look_ahead, selected_plans, services_for
+from farm.report.words import counted, size
+from farm.services import Services
+from farm.store.backend import Shelf
+from farm.store.eviction import Swept, sweep
+
+
+@click.group("cache")
+def command() -> None:
+    """Show or trim the cache.
+
+    \b
+    Example:
+      farm cache stats
+    """
+
+
+@command.command("stats")
+@options.as_json
+def stats(as_json: bool) -> None:
+    """Show where the store is and what it holds.
+
+    \b
+    Example:
+      farm cache stats --json
+    """
+    services = Services(options.settings_from())
+    backend, limit = services.store.backend, int(services.settings.store_limit)
+    entries = {shelf: backend.entries(shelf) for shelf in get_args(Shelf)}
+    used = sum(entry.size for shelf in entries.values() for entry in shelf)
+    counts = {
+        "results": len(entries["results"]),
+        "files": len(entries["blobs"]),
+        "builds": len(entries["builds"]),
+    }
+    if as_json:
+        click.echo(json.dumps({"store": backend.address, "bytes": used, "limit": limit, **counts}, indent=2))
+        return
+    click.echo(f"{backend.address}: {size(used)} of {size(limit)}")
+    click.echo(", ".join(counted(number, noun[:-1]) for noun, number in counts.items()))
+
+
+@command.command("gc")
+@click.option("--limit", "store_limit", metavar="SIZE", help="Such as 5GiB. [the setting store_limit]")
+@options.as_json
+def gc(**flags: Any) -> None:
+    """Remove what was least recently used until the store is within its limit. Builds also do this.
+
+    \b
+    Example:
+      farm cache gc --limit 5GiB
+    """
+    settings = options.settings_from(flags)
+    _report(sweep(Services(settings).store, settings.store_limit), settings.store_limit, flags)
+
+
+@command.command("evict")
+@click.argument("operators", metavar="[OP]...", nargs=-1)
+@click.option("--all", "everything", is_flag=True, help="Every result and file, of every tree.")
+@options.selection
+@options.allow_stale
+@options.toolkit
+@options.debugging
+@options.as_json
+def evict(operators: tuple[str, ...], everything: bool, **flags: Any) -> None:
+    """Forget the results of a tree's operators, so that the next build compiles them.
+
+    \b
+    Example:
+      farm cache evict MatMulV3 --tree ops-nn
+    """
+    flags["ops"] += options.split_words(operators)
+    if everything == any(flags[name] for name in ("ops", "soc", "tree")):
+        raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --all.")
+    settings = options.settings_from(flags)
+    if everything:
+        _report(sweep(Services(settings).store, 0, ("results", "blobs")), None, flags)
+        return
+    plans = selected_plans(flags, settings)
+    services = services_for(plans, flags, settings)
+    cached = [kernel.action for kernel in look_ahead(services, plans, flags) if kernel.result]
+    services.store.forget(cached)
+    said = f"Evicted {counted(len(cached), 'kernel')}."
+    click.echo(json.dumps({"removed": len(cached)}) if flags["as_json"] else said)
+
+
+def _report(swept: Swept, limit: int | None, flags: options.Flags) -> None:
+    if flags["as_json"]:
+        click.echo(json.dumps(swept._asdict()))
+        return
+    click.echo(f"Freed {size(swept.freed)}.")
+    if swept.remaining > (limit or 0):
+        click.echo(f"{size(swept.remaining)} stays, since running builds may need it.")

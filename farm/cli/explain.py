@@ -1,0 +1,44 @@
+"""`farm explain`: says why each kernel would be compiled."""
+
+import json
+from typing import Any
+
+import click
+
+from farm.cli import options
+from farm.cli.selecting import look_ahead, selected_plans, services_for
+from farm.report.words import counted, printable
+
+
+@click.command("explain")
+@click.argument("operators", metavar="OP...", nargs=-1)
+@options.selection
+@options.allow_stale
+@options.toolkit
+@options.debugging
+@options.as_json
+def command(operators: tuple[str, ...], **flags: Any) -> None:
+    """Say which of an operator's kernels a build would compile, and what has changed since their last.
+
+    \b
+    Example:
+      farm explain MatMulV3 --tree ops-nn
+    """
+    flags["ops"] += options.split_words(operators)
+    settings = options.settings_from(flags)
+    plans = selected_plans(flags, settings)
+    kernels = look_ahead(services_for(plans, flags, settings), plans, flags)
+    if flags["as_json"]:
+        rows = [
+            {"soc": k.target.scope, "operator": k.target.name, "kernel": k.step.name}
+            | {"cached": k.result is not None, "reason": k.reason or None}
+            for k in kernels
+        ]
+        click.echo(json.dumps({"kernels": rows}, indent=2))
+        return
+    for target in dict.fromkeys(kernel.target for kernel in kernels):
+        own = [kernel for kernel in kernels if kernel.target is target]
+        misses = sum(kernel.result is None for kernel in own)
+        click.echo(f"{target.name} ({target.scope}): {misses} of {counted(len(own), 'kernel')} to compile")
+        for kernel in own:
+            click.echo(printable(f"  {kernel.step.name}: {kernel.reason or 'cached'}"))

@@ -1,0 +1,45 @@
+"""`farm verify`: learns whether the compiler is reproducible."""
+
+from typing import Any
+
+import click
+
+from farm.cli import options
+from farm.cli.building import conclude, run_build
+from farm.cli.selecting import compile_options, selected_plans, services_for, title
+from farm.errors import Exit
+from farm.report.words import counted
+from farm.verify import verify
+
+
+@click.command("verify")
+@options.selection
+@click.option("--sample", type=click.IntRange(min=1), metavar="N", help="Only N kernels, chosen at random.")
+@options.allow_stale
+@options.scheduling
+@options.toolkit
+@options.debugging
+@options.as_json
+def command(**flags: Any) -> None:
+    """Recompile a tree's cached kernels, on another host if possible, and report those that differ.
+
+    Exits 1 if any does. It changes neither the cache nor the output.
+
+    \b
+    Example:
+      farm verify --tree ops-math --sample 50
+    """
+    settings = options.settings_from(flags | {"keep_going": True})
+    plans, compiling = selected_plans(flags, settings), compile_options(flags)
+    services = services_for(plans, flags, settings)
+    journal = run_build(
+        services,
+        "verify",
+        title(plans, flags),
+        lambda build: verify(build, plans, compiling, flags["sample"]),
+    )
+    if journal.build.exit_code == Exit.BUILT:
+        click.echo(
+            f"No difference in {counted(len(journal.work), 'recompiled kernel')}.", err=flags["as_json"]
+        )
+    conclude(journal, flags)
