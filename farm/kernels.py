@@ -78,6 +78,9 @@ class KernelSteps:
             for kernel in shard
         ]
 
+    def sources_digest(self, operator: Operator) -> str:
+        return self._scanner.sources(operator.script).digest
+
     def listing(self, operator: Operator, compiles: Sequence[Step]) -> Step:
         def action() -> Action:
             return list_action(operator, kernel_files(compiles), self._snapshot)

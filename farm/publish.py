@@ -7,30 +7,21 @@ import contextlib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, ValidationError
-
-from farm.action import File, InnerPath, digest_of
+from farm.action import File, digest_of
 from farm.cann.index import INDEX_NAME, build_index
 from farm.cann.plan import Operator
 from farm.errors import FarmError, InputError
 from farm.files import remove_tree, write_atomically
+from farm.provenance import Provenance, notes_folder, read_provenance
 from farm.root_lock import lock_root
 from farm.store.store import Store
 
+LONGEST_FILE_NAME = 255
 SIMULATED_MARK = "SIMULATED.txt"
 SIMULATED_TEXT = (
     "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
 )
-
-
-class Provenance(BaseModel):
-    version: Literal[1] = 1
-    type: str
-    list_name: InnerPath
-    # Relative to the root, so that it still holds when a tree is moved with its output.
-    tree: str
 
 
 class OutputRoot:
@@ -42,8 +33,10 @@ class OutputRoot:
         self._store = store
         self._simulated = simulated
         self._kernels, self._config = path / soc, path / "config" / soc
-        self._staging, self._notes = path / ".farm/staging", path / ".farm/published" / soc
+        self._staging, self._notes = path / ".farm/staging", notes_folder(path, soc)
         self._published: dict[str, Provenance] = {}
+        self._logs = path / "build_logs"
+        self._old_logs: dict[str, set[str]] = {}
         self._lock = -1
 
     def check_kind(self) -> None:
@@ -62,9 +55,9 @@ class OutputRoot:
             self._staging.mkdir()
             if self._simulated:
                 self.keep_current(self.path / SIMULATED_MARK, SIMULATED_TEXT.encode())
-            for note in self._notes.glob("*.json"):
-                with contextlib.suppress(ValidationError):
-                    self._published[note.stem] = Provenance.model_validate_json(note.read_bytes())
+            self._published = read_provenance(self.path, self.soc)
+            for log in self._logs.glob("*.*.log"):
+                self._old_logs.setdefault(log.name.partition(".")[0], set()).add(log.name)
         self.is_open = True
 
     def close(self) -> list[str]:
@@ -92,10 +85,10 @@ class OutputRoot:
     def has(self, operator: Operator) -> bool:
         return self._list(operator.list_name).exists()
 
-    def publish(self, operator: Operator, files: Mapping[str, File], listing: File) -> bool:
+    def publish(self, operator: Operator, files: Mapping[str, File], listing: File, sources: str) -> bool:
         """Replaces an operator's folder and list. False if they were already just so."""
         folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
-        note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree)
+        note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree, sources=sources)
         earlier = self._published.get(operator.folder, note)
         with self._writing():
             current = (
@@ -120,6 +113,7 @@ class OutputRoot:
                 with self._writing():
                     self._withdraw(folder, {note.list_name})
                     (self._notes / f"{folder}.json").unlink()
+                self.write_logs(folder, {}, bytes)
                 del self._published[folder]
                 yield note.type
 
@@ -132,6 +126,18 @@ class OutputRoot:
         """Keeps a single file equal to a blob, which is fetched only if the file is not."""
         if not _is(path, File(digest=digest)):
             self.keep_current(path, reword(self._store.get(digest)))
+
+    def write_logs(
+        self, folder: str, logs: Mapping[str, str | None], reword: Callable[[bytes], bytes]
+    ) -> None:
+        """`logs` has each kernel of the folder, with its log if it ran. Other kernels' logs are removed."""
+        names = {_log_name(folder, kernel): digest for kernel, digest in logs.items()}
+        for name, digest in names.items():
+            if digest:
+                self.restore(self._logs / name, digest, reword)
+        with self._writing():
+            for name in self._old_logs.pop(folder, set()) - names.keys():
+                (self._logs / name).unlink(missing_ok=True)
 
     def _stage(self, files: Mapping[str, File], listing: File) -> tuple[Path, Path]:
         """All that can run out of disk happens here, before anything is withdrawn."""
@@ -167,6 +173,11 @@ class OutputRoot:
                 f"Cannot write to {self.path}: {error.strerror}. Check its disk space and permissions, and "
                 "run again: what was compiled is in the cache."
             ) from error
+
+
+def _log_name(folder: str, kernel: str) -> str:
+    name = f"{folder}.{kernel}.log"
+    return name if len(name) <= LONGEST_FILE_NAME else f"{folder}.{digest_of(kernel.encode())[:16]}.log"
 
 
 def _is(path: Path | str, file: File) -> bool:

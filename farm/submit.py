@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from farm.cann.plan import Operator, Plan
@@ -16,8 +15,6 @@ from farm.kernels import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.publish import OutputRoot
 from farm.record import Delivery
 from farm.toolkits import Choice, choose_toolkit
-
-LONGEST_FILE_NAME = 250
 
 
 def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
@@ -84,6 +81,7 @@ class OperatorTarget(KernelTarget):
         self, operator: Operator, compiles: list[Step], maker: KernelSteps, root: OutputRoot
     ) -> None:
         self._operator, self._compiles, self._root = operator, compiles, root
+        self._maker = maker
         self._listing = maker.listing(operator, compiles)
         super().__init__(operator.type, operator.soc, [*compiles, self._listing], maker)
 
@@ -96,7 +94,8 @@ class OperatorTarget(KernelTarget):
         for name, file in kernel_files(self._compiles, WORK_FOLDER).items():
             self._root.restore(self._root.path / "kernel_metas" / name, file.digest)
         files, listing = kernel_files(self._compiles), self._listing.result.outputs[LIST_FILE]
-        return "published" if self._root.publish(self._operator, files, listing) else "unchanged"
+        sources = self._maker.sources_digest(self._operator)
+        return "published" if self._root.publish(self._operator, files, listing, sources) else "unchanged"
 
     def give_up(self) -> Delivery:
         # The build has failed already, and the summary has the diagnostics even if the logs are lost.
@@ -105,12 +104,8 @@ class OperatorTarget(KernelTarget):
         return "kept_previous" if self._root.has(self._operator) else "missing"
 
     def _write_logs(self) -> None:
-        for step in self._compiles:
-            if step.record.log:
-                name = f"{self._operator.folder}.{step.name}"[-LONGEST_FILE_NAME:]
-                path = self._root.path / "build_logs" / f"{name}.log"
-                self._root.restore(path, step.record.log, partial(_reworded, self))
+        def reword(log: bytes) -> bytes:
+            return self.localise(log.decode()).encode(errors="surrogateescape")
 
-
-def _reworded(target: KernelTarget, log: bytes) -> bytes:
-    return target.localise(log.decode()).encode(errors="surrogateescape")
+        logs = {step.name: step.record.log for step in self._compiles}
+        self._root.write_logs(self._operator.folder, logs, reword)

@@ -42,4 +42,5 @@ class _Recompile(Target):
         differing = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
         if not differing:
             return None
-        return f"not reproducible: {', '.join(differing)} from {result.worker} and from {self._cached.worker} differ"
+        hosts = f"on {self._cached.worker} then, and on {result.worker} now"
+        return f"not reproducible: {', '.join(differing)} came out differently {hosts}"

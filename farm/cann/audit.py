@@ -17,12 +17,14 @@ from farm.cann.verify import kernel_files, kernel_problem
 from farm.errors import InputError
 
 
-def audit(plan: Plan, output_root: Path, scanner: SourceScanner) -> Findings:
-    return _Audit(plan, output_root, scanner).run()
+def audit(plan: Plan, output_root: Path, scanner: SourceScanner, built_from: Mapping[str, str]) -> Findings:
+    """`built_from` has the digest of each folder's sources, where its builder noted one."""
+    return _Audit(plan, output_root, scanner, built_from).run()
 
 
 class _Audit:
-    def __init__(self, plan: Plan, root: Path, scanner: SourceScanner) -> None:
+    def __init__(self, plan: Plan, root: Path, scanner: SourceScanner, built_from: Mapping[str, str]) -> None:
+        self._built_from = built_from
         self._plan = plan
         self._root = root
         self._lists = root / "config" / plan.soc
@@ -88,6 +90,11 @@ class _Audit:
         with suppress(InputError):
             sources, root = self._scanner.sources(operator.script), self._plan.tree.root
             copies = sources.inputs.files.keys() - {sources.script}
+            # The farm leaves unchanged kernels untouched, so their age says nothing.
+            if self._built_from.get(operator.folder) == sources.digest and not self._originals.stale(
+                [], copies
+            ):
+                return []
             paths = (self._originals.original(copy, operator.soc) or root / copy for copy in sorted(copies))
             return [path for path in paths if path.is_file()]
         return []

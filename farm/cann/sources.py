@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from farm.action import SANDBOX, Inputs
+from farm.action import SANDBOX, Inputs, digest_of
 from farm.cann.closure import Closure, Headers, SearchPath
 from farm.cann.includes import Form, Include
 from farm.cann.places import Place, entrance, path_within
@@ -28,6 +28,10 @@ class Sources:
     script: str
     inputs: Inputs
     texts: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.inputs.encode())
 
 
 @dataclass

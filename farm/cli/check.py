@@ -18,6 +18,7 @@ from farm.cann.sources import SourceScanner
 from farm.cli import options
 from farm.cli.selecting import selected_tree
 from farm.errors import Exit
+from farm.provenance import read_provenance
 from farm.snapshot import Snapshot
 from farm.submit import output_paths
 
@@ -49,7 +50,8 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
         plans.append(plan)
         findings += found
         if built or output:
-            findings += audit(plan, root, scanner)
+            built_from = {folder: note.sources for folder, note in read_provenance(root, plan.soc).items()}
+            findings += audit(plan, root, scanner, built_from)
     counts = _counts(plans, findings)
     if as_json:
         click.echo(json.dumps(counts | {"findings": list(map(asdict, findings))}, indent=2))
