@@ -157,7 +157,7 @@ class Engine:
         if state == "cached":
             record.reason, record.started = "", None
         if step.needs.kind != "output_json":
-            self._history.note(step.target.scope, step.target.name, step.name, result)
+            self._history.note(step.target.history_scope, step.target.name, step.name, result)
         self.graph.finish(step, state, result)
 
     def _fail(self, step: Step, state: StepState, message: str) -> None:
@@ -183,8 +183,8 @@ class Engine:
         self._recorder.settle(target.name, target.scope, delivery)
 
     def _with_lost_files(self, steps: Sequence[Step]) -> list[Step]:
-        missing = self._store.missing(blob for step in steps if step.result for blob in step.result.blobs)
-        return [step for step in steps if step.result and not missing.isdisjoint(step.result.blobs)]
+        lost = self._store.unreadable(blob for step in steps if step.result for blob in step.result.blobs)
+        return [step for step in steps if step.result and not lost.isdisjoint(step.result.blobs)]
 
     def _may_repeat(self, what: Step | Target) -> bool:
         self._repeats[what] += 1

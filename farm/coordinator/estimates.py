@@ -24,7 +24,7 @@ class Estimates:
         self._typical.clear()
 
     def last_run(self, step: Step) -> Run | None:
-        return self._history.of(step.target.scope, step.target.name).runs.get(step.name)
+        return self._history.of(step.target.history_scope, step.target.name).runs.get(step.name)
 
     def seconds(self, step: Step) -> float | None:
         if step.needs.kind == "output_json":
@@ -56,7 +56,7 @@ class Estimates:
 
     def _typical_of(self, target: Target) -> tuple[float, int] | None:
         if target not in self._typical:
-            runs = self._history.of(target.scope, target.name).runs.values()
+            runs = self._history.of(target.history_scope, target.name).runs.values()
             # A step that is still running has shown that its kind takes at least this long.
             so_far = max(map(_elapsed, target.steps), default=0)
             seconds = max(so_far, fmean(run.seconds for run in runs) if runs else 0)

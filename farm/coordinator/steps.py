@@ -40,6 +40,8 @@ class Target:
     def __init__(self, name: str, scope: str, steps: Sequence[Step]) -> None:
         self.name = name
         self.scope = scope
+        # History stays under this one if a producer narrows the scope that reports show.
+        self.history_scope = scope
         self.steps = steps
 
     def is_ready(self) -> bool:
