@@ -6,13 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from farm.errors import FarmError
+from farm.files import short_temporary_folder
 from farm.settings import Settings
 from workers.guardian import Guardian
 
@@ -29,10 +29,7 @@ class Embedded:
                 "redis-server is not on PATH, and a build without FARM_REDIS_URL starts its own. Install it "
                 "with `sudo apt-get install redis-server` or `sudo dnf install redis`."
             )
-        # A socket's path is limited to about a hundred bytes, which TMPDIR alone can exceed.
-        temporary = tempfile.gettempdir()
-        is_plain = len(temporary) < 60 and temporary.replace("/", "").isalnum()
-        self._folder = Path(tempfile.mkdtemp(prefix="farm-", dir=temporary if is_plain else "/tmp"))
+        self._folder = short_temporary_folder("farm-")
         self.socket = self._folder / "redis.sock"
         self.url = f"unix://{self.socket}"
         self._guardian = Guardian(self._folder)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
+import tempfile
 from pathlib import Path
 
 
@@ -21,6 +22,13 @@ def write_atomically(path: Path | str, data: bytes, *, staging: Path | str | Non
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
+
+
+def short_temporary_folder(prefix: str) -> Path:
+    """A private folder for a socket, whose path is limited to fewer bytes than TMPDIR alone can have."""
+    temporary = tempfile.gettempdir()
+    is_plain = len(temporary) < 60 and temporary.replace("/", "").isalnum()
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=temporary if is_plain else "/tmp"))
 
 
 def remove_tree(folder: Path | str) -> None:

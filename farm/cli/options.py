@@ -47,18 +47,20 @@ def switch(*names: str, help: str) -> Callable[[Any], Any]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
 
+profile = click.option("--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]")
 selection = group(
     click.option("--tree", type=PATH, metavar="DIR", help="The operator tree. [the one around this folder]"),
     words("--soc", help="The SOCs. [all of the tree's]"),
     words("--ops", help="Operator types, directory names or globs, in any letter case. [all]"),
-    click.option("--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]"),
+    profile,
 )
 output = click.option("--output", metavar="DIR", help="The output root; with several SOCs it contains {soc}.")
 threads = click.option(
     "--threads", type=int, metavar="N", help="Cut each mode into N shards. [one kernel per shard]"
 )
+real_toolkit = click.option("--toolkit", metavar="ID", help="The toolkit's version or id. [this host's]")
 toolkit = group(
-    click.option("--toolkit", metavar="ID", help="The toolkit's version or id. [this host's]"),
+    real_toolkit,
     click.option("--simulate", is_flag=True, help="Use the simulated compiler, whose kernels do not run."),
 )
 debugging = group(
