@@ -2,14 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from farm.cann.plan import Operator, Plan
 from farm.cann.steps import LIST_FILE, WORK_FOLDER
 from farm.cann.tree import Tree
 from farm.coordinator.build import Build
-from farm.coordinator.steps import Step
+from farm.coordinator.steps import Step, Target
 from farm.errors import FarmError, InputError
 from farm.kernels import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.publish import OutputRoot
@@ -41,14 +41,21 @@ def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:
 def submit(build: Build, plans: Sequence[tuple[Plan, Path]], options: CompileOptions) -> None:
     """Compiles start at once, but nothing is published until all of the input has proved sound."""
     toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say)
-    roots = [(plan, add_plan(build, plan, path, toolkit, options)) for plan, path in plans]
+    roots = [(plan, add_plan(build, plan, path, toolkit, options, build.add)) for plan, path in plans]
     # One order for all builds, so that two cannot each hold a root that the other waits for.
     for plan, root in sorted(roots, key=lambda pair: pair[1].path.resolve()):
-        start_publishing(build, plan, root)
+        start_publishing(build, plan, root, plan.soc)
 
 
-def add_plan(build: Build, plan: Plan, path: Path, toolkit: Choice, options: CompileOptions) -> OutputRoot:
-    """Snapshots a plan's operators and adds them to the build. The tree may change once this returns."""
+def add_plan(
+    build: Build,
+    plan: Plan,
+    path: Path,
+    toolkit: Choice,
+    options: CompileOptions,
+    add: Callable[[Target], None],
+) -> OutputRoot:
+    """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
     services = build.services
     root = OutputRoot(path, plan.soc, plan.tree.root, services.store, simulated=services.simulate)
     root.check_kind()
@@ -61,14 +68,14 @@ def add_plan(build: Build, plan: Plan, path: Path, toolkit: Choice, options: Com
     build.history.load((plan.soc, operator.type) for operator in plan.operators)
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
     for operator, compiles in maker.each_operator(by_time):
-        build.add(OperatorTarget(operator, compiles, maker, root))
+        add(OperatorTarget(operator, compiles, maker, root))
     return root
 
 
-def start_publishing(build: Build, plan: Plan, root: OutputRoot) -> None:
+def start_publishing(build: Build, plan: Plan, root: OutputRoot, scope: str) -> None:
     def remove_what_is_gone() -> None:
         for op_type in root.remove_all_but({operator.folder for operator in plan.operators}):
-            build.note_delivery(op_type, plan.soc, "removed")
+            build.note_delivery(op_type, scope, "removed")
 
     build.at_end(root.close)
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
