@@ -1,0 +1,30 @@
+"""One job, with its placeholders filled in and its inputs found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+# The label of a worker that has a real toolkit.
+CANN_LABEL = "cann"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    # The job file, as an absolute path. The sandbox mirrors its folder, and all paths below start there.
+    file: Path
+    command: tuple[str, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    env: dict[str, str]
+    cwd: str | None
+    requires: tuple[str, ...]
+    optional: bool
+    cores: int
+    devices: int
+    # Zero if it is to be learned.
+    memory: int
+    timeout: float | None
+    cache: bool
+    fingerprint: tuple[str, ...]
+    on_every_host: bool
+    after: tuple[str, ...]

@@ -1,0 +1,135 @@
+"""The folder that receives jobs' outputs and logs. Each job's folder changes whole or not at all.
+
+Under `.farm/`, it has a lock, a staging folder, and a note for each folder that farm wrote.
+"""
+
+import contextlib
+import os
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from farm.action import File, digest_of
+from farm.blob_files import has_contents, write_blobs
+from farm.errors import FarmError, InputError
+from farm.files import remove_tree, write_atomically
+from farm.root_lock import lock_root
+from farm.store.store import Store
+
+LOG_FOLDER = "job_logs"
+NOTES = ".farm/jobs"
+
+
+class Note(BaseModel):
+    version: Literal[1] = 1
+    # The job file, relative to the output folder, so that it still holds when both are moved.
+    file: str
+
+
+def is_output_folder(path: str) -> bool:
+    return os.path.isdir(f"{path}/{NOTES}")
+
+
+class JobOutput:
+    def __init__(self, path: Path, job_file: Path, store: Store) -> None:
+        self.path = path
+        self._job_file = job_file
+        self._store = store
+        self._note = Note(file=os.path.relpath(job_file, path.resolve()))
+        self._staging = path / ".farm/job-staging"
+
+    def open(self, names: Collection[str]) -> None:
+        """Refuses a folder in which these jobs would replace something that is not theirs."""
+        if self.path.resolve() == self._job_file.parent:
+            raise InputError(f"{self.path} holds the job file and its inputs. Choose another --output.")
+        for name in names:
+            self._check_owner(name)
+        with self._writing():
+            (self.path / NOTES).mkdir(exist_ok=True)
+
+    def has(self, name: str) -> bool:
+        return (self.path / name).is_dir()
+
+    def publish(self, name: str, files: Mapping[str, File], folders: Collection[str]) -> bool:
+        """Makes the job's folder hold just these. False if it already did."""
+        place, staged = self.path / name, self._staging / "new"
+        parents = {str(parent) for path in files for parent in PurePosixPath(path).parents}
+        every_folder = {".", *folders, *parents}
+        with self._writing():
+            self._check_owner(name)
+            if self._note_of(name) != self._note:
+                write_atomically(self._note_path(name), self._note.model_dump_json().encode())
+            if _holds(place, files, every_folder):
+                return False
+            for folder in every_folder:
+                (staged / folder).mkdir(parents=True, exist_ok=True)
+            write_blobs(self._store, {staged / path: file for path, file in files.items()})
+            for path in (staged / path for path, file in files.items() if file.executable):
+                mode = path.stat().st_mode
+                path.chmod(mode | (mode & 0o444) >> 2)
+            self._move_away(place)
+            staged.rename(place)
+        return True
+
+    def withdraw(self, name: str) -> None:
+        with self._writing():
+            if self._note_of(name) == self._note:
+                self._move_away(self.path / name)
+                self._note_path(name).unlink()
+
+    def keep_log(self, step: str, text: str) -> None:
+        path, data = self.path / LOG_FOLDER / f"{step}.log", text.encode(errors="backslashreplace")
+        if not has_contents(path, File(digest=digest_of(data))):
+            with self._writing():
+                write_atomically(path, data)
+
+    def _check_owner(self, name: str) -> None:
+        place, fix = self.path / name, "Move it away, rename the job, or choose another --output."
+        if not os.path.lexists(place):
+            return
+        note = self._note_of(name)
+        if note is None or place.is_symlink() or not place.is_dir():
+            raise InputError(f"The job {name!r} would replace {place}, which farm did not write. {fix}")
+        if note != self._note and (other := self.path.resolve() / note.file).exists():
+            raise InputError(f"{place} holds the outputs of a job of {os.path.normpath(other)}. {fix}")
+
+    def _note_of(self, name: str) -> Note | None:
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            return Note.model_validate_json(self._note_path(name).read_bytes())
+        return None
+
+    def _note_path(self, name: str) -> Path:
+        return self.path / NOTES / f"{name}.json"
+
+    def _move_away(self, place: Path) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            place.rename(self._staging / "old")
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Locks for one change only, so that several job files, even of one build, can share the folder."""
+        try:
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(os.close, lock_root(self.path / ".farm/job-lock", "", lambda _: None))
+                cleanup.callback(remove_tree, self._staging)
+                remove_tree(self._staging)
+                self._staging.mkdir()
+                yield
+        except OSError as error:
+            fix = "Check its disk space and permissions, or choose another --output."
+            raise FarmError(f"Cannot write to {self.path}: {error.strerror}. {fix}") from error
+
+
+def _holds(place: Path, files: Mapping[str, File], folders: set[str]) -> bool:
+    present = {str(path.relative_to(place)) for path in place.rglob("*")}
+    return (
+        place.is_dir()
+        and present | {"."} == files.keys() | folders
+        and all(_is(place / path, file) for path, file in files.items())
+    )
+
+
+def _is(path: Path, file: File) -> bool:
+    return has_contents(path, file) and bool(path.stat().st_mode & 0o100) == file.executable
