@@ -6,10 +6,18 @@ as any process that could be using the thing, even if the worker is killed, and 
 
 import contextlib
 import errno
+import itertools
 import socket
 import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import structlog
+
+from farm.action import digest_of
+from workers.run import Abandoned
+
+log = structlog.get_logger()
 
 POLL_SECONDS = 0.05
 
@@ -20,36 +28,42 @@ class Wish(NamedTuple):
     number: int
 
 
-class Held(NamedTuple):
-    # What was taken for each wish.
-    ids: list[list[str]]
-    locks: list[int]
-
-
 @contextlib.contextmanager
-def holding(wishes: Sequence[Wish], abort: threading.Event) -> Iterator[Held | None]:
-    """Waits until every wish can be met at once, holding nothing meanwhile. None if aborted."""
-    while True:
-        with contextlib.ExitStack() as sockets:
-            taken = [_take(wish, sockets) for wish in wishes]
-            if all(len(found) == wish.number for found, wish in zip(taken, wishes, strict=True)):
-                yield Held([list(found) for found in taken], [fd for found in taken for fd in found.values()])
-                return
+def holding(wish: Wish, abort: threading.Event) -> Iterator[dict[str, int]]:
+    """Waits until the wish is met, and gives the id of each thing with the descriptor of its lock."""
+    # Wishes on one pool take turns, or another worker's small jobs would snatch each thing as it came free.
+    pool = digest_of(" ".join(sorted(wish.among)).encode())[:16]
+    turn = Wish(f"{wish.kind}-turn", [pool], min(1, wish.number))
+    with contextlib.ExitStack() as locks:
+        with contextlib.ExitStack() as waiting:
+            _wait_for(turn, waiting, abort)
+            held = _wait_for(wish, locks, abort)
+        yield held
+
+
+def _wait_for(wish: Wish, locks: contextlib.ExitStack, abort: threading.Event) -> dict[str, int]:
+    """Holds nothing while it waits, so that workers whose pools only overlap cannot block each other."""
+    for tries in itertools.count():
+        with contextlib.ExitStack() as attempt:
+            found = dict(itertools.islice(_free(wish, attempt), wish.number))
+            if len(found) == wish.number:
+                locks.push(attempt.pop_all())
+                return found
+        if not tries:
+            log.info("job_waiting", wants=wish.kind, number=wish.number, why="held elsewhere on this host")
         if abort.wait(POLL_SECONDS):
-            yield None
-            return
-
-
-def _take(wish: Wish, sockets: contextlib.ExitStack) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for name in wish.among:
-        if len(found) == wish.number:
             break
-        lock = sockets.enter_context(socket.socket(socket.AF_UNIX))
+    raise Abandoned
+
+
+def _free(wish: Wish, locks: contextlib.ExitStack) -> Iterator[tuple[str, int]]:
+    for name in wish.among:
+        lock = locks.enter_context(socket.socket(socket.AF_UNIX))
         try:
             lock.bind(f"\0farm/{wish.kind}/{name}")
-            found[name] = lock.fileno()
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise
-    return found
+            lock.close()
+        else:
+            yield name, lock.fileno()

@@ -1,34 +1,67 @@
-"""Gives a job's command the cores and devices that it asked to have to itself."""
+"""Runs one job: its fingerprint, then its command on the cores and devices that it holds alone."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
 
-from farm.action import DEVICE
-from farm.board.messages import Needs
-from farm.settings import Settings
+from farm.action import DEVICE, Action, Result, digest_of
 from workers import host
-from workers.capacity import Capacity
+from workers.bench import Bench, log_path
 from workers.exclusive import Wish, holding
-from workers.process import Command
+from workers.process import Ended
+from workers.run import Failed, Run
+from workers.sandbox import Sandbox
+from workers.verdict import judge_job
 
 
-@contextlib.contextmanager
-def exclusive_command(
-    command: Command, needs: Needs, capacity: Capacity, settings: Settings, abort: threading.Event
-) -> Iterator[Command | None]:
-    """None if aborted while another worker of this host still had them."""
-    wishes = [
-        Wish("core", [str(core) for core in host.allowed_cores()], needs.cores),
-        Wish("device", capacity.devices, needs.devices),
-    ]
-    with holding(wishes, abort) as held:
-        if held is None:
-            yield None
-            return
-        cores, devices = [int(core) for core in held.ids[0]], ",".join(held.ids[1])
-        env = {name: value.replace(DEVICE, devices) for name, value in command.env.items()}
-        if devices:
-            env[settings.device_variable] = devices
-        args = [arg.replace(DEVICE, devices) for arg in command.args]
-        yield Command(args, env, command.cwd, cores, held.locks)
+class JobRun:
+    def __init__(self, bench: Bench, run: Run, sandbox: Sandbox) -> None:
+        self._bench, self._run, self._sandbox = bench, run, sandbox
+        # Copies, since a job that runs as root could write through a link.
+        bench.fill(sandbox, writable=True)
+        # What one job left in a shared home would reach the next, unseen by its key.
+        home = sandbox.root.with_name("home")
+        home.mkdir()
+        self._command = bench.command(run, sandbox, home)
+
+    def fingerprinted(self) -> Action:
+        """The action under which the result is cached. Both streams count: `gcc -v` uses only stderr."""
+        sandbox, action = self._sandbox, self._sandbox.action
+        if not action.fingerprint:
+            return action
+        command = self._command._replace(args=list(map(sandbox.expand, action.fingerprint)))
+        self._accept(self._bench.execute(self._run, sandbox, command), "fingerprint: ")
+        text = sandbox.anonymise(log_path(sandbox).read_text("utf-8", "backslashreplace"))
+        self._run.log = ""
+        return action.with_note("fingerprint", digest_of(f"{os.uname().machine}\n{text}".encode()))
+
+    def execute(self, devices: Sequence[str], device_variable: str) -> Result:
+        run, plain = self._run, self._command
+        device_wish = Wish("device", devices, run.needs.devices)
+        core_wish = Wish("core", list(map(str, host.allowed_cores())), run.needs.cores)
+        # Every worker takes devices before cores, so no two wait for each other.
+        with holding(device_wish, run.abort) as own_devices, holding(core_wish, run.abort) as own_cores:
+            ids = ",".join(own_devices)
+            env = {name: value.replace(DEVICE, ids) for name, value in plain.env.items()}
+            command = plain._replace(
+                args=[arg.replace(DEVICE, ids) for arg in plain.args],
+                env=env | ({device_variable: ids} if ids else {}),
+                cores=list(map(int, own_cores)),
+                locks=[*own_devices.values(), *own_cores.values()],
+            )
+            self._accept(self._bench.execute(run, self._sandbox, command))
+        paths = {path for pattern in self._sandbox.action.outputs for path in self._outputs(pattern)}
+        return self._bench.keep(run, self._sandbox.read(sorted(paths)))
+
+    def _accept(self, ended: Ended, prefix: str = "") -> None:
+        if verdict := judge_job(ended, disk_is_full=self._bench.disk_is_full()):
+            raise Failed(verdict[0], prefix + verdict[1])
+
+    def _outputs(self, pattern: str) -> list[Path]:
+        if paths := self._sandbox.matching(pattern):
+            return paths
+        message, cwd = f"the output pattern {pattern!r} matched no file", self._sandbox.action.cwd
+        if cwd and self._sandbox.matching(meant := f"{glob.escape(cwd)}/{pattern}"):
+            message += f". Outputs start at the sandbox, not at cwd: {meant!r} would match"
+        raise Failed("source", message)

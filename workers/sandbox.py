@@ -1,18 +1,20 @@
 """The folder in which one action runs: exactly its inputs going in, and its outputs coming out."""
 
-import glob
+import contextlib
+import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from farm.action import SANDBOX, Action, File, Inputs
+from farm.globs import Finder
 from farm.snapshot import MAX_FILE_BYTES
 from workers.input_cache import InputCache
 from workers.process import Command
+from workers.run import Failed
 
-
-class BadOutput(Exception):
-    pass
+MAX_OUTPUT_FILES = 100_000
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 class Sandbox:
@@ -43,32 +45,46 @@ class Sandbox:
 
     def command(self, base: Mapping[str, str]) -> Command:
         env = {name: self.expand(value) for name, value in self.action.env.items()}
-        # The host's own libraries are still needed. A compile prefers them, and a job its own.
-        if paths := [side["LD_LIBRARY_PATH"] for side in (base, env) if side.get("LD_LIBRARY_PATH")]:
-            env["LD_LIBRARY_PATH"] = ":".join(paths if self.action.kind == "compile" else reversed(paths))
+        # The host's own programs and libraries are still needed. A compile prefers them, and a job its own.
+        sides = (base, env) if self.action.kind == "compile" else (env, base)
+        for name in env.keys() & set(SEARCH_PATHS):
+            env[name] = ":".join(side[name] for side in sides if side.get(name))
         args = [self.expand(arg) for arg in self.action.args]
         return Command(args, {**base, **env}, str(self.root / (self.action.cwd or "")))
 
     def matching(self, pattern: str) -> list[Path]:
         """The files that a glob matches, and all those in the folders that it matches."""
-        found = (self.root / name for name in glob.glob(pattern, root_dir=self.root, recursive=True))
-        paths = (path for match in found for path in (match.rglob("*") if match.is_dir() else [match]))
-        return sorted({path for path in paths if path.is_file()})
+        with self._blaming_the_action():
+            names = sorted(itertools.islice(Finder(self.root).files(pattern), MAX_OUTPUT_FILES + 1))
+        if len(names) > MAX_OUTPUT_FILES:
+            raise Failed("source", f"the pattern {pattern!r} matches more than {MAX_OUTPUT_FILES:,} outputs")
+        return [self.root / name for name in names]
 
     def read(self, paths: Iterable[Path]) -> Iterable[tuple[str, bytes, bool]]:
         """Each file's path within the sandbox, its contents, and whether it is executable."""
         for path in paths:
             name, status = str(path.relative_to(self.root)), path.stat()
             if not os.path.realpath(path).startswith(f"{self.root}/"):
-                raise BadOutput(f"the output {name!r} is a link that leaves the sandbox")
+                raise Failed("source", f"the output {name!r} is a link that leaves the sandbox")
             if status.st_size > MAX_FILE_BYTES:
-                raise BadOutput(f"the output {name!r} is larger than 2 GiB")
+                raise Failed("source", f"the output {name!r} is larger than 2 GiB")
             if not name.isprintable():
-                raise BadOutput(f"the name of the output {name!r} is not printable UTF-8")
-            yield name, path.read_bytes(), bool(status.st_mode & 0o100)
+                raise Failed("source", f"the name of the output {name!r} is not printable UTF-8")
+            with self._blaming_the_action():
+                data = path.read_bytes()
+            yield name, data, bool(status.st_mode & 0o100)
 
     def anonymise(self, log: str) -> str:
         return log.replace(str(self.root), SANDBOX)
 
     def expand(self, text: str) -> str:
         return text.replace(SANDBOX, str(self.root))
+
+    @contextlib.contextmanager
+    def _blaming_the_action(self) -> Iterator[None]:
+        """An output that was locked or removed is no fault of the host, so another would do no better."""
+        try:
+            yield
+        except (PermissionError, FileNotFoundError) as error:
+            cause = self.anonymise(f"cannot read the output {error.filename!r}: {error.strerror}")
+            raise Failed("source", cause) from error
