@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from farm.errors import InputError, suggestion
-from farm.record import BuildRecord, Journal, StepRecord, TargetRecord
+from farm.record import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord
 from farm.store.store import Store
 
 _BUILD_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
@@ -52,13 +52,21 @@ class Journals:
         records = self._store.load_models(BuildRecord, "builds", self.ids()[:limit])
         return sorted(filter(None, records), key=lambda record: -record.started)
 
+    def running(self) -> list[BuildRecord]:
+        """Oldest first. However long ago they began, their records are among the last to be saved."""
+        entries = [e for e in self._store.backend.entries("builds") if _BUILD_ID.fullmatch(e.key)]
+        since = max((entry.used for entry in entries), default=0) - ABANDONED_AFTER_SECONDS
+        fresh = sorted(entry.key for entry in entries if entry.used >= since)
+        records = filter(None, self._store.load_models(BuildRecord, "builds", fresh))
+        return [record for record in records if record.current_state == "running"]
+
     def find(self, name: str) -> BuildRecord:
-        """By id, by an unambiguous start or end of one, or "last"."""
+        """By id, by an unambiguous part of one, or "last"."""
         if name == "last":
             records = self.recent(20)[:1]
         else:
             ids = [name] if _BUILD_ID.fullmatch(name) else self.ids()
-            matches = [known for known in ids if known.startswith(name) or known.endswith(name)]
+            matches = [known for known in ids if name and name in known]
             if len(matches) > 1:
                 raise InputError(f"{name!r} fits several builds: {', '.join(matches[:5])}. Give more of it.")
             records = list(filter(None, self._store.load_models(BuildRecord, "builds", matches)))
