@@ -7,6 +7,12 @@ from typing import NamedTuple
 
 from farm.record import UNSUCCESSFUL, Journal, StepRecord, StepState
 
+# As a share of the build's length: about two pixels.
+FINEST = 1 / 500
+BARS_WANTED = 2000
+MOST_TICKS = 8
+TICK_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
+
 
 class Span(NamedTuple):
     """In seconds since the build started."""
@@ -25,6 +31,15 @@ class Bar:
     state: StepState
     first: StepRecord
     count: int = 1
+
+
+class Lane(NamedTuple):
+    """One host, with a row of bars for each slot that it used."""
+
+    host: str
+    rows: list[list[Bar]]
+    steps: int
+    busy: float
 
 
 def tracks(journal: Journal) -> dict[str, dict[int, list[Span]]]:
@@ -49,13 +64,35 @@ def _spans(starts: Sequence[tuple[float, StepRecord]], now: float) -> Iterator[S
         yield Span(start, max(start, end), step)
 
 
-def bars(spans: Sequence[Span], shortest: float) -> list[Bar]:
-    """Merges neighbours that ended alike while they fit in `shortest` seconds."""
+def bars(spans: Sequence[Span], longest: float, gap: float) -> list[Bar]:
+    """Merges neighbours that ended alike into bars of up to `longest` seconds, but never hides a `gap`."""
     merged: list[Bar] = []
     for start, end, step in spans:
-        if merged and merged[-1].state == step.state and end - merged[-1].start <= shortest:
-            merged[-1].end = end
-            merged[-1].count += 1
+        last = merged[-1] if merged else None
+        if last and last.state == step.state and end - last.start <= longest and start - last.end < gap:
+            last.end, last.count = end, last.count + 1
         else:
             merged.append(Bar(start, end, step.state, step))
     return merged
+
+
+def lanes(journal: Journal) -> list[Lane]:
+    hosts, whole = tracks(journal), journal.build.seconds
+    longest = whole * max(FINEST, sum(map(len, hosts.values())) / BARS_WANTED)
+    return [
+        Lane(
+            host,
+            rows=[bars(spans, longest, whole * FINEST) for spans in slots.values()],
+            steps=sum(map(len, slots.values())),
+            busy=sum(span.end - span.start for spans in slots.values() for span in spans),
+        )
+        for host, slots in hosts.items()
+    ]
+
+
+def ticks(seconds: float) -> list[tuple[float, str]]:
+    """Round times along an axis of that length, with their labels."""
+    step = next((step for step in TICK_STEPS if seconds / step <= MOST_TICKS), seconds / MOST_TICKS)
+    unit, name = (3600, "h") if step >= 3600 else (60, "min") if step >= 60 else (1, "s")
+    times = (number * step for number in range(MOST_TICKS))
+    return [(time, f"{round(time / unit, 1):g} {name}") for time in times if time < seconds * 0.95]

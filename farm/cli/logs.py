@@ -1,0 +1,63 @@
+"""`farm logs`: prints what a build's compilers and jobs printed."""
+
+from typing import Any
+
+import click
+
+from farm.cli import options
+from farm.cli.watching import build_argument, echo_json, lookout
+from farm.record import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord
+from farm.report.steps import full_name, log_text, matching, unknown, why_no_log
+from farm.report.words import STATE_WORDS, printable, repro_command
+
+
+@click.command("logs")
+@build_argument
+@click.argument("op", required=False)
+@options.as_json
+def command(build: str, op: str | None, as_json: bool) -> None:
+    """Print the logs of a build's kernels and jobs.
+
+    OP is an operator, a kernel, a job or a glob, in any letter case. Without it, you get the logs
+    of what failed, or all of them if nothing did.
+
+    \b
+    Example:
+      farm logs last
+      farm logs last 'MatMul*'
+    """
+    farm = lookout()
+    journal = farm.journal(farm.journals.find(build))
+    logs = ((step, log_text(farm.store, step)) for step in _chosen(journal, op))
+    if as_json:
+        echo_json({"build": journal.build.id, "logs": [_log_json(*pair) for pair in logs]})
+        return
+    for step, text in logs:
+        click.echo(printable(_section(journal.build, step, text)))
+    if journal.build.error:
+        click.echo(f"The build ended with: {printable(journal.build.error)}", err=True)
+
+
+def _chosen(journal: Journal, op: str | None) -> list[StepRecord]:
+    if op is None:
+        return journal.failures or journal.work
+    if not (steps := matching(journal, op)):
+        raise unknown(journal, op)
+    return [step for step in steps if step.kind != "output_json" or step.state in UNSUCCESSFUL] or steps
+
+
+def _section(build: BuildRecord, step: StepRecord, text: str | None) -> str:
+    place = f" on {step.worker}" if step.worker and step.state not in ("cached", "waiting") else ""
+    lines = [f"==> {full_name(step)}: {STATE_WORDS[step.state]}{place} <=="]
+    lines += (f"An earlier attempt, on {attempt.worker}: {attempt.message}" for attempt in step.attempts)
+    lines.append(why_no_log(step) if text is None else text.rstrip("\n"))
+    # The message of a failed compile is a line of its log, with other paths.
+    if step.state not in SUCCEEDED and (not text or step.message not in step.diagnostics):
+        lines.append(step.message)
+    if step.state in UNSUCCESSFUL and step.log:
+        lines.append(f"Reproduce: {repro_command(build.id, step)}")
+    return "\n".join(filter(None, lines))
+
+
+def _log_json(step: StepRecord, text: str | None) -> dict[str, Any]:
+    return step.model_dump(include={"name", "target", "scope", "state", "worker", "message"}) | {"log": text}

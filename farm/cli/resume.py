@@ -1,0 +1,29 @@
+"""`farm resume`: lets a drained or quarantined worker take work again."""
+
+import click
+
+from farm.cli.watching import lookout, watch_worker, worker_argument
+from farm.report.words import printable
+
+
+@click.command("resume")
+@worker_argument
+def command(worker: str) -> None:
+    """Let a drained or quarantined worker take work again.
+
+    \b
+    Example:
+      farm resume build-07
+    """
+    farm = lookout()
+    board = farm.board_of(worker)
+    board.resume(worker)
+    info = watch_worker(
+        farm, board, worker, lambda info: not info.paused.startswith(("drained", "quarantined"))
+    )
+    if info is None:
+        click.echo(f"{worker} has left. It will take work when it returns.")
+    elif info.paused:
+        click.echo(f"{worker} is resumed, but still takes no work: {printable(info.paused)}.")
+    else:
+        click.echo(f"{worker} takes work again.")

@@ -1,0 +1,73 @@
+"""`farm status`: lists builds, or shows one."""
+
+import time
+from collections.abc import Iterator
+
+import click
+
+from farm.cli import options
+from farm.cli.watching import complete_build, echo_json, lookout
+from farm.record import Journal
+from farm.report.listings import build_json, builds_table, moment, table
+from farm.report.steps import full_name
+from farm.report.summary import summary_json, summary_text
+from farm.report.words import duration, printable
+
+
+@click.command("status")
+@click.argument("build", required=False, shell_complete=complete_build)
+@click.option(
+    "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many builds to list. [20]"
+)
+@options.as_json
+def command(build: str | None, limit: int, as_json: bool) -> None:
+    """List running and recent builds, or show one.
+
+    BUILD is an id, a unique part of one, or "last".
+
+    \b
+    Example:
+      farm status
+      farm status last --json
+    """
+    farm = lookout()
+    if build is not None:
+        _show(farm.journal(farm.journals.find(build)), as_json)
+    elif as_json:
+        echo_json({"builds": list(map(build_json, farm.builds(limit)))})
+    elif builds := farm.builds(limit):
+        click.echo(builds_table(builds))
+    else:
+        click.echo(f"No build is in the store at {farm.store.backend.address}.")
+
+
+def _show(journal: Journal, as_json: bool) -> None:
+    if as_json:
+        steps = [step.model_dump(exclude={"diagnostics", "log"}) for step in journal.steps.values()]
+        echo_json(build_json(journal.build) | summary_json(journal) | {"steps": steps})
+    else:
+        click.echo(printable("\n".join(_lines(journal))))
+
+
+def _lines(journal: Journal) -> Iterator[str]:
+    build = journal.build
+    yield f"{build.command} {build.title}, started {moment(build.started)} by {build.owner}"
+    if build.toolkit:
+        yield f"Toolkit: {build.toolkit}"
+    yield from (f"warning: {warning}" for warning in build.warnings)
+    yield summary_text(journal)
+    if build.error:
+        yield f"error: {build.error}"
+    if build.current_state == "abandoned":
+        yield f"Its coordinator has been silent since {moment(build.updated)}. Build again to finish it."
+    if build.current_state == "running":
+        yield from _running_lines(journal)
+
+
+def _running_lines(journal: Journal) -> Iterator[str]:
+    if journal.build.seconds_left is not None:
+        yield f"About {duration(journal.build.seconds_left)} left."
+    now = time.time()
+    running = sorted((s for s in journal.work if s.state == "running"), key=lambda step: step.started or 0)
+    if rows := [(full_name(s), s.worker, duration(max(0, now - (s.started or now)))) for s in running]:
+        yield "\n" + table(("RUNNING", "WORKER", "FOR"), rows)

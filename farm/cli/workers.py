@@ -1,0 +1,26 @@
+"""`farm workers`: lists the workers, and the work that waits for them."""
+
+import click
+
+from farm.cli import options
+from farm.cli.watching import echo_json, lookout
+from farm.report.listings import queue_json, queues_table, worker_json, workers_table
+
+
+@click.command("workers")
+@options.as_json
+def command(as_json: bool) -> None:
+    """List the connected workers, and the queues.
+
+    \b
+    Example:
+      farm workers --json
+    """
+    farm = lookout()
+    workers, queues = farm.roster()
+    if as_json:
+        echo_json({"workers": list(map(worker_json, workers)), "queues": list(map(queue_json, queues))})
+        return
+    click.echo(workers_table(workers) if workers else f"No worker is connected. {farm.why_no_workers}")
+    if queues:
+        click.echo(f"\n{queues_table(queues)}")

@@ -1,0 +1,61 @@
+"""A build as one HTML file, and the templates that the web pages share with it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from farm import __version__
+from farm.record import Journal
+from farm.report import analysis, timeline
+from farm.report.listings import BUILD_WORDS, moment, tally
+from farm.report.words import STATE_WORDS, counted, duration, printable, repro_command, size
+
+
+def templates(*packages: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "farm.report")]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
+    )
+    environment.filters.update(
+        duration=duration, size=size, counted=counted, moment=moment, tally=tally, number="{:,}".format
+    )
+    environment.globals.update(
+        STATE_WORDS=STATE_WORDS,
+        BUILD_WORDS=BUILD_WORDS,
+        repro_command=repro_command,
+        version=__version__,
+    )
+    return environment
+
+
+def report_html(journal: Journal, notes: Mapping[str, Sequence[str]]) -> str:
+    return templates().get_template("report.html").render(report_facts(journal), notes=notes, link=None)
+
+
+def report_facts(journal: Journal) -> dict[str, Any]:
+    work = journal.work
+    has_jobs, has_kernels = (any(step.kind == kind for step in work) for kind in ("job", "compile"))
+    return {
+        "build": journal.build,
+        "noun": "kernel" if not has_jobs else "step" if has_kernels else "job",
+        "total": len(work),
+        "counts": journal.count(),
+        "failures": analysis.alike(journal.failures),
+        "skipped": [step for step in work if step.state == "skipped"],
+        "running": sorted((s for s in work if s.state == "running"), key=lambda step: step.started or 0),
+        "undelivered": [t for t in journal.targets if t.delivery not in ("published", "unchanged")],
+        "lanes": timeline.lanes(journal),
+        "ticks": timeline.ticks(journal.build.seconds),
+        "slowest": analysis.slowest(journal),
+        "cache": analysis.cache_use(journal),
+    }
+
+
+def _shown(value: Any) -> Any:
+    """Markup, which is a subclass of str, is the templates' own."""
+    return printable(value) if type(value) is str else value

@@ -1,0 +1,118 @@
+"""The pages: the farm at a glance, a build's report, its steps and their logs."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any, Generic, TypeVar
+from urllib.parse import urlencode
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+
+from farm.coordinator.placement import describe_needs
+from farm.errors import FarmError
+from farm.record import BuildRecord, Journal
+from farm.report.html import report_facts, templates
+from farm.report.listings import worker_state
+from farm.report.lookout import Lookout, Roster
+from farm.report.steps import log_text, matching, why_no_log
+
+T = TypeVar("T")
+BUILDS_PER_PAGE = 25
+STEPS_PER_PAGE = 200
+JOURNALS_KEPT = 4
+
+
+@dataclass
+class Page(Generic[T]):
+    """The part of a long list that a request asks for."""
+
+    items: Sequence[T]
+    first: int
+    total: int
+    previous: str | None
+    next: str | None
+
+
+def paged(request: Request, items: Sequence[T], size: int) -> Page[T]:
+    asked, last = request.query_params.get("page", "1"), max(1, -(-len(items) // size))
+    if not asked.isdecimal() or len(asked) > 9:
+        raise HTTPException(400, f"The page must be a number from 1 to {last}.")
+    number = min(max(int(asked), 1), last)
+
+    def link(other: int) -> str | None:
+        return f"?{urlencode({**request.query_params, 'page': other})}" if 1 <= other <= last else None
+
+    start = (number - 1) * size
+    return Page(items[start : start + size], start + 1, len(items), link(number - 1), link(number + 1))
+
+
+class Pages:
+    def __init__(self, farm: Lookout) -> None:
+        self._farm = farm
+        self._templates = templates("farm.web")
+        self._templates.filters.update(needs=describe_needs, worker_state=worker_state)
+        self._journals: dict[str, Journal] = {}
+        self._lock = threading.Lock()
+
+    def overview(self, request: Request) -> Response:
+        running = self._farm.journals.running()
+        live = {build.id for build in running}
+        page = paged(request, [id for id in self._farm.journals.ids() if id not in live], BUILDS_PER_PAGE)
+        past = filter(None, self._farm.store.load_models(BuildRecord, "builds", page.items))
+        try:
+            roster, trouble = self._farm.roster(), ""
+        except FarmError as error:
+            roster, trouble = Roster([], []), str(error)
+        facts = {"running": running, "past": sorted(past, key=lambda build: -build.started), "page": page}
+        no_workers = self._farm.why_no_workers
+        return self._render("overview", roster=roster, trouble=trouble, no_workers=no_workers, **facts)
+
+    def build(self, request: Request) -> Response:
+        journal = self._journal(request)
+        return self._render("live_build", link=_link(journal), notes={}, **report_facts(journal))
+
+    def steps(self, request: Request) -> Response:
+        journal = self._journal(request)
+        name, state = (request.query_params.get(key, "").strip() for key in ("name", "state"))
+        named = matching(journal, name) or matching(journal, f"*{name}*") if name else journal.work
+        page = paged(request, [step for step in named if state in ("", step.state)], STEPS_PER_PAGE)
+        return self._render(
+            "steps", build=journal.build, link=_link(journal), page=page, name=name, state=state
+        )
+
+    def log(self, request: Request) -> Response:
+        if not (step := self._journal(request).steps.get(request.path_params["number"])):
+            raise HTTPException(404, "The build has no such step.")
+        text = log_text(self._farm.store, step)
+        return PlainTextResponse(why_no_log(step), 404) if text is None else PlainTextResponse(text)
+
+    def script(self, _: Request) -> Response:
+        return Response(self._templates.get_template("refresh.js").render(), media_type="text/javascript")
+
+    def problem(self, status: int, message: str) -> Response:
+        return self._render("problem", status, heading=HTTPStatus(status).phrase, message=message)
+
+    def _render(self, template: str, status: int = 200, /, **facts: Any) -> Response:
+        return HTMLResponse(
+            self._templates.get_template(f"{template}.html").render(facts, status=status), status
+        )
+
+    def _journal(self, request: Request) -> Journal:
+        """A running build is read from where the last request stopped, and a finished one only once."""
+        record = self._farm.journals.find(request.path_params["build"])
+        known = self._journals.get(record.id)
+        if known and (known.build.state != "running" or known.build.updated >= record.updated):
+            journal = known
+        else:
+            journal = self._farm.journal(record, known)
+        with self._lock:
+            others = [pair for pair in self._journals.items() if pair[0] != record.id]
+            self._journals = dict([*others, (record.id, journal)][-JOURNALS_KEPT:])
+        return journal
+
+
+def _link(journal: Journal) -> str:
+    return f"/builds/{journal.build.id}"
