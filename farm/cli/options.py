@@ -47,7 +47,9 @@ def switch(*names: str, help: str) -> Callable[[Any], Any]:
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
 
-profile = click.option("--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]")
+profile = click.option(
+    "--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]"
+)
 selection = group(
     click.option("--tree", type=PATH, metavar="DIR", help="The operator tree. [the one around this folder]"),
     words("--soc", help="The SOCs. [all of the tree's]"),
