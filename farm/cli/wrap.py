@@ -1,0 +1,50 @@
+"""`farm wrap`: runs a command whose calls of asc_opc go to the farm."""
+
+import sys
+from typing import Any
+
+import click
+
+from farm.cann.socs import CHIPS
+from farm.cli import options
+from farm.cli.building import reports, write_reports
+from farm.errors import FarmError
+from farm.kernels import CompileOptions
+from farm.logs import redact
+from farm.report.summary import summary_text
+from farm.report.words import printable
+from farm.services import Services
+from farm.wrap.run import wrap
+
+
+@click.command("wrap", context_settings={"allow_interspersed_args": False})
+@click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
+@options.profile
+@options.no_cache
+@options.scheduling
+@options.real_toolkit
+@reports
+def command(**flags: Any) -> None:
+    """Run a command, and compile on the farm what it asks of asc_opc.
+
+    It exits with the command's status.
+
+    \b
+    Example:
+      farm wrap -- bash build.sh --pkg --soc=ascend910b
+    """
+    # Whether to go on after a failure is for the command to decide.
+    settings = options.settings_from({**flags, "keep_going": True})
+    compiling = CompileOptions(cache="refresh" if flags["no_cache"] else "use")
+    services = Services(settings, list(dict.fromkeys([*CHIPS, *map(str.lower, settings.socs)])))
+    status, journal, tally = wrap(services, flags["words"], compiling)
+    calls = list(tally.lines(status))
+    errors = [journal.build.error] if journal.build.error else []
+    try:
+        write_reports(journal, flags, {"Calls of asc_opc": calls})
+    except FarmError as error:
+        errors.append(str(error))
+    summary = [summary_text(journal)] if journal.steps else []
+    lines = [*summary, *(f"error: {redact(error)}" for error in errors), *calls]
+    click.echo(printable("\n".join(lines)), err=True)
+    sys.exit(status)

@@ -1,0 +1,64 @@
+"""Leaves a call's files where the compiler would have, and no old file that could pass for them."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from farm.cann.invocation import Invocation
+from farm.cann.names import DETERMINISTIC
+from farm.cann.steps import WORK_FOLDER
+from farm.coordinator.steps import Step
+from farm.errors import FarmError
+from farm.files import write_atomically
+from farm.kernels import kernel_files
+from farm.store.store import Store
+
+
+class Courier:
+    """Works for one call at a time, as two calls can name the same kernel."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+
+    def withdraw(self, call: Invocation, spared: Sequence[Step] = ()) -> None:
+        """Removes the call's old files, except those of `spared` steps that already have their result."""
+        with self._writing():
+            ready = {step.name for step in spared if step.result}
+            for name in {kernel.name for kernel in call.kernels} - ready:
+                _remove(_places(call, name))
+
+    def deliver(self, call: Invocation, step: Step) -> str:
+        """Writes the kernel's files if it was built, and returns its log."""
+        outputs = {call.output / name: file for name, file in kernel_files([step]).items()}
+        dumps = {call.debug_dir / name: file for name, file in kernel_files([step], WORK_FOLDER).items()}
+        # A JSON vouches for its object, so it comes after it.
+        files = sorted((dumps | outputs).items(), key=lambda pair: pair[0].suffix == ".json")
+        with self._writing():
+            _remove(path for path in _places(call, step.name) if path not in outputs)
+            for path, file in files:
+                write_atomically(path, self._store.get(file.digest))
+            log = self._store.get(step.record.log) if step.record.log else b""
+        return step.target.localise(log.decode(errors="surrogateescape"))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except OSError as error:
+            place = Path(error.filename).parent if error.filename else "the output folder"
+            raise FarmError(
+                f"Cannot write to {place}: {error.strerror}. Check its disk space and permissions."
+            ) from error
+
+
+def _places(call: Invocation, kernel: str) -> list[Path]:
+    stems = (kernel, kernel + DETERMINISTIC)
+    return [call.output / f"{stem}{suffix}" for suffix in (".json", ".o") for stem in stems]
+
+
+def _remove(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,71 @@
+"""Looks at a tree afresh for each call, since a long command can change it at any time."""
+
+import os
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from farm.action import File
+from farm.cann.originals import Originals
+from farm.cann.survey import Stamp, stamp
+from farm.cann.tree import Tree
+from farm.coordinator.build import Build
+from farm.kernels import CompileOptions, KernelSteps
+from farm.snapshot import Snapshot
+from farm.toolkits import Choice
+
+TILING_VARIABLES = ("ASCEND_CUSTOM_OPP_PATH", "ASCEND_OPP_PATH", "LD_LIBRARY_PATH")
+# File times can be this coarse, so a younger file could change again and keep its stamp.
+SETTLED_SECONDS = 3
+
+
+class StampedSnapshot(Snapshot):
+    """A build's snapshot, which reads a file again only when its stamp has changed."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._known: dict[str, tuple[Stamp, File]] = {}
+
+    def add(self, data: bytes) -> str:
+        return self._snapshot.add(data)
+
+    def read(self, digest: str) -> bytes:
+        return self._snapshot.read(digest)
+
+    def add_file(self, path: Path | str) -> File:
+        now, current, known = time.time(), stamp(str(path)), self._known.get(str(path))
+        if known and known[0] == current:
+            return known[1]
+        file = self._snapshot.add_file(path)
+        if current and max(current[2:]) / 1e9 < now - SETTLED_SECONDS:
+            self._known[str(path)] = current, file
+        return file
+
+
+class Scans:
+    def __init__(self, build: Build, toolkit: Choice, options: CompileOptions) -> None:
+        self._settings, self._toolkit, self._options = build.settings, toolkit, options
+        self._snapshot = StampedSnapshot(build.snapshot)
+        # These only word logs, and finding them takes a walk over the whole tree.
+        self._originals = cache(Originals)
+
+    def fresh(self, tree: Tree, soc: str, variables: Mapping[str, str]) -> KernelSteps:
+        """Every include is resolved anew, so a header that now hides another is noticed too."""
+        maker = self._maker(tree, soc, variables)
+        if not (maker.library.watched and maker.library.env.keys() - {"LD_LIBRARY_PATH"}):
+            # With no library at all, the compiler would silently build wrong kernels.
+            maker = self._maker(tree, soc, None)
+        maker.originals = self._originals(tree)
+        return maker
+
+    def _maker(self, tree: Tree, soc: str, variables: Mapping[str, str] | None) -> KernelSteps:
+        return KernelSteps(tree, soc, self._snapshot, self._settings, self._toolkit, self._options, variables)
+
+
+def tiling_variables(variables: Mapping[str, str], cwd: Path) -> dict[str, str]:
+    """A caller's, with each folder absolute."""
+    return {
+        name: ":".join(os.path.join(cwd, folder) for folder in variables.get(name, "").split(":") if folder)
+        for name in TILING_VARIABLES
+    }

@@ -1,0 +1,83 @@
+"""Listens for forwarders, and answers each from a thread of its own."""
+
+import marshal
+import os
+import resource
+import select
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+MOST_CALLS = 1000
+DESCRIPTORS_FOR_THE_BUILD = 128
+
+
+@dataclass(frozen=True)
+class Call:
+    args: list[str]
+    cwd: Path
+    variables: dict[str, str]
+    # What the caller would have run without the forwarder, or "".
+    compiler: str
+    is_gone: Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Reply:
+    # None tells the forwarder to become the real compiler.
+    status: int | None
+    out: str = ""
+    err: str = ""
+
+
+class Server:
+    def __init__(self, address: Path, answer: Callable[[Call], Reply]) -> None:
+        self._answer = answer
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(address))
+        self._listener.listen(socket.SOMAXCONN)
+        # Each call holds a descriptor. Those that there is no room for wait in `connect`.
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._places = min(MOST_CALLS, max(8, descriptors - DESCRIPTORS_FOR_THE_BUILD))
+        self._room = threading.Semaphore(self._places)
+        threading.Thread(target=self._accept, name="server", daemon=True).start()
+
+    def close(self, patience: float) -> None:
+        """Refuses new calls, and lets those that are being answered end."""
+        self._listener.shutdown(socket.SHUT_RDWR)
+        all(self._room.acquire(timeout=patience) for _ in range(self._places))
+
+    def _accept(self) -> None:
+        with self._listener, suppress(OSError):
+            while True:
+                connection, _ = self._listener.accept()
+                self._room.acquire()
+                threading.Thread(target=self._serve, args=[connection], name="call", daemon=True).start()
+
+    def _serve(self, connection: socket.socket) -> None:
+        try:
+            # A forwarder can be killed at any point, and then nobody is left to tell.
+            with connection, suppress(ConnectionError, EOFError):
+                reply = self._answer(_receive(connection))
+                texts = (text.encode(errors="surrogateescape") for text in (reply.out, reply.err))
+                connection.sendall(marshal.dumps((reply.status, *texts)))
+        finally:
+            self._room.release()
+
+
+def _receive(connection: socket.socket) -> Call:
+    with connection.makefile("rb") as stream:
+        args, cwd, variables, compiler = marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+    # A forwarder sends nothing further, so anything to read is its end.
+    watch = select.poll()
+    watch.register(connection, select.POLLIN)
+    return Call(
+        args=[os.fsdecode(arg) for arg in args],
+        cwd=Path(os.fsdecode(cwd)),
+        variables={os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()},
+        compiler=os.fsdecode(compiler),
+        is_gone=lambda: bool(watch.poll(0)),
+    )
