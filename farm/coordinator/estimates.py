@@ -19,6 +19,7 @@ class Estimates:
         self._default_memory = default_memory
         # For a step with no run of its own: the seconds and memory of its target's other steps.
         self._typical: dict[Target, tuple[float, int] | None] = {}
+        self._turns: dict[Step, int] = {}
 
     def forget_typical(self) -> None:
         self._typical.clear()
@@ -38,8 +39,10 @@ class Estimates:
         return step.needs.memory or learned
 
     def rank(self, steps: Sequence[Step]) -> float:
-        seconds = sum(self.seconds(step) or 0 for step in steps)
-        return seconds + (URGENT_RANK if any(step.urgent for step in steps) else 0)
+        if any(step.urgent for step in steps):
+            # In turn: longest first would keep a short one's caller waiting until its time limit.
+            return URGENT_RANK - self._turns.setdefault(steps[0], len(self._turns))
+        return sum(self.seconds(step) or 0 for step in steps)
 
     def seconds_left(self, steps: Collection[Step], slots: int) -> float | None:
         """The larger of the work per slot and the longest step. Unknown steps count as average ones."""
