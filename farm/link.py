@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import redis
 import structlog
@@ -33,11 +34,12 @@ class RedisAway(FarmError):
 class Link:
     def __init__(self, url: str, patience: float) -> None:
         self.url = url
-        self.address = redact(url)
+        self.address = redact(url.replace(" ", "%20"))
         self.patience = patience
         self._reached = False
         self._complained = False
         try:
+            _refuse_cut_password(url)
             self.client: Any = redis.Redis.from_url(
                 url,
                 protocol=2,
@@ -92,3 +94,9 @@ class Link:
             if sign in cause:
                 return RedisAway(f"{subject} {meaning}.")
         return FarmError(f"{subject} refused a command: {cause}. Run `farm doctor`.")
+
+
+def _refuse_cut_password(url: str) -> None:
+    """A raw / # or ? ends the login early, and pieces of it would be shown as a host, port or path."""
+    if url.count("@") != urlsplit(url).netloc.count("@"):
+        raise ValueError

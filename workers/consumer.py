@@ -1,6 +1,7 @@
 """The Celery worker inside the daemon: a pool of threads that runs the farm's tasks."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -10,10 +11,12 @@ from kombu.transport.virtual import QoS
 from farm.action import Kind
 from farm.board.queues import celery_app, own_queue, queue, task_name, wake
 from farm.errors import FarmError
-from farm.link import RETRY_PAUSE, Link
+from farm.link import RETRY_PAUSE, SOCKET_TIMEOUT, Link
 
 # A message means nothing once its task has ended, so none is put back, or dumped to a file.
 QoS.restore_at_shutdown = False
+# Enough to give up on a dead connection and make a new one, several times over.
+MOST_DEAF_SECONDS = 4 * SOCKET_TIMEOUT
 
 
 class _PromptConsumer(Consumer):
@@ -29,22 +32,27 @@ class CeleryWorker:
         self._link = link
         self._threads = threads
         self._queues = {own_queue(name)}
+        self._work = work
         self._consumer: Any = None
+        self._last_wake = self._deaf_seconds = 0.0
         self._thread = threading.Thread(target=self._serve, name="celery", daemon=True)
         self._app = celery_app(link, self._queues)
         # The pool's threads look their tasks up in the default app.
         self._app.set_default()
         self._app.conf.worker_consumer = _PromptConsumer
         for kind in get_args(Kind):
-            self._app.task(name=task_name(kind), shared=False)(_task(kind, work))
+            self._app.task(name=task_name(kind), shared=False)(self._task(kind))
 
     def start(self) -> None:
         self._thread.start()
 
     def check(self) -> None:
         """A worker that beat on without Celery would seem able to take work, and never would."""
-        if not self._thread.is_alive():
-            raise FarmError("Celery has stopped. Start the worker again; FARM_LOG_LEVEL=debug shows why.")
+        if not self._thread.is_alive() or self._deaf_seconds > MOST_DEAF_SECONDS:
+            raise FarmError(
+                "Celery receives no messages, though Redis answers. Check that the ACL allows LPUSH and "
+                "BRPOP on farm:*, and start the worker again; FARM_LOG_LEVEL=debug shows more."
+            )
 
     def listen_to(self, shared_queues: set[str]) -> None:
         wanted = {own_queue(self._name), *shared_queues}
@@ -58,8 +66,13 @@ class CeleryWorker:
                 consumer.call_soon(consumer.cancel_task_queue, name)
 
     def wake_self(self, kind: Kind, slots: int) -> None:
-        name = own_queue(self._name)
-        if slots and not self._link.once(lambda: self._link.client.exists(name)):
+        if not slots:
+            return
+        name, now = own_queue(self._name), time.monotonic()
+        # A longer gap was an outage, a freeze or a lack of work, and is not Celery's fault.
+        self._deaf_seconds += min(1, now - self._last_wake)
+        self._last_wake = now
+        if not self._link.once(lambda: self._link.client.exists(name)):
             wake(self._app, kind, name, slots)
 
     def _serve(self) -> None:
@@ -76,9 +89,9 @@ class CeleryWorker:
         self._consumer = controller.consumer
         controller.start()
 
+    def _task(self, kind: Kind) -> Callable[[], None]:
+        def claim_and_run() -> None:
+            self._deaf_seconds = 0
+            self._work(kind)
 
-def _task(kind: Kind, work: Callable[[Kind], None]) -> Callable[[], None]:
-    def claim_and_run() -> None:
-        work(kind)
-
-    return claim_and_run
+        return claim_and_run

@@ -1,11 +1,7 @@
-"""The worker's life: it takes a name, beats, wakes its slots, and stops when told to."""
+"""The worker's life: it beats, wakes its slots, and stops when told to."""
 
 import contextlib
-import itertools
 import os
-import re
-import signal
-import socket
 import sys
 import threading
 import time
@@ -16,7 +12,7 @@ import structlog
 from farm import __version__
 from farm.board.messages import PROTOCOL, Offer, Orders, WorkerInfo
 from farm.board.queues import shared_queue
-from farm.errors import Exit, FarmError, InputError
+from farm.errors import Exit, FarmError
 from farm.link import RedisAway
 from farm.services import Services
 from farm.settings import Settings
@@ -24,58 +20,35 @@ from workers import host
 from workers.capacity import Capacity
 from workers.consumer import CeleryWorker
 from workers.guardian import Guardian
+from workers.naming import take_name
 from workers.process import Supervisor
 from workers.runner import Runner
-from workers.scratch import Scratch, scratch_root, take_scratch
+from workers.scratch import Scratch
+from workers.signals import StopRequest
 from workers.slots import LIGHT_THREADS, Slots
 from workers.upkeep import Upkeep
 
 log = structlog.get_logger()
 
 HAND_BACK_SECONDS = 3
+STOPPING = "stopping"
 
 
 def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False) -> NoReturn:
     services = Services(settings)
     capacity = Capacity(settings)
     upkeep = Upkeep(settings, simulate=simulate)
-    scratch = _take_name(services, embedded=embedded)
-    code = Daemon(services, scratch, capacity, upkeep).run(embedded=embedded)
+    scratch = take_name(services, embedded=embedded)
+    code = Daemon(services, scratch, capacity, upkeep, embedded=embedded).run()
     sys.stderr.flush()
     # Celery's threads would hold up an ordinary exit, and they have nothing left to do.
     os._exit(code)
 
 
-def _take_name(services: Services, *, embedded: bool) -> Scratch:
-    """The given name, or else the host's, with a number if a live worker has that."""
-    settings, root = services.settings, scratch_root(services.settings)
-    if embedded:
-        return take_scratch(root, "local", numbered=True)
-    name = settings.worker_name or re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
-    origins = {worker.name: worker.origin for worker in _first_roster(services)}
-    for skip in itertools.count():
-        scratch = take_scratch(root, name, numbered=not settings.worker_name, skip=skip)
-        if origins.get(scratch.name, scratch.origin) == scratch.origin:
-            return scratch
-        scratch.release()
-        if settings.worker_name:
-            break
-    raise InputError(f"A worker named {name} is already on this farm. Give this one another --name.")
-
-
-def _first_roster(services: Services) -> list[WorkerInfo]:
-    for attempt in itertools.count():
-        try:
-            return services.board.workers()
-        except RedisAway as error:
-            if attempt % 60 == 0:
-                log.warning("waiting_for_redis", cause=str(error))
-            time.sleep(services.settings.tick)
-    raise AssertionError
-
-
 class Daemon:
-    def __init__(self, services: Services, scratch: Scratch, capacity: Capacity, upkeep: Upkeep) -> None:
+    def __init__(
+        self, services: Services, scratch: Scratch, capacity: Capacity, upkeep: Upkeep, *, embedded: bool
+    ) -> None:
         self._settings, self._board = services.settings, services.board
         self._scratch, self._capacity, self._upkeep = scratch, capacity, upkeep
         self._guardian = Guardian(scratch.folder)
@@ -95,25 +68,18 @@ class Daemon:
         self._orders = Orders()
         self._joined = False
         self._paused = ""
-        self._signals = 0
+        # An embedded worker's build is over, so nothing that it runs is worth finishing.
+        self._stop_request = StopRequest(self._room.set, gentle=not embedded)
 
-    def run(self, *, embedded: bool) -> int:
-        def count_signal(*_: object) -> None:
-            # An embedded worker's build is over, so nothing that it runs is worth finishing.
-            self._signals += 2 if embedded else 1
-            # The event's lock is not reentrant, and this thread may hold it.
-            threading.Thread(target=self._room.set).start()
-
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, count_signal)
+    def run(self) -> int:
         self._adopt_equipment()
         self._celery.start()
         self._upkeep.start(self._scratch.name, self._board, self._runner, lambda: self._orders.quarantine)
         try:
             self._beat_until_stopped()
-        except FarmError as error:
+        except (FarmError, OSError) as error:
             log.error("worker_failed", cause=str(error))
-            return error.exit_code
+            return Exit.FARM
         except Exception:
             log.exception("worker_crashed")
             return Exit.FARM
@@ -123,18 +89,21 @@ class Daemon:
 
     def _beat_until_stopped(self) -> None:
         next_beat = 0.0
-        while self._signals < 2 and (not self._signals or self._still_finishing()):
-            self._room.clear()
+        while not self._may_stop():
+            has_news = self._stop_request.made and self._paused != STOPPING
             with contextlib.suppress(RedisAway):
-                if time.monotonic() >= next_beat or (self._signals and self._paused != "stopping"):
+                if has_news or time.monotonic() >= next_beat:
                     next_beat = time.monotonic() + self._settings.tick
                     self._beat()
                 self._wake_slots()
             self._room.wait(next_beat - time.monotonic())
+            self._room.clear()
 
-    def _still_finishing(self) -> bool:
+    def _may_stop(self) -> bool:
+        if not self._stop_request.made:
+            return False
         self._slots.stop_claiming()
-        return bool(self._slots.runs)
+        return self._stop_request.urgent or not self._slots.runs
 
     def _beat(self) -> None:
         self._celery.check()
@@ -149,6 +118,9 @@ class Daemon:
             if f"{token} {ticket}" in orders.revoked:
                 run.abort.set()
         self._supervisor.enforce()
+        self._note(orders, info)
+
+    def _note(self, orders: Orders, info: WorkerInfo) -> None:
         if others := set(orders.other_protocols) - set(self._orders.other_protocols):
             log.error(
                 "build_refused", speaks=sorted(others), worker_speaks=PROTOCOL, fix="install one release"
@@ -171,8 +143,8 @@ class Daemon:
         self._celery.listen_to({shared_queue(), *own})
 
     def _reason_to_pause(self) -> str:
-        if self._signals:
-            return "stopping"
+        if self._stop_request.made:
+            return STOPPING
         if self._orders.quarantine:
             return f"quarantined: {self._orders.quarantine.message}"
         if self._orders.drained:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from farm.action import File
-from farm.store.store import Store
+from farm.store.store import MissingBlob, Store
 
 FETCH_BATCH = 32
 
@@ -45,10 +45,15 @@ class InputCache:
 
     def _fetch(self, digests: set[str]) -> None:
         absent = [digest for digest in digests if digest not in self._sizes]
-        for start in range(0, len(absent), FETCH_BATCH):
-            batch = absent[start : start + FETCH_BATCH]
-            for digest, data in zip(batch, self._store.get_many(batch), strict=True):
-                self._write(digest, data)
+        try:
+            for start in range(0, len(absent), FETCH_BATCH):
+                batch = absent[start : start + FETCH_BATCH]
+                for digest, data in zip(batch, self._store.get_many(batch), strict=True):
+                    self._write(digest, data)
+        except MissingBlob:
+            # All that is corrupt goes now, so that the coordinator has to send inputs again only once.
+            self._store.unreadable(absent)
+            raise
         for digest in digests:
             self._sizes.move_to_end(digest)
 

@@ -42,8 +42,12 @@ class Upkeep:
                     self._make_space(runner)
                     if self._passes_probation(runner, quarantine()):
                         board.acquit(name)
-                except (FarmError, OSError, Abandoned) as error:
+                except Abandoned:
+                    log.warning("probation_impossible", cause="the toolkit has changed", fix="farm resume")
+                except (FarmError, OSError) as error:
                     log.warning("upkeep_failed", cause=str(error))
+                except Exception:
+                    log.exception("upkeep_crashed")
 
         threading.Thread(target=forever, name="upkeep", daemon=True).start()
 

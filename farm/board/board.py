@@ -4,12 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
 
 from farm.board.messages import (
     PROTOCOL,
     Claim,
     Event,
+    Identity,
     LaneInfo,
     Needs,
     Offer,
@@ -19,9 +22,12 @@ from farm.board.messages import (
     Shard,
     WorkerInfo,
 )
+from farm.errors import FarmError
 from farm.link import Link
 from farm.record import Attempt
 from farm.settings import Priority
+
+Message = TypeVar("Message", bound=BaseModel)
 
 # Keeps each script to a few milliseconds, during which Redis serves nobody else.
 SHARDS_PER_CALL = 200
@@ -54,16 +60,16 @@ class Board:
             batch = [_estimates(s) | {"member": s.member} for s in shards[start : start + SHARDS_PER_CALL]]
             self._run("revise", build=build, shards=batch)
 
-    def pulse(self, build: str) -> int:
-        """Keeps the build open. Returns how many tickets the board knows it to have posted, or -1."""
-        return int(self._run("pulse", build=build))
+    def pulse(self, build: str, posted: int = 0, heard: int = 0) -> bool:
+        """Keeps the build open. False if the board has lost it, or any of so many tickets and events."""
+        return bool(self._run("pulse", build=build, posted=posted, heard=heard))
 
     def events(self, build: str, after: str, wait: float) -> tuple[list[Event], str]:
         """The events that follow the position `after` ("0" at first), and the new position."""
         streams = {f"{self._prefix}events:{build}": after}
         reply = self.link.call(partial(self.link.client.xread, streams, 1000, max(1, int(wait * 1000))))
         entries = reply[0][1] if reply else []
-        events = [Event.model_validate_json(fields[b"event"]) for _, fields in entries]
+        events = [_parse(Event, fields[b"event"]) for _, fields in entries]
         return events, entries[-1][0].decode() if entries else after
 
     def halt(self, build: str) -> None:
@@ -80,7 +86,7 @@ class Board:
         call = self._call(
             "heartbeat", name=info.name, origin=info.origin, info=info.model_dump_json(), leases=leases
         )
-        return Orders.model_validate_json(self.link.once(call))
+        return _parse(Orders, self.link.once(call))
 
     def waiting_for(self, offer: Offer) -> int:
         return int(self.link.once(self._call("claim", offer=offer.model_dump())) or 0)
@@ -88,7 +94,7 @@ class Board:
     def claim(self, offer: Offer, token: str) -> Claim | None:
         # Not repeated: if only the answer was lost, the lease expires and the shard returns.
         reply = self.link.once(self._call("claim", offer=offer.model_dump(), token=token))
-        return Claim.model_validate_json(reply) if reply else None
+        return _parse(Claim, reply) if reply else None
 
     def begin(self, ticket: str, token: str, slot: int) -> bool:
         return bool(self._run("begin", ticket=ticket, token=token, slot=slot))
@@ -123,13 +129,13 @@ class Board:
     # For administrators
 
     def workers(self) -> list[WorkerInfo]:
-        known = [_worker_info(json.loads(text)) for text in self._run("roster")[0]]
+        known = [_worker_info(text) for text in self._run("roster")[0]]
         return sorted(known, key=lambda worker: worker.name)
 
     def lanes(self) -> list[LaneInfo]:
         lanes = [(*name.decode().split(" ", 1), shards) for name, shards in self._run("roster")[1]]
         return [
-            LaneInfo(build=build.partition("/")[0], needs=Needs.model_validate_json(needs), shards=shards)
+            LaneInfo(build=build.partition("/")[0], needs=_parse(Needs, needs), shards=shards)
             for build, needs, shards in lanes
             if shards
         ]
@@ -157,8 +163,19 @@ def _estimates(shard: Shard) -> dict[str, Any]:
     return {"needs": shard.needs.encode().decode(), "rank": shard.rank, "memory": str(shard.memory)}
 
 
-def _worker_info(fields: dict[str, Any]) -> WorkerInfo:
-    if fields["protocol"] == PROTOCOL:
-        return WorkerInfo.model_validate(fields)
-    why = f"speaks protocol {fields['protocol']}, not {PROTOCOL}; install one release of farm on both hosts"
-    return WorkerInfo(name=fields["name"], protocol=fields["protocol"], paused=why)
+def _worker_info(text: bytes) -> WorkerInfo:
+    known = _parse(Identity, text)
+    if known.protocol == PROTOCOL:
+        return _parse(WorkerInfo, text)
+    why = f"speaks protocol {known.protocol}, not {PROTOCOL}; install one release of farm on both hosts"
+    return WorkerInfo(name=known.name, protocol=known.protocol, paused=why)
+
+
+def _parse(model: type[Message], text: bytes | str) -> Message:
+    try:
+        return model.model_validate_json(text)
+    except ValidationError as error:
+        raise FarmError(
+            f"The board's {model.__name__} message is refused: {error.errors()[0]['msg']}. "
+            "Check what else writes to this Redis."
+        ) from error

@@ -29,11 +29,16 @@ Fault = Literal[
 ]
 
 
-class WorkerInfo(BaseModel):
-    """What a worker announces. `name` and `protocol` mean the same in every protocol."""
+class Identity(BaseModel):
+    """The part of a worker's announcement that means the same in every protocol."""
 
     name: str
     protocol: int
+
+
+class WorkerInfo(Identity):
+    """What a worker announces."""
+
     # Tells a restarted worker from another one that wants the same name.
     origin: str = ""
     version: str = ""

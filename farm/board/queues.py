@@ -1,5 +1,6 @@
 """The Celery side of the board. A message names no work: it wakes a slot, which then claims the best."""
 
+import socket
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -15,6 +16,9 @@ from farm.board.messages import Needs
 from farm.link import SOCKET_TIMEOUT, Link
 
 log = structlog.get_logger()
+
+# A consumer waits for its answer with no time limit, so TCP has to notice that Redis's host is gone.
+KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: SOCKET_TIMEOUT * 1000}
 
 
 def task_name(kind: Kind) -> str:
@@ -51,6 +55,8 @@ def celery_app(link: Link, queues: Iterable[str] = ()) -> Celery:
             "priority_steps": [0],
             "socket_timeout": SOCKET_TIMEOUT,
             "socket_connect_timeout": SOCKET_TIMEOUT,
+            "socket_keepalive": True,
+            "socket_keepalive_options": KEEPALIVE,
             "max_retries": 0,
         },
         broker_connection_retry_on_startup=True,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from farm.action import Action
+from farm.action import Action, digest_of
 from farm.board.messages import Needs, Shard, Ticket
 from farm.coordinator.estimates import PROBE_RANK, Estimates
 from farm.coordinator.placement import Placement
@@ -108,8 +108,8 @@ class Dispatcher:
     def _ticket(self, step: Step, action: Action) -> Ticket | None:
         """None if the step joins a ticket that this build has already posted."""
         key = action.key
-        # The time limit is part of the id, so that one build's short limit cannot fail another's step.
-        shared = f"{key[:32]}-{step.timeout:g}"
+        # One build's short time limit must not fail another's step, nor its needs hold that step back.
+        shared = digest_of(f"{key} {step.timeout:g} ".encode() + step.needs.encode())[:32]
         if step.cache == "use" and shared in self._waiting:
             self._waiting[shared].append(step)
             return None

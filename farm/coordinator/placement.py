@@ -15,13 +15,15 @@ class Placement:
         self.ever_had_workers = False
         self._grace = grace
         self._clock = clock
-        self._ever_active: dict[str, WorkerInfo] = {}
+        # By name and tags, since a worker withdraws its toolkit for as long as it probes it anew.
+        self._ever_active: dict[tuple[str, ...], WorkerInfo] = {}
         self._unmet_since: dict[Needs, float] = {}
 
     def observe(self, workers: list[WorkerInfo]) -> None:
         self.workers = workers
         self.ever_had_workers |= bool(workers)
-        self._ever_active |= {worker.name: worker for worker in workers if not worker.paused}
+        self._ever_active |= {(worker.name, *worker.tags): worker for worker in workers if not worker.paused}
+        self._unmet_since = {needs: at for needs, at in self._unmet_since.items() if not self.suitable(needs)}
 
     def suitable(self, needs: Needs) -> list[WorkerInfo]:
         return [worker for worker in self.workers if needs.met_by(worker)]
@@ -32,7 +34,6 @@ class Placement:
     def is_hopeless(self, needs: Needs) -> bool:
         """A worker that was here gets time to come back. One that never was gets only a moment."""
         if self.suitable(needs):
-            self._unmet_since.pop(needs, None)
             return False
         waited = self._clock() - self._unmet_since.setdefault(needs, self._clock())
         return waited >= (self._grace if self.was_met(needs) else min(self._grace, FIRST_WAIT_SECONDS))

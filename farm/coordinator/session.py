@@ -18,7 +18,7 @@ class News:
     session: "Session"
     events: Sequence[Event] = ()
     workers: list[WorkerInfo] | None = None
-    # The board no longer has all that was posted: Redis came back empty or older, or the build expired.
+    # The board has lost tickets or events: Redis came back empty or older, or the build expired.
     forgotten: bool = False
     error: Exception | None = None
 
@@ -43,15 +43,16 @@ class Session:
         self.board.close(self.name)
 
     def _follow(self) -> None:
-        position, next_pulse = "0", 0.0
+        position, heard, next_pulse = "0", 0, 0.0
         try:
             while not self._closed.is_set():
                 if time.monotonic() >= next_pulse:
-                    next_pulse, posted = time.monotonic() + self._tick, self._posted
-                    forgotten = self.board.pulse(self.name) < posted
+                    next_pulse = time.monotonic() + self._tick
+                    forgotten = not self.board.pulse(self.name, self._posted, heard)
                     self._tell(News(self, workers=self.board.workers(), forgotten=forgotten))
                 events, position = self.board.events(self.name, position, next_pulse - time.monotonic())
                 if events:
+                    heard += len(events)
                     self._tell(News(self, events))
         except Exception as error:
             self._tell(News(self, error=error))

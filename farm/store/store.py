@@ -55,6 +55,16 @@ class Store:
         keys = list(set(digests))
         return {key for key, found in zip(keys, self.backend.touch("blobs", keys), strict=True) if not found}
 
+    def unreadable(self, digests: Iterable[str]) -> set[str]:
+        """Like `missing`, but it reads each blob, and so also finds and discards the corrupt ones."""
+        lost = set()
+        for digest in set(digests):
+            try:
+                self.get(digest)
+            except MissingBlob:
+                lost.add(digest)
+        return lost
+
     def look_up(self, actions: Sequence[Action]) -> list[Result | None]:
         """The cached result of each action, if all of its files are still here."""
         candidates = [(action.unopened_key, action.key) for action in actions]

@@ -1,0 +1,48 @@
+"""Chooses a worker's name, which no other live worker of its host or its farm may have."""
+
+import itertools
+import re
+import socket
+import time
+
+import structlog
+
+from farm.board.messages import WorkerInfo
+from farm.errors import InputError
+from farm.link import RedisAway
+from farm.services import Services
+from workers.scratch import Scratch, scratch_root, take_scratch
+
+log = structlog.get_logger()
+
+COMPLAIN_EVERY_SECONDS = 60
+
+
+def take_name(services: Services, *, embedded: bool) -> Scratch:
+    """The given name, or else the host's, with a number if a live worker has that."""
+    settings, root = services.settings, scratch_root(services.settings)
+    if embedded:
+        return take_scratch(root, "local", numbered=True)
+    name = settings.worker_name or re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
+    origins = {worker.name: worker.origin for worker in _first_roster(services)}
+    for skip in itertools.count():
+        scratch = take_scratch(root, name, numbered=not settings.worker_name, skip=skip)
+        if origins.get(scratch.name, scratch.origin) == scratch.origin:
+            return scratch
+        scratch.release()
+        if settings.worker_name:
+            break
+    raise InputError(f"A worker named {name} is already on this farm. Give this one another --name.")
+
+
+def _first_roster(services: Services) -> list[WorkerInfo]:
+    """Waits for ever, since hosts start in any order."""
+    next_complaint = 0.0
+    while True:
+        try:
+            return services.board.workers()
+        except RedisAway as error:
+            if time.monotonic() >= next_complaint:
+                next_complaint = time.monotonic() + COMPLAIN_EVERY_SECONDS
+                log.warning("waiting_for_redis", cause=str(error))
+            time.sleep(services.settings.tick)
