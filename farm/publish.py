@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from farm.action import File, digest_of
+from farm.blob_files import has_contents, write_blobs
 from farm.cann.index import INDEX_NAME, build_index
 from farm.cann.plan import Operator
 from farm.errors import FarmError, InputError
@@ -92,7 +93,9 @@ class OutputRoot:
         earlier = self._published.get(operator.folder, note)
         with self._writing():
             current = (
-                earlier.list_name == note.list_name and _holds(folder, files) and _is(list_path, listing)
+                earlier.list_name == note.list_name
+                and _holds(folder, files)
+                and has_contents(list_path, listing)
             )
             if not current:
                 staged = self._stage(files, listing)
@@ -119,12 +122,12 @@ class OutputRoot:
 
     def keep_current(self, path: Path, data: bytes) -> None:
         with self._writing():
-            if not _is(path, File(digest=digest_of(data))):
+            if not has_contents(path, File(digest=digest_of(data))):
                 write_atomically(path, data, staging=self._staging)
 
     def restore(self, path: Path, digest: str, reword: Callable[[bytes], bytes] = bytes) -> None:
         """Keeps a single file equal to a blob, which is fetched only if the file is not."""
-        if not _is(path, File(digest=digest)):
+        if not has_contents(path, File(digest=digest)):
             self.keep_current(path, reword(self._store.get(digest)))
 
     def write_logs(
@@ -144,12 +147,7 @@ class OutputRoot:
         folder, list_path = self._staging / "new", self._staging / "list"
         remove_tree(folder)
         folder.mkdir(parents=True)
-        paths = [*(folder / name for name in files), list_path]
-        digests = [file.digest for file in (*files.values(), listing)]
-        for start in range(0, len(paths), 64):
-            contents = self._store.get_many(digests[start : start + 64])
-            for path, data in zip(paths[start : start + 64], contents, strict=True):
-                path.write_bytes(data)
+        write_blobs(self._store, {folder / name: file for name, file in files.items()} | {list_path: listing})
         return folder, list_path
 
     def _withdraw(self, folder: str, lists: Collection[str]) -> None:
@@ -180,14 +178,8 @@ def _log_name(folder: str, kernel: str) -> str:
     return name if len(name) <= LONGEST_FILE_NAME else f"{folder}.{digest_of(kernel.encode())[:16]}.log"
 
 
-def _is(path: Path | str, file: File) -> bool:
-    try:
-        with open(path, "rb", buffering=0) as existing:
-            return digest_of(existing.readall()) == file.digest
-    except OSError:
-        return False
-
-
 def _holds(folder: Path, files: Mapping[str, File]) -> bool:
     names = set(os.listdir(folder)) if folder.is_dir() else set()
-    return names == files.keys() and all(_is(f"{folder}/{name}", file) for name, file in files.items())
+    return names == files.keys() and all(
+        has_contents(f"{folder}/{name}", file) for name, file in files.items()
+    )
