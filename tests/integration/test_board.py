@@ -1,0 +1,199 @@
+import itertools
+
+import pytest
+
+from farm.board.board import Board
+from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Quarantine, Shard, Ticket, WorkerInfo
+from farm.link import Link
+from farm.record import Attempt
+
+COMPILE = Needs(kind="compile", tags=("soc:x",))
+DONE = Outcome()
+
+
+def ticket(name):
+    return Ticket(id=name, action="0" * 64, name=name, timeout=1, cache="use")
+
+
+def shard(names, rank=0, memory=0, needs=COMPILE):
+    return Shard(tickets=list(map(ticket, names.split())), needs=needs, rank=rank, memory=memory)
+
+
+class Table(Board):
+    """The board with two workers, and leases that last until a test ends them."""
+
+    def __init__(self, server):
+        super().__init__(Link(server.url, patience=0), lease=3600)
+        self.tokens = {}
+        self._serial = itertools.count()
+        self.beat("a")
+        self.beat("b")
+
+    def beat(self, name, *leases, **fields):
+        info = WorkerInfo(name=name, protocol=PROTOCOL, tags=["soc:x"], cores=8, devices=2, **fields)
+        return self.heartbeat(info, leases)
+
+    def start(self, build, *shards, priority="interactive", fail_fast=False):
+        self.open(build, priority, fail_fast=fail_fast)
+        self.post(build, shards)
+
+    def take(self, worker="a", **offer):
+        claim = self.claim(Offer(worker=worker, **{"light": False, **offer}), f"token{next(self._serial)}")
+        ids = [lease.ticket.id for lease in claim.leases] if claim else []
+        self.tokens |= dict.fromkeys(ids, claim.token)
+        return " ".join(ids) or None
+
+    def take_all(self, worker="a", **offer):
+        return list(iter(lambda: self.take(worker, **offer), None))
+
+    def end(self, name, outcome=DONE):
+        return self.finish(name, self.tokens[name], outcome, {})
+
+    def expire(self, name):
+        self.link.client.zadd(f"{self._prefix}leases", {name: 0})
+        self.link.client.hset(f"{self._prefix}clock", "grace", 0)
+        self.beat("b")
+
+    def story(self, build):
+        return [f"{event.what} {event.ticket}".strip() for event in self.events(build, "0", 0)[0]]
+
+
+@pytest.fixture
+def board(site):
+    return Table(site.redis())
+
+
+def test_the_longest_shard_goes_first_and_an_estimate_can_be_revised(board):
+    board.start("one", shard("short", 1), shard("long", 9), shard("middle", 5), shard("misjudged", 0))
+    board.revise("one", [shard("misjudged", 7)])
+    assert board.take_all() == ["long", "misjudged", "middle", "short"]
+
+
+def test_interactive_builds_go_before_older_and_longer_nightly_ones(board):
+    board.start("night", shard("n", 999), priority="nightly")
+    board.start("day", shard("d1", 2), shard("d2", 1))
+    assert board.take_all() == ["d1", "d2", "n"]
+
+
+def test_the_build_with_the_fewest_running_steps_is_next(board):
+    board.start("old", *(shard(f"o{n}", 100 - n) for n in range(4)))
+    assert [board.take(), board.take()] == ["o0", "o1"]
+    board.start("new", *(shard(f"n{n}", 9 - n) for n in range(4)))
+    assert [board.take(), board.take(), board.take()] == ["n0", "n1", "o2"]
+    board.end("o0")
+    board.end("o1")
+    assert board.take() == "o3"
+
+
+def test_nothing_smaller_is_taken_while_the_best_shard_lacks_room(board):
+    board.start(
+        "one", shard("huge", 9, memory=900), shard("large", 5, memory=500), shard("small", 1, memory=1)
+    )
+    assert board.take(idle=False, memory=600) is None
+    assert board.waiting_for(Offer(worker="a", light=False, idle=False, memory=600)) == 0
+    assert board.take(idle=True, memory=600) == "huge"
+    assert board.take_all(idle=False, memory=600) == ["large", "small"]
+
+
+def test_a_wait_for_a_device_holds_back_only_others_that_want_one(board):
+    wants = [shard(f"d{n}", needs=Needs(kind="job", devices=n)) for n in (1, 2)]
+    board.start("one", *wants, shard("plain"))
+    assert board.take_all(idle=False, devices=1) == ["plain"]
+    assert board.take_all(idle=False, devices=2) == ["d2", "d1"]
+
+
+def test_interactive_slots_are_kept_from_nightly_builds(board):
+    board.start("night", shard("n"), priority="nightly")
+    board.start("day", shard("d"))
+    assert board.take_all(idle=False, slots=1, nightly_slots=0) == ["d"]
+    assert board.take_all(idle=False, slots=1, nightly_slots=1) == ["n"]
+
+
+def test_a_worker_gets_only_what_it_can_run_and_lists_only_as_light_work(board):
+    other, listing = Needs(kind="compile", tags=("soc:y",)), Needs(kind="output_json")
+    board.start("one", shard("other", 9, needs=other), shard("list", 5, needs=listing), shard("own"))
+    assert (board.take_all(), board.take_all(light=True)) == (["own"], ["list"])
+
+
+def test_builds_share_a_run_at_the_better_of_their_priorities(board):
+    board.start("night", shard("n", 9), shard("both alone", 1), priority="nightly")
+    board.start("day", shard("both"))
+    assert board.take_all() == ["both", "n", "alone"]
+    board.start("late", shard("both"))
+    board.close("day")
+    assert board.end("both") and board.take() is None
+    assert board.story("late") == ["started both", "finished both"]
+    assert board.story("night").count("finished both") == 1
+
+
+def test_closing_a_build_revokes_what_only_it_wanted_and_leaves_no_keys(board):
+    board.start("one", shard("own", 3), shard("both", 2), shard("waiting", 1))
+    board.start("two", shard("both"))
+    board.take(), board.take()
+    board.close("one")
+    assert board.beat("a", *board.tokens.items()).revoked == [f"{board.tokens['own']} own"]
+    assert board.take() is None
+    board.close("two")
+    assert board.link.client.keys("farm:board:*") == [f"farm:board:{PROTOCOL}:clock".encode()]
+
+
+def test_a_late_or_repeated_finish_changes_nothing(board):
+    board.start("one", shard("k"), fail_fast=True)
+    board.take("a")
+    late = board.tokens["k"]
+    board.expire("k")
+    assert board.take("b") == "k"
+    blame = {"b": Quarantine(ticket=ticket("k"), message="late")}
+    assert not board.finish("k", late, Outcome(fault="source"), blame)
+    board.hand_back("k", late)
+    assert board.end("k") and not board.end("k")
+    assert board.story("one") == ["started k", "requeued k", "started k", "finished k"]
+    assert board.beat("b").quarantine is None
+
+
+def test_only_a_ticket_that_had_begun_is_charged_with_a_lost_lease(board):
+    board.start("one", shard("begun behind"))
+    board.take()
+    board.expire("begun")
+    board.expire("behind")
+    attempts = {event.ticket: len(event.attempts) for event in board.events("one", "0", 0)[0]}
+    assert attempts == {"begun": 1, "behind": 0}
+
+
+def test_a_retry_avoids_its_worker_only_while_another_can_take_it(board):
+    board.start("one", shard("k"))
+    board.take("a")
+    attempt = Attempt(worker="a", fault="killed", message="")
+    board.retry("k", board.tokens["k"], attempt, COMPILE.model_copy(update={"avoid": ("a",)}), 0)
+    assert board.take("a") is None
+    board.beat("b", paused="drained")
+    assert board.take("a") == "k"
+
+
+def test_a_failure_halts_a_fail_fast_build_but_not_one_that_shares_the_ticket(board):
+    board.start("hasty", shard("bad behind", 9), shard("h"), fail_fast=True)
+    board.start("patient", shard("bad", 9), shard("p"))
+    board.take()
+    board.end("bad", Outcome(fault="source"))
+    assert not board.begin("behind", board.tokens["behind"], 0)
+    assert board.take_all() == ["p"]
+
+
+def test_a_drained_or_quarantined_worker_claims_nothing_until_resumed(board):
+    board.start("one", shard("k1", 2), shard("k2", 1))
+    board.drain("a")
+    assert board.take("a") is None and board.beat("a").drained
+    board.take("b")
+    board.finish("k1", board.tokens["k1"], DONE, {"b": Quarantine(ticket=ticket("k1"), message="why")})
+    assert board.take("b") is None and board.beat("b").quarantine.message == "why"
+    board.resume("b")
+    assert board.take("b") == "k2"
+
+
+def test_a_pulse_notices_lost_tickets_and_lost_events(board):
+    board.start("one", shard("k"))
+    board.post("one", [shard("k")])
+    board.take()
+    assert board.pulse("one", posted=1, heard=1)
+    assert not board.pulse("one", posted=2, heard=1) and not board.pulse("one", posted=1, heard=2)
+    assert not board.pulse("unknown")
