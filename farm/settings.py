@@ -106,7 +106,7 @@ class Settings(BaseModel):
 
 def load_settings(near: Path | None = None, **flags: Any) -> Settings:
     """`near` is where to look for `farm.toml` besides the current folder. An absent flag is None or ()."""
-    file = _settings_file(near)
+    file = settings_file(near)
     saved = _anchored(read_toml(file), file.parent) if file else {}
     variables = _variables()
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
@@ -120,7 +120,7 @@ def load_settings(near: Path | None = None, **flags: Any) -> Settings:
     return validate(Settings, saved | variables | given, place)
 
 
-def _settings_file(near: Path | None) -> Path | None:
+def settings_file(near: Path | None) -> Path | None:
     if named := os.environ.get("FARM_CONFIG"):
         return Path(named).absolute()
     starts = [start.resolve() for start in (near, Path()) if start]

@@ -1,0 +1,74 @@
+"""`farm doctor`: checks a host or a submitter, and says how to mend what it finds."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import click
+
+from farm.cli import options
+from farm.cli.building import run_build
+from farm.cli.selecting import selected_plans, services_for, title
+from farm.doctor.findings import Finding, exit_code, guarded, tally
+from farm.doctor.trial import Trial
+from farm.settings import Settings
+
+
+@click.command("doctor")
+@click.option("--tree", type=options.PATH, metavar="DIR", help="Also compile one kernel of this tree.")
+@options.words("--soc", help="SOCs that the workers must have. The kernel is the first one's.")
+@options.words("--ops", help="Choose the kernel among these operators. [one that needs the tiling library]")
+@click.option("--toolkit-env", metavar="FILE", help="The toolkit's set_env.sh. [this environment]")
+@click.option("--simulate", is_flag=True, help="Check with the simulated compiler.")
+@options.as_json
+def command(**flags: Any) -> None:
+    """Check this host, its toolkit, Redis, the store and the workers, and give the fix for each finding.
+
+    With --tree it compiles one kernel, publishes nothing, and reports all that the compiler got and did.
+
+    \b
+    Example:
+      farm doctor --tree ops-math --toolkit-env /usr/local/Ascend/cann/set_env.sh
+    """
+    from farm.doctor.checkup import Checkup
+
+    if flags["ops"] and not flags["tree"]:
+        raise click.UsageError("--ops chooses the kernel to compile, so it needs --tree.")
+    settings = options.settings_from(flags)
+    trial = Trial(selected_plans(flags, settings)) if flags["tree"] else None
+    checkup = Checkup(settings, flags["soc"], flags["tree"], simulate=flags["simulate"])
+    findings = _shown(checkup.findings(), flags)
+    if trial:
+        tried = list(guarded("compile", _compile(trial, flags, settings)))
+        if trial.evidence and not flags["as_json"]:
+            click.echo(f"\n{trial.evidence.text()}\n")
+        findings += _shown(tried, flags)
+    click.echo(_as_json(findings, trial) if flags["as_json"] else f"\n{tally(findings)}")
+    sys.exit(exit_code(findings))
+
+
+def _compile(trial: Trial, flags: options.Flags, settings: Settings) -> Iterator[Finding]:
+    services = services_for([trial.plan], flags, settings)
+    journal = run_build(services, "doctor", title([trial.plan], flags), trial.produce)
+    yield from trial.findings(journal, services.store)
+
+
+def _shown(findings: Iterable[Finding], flags: options.Flags) -> list[Finding]:
+    """Prints each as it comes, since a check can take seconds."""
+    seen = []
+    for found in findings:
+        seen.append(found)
+        if not flags["as_json"]:
+            click.echo(found.line())
+    return seen
+
+
+def _as_json(findings: list[Finding], trial: Trial | None) -> str:
+    report = {
+        "version": 1,
+        "exit_code": exit_code(findings),
+        "findings": [found.model_dump(mode="json") for found in findings],
+        "compile": trial.evidence.model_dump() if trial and trial.evidence else None,
+    }
+    return json.dumps(report, indent=2)

@@ -1,0 +1,93 @@
+"""Checks this host: its settings, cores, memory, disks and scratch folder."""
+
+import os
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ByteSize, SecretStr
+
+from farm import __version__
+from farm.board.messages import PROTOCOL
+from farm.doctor.findings import Finding, ok, problem, warning
+from farm.logs import redact
+from farm.report.words import counted, size
+from farm.settings import Settings, settings_file
+from workers import host
+from workers.capacity import Capacity
+from workers.opens import Opens
+from workers.scratch import scratch_root, take_scratch
+
+
+def check_settings(settings: Settings, near: Path | None) -> Iterator[Finding]:
+    python = f"Python {platform.python_version()} in {sys.prefix}"
+    yield ok("farm", f"{__version__}, protocol {PROTOCOL}; {python}; {platform.platform()}")
+    given = [f"{name} = {_shown(value)}" for name, value in settings if name in settings.model_fields_set]
+    source = f"from flags, FARM_* and {settings_file(near) or 'no farm.toml'}; the rest are defaults"
+    yield ok("settings", "\n".join([source, *given]))
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, SecretStr):
+        return redact(value.get_secret_value())
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return size(value) if isinstance(value, ByteSize) else str(value)
+
+
+def check_capacity(settings: Settings) -> Iterator[Finding]:
+    capacity = Capacity(settings)
+    cores = f"{counted(capacity.slots, 'slot')} on {counted(capacity.cores, 'usable core')}"
+    if capacity.slots > capacity.cores:
+        yield warning("host.cores", cores, "Lower FARM_SLOTS: a compile keeps at least one core busy.")
+    else:
+        yield ok("host.cores", cores)
+    memory = f"{size(capacity.memory)} for compiles, {size(capacity.memory / capacity.slots)} a slot"
+    if capacity.memory > (usable := host.usable_memory()):
+        yield warning("host.memory", f"{memory}, but only {size(usable)} is usable", "Lower FARM_MEMORY.")
+    elif capacity.memory < capacity.slots * settings.default_memory:
+        yield warning("host.memory", f"{memory}, so some slots will idle", "Add memory, or lower FARM_SLOTS.")
+    else:
+        yield ok("host.memory", memory)
+
+
+def check_home(settings: Settings) -> Iterator[Finding]:
+    settings.home.mkdir(parents=True, exist_ok=True)
+    if os.access(settings.home, os.W_OK):
+        yield check_disk("home.disk", settings.home, settings, "FARM_HOME")
+    else:
+        yield problem("home", f"{settings.home} is not writable", "Set FARM_HOME to a folder of your own.")
+
+
+def check_scratch(settings: Settings) -> Iterator[Finding]:
+    root = scratch_root(settings)
+    scratch = take_scratch(root, "doctor", numbered=True)
+    try:
+        sees_opens = Opens(scratch.folder).works
+    finally:
+        scratch.release()
+    if os.statvfs(root).f_flag & os.ST_NOEXEC:
+        text = f"{root} is mounted noexec, so no tiling library can be loaded from it"
+        yield problem("scratch", text, "Set FARM_SCRATCH to a folder on another file system.")
+    else:
+        yield ok("scratch", f"{root} is writable, and plain enough for the compiler")
+    yield check_disk("scratch.disk", root, settings, "FARM_SCRATCH", wanted=settings.input_cache_limit)
+    if sees_opens:
+        yield ok("scratch.inotify", "sees which compiles open the tiling library")
+    else:
+        yield warning(
+            "scratch.inotify",
+            "cannot see which compiles open the tiling library, so a change to it rebuilds every kernel",
+            "Put FARM_SCRATCH on a local disk, and raise fs.inotify.max_user_instances and max_user_watches.",
+        )
+
+
+def check_disk(check: str, folder: Path, settings: Settings, variable: str, wanted: int = 0) -> Finding:
+    free = host.free_disk(folder)
+    text, fix = f"{size(free)} free in {folder}", f"Free some space, or set {variable} to a larger disk."
+    if free < settings.min_free_disk:
+        return problem(check, f"{text}, below min_free_disk ({size(settings.min_free_disk)})", fix)
+    if free < wanted:
+        return warning(check, f"{text}, where the farm may keep up to {size(wanted)}", fix)
+    return ok(check, text)

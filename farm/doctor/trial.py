@@ -1,0 +1,119 @@
+"""Compiles one kernel of a tree as any build would, uncached, and publishes nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from farm.action import Action, Inputs
+from farm.cann.plan import Operator, Plan
+from farm.coordinator.build import Build
+from farm.coordinator.steps import Step
+from farm.doctor.assumptions import REPORT_IT, check_result, check_run
+from farm.doctor.evidence import Evidence, witnessed
+from farm.doctor.findings import Finding, ok, problem, warning
+from farm.errors import Cancelled, Exit, InputError
+from farm.kernels import CompileOptions, KernelSteps, KernelTarget
+from farm.record import Journal, StepRecord
+from farm.services import Services
+from farm.snapshot import Snapshot
+from farm.store.store import Store
+from farm.toolkits import choose_toolkit
+
+# A kernel with one of these in its sources does without the tiling library.
+OWN_TILING = (b"REGISTER_TILING_DEFAULT", b"REGISTER_NONE_TILING")
+
+
+class _Candidate(NamedTuple):
+    operator: Operator
+    step: Step
+    needs_library: bool
+
+
+class _TrialTarget(KernelTarget):
+    """Under its own name, so that no operator's history comes from a compile that was wrapped."""
+
+    def __init__(self, soc: str, steps: Sequence[Step], maker: KernelSteps, services: Services) -> None:
+        super().__init__("doctor", soc, steps, maker)
+        self._services = services
+        self.blind_workers: list[str] = []
+
+    def deliver(self) -> None:
+        # Asked now, since an embedded worker ends with the build.
+        self.blind_workers = [w.name for w in self._services.board.workers() if not w.sees_opens]
+
+
+class Trial:
+    evidence: Evidence | None = None
+
+    def __init__(self, plans: Sequence[Plan]) -> None:
+        if not (usable := [plan for plan in plans if plan.operators]):
+            raise InputError(f"{plans[0].tree.root} has no kernel to try. `farm plan` says why.")
+        self.plan = usable[0]
+
+    def produce(self, build: Build) -> None:
+        plan = self.plan
+        toolkit = choose_toolkit(build.services, [plan.soc], build.say)
+        build.record.toolkit = toolkit.id
+        options = CompileOptions(cache="off")
+        maker = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
+        operator, step, self._needs_library = _choose(plan.operators, maker, build.snapshot)
+        self._action = step.action()
+        self._compile = replace(step, action=lambda: witnessed(self._action))
+        self._listing = replace(maker.listing(operator, [self._compile]), cache="off")
+        self._target = _TrialTarget(plan.soc, [self._compile, self._listing], maker, build.services)
+        build.add(self._target)
+
+    def findings(self, journal: Journal, store: Store) -> Iterator[Finding]:
+        if journal.build.exit_code == Exit.INTERRUPTED:
+            raise Cancelled(journal.build.error)
+        if journal.build.error:
+            yield problem("compile", journal.build.error, "", Exit(journal.build.exit_code or Exit.FARM))
+            return
+        record, result = self._compile.record, self._compile.result
+        log = store.get(record.log).decode(errors="replace") if record.log else ""
+        if log:
+            self.evidence = Evidence.of(self._action, record, log)
+            yield from _judged_as(record, check_run(self.evidence))
+        if result and self.evidence:
+            outputs = {path: store.get(file.digest) for path, file in result.outputs.items()}
+            opened = None if result.worker in self._target.blind_workers else result.opened_watched
+            yield from check_result(self.evidence, outputs, opened=opened, needs_library=self._needs_library)
+            yield _verdict("compile.list", self._listing.record, "an operator's list can be made of the JSON")
+            for attempt in record.attempts:
+                text = f"first, on {attempt.worker}, {attempt.message}"
+                yield warning("compile.attempt", text, "Run this on that host, with FARM_REDIS_URL empty.")
+        yield _verdict("compile", record, f"{record.worker} built and verified {record.name}")
+
+
+def _choose(operators: Sequence[Operator], maker: KernelSteps, snapshot: Snapshot) -> _Candidate:
+    """A small operator's first kernel, and if possible one that needs the tiling library."""
+    candidates = []
+    for operator in sorted(operators, key=lambda operator: len(operator.kernels)):
+        alone = replace(operator, kernels=operator.kernels[:1])
+        (step,) = maker.compiles(alone.script, alone.kernels)
+        candidates.append(_Candidate(alone, step, _needs_library(step.action(), snapshot)))
+        if candidates[-1].needs_library:
+            return candidates[-1]
+    return candidates[0]
+
+
+def _needs_library(action: Action, snapshot: Snapshot) -> bool:
+    files = Inputs.model_validate_json(snapshot.read(action.inputs)).files.values()
+    return not any(mark in snapshot.read(file.digest) for file in files for mark in OWN_TILING)
+
+
+def _code(step: StepRecord) -> Exit:
+    return Exit.FAILED if step.state in ("failed", "timed_out") else Exit.FARM
+
+
+def _judged_as(step: StepRecord, findings: Iterator[Finding]) -> Iterator[Finding]:
+    """Whether a failure is the kernel's or the farm's is for the worker to say, as in any build."""
+    for found in findings:
+        yield found.model_copy(update={"exit_code": _code(step)}) if found.exit_code else found
+
+
+def _verdict(check: str, step: StepRecord, success: str) -> Finding:
+    if step.state == "built":
+        return ok(check, success)
+    fix = REPORT_IT if step.state == "failed" else ""
+    return problem(check, f"{step.name}: {step.message}", fix, _code(step))
