@@ -1,0 +1,185 @@
+#!/bin/bash
+# Sets up a host of the farm. Every command can be run again, and keeps what it is not told to change.
+set -euo pipefail
+umask 022
+export LC_ALL=C
+
+usage() {
+    cat <<'END'
+Usage, as root:
+  setup.sh install [--python PROGRAM] [--wheelhouse DIR]
+      Installs or upgrades farm in /opt/farm, from this checkout or, offline, from a wheelhouse.
+  setup.sh redis --address IP [--port 6380] [--memory MIB]
+      Starts Redis and the web page, and writes /etc/farm/join.env for the other hosts.
+      The memory is half of the host's, unless it is given.
+  setup.sh worker --join FILE --soc A,B --toolkit-env FILE
+      Starts a worker. FILE is a copy of join.env.
+
+With --root DIR, each writes its files under DIR, adds no user and starts nothing.
+END
+}
+
+here=$(cd "$(dirname "$0")" && pwd)
+root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env=''
+
+fail() {
+    echo "error: $*" >&2
+    exit 2
+}
+
+# These values go unquoted into files that systemd, Redis and shells read.
+require() { [[ $2 =~ ^($3)$ ]] || fail "$1 must be $4, not '$2'."; }
+require_path() { require "$1" "$2" '/[A-Za-z0-9_./+-]*' 'a path without spaces or special characters'; }
+
+on_this_host() { [[ -z $root ]]; }
+
+give_to_farm() { if on_this_host; then chown "$@"; fi; }
+
+# Replaces a file with standard input. A secret is never readable by others, even briefly.
+write() {
+    local mode=$1 file=$2 draft
+    draft=$(mktemp "$file.XXXXXX")
+    cat >"$draft"
+    give_to_farm root:farm "$draft"
+    chmod "$mode" "$draft"
+    mv "$draft" "$file"
+}
+
+place() { sed -E "s#(/etc|/opt|/var/lib)/farm#$root&#g" "$here/$1" | write 644 "$2/$1"; }
+
+# The rest of the last line that starts with a prefix, if there is one.
+saved() { if [[ -f $1 ]]; then sed -n "s/^$2//p" "$1" | tail -n 1; fi; }
+
+# Sets one line, given as its prefix and its value. Only builtins see the value, so no process shows it.
+set_line() {
+    local file=$1 prefix=$2 value=$3 others=''
+    if [[ -f $file ]]; then others=$(sed "/^$prefix/d" "$file"); fi
+    printf '%s\n' ${others:+"$others"} "$prefix$value" | write 640 "$file"
+}
+
+prepare_host() {
+    if on_this_host; then
+        [[ $EUID == 0 ]] || fail "run this as root, or try it with --root DIR."
+        [[ -x /opt/farm/bin/farm ]] || fail "farm is not in /opt/farm. Run '$0 install' first."
+        getent passwd farm >/dev/null ||
+            useradd --system --user-group --home-dir /var/lib/farm --shell /usr/sbin/nologin farm
+        (cd / && runuser -u farm -- /opt/farm/bin/farm --version >/dev/null) ||
+            fail "the user farm cannot run /opt/farm/bin/farm. Install with a --python that all users can read."
+    fi
+    mkdir -p "$etc" "$units" "$root/var/lib/farm"
+    give_to_farm farm:farm "$root/var/lib/farm"
+    [[ -n $(saved "$settings" FARM_HOME=) ]] || set_line "$settings" FARM_HOME= "$root/var/lib/farm"
+}
+
+# Copies a join file's settings into this host's, whichever editor saved it.
+adopt() {
+    local line
+    while IFS= read -r line || [[ -n $line ]]; do
+        if [[ $line =~ ^[^A-Z#]*(FARM_[A-Z_]+=)([^[:space:]]*) ]]; then
+            set_line "$settings" "${BASH_REMATCH[1]}" "${BASH_REMATCH[2]}"
+        fi
+    done <"$1"
+}
+
+start() {
+    local unit
+    for unit in "$@"; do place "$unit" "$units"; done
+    if on_this_host && [[ -d /run/systemd/system ]]; then
+        systemctl daemon-reload
+        systemctl enable --now "$@"
+        echo "Running: $*. One that ran before takes new settings at 'systemctl restart'."
+    else
+        echo "Installed in $units, and not started: $*."
+    fi
+}
+
+install_farm() {
+    local venv=$root/opt/farm source=("$here/..")
+    if [[ -n $wheelhouse ]]; then
+        source=("$wheelhouse"/cann_farm-*.whl)
+        [[ -f ${source[0]} ]] || fail "$wheelhouse is not a wheelhouse. Make one with deploy/wheelhouse.py."
+        source+=(--no-index --find-links "$wheelhouse" --force-reinstall)
+    else
+        [[ -f $here/../pyproject.toml ]] || fail "$here is not in a checkout, so pass --wheelhouse DIR."
+    fi
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+        fail "$python is not Python 3.10 or later. Name one with --python."
+    [[ -x $venv/bin/pip ]] || "$python" -m venv "$venv"
+    "$venv/bin/pip" install --quiet "${source[@]}"
+    install -m 755 "$here/farm-admin" "$venv/bin"
+    "$venv/bin/farm" --version
+}
+
+set_up_redis() {
+    local own=$etc/redis-host.conf shared=$etc/join.env password digest
+    address=${address:-$(saved "$own" 'bind ')}
+    port=${port:-$(saved "$own" 'port ')}
+    memory=${memory:-$(saved "$own" 'maxmemory ' | sed 's/mb$//')}
+    : "${port:=6380}" "${memory:=$(awk '/^MemTotal/ { print int($2 / 2048) }' /proc/meminfo)}"
+    require --address "$address" '[A-Za-z0-9.-]+' 'the IPv4 address or name by which others reach this host'
+    require --port "$port" '[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}' 'a number from 1 to 64999'
+    require --memory "$memory" '[1-9][0-9]{1,7}' 'a number of MiB, from 10 up'
+    [[ -x /usr/bin/redis-server ]] ||
+        fail "there is no /usr/bin/redis-server. Run 'apt-get install redis-server' or 'dnf install redis'."
+    prepare_host
+    mkdir -p "$root/var/lib/farm-redis"
+    chmod 700 "$root/var/lib/farm-redis"
+    give_to_farm farm:farm "$root/var/lib/farm-redis"
+
+    password=$(saved "$shared" 'FARM_REDIS_URL=redis:\/\/farm:' | cut -d @ -f 1)
+    : "${password:=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')}"
+    digest=$(printf %s "$password" | sha256sum | cut -d ' ' -f 1)
+    # The default user is off but keeps its rights, since Redis replays its append-only file as that user.
+    sed "s/PASSWORD_SHA256/$digest/" "$here/redis.acl" | write 644 "$etc/redis.acl"
+    place redis.conf "$etc"
+    set_line "$own" 'bind ' "$address"
+    set_line "$own" 'port ' "$port"
+    set_line "$own" 'maxmemory ' "${memory}mb"
+    chmod 644 "$own"
+    set_line "$shared" FARM_REDIS_URL= "redis://farm:$password@$address:$port/0"
+    set_line "$shared" FARM_STORE_LIMIT= "$((memory / 2))MiB"
+    adopt "$shared"
+    start farm-redis.service farm-web.service
+    echo "Copy $shared to each worker and submitter. It holds the password."
+}
+
+set_up_worker() {
+    soc=${soc:-$(saved "$settings" FARM_SOCS=)}
+    toolkit_env=${toolkit_env:-$(saved "$settings" FARM_TOOLKIT_ENV=)}
+    require --soc "$soc" '[A-Za-z0-9_]+(,[A-Za-z0-9_]+)*' 'SOCs joined by commas, such as ascend910b'
+    [[ -f $toolkit_env ]] || fail "--toolkit-env must name the toolkit's set_env.sh, not '$toolkit_env'."
+    toolkit_env=$(realpath --no-symlinks "$toolkit_env")
+    require_path --toolkit-env "$toolkit_env"
+    grep -qs '^[^#]*FARM_REDIS_URL=' "${join:-$settings}" ||
+        fail "--join must name a copy of the Redis host's /etc/farm/join.env, not '$join'."
+    prepare_host
+    if [[ -n $join ]]; then adopt "$join"; fi
+    set_line "$settings" FARM_SOCS= "$soc"
+    set_line "$settings" FARM_TOOLKIT_ENV= "$toolkit_env"
+    start farm-worker.service
+}
+
+case ${1:-} in
+install) action=install_farm flags='python|wheelhouse' ;;
+redis) action=set_up_redis flags='address|port|memory' ;;
+worker) action=set_up_worker flags='join|soc|toolkit-env' ;;
+-h | --help) usage && exit ;;
+*) usage >&2 && exit 2 ;;
+esac
+shift
+while (($#)); do
+    case $1 in
+    -h | --help) usage && exit ;;
+    --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}" ;;
+    esac
+    [[ $1 =~ ^--(root|$flags)$ ]] || fail "unknown flag $1. See $0 --help."
+    [[ -n ${2:-} ]] || fail "$1 needs a value."
+    printf -v "${BASH_REMATCH[1]/-/_}" %s "$2"
+    shift 2
+done
+if [[ -n $root ]]; then
+    root=$(realpath --canonicalize-missing "$root")
+    require_path --root "$root"
+fi
+etc=$root/etc/farm units=$root/etc/systemd/system settings=$root/etc/farm/farm.env
+$action

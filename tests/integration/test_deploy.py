@@ -1,0 +1,157 @@
+import configparser
+import shlex
+import shutil
+import stat
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import redis
+import yaml
+
+from farm.cli.main import COMMANDS
+from farm.settings import Settings
+from tests.harness import free_port, unavailable, wait_for
+
+DEPLOY = Path(__file__).parents[2] / "deploy"
+
+
+class Host:
+    """A host that setup.sh sets up under a folder. Its units run as systemd would start them."""
+
+    def __init__(self, site, name):
+        self._site, self.root = site, site.folder / name
+        self.etc, self.units = self.root / "etc/farm", self.root / "etc/systemd/system"
+        (self.root / "opt").mkdir(parents=True)
+        (self.root / "opt/farm").symlink_to(sys.prefix)
+
+    def setup(self, *args, code=0):
+        return self._site.spawn([DEPLOY / "setup.sh", *args, "--root", self.root]).wait(code)
+
+    def files(self):
+        return {path: sorted(path.read_text().splitlines()) for path in self.root.glob("etc/**/*.*")}
+
+    def start(self, unit, ready):
+        parser = configparser.ConfigParser()
+        parser.read(self.units / f"{unit}.service")
+        service = parser["Service"]
+        env = variables(Path(service["EnvironmentFile"])) if "EnvironmentFile" in service else {}
+        process = self._site.spawn(shlex.split(service["ExecStart"]), service.get("WorkingDirectory"), **env)
+        wait_for(lambda: ready in process.output or not process.is_running)
+        assert process.is_running, process.output
+        return process
+
+
+def variables(file):
+    return dict(line.split("=", 1) for line in file.read_text().splitlines())
+
+
+@pytest.fixture
+def hub(site):
+    hub = Host(site, "hub")
+    hub.port = free_port()
+    hub.said = hub.setup("redis", "--address", "127.0.0.1", "--port", hub.port, "--memory", 256).output
+    hub.join = hub.etc / "join.env"
+    hub.url = variables(hub.join)["FARM_REDIS_URL"]
+    return hub
+
+
+@pytest.fixture
+def toolkit_env(site):
+    (site.folder / "set_env.sh").touch()
+    return site.folder / "set_env.sh"
+
+
+def test_a_farm_that_was_set_up_builds_and_keeps_its_cache(site, hub, cv):
+    host = Host(site, "host")
+    host.setup("worker", "--join", hub.join, "--soc", cv.soc, "--toolkit-env", cv.folder / "env.sh")
+    server = hub.start("farm-redis", "eady to accept")
+    worker = host.start("farm-worker", "worker_started")
+    site.env |= variables(hub.join)
+
+    report = site.farm("doctor", "--json").json
+    assert {f["level"] for f in report["findings"] if f["check"].startswith(("redis", "work"))} == {"ok"}
+    site.farm("submit", "--tree", cv.tree, "--ops", "ResizeBilinearV2")
+    cv.check("--ops", "ResizeBilinearV2")
+    # A refused wake-up message would only slow a build, so ask Redis whether it refused anything.
+    client = redis.Redis.from_url(hub.url, protocol=2)
+    assert "errorstat_NOPERM" not in client.info("errorstats")
+    for forbidden in ("SET other 1", "CONFIG GET dir", "FLUSHALL"):
+        with pytest.raises(redis.exceptions.NoPermissionError):
+            client.execute_command(*forbidden.split())
+
+    compiles = cv.calls()["started"]
+    for process in (worker, server):
+        process.popen.terminate()
+        process.wait()
+    hub.start("farm-redis", "eady to accept")
+    site.farm("submit", "--tree", cv.tree, "--ops", "ResizeBilinearV2", "--output", site.folder / "again")
+    assert cv.calls()["started"] == compiles
+
+
+def test_running_it_again_keeps_the_password_and_an_administrators_lines(hub, toolkit_env):
+    hub.setup("worker", "--soc", "ascend910b", "--toolkit-env", toolkit_env)
+    with open(hub.etc / "farm.env", "a") as settings:
+        settings.write("FARM_SLOTS=3\n")
+    before = hub.files()
+    hub.setup("redis")
+    hub.setup("worker")
+    assert hub.files() == before
+
+    password = hub.url.split(":")[2].partition("@")[0]
+    holders = {
+        path.name: stat.S_IMODE(path.stat().st_mode) for path in before if password in path.read_text()
+    }
+    assert holders == {"join.env": 0o640, "farm.env": 0o640}
+    assert len(password) == 48 and password not in hub.said
+
+
+def test_a_join_file_may_come_through_any_editor(site, hub, toolkit_env):
+    edited = site.folder / "join copy.env"
+    edited.write_bytes(f"\ufeffFARM_REDIS_URL={hub.url} \r\n# FARM_SLOTS=1\r\nexport FARM_STORE=/s".encode())
+    host = Host(site, "host")
+    host.setup("worker", "--join", edited, "--soc=ascend910b", "--toolkit-env", toolkit_env)
+    found = variables(host.etc / "farm.env")
+    assert (found["FARM_REDIS_URL"], found["FARM_STORE"]) == (hub.url, "/s")
+    assert "FARM_SLOTS" not in found
+
+
+@pytest.mark.parametrize(
+    ("args", "named"),
+    [
+        (["redis"], "--address"),
+        (["redis", "--address", "a\nport 1"], "--address"),
+        (["redis", "--address", "hub", "--memory", "8GB"], "--memory"),
+        (["redis", "--soc", "ascend910b"], "unknown flag"),
+        (["worker", "--soc", "ascend910b", "--toolkit-env", "absent.sh"], "--toolkit-env"),
+        (["worker", "--soc", "ascend910b", "--toolkit-env", "set_env.sh"], "--join"),
+        (["install", "--wheelhouse", "."], "not a wheelhouse"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(site, toolkit_env, args, named):
+    host = Host(site, "host")
+    assert named in host.setup(*args, code=2).stderr
+    assert not host.etc.exists()
+
+
+def test_systemd_accepts_the_units(hub, toolkit_env):
+    if not shutil.which("systemd-analyze"):
+        unavailable("systemd-analyze is not installed")
+    hub.setup("worker", "--soc", "ascend910b", "--toolkit-env", toolkit_env)
+    units = sorted(hub.units.iterdir())
+    assert [unit.stem for unit in units] == ["farm-redis", "farm-web", "farm-worker"]
+    verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
+    # A misspelt key is only a warning, so any word about these units counts.
+    assert verified.returncode == 0 and "farm-" not in verified.stderr, verified.stderr
+
+
+def test_the_compose_file_names_real_commands_settings_and_files(hub):
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    assert {services[name]["command"][0] for name in ("worker", "web")} <= set(COMMANDS)
+    assert {name[5:].lower() for name in services["worker"]["environment"]} <= Settings.model_fields.keys()
+    mounted = [volume.partition(":")[0] for volume in services["redis"]["volumes"] if volume.endswith(":ro")]
+    assert all((DEPLOY / path.replace("${SITE}", str(hub.root))).is_file() for path in mounted)
+    lines = (DEPLOY.parent / services["worker"]["build"]["dockerfile"]).read_text().splitlines()
+    copied = [path for line in lines if line.startswith("COPY") for path in line.split()[1:-1]]
+    assert copied and all((DEPLOY.parent / path).exists() for path in copied)
