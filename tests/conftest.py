@@ -1,4 +1,3 @@
-import os
 import tempfile
 from pathlib import Path
 
@@ -6,14 +5,12 @@ import pytest
 
 from farm.files import remove_tree
 from tests.harness import Site, unavailable
-from tests.trees import Demo, Entry
-
-PROJECT = Path(__file__).parent.parent
+from tests.trees import Demo, Entry, corpus_location
 
 
 @pytest.fixture(scope="session")
 def corpus_folder():
-    folder = Path(os.environ.get("FARM_CORPUS", PROJECT.parent / "shared/corpus")).resolve()
+    folder = corpus_location()
     if not (folder / "corpus").is_file():
         unavailable("the corpus of real operator trees is absent; set FARM_CORPUS")
     return folder

@@ -116,7 +116,9 @@ class Site:
 
     def __init__(self, folder):
         self.folder = folder
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("FARM_", "ASCEND_"))}
+        # An installed farm has its bytecode, without which each command takes twice as long to start.
+        unwanted = ("FARM_", "ASCEND_", "PYTHONDONTWRITEBYTECODE")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
         self.env = inherited | {"FARM_HOME": str(folder / "home"), "XDG_CONFIG_HOME": str(folder / "config")}
         self._processes = []
         (folder / "output").mkdir()

@@ -1,10 +1,16 @@
 """Operator trees for tests: the demo tree with the simulator, and corpus entries with their stand-in."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 from farm.demo import write_demo_tree
+
+
+def corpus_location():
+    return Path(os.environ.get("FARM_CORPUS", Path(__file__).parents[2] / "shared/corpus")).resolve()
 
 
 def contents(root):

@@ -114,7 +114,9 @@ class Build:
 
     def _loop(self, pin: Pin) -> None:
         next_tick = 0.0
-        while not self._stopped and (self._producing or not self._engine.graph.is_empty):
+        while not self._stopped and (
+            self._producing or not self._engine.graph.is_empty or self._inbox.qsize()
+        ):
             if time.monotonic() >= next_tick:
                 self._tick(pin)
                 next_tick = time.monotonic() + self.settings.tick

@@ -1,0 +1,82 @@
+"""Whole builds of real operator trees, checked byte for byte against upstream's results."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.trees import contents
+
+slow = pytest.mark.conformance
+KERNELS = {"cv-ascend950": 166, "nn-ascend910b": 906, "math-ascend950": 2127}
+
+
+def compiles(site, entry, *flags):
+    """Builds, and returns the kernels that were compiled."""
+    site.farm("submit", "--tree", entry.tree, "-j", 4, *flags)
+    started = entry.started()
+    assert entry.calls("--reset")["repeated"] == 0
+    return started
+
+
+@pytest.mark.parametrize("name", ["cv-ascend950", pytest.param("nn-ascend910b", marks=slow)])
+def test_a_build_gives_upstreams_bytes_compiling_each_kernel_once(site, unpack, name):
+    entry = unpack(name)
+    assert len(compiles(site, entry)) == KERNELS[name]
+    entry.check()
+
+
+def test_two_halves_in_shards_of_three_threads_add_up(site, cv):
+    halves = [compiles(site, cv, "--threads", 3, "--ops", half) for half in ("[a-n]*", "[o-z]*")]
+    assert all(halves) and sum(map(len, halves)) == KERNELS["cv-ascend950"]
+    cv.check()
+
+
+def test_a_bad_compile_is_named_and_neither_published_nor_contagious(site, unpack):
+    math = unpack("math-ascend950")
+    planned = site.farm("plan", "--tree", math.tree, "--ops", "Add,Cos", "--json").json["operators"]
+    for fault, code in {"fail": 1, "silent": 1, "truncate": 1, "half": 1, "unloadable": 3}.items():
+        victim = next(one for one in planned if one["type"] == ("Cos" if fault == "half" else "Add"))
+        math.control({"match": f"^{victim['kernels'][0]}$", "do": fault})
+        ops = f"{victim['type']},Acos"
+        build = site.farm("submit", "--tree", math.tree, "--ops", ops, "--keep-going", code=code)
+        assert (
+            victim["kernels"][0] in build.stdout and f"no previous files: {victim['type']}." in build.stdout
+        )
+        assert not any(f"/{victim['folder']}" in name for name in contents(math.root))
+        math.check("--ops", "Acos")
+
+
+@slow
+@pytest.mark.timeout(3600)
+def test_ops_math_recompiles_exactly_what_changed(site, unpack):
+    math = unpack("math-ascend950")
+
+    def recompiled(*flags):
+        started = compiles(site, math, *flags)
+        math.check()
+        return started
+
+    assert len(recompiled()) == 2127
+    assert not recompiled()
+    shutil.rmtree(math.root)
+    assert not recompiled()
+
+    home = math.tree
+    math.tree = home.rename(math.folder / "moved")
+    assert not compiles(site, math)
+    math.tree = math.tree.rename(home)
+    math.check()
+
+    header = "random_common/arch35/random_kernel_base.h"
+    recordings = [json.loads(path.read_text()) for path in math.folder.glob("recorded/*.json")]
+    with open(math.tree / "build/tbe/ascendc" / header, "a") as file:
+        file.write("// edited\n")
+    including = {kernel for r in recordings if header in r["sources"] for kernel in r["kernels"]}
+    assert including and set(recompiled()) == including
+
+    (math.tree / "build/libophost_math.so").write_bytes(b"another library")
+    assert len(recompiled()) == 1039
+    assert len(recompiled("--oom")) == 2127
+    (math.folder / "toolkit/compiler/version.info").write_text("Version=9.2.0\n")
+    assert len(recompiled()) == 2127

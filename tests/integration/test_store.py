@@ -1,0 +1,110 @@
+"""The contract that both back ends keep."""
+
+import random
+import time
+
+import pytest
+
+from farm.action import Action, File, Result, digest_of
+from farm.link import Link
+from farm.store.directory import DirectoryBackend
+from farm.store.eviction import Pin, sweep
+from farm.store.redis import CHUNK_BYTES, RedisBackend
+from farm.store.store import MissingBlob, Store
+
+
+@pytest.fixture(params=["directory", "redis"])
+def store(request, site):
+    if request.param == "directory":
+        return Store(DirectoryBackend(site.folder / "store"))
+    return Store(RedisBackend(Link(site.redis().url, patience=5)))
+
+
+def noise(size, seed=0):
+    return random.Random(seed).randbytes(size)
+
+
+def let_the_clock_move():
+    # A file system's clock moves in steps of a few milliseconds.
+    time.sleep(0.03)
+
+
+def action_with(library):
+    return Action(
+        kind="compile", name="K", args=("asc_opc",), inputs=digest_of(b""), watched={"lib.so": library}
+    )
+
+
+def result_of(store, action, *, opened):
+    log, output = store.put(b"log", noise(100))
+    figures = {"worker": "a", "seconds": 1, "memory": 1}
+    return Result(
+        action=action.key, outputs={"K.o": File(digest=output)}, log=log, opened_watched=opened, **figures
+    )
+
+
+def test_blobs_of_any_size_come_back(store):
+    blobs = [noise(size) for size in (0, 1, CHUNK_BYTES - 30, CHUNK_BYTES, 3 * CHUNK_BYTES + 5)]
+    digests = store.put(*blobs)
+    assert store.get_many(digests) == blobs
+    assert store.missing([*digests, digest_of(b"absent")]) == {digest_of(b"absent")}
+
+
+@pytest.mark.parametrize("damage", ["bytes", "contents", "truncated"])
+def test_a_damaged_blob_is_detected_and_dropped(store, damage):
+    (digest,) = store.put(noise(1000))
+    if damage == "contents":
+        store.save("blobs", {digest: b"other contents"})
+    else:
+        (packed,) = store.backend.read("blobs", [digest])
+        store.backend.write("blobs", {digest: packed[:500] + (b"x" * 500 if damage == "bytes" else b"")})
+    with pytest.raises(MissingBlob):
+        store.get(digest)
+    assert store.missing([digest]) == {digest}
+
+
+@pytest.mark.parametrize("opened", [True, False])
+def test_a_result_holds_for_another_library_only_if_it_never_opened_its_own(store, opened):
+    action, other = action_with(digest_of(b"one")), action_with(digest_of(b"two"))
+    result = result_of(store, action, opened=opened)
+    store.remember(action, result)
+    assert store.look_up([action, other]) == [result, None if opened else result]
+
+
+def test_a_result_that_lost_a_file_is_a_miss(store):
+    action = action_with(digest_of(b"one"))
+    store.remember(action, result := result_of(store, action, opened=True))
+    store.backend.remove("blobs", [result.outputs["K.o"].digest])
+    assert store.look_up([action]) == [None]
+
+
+def test_a_sweep_removes_the_least_recently_used(store):
+    digests = []
+    for seed in range(4):
+        digests += store.put(noise(10_000, seed))
+        let_the_clock_move()
+    store.missing(digests[:1])
+    let_the_clock_move()
+    assert sweep(store, 50_000).removed == 0
+    assert sweep(store, 25_000).removed == 2
+    assert store.missing(digests) == set(digests[1:3])
+
+
+def test_a_sweep_spares_what_a_running_build_has_used(store):
+    unused, needed = store.put(noise(100, 1), noise(100, 2))
+    let_the_clock_move()
+    pin = Pin(store, "build")
+    store.missing([needed])
+    let_the_clock_move()
+    sweep(store, 0)
+    assert store.backend.read("blobs", [unused, needed]).count(None) == 1
+    pin.release()
+    sweep(store, 0)
+    assert store.missing([unused, needed]) == {unused, needed}
+
+
+def test_no_redis_value_is_larger_than_a_chunk(site):
+    server = site.redis()
+    Store(RedisBackend(Link(server.url, patience=5))).put(noise(3 * CHUNK_BYTES))
+    (key,) = server.client.keys("farm:store:*blobs[:.]*")
+    assert max(map(len, server.client.hvals(key))) == CHUNK_BYTES

@@ -1,0 +1,73 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from farm.errors import InputError
+from farm.settings import Settings, load_settings
+
+PROJECT = Path(__file__).parents[2]
+
+
+@pytest.fixture(autouse=True)
+def file(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("FARM_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "below").mkdir()
+    monkeypatch.chdir(tmp_path / "below")
+    return tmp_path / "farm.toml"
+
+
+def test_flags_go_over_variables_which_go_over_the_file(file, monkeypatch):
+    file.write_text("threads = 1\nslots = 1\ntimeout = 1\n")
+    monkeypatch.setenv("FARM_SLOTS", "2")
+    monkeypatch.setenv("FARM_TIMEOUT", "2")
+    settings = load_settings(timeout=3, slots=None)
+    assert (settings.threads, settings.slots, settings.timeout) == (1, 2, 3)
+
+
+def test_variables_give_lists_sizes_and_tables(monkeypatch):
+    for name, value in {"SOCS": "a, b", "MEMORY": "2GiB", "PROBES": '{"gpu": ["true"]}', "STORE": ""}.items():
+        monkeypatch.setenv(f"FARM_{name}", value)
+    settings = load_settings()
+    assert (settings.socs, settings.memory, settings.probes) == (["a", "b"], 2 << 30, {"gpu": ["true"]})
+    assert settings.store is None
+
+
+def test_a_file_saved_on_windows_reads_the_same_and_its_paths_start_from_it(file):
+    file.write_bytes(b'\xef\xbb\xbf# mine\r\nstore = "kept"\r\nextra_inputs = ["inc"]\r\n')
+    settings = load_settings()
+    assert (settings.store_place, settings.extra_inputs) == (str(file.parent / "kept"), [file.parent / "inc"])
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("keepgoing = true", "keepgoing: unknown key. Did you mean keep_going?"),
+        ("slots = 0", "slots: Input should be greater than or equal to 1"),
+        ("slots = ", "not valid TOML"),
+        ("#" * (2 << 20), "larger than 1 MiB"),
+        ('redis_url = "http://:hunter2@host"', "must start with redis://"),
+    ],
+    ids=["key", "value", "syntax", "size", "url"],
+)
+def test_a_mistake_names_the_file_and_the_cause_but_no_secret(file, text, said):
+    file.write_text(text)
+    with pytest.raises(InputError) as error:
+        load_settings()
+    assert str(file) in str(error.value) and said in str(error.value) and "hunter2" not in str(error.value)
+
+
+def test_the_example_shows_the_defaults_and_its_comments_are_valid(file):
+    example = (PROJECT / "configs/farm.toml").read_text()
+    file.write_text(example)
+    assert load_settings().model_dump() == Settings().model_dump()
+    file.write_text(re.sub(r"(?m)^# (\w+ = )", r"\1", example))
+    assert load_settings().model_fields_set == set(Settings.model_fields)
+
+
+def test_the_reference_has_every_setting():
+    reference = (PROJECT / "docs/reference.md").read_text()
+    assert [name for name in Settings.model_fields if f"| `{name}` |" not in reference] == []
