@@ -1,0 +1,61 @@
+"""Runs the benchmarks, and prints their table or writes it into a page."""
+
+import argparse
+import platform
+import re
+from pathlib import Path
+
+import psutil
+
+from tests.bench import board, overhead, schedule, wrap
+from tests.bench.rig import Row, unpacked
+from workers.host import usable_cores
+
+
+def wrap_rows():
+    with unpacked("cv-ascend950", "--with-commands") as (site, entry):
+        wrapped, submitted = wrap.measure(site, entry)
+    result = f"{wrapped / submitted:.2f} ({wrapped:.1f} s over {submitted:.1f} s)"
+    return [
+        Row(
+            "ops-cv by `xargs -P 4` under `wrap`, over `submit`",
+            result,
+            "at most 2",
+            wrapped <= 2 * submitted,
+        )
+    ]
+
+
+SUITES = {"schedule": schedule.rows, "overhead": overhead.rows, "wrap": wrap_rows, "board": board.rows}
+
+
+def line(row):
+    verdict = {True: "yes", False: "**no**", None: ""}[row.met]
+    return f"| {row.measure} | {row.result} | {row.target} | {verdict} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=SUITES, action="append", help="run just this suite")
+    parser.add_argument(
+        "--write", type=Path, metavar="PAGE", help="replace the table between the page's marks"
+    )
+    args = parser.parse_args()
+    memory = psutil.virtual_memory().total / (1 << 30)
+    machine = (
+        f"{usable_cores()} {platform.machine()} cores, {memory:.0f} GiB, Python {platform.python_version()}"
+    )
+    lines = [f"One run on {machine}.", "", "| Measure | Result | Target | Met |", "|---|---|---|---|"]
+    for suite in args.only or SUITES:
+        for row in SUITES[suite]():
+            lines.append(line(row))
+            print(lines[-1], flush=True)
+    if args.write:
+        table = "\n".join(["<!-- bench -->", *lines, "<!-- /bench -->"])
+        args.write.write_text(
+            re.sub(r"(?s)<!-- bench -->.*<!-- /bench -->", lambda _: table, args.write.read_text())
+        )
+
+
+if __name__ == "__main__":
+    main()
