@@ -1,0 +1,73 @@
+"""`farm nightly`: builds a matrix of trees and SOCs, and archives the run."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from farm.cli import options
+from farm.cli.building import conclude, reports, run_build
+from farm.errors import Exit, FarmError
+from farm.kernels import CompileOptions
+from farm.nightly.config import Nightly, load_nightly
+from farm.report.words import printable
+from farm.services import Services
+
+if TYPE_CHECKING:
+    from farm.nightly.verdict import Verdict
+
+
+@click.command("nightly")
+@click.argument("file", type=options.PATH)
+@options.allow_stale
+@options.no_cache
+@options.scheduling
+@options.toolkit
+@reports
+@options.as_json
+def command(**flags: Any) -> None:
+    """Build, package and archive the trees in FILE, and say what changed.
+
+    It goes on past failures, and its priority is nightly unless --priority is given.
+
+    \b
+    Example:
+      farm nightly configs/nightly.toml --junit results.xml
+    """
+    from farm.nightly.alert import Alert
+
+    nightly = load_nightly(flags["file"])
+    alert = Alert(nightly, flags["file"], _say)
+    try:
+        verdict = _run(nightly, flags)
+    except (FarmError, OSError) as error:
+        alert.of_error(error if isinstance(error, FarmError) else FarmError(str(error)))
+        raise
+    if verdict.journal.build.exit_code not in (Exit.BUILT, Exit.INTERRUPTED):
+        alert.of_run(verdict.folder)
+    click.echo(verdict.news, err=flags["as_json"])
+    conclude(verdict.journal, flags, verdict.changes.notes(), verdict.extra_json)
+
+
+def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
+    from farm.jobs import load_jobs
+    from farm.nightly.archive import Archive
+    from farm.nightly.night import Night
+
+    jobs = {path: load_jobs(path) for path in map(Path, nightly.jobs)}
+    own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
+    socs = sorted({soc for tree in nightly.tree for soc in tree.socs})
+    services = Services(options.settings_from(flags | own), socs, simulate=flags["simulate"])
+    compiling = CompileOptions(
+        cache="refresh" if flags["no_cache"] else "use", allow_stale=flags["allow_stale"]
+    )
+    # A trial must not become the `latest` that people install from, nor push real runs out.
+    archive = Archive(Path(nightly.archive, "simulated" if flags["simulate"] else ""))
+    with archive.held(lambda other: _say(f"Waiting for {other}, which is using {archive.folder}.")):
+        build = partial(run_build, services, "nightly", flags["file"].name)
+        return Night(nightly, archive, services, _say).run(jobs, compiling, build)
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)

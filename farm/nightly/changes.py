@@ -1,0 +1,125 @@
+"""What changed since the night before."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from farm.nightly.archive import Run
+from farm.record import SUCCEEDED, UNSUCCESSFUL, StepRecord
+from farm.report.words import duration
+
+RESULTS_FILE = "results.json"
+TITLES = {
+    "newly_failing": "Newly failing",
+    "fixed": "Fixed",
+    "added": "Added",
+    "removed": "Removed",
+    "slower": "Much slower",
+}
+
+
+class Key(NamedTuple):
+    scope: str
+    target: str
+    name: str
+
+
+class Standing(NamedTuple):
+    # None if it has yet to be run.
+    passed: bool | None
+    seconds: float
+
+
+class Results(BaseModel):
+    """The last word on each kernel and job. What a night could not try keeps its earlier standing."""
+
+    version: Literal[1] = 1
+    standings: list[tuple[Key, Standing]] = []
+    # The scopes of which no night has had the whole list yet, so that nothing in them counts as added.
+    unlisted: list[str] = []
+
+
+class Slower(NamedTuple):
+    ratio: float
+    seconds: float
+
+    def holds(self, before: float, now: float) -> bool:
+        return now >= before * self.ratio and now - before >= self.seconds
+
+
+class Change(NamedTuple):
+    key: Key
+    before: float | None
+    now: float | None
+
+    def line(self, *, timed: bool) -> str:
+        scope, _, name = self.key
+        times = f": {duration(self.before or 0)} before, {duration(self.now or 0)} now" if timed else ""
+        return (name if name.endswith(f" {scope}") else f"{name} ({scope})") + times
+
+
+@dataclass
+class Changes:
+    since: str | None
+    found: dict[str, list[Change]] = field(default_factory=lambda: {kind: [] for kind in TITLES})
+
+    def notes(self) -> dict[str, list[str]]:
+        """Titled lists of lines."""
+        notes = {
+            f"{TITLES[kind]} since {self.since}": [change.line(timed=kind == "slower") for change in changes]
+            for kind, changes in self.found.items()
+            if changes
+        }
+        nothing = f"None since {self.since}." if self.since else "There is no earlier run to compare with."
+        return notes or {"Changes": [nothing]}
+
+    def as_json(self) -> dict[str, Any]:
+        return {"since": self.since} | {
+            kind: [key._asdict() | {"seconds_before": before, "seconds": now} for key, before, now in changes]
+            for kind, changes in self.found.items()
+        }
+
+
+def last_results(runs: Iterable[Run]) -> tuple[str | None, Results]:
+    """Those of the newest run that finished, red or green, with its name."""
+    for run in runs:
+        try:
+            return run.name, Results.model_validate_json((run.folder / RESULTS_FILE).read_bytes())
+        except (OSError, ValidationError):
+            continue
+    return None, Results()
+
+
+def results_of(steps: Iterable[StepRecord], earlier: Results, unlisted: Collection[str]) -> Results:
+    """`unlisted` are the scopes that may have more than `steps` shows, such as one that was not prepared."""
+    before = dict(earlier.standings)
+    standings = {key: standing for key, standing in before.items() if key.scope in unlisted}
+    for step in steps:
+        key = Key(step.scope, step.target, step.name)
+        if step.state in SUCCEEDED + UNSUCCESSFUL:
+            standings[key] = Standing(step.state in SUCCEEDED, step.seconds)
+        else:
+            standings[key] = before.get(key, Standing(None, 0))
+    listed = {key.scope for key in before} - set(earlier.unlisted)
+    return Results(standings=sorted(standings.items()), unlisted=sorted(set(unlisted) - listed))
+
+
+def compare(since: str | None, earlier: Results, tonight: Results, slower: Slower) -> Changes:
+    changes = Changes(since)
+    before, now = dict(earlier.standings), dict(tonight.standings)
+    for key in sorted(before.keys() | now.keys()) if since else ():
+        old, new = before.get(key), now.get(key)
+        kinds = {
+            "newly_failing": new and new.passed is False and not (old and old.passed is False),
+            "fixed": old and new and old.passed is False and new.passed,
+            "added": not old and key.scope not in earlier.unlisted,
+            "removed": not new,
+            "slower": old and new and old.passed and new.passed and slower.holds(old.seconds, new.seconds),
+        }
+        for kind in filter(kinds.get, kinds):
+            changes.found[kind].append(
+                Change(key, old.seconds if old else None, new.seconds if new else None)
+            )
+    return changes

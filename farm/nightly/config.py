@@ -1,0 +1,133 @@
+"""Reads a nightly file: the trees, their SOCs and commands, the job files and the archive."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from farm.cann.profiles import choose_profile
+from farm.cann.socs import short_name
+from farm.errors import InputError
+from farm.settings import Commas, Name, Seconds
+from farm.toml_file import Location, read_toml, validate
+
+# `${soc}` is a shell's variable.
+_SOC = re.compile(r"(?<!\$)\{soc\}")
+_LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
+
+
+def _arguments(command: Any) -> Any:
+    if isinstance(command, str):
+        # With -e, a script of several lines cannot fail in the middle and still pass.
+        return ["/bin/sh", "-ec", command] if command.strip() else []
+    return command
+
+
+def _runnable(command: list[str]) -> list[str]:
+    if not command or not command[0]:
+        raise ValueError('it names no program. Write one, as in ["make", "package"], or leave the key out')
+    return command
+
+
+def _per_soc(command: list[str]) -> list[str]:
+    if slips := set(_LIKE_SOC.findall(" ".join(command))) - {"{soc}"}:
+        raise ValueError(f"{min(slips)} would not be replaced. Write {{soc}}")
+    return command
+
+
+def _once(command: list[str]) -> list[str]:
+    if _LIKE_SOC.search(" ".join(command)):
+        raise ValueError("only prepare runs once for each SOC, so only it can have {soc}. Name the SOCs")
+    return command
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Place = Annotated[Text, Field(min_length=1)]
+Command = Annotated[list[Text], BeforeValidator(_arguments), AfterValidator(_runnable)]
+Soc = Annotated[Name, AfterValidator(short_name)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class TreeConfig(_Table):
+    path: Place
+    name: Name | None = None
+    socs: Annotated[list[Soc], Commas, Field(min_length=1)]
+    profile: str | None = None
+    prepare: Annotated[Command, AfterValidator(_per_soc)] | None = None
+    package: Annotated[Command, AfterValidator(_once)] | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.path)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.folder.name
+
+    def prepare_for(self, soc: str) -> list[str]:
+        return [_SOC.sub(soc, word) for word in self.prepare or []]
+
+
+class Nightly(_Table):
+    """`docs/nightly.md` says what each key does. Once loaded, every path is absolute."""
+
+    archive: Place
+    keep: Annotated[int, Field(ge=1, strict=True)] = 14
+    command_timeout: Seconds = 4 * 3600
+    slower_ratio: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 1.5
+    slower_seconds: Seconds = 30
+    on_failure: Annotated[Command, AfterValidator(_once)] | None = None
+    jobs: Annotated[list[Place], BeforeValidator(_listed)] = []
+    tree: list[TreeConfig] = []
+
+
+def load_nightly(file: Path) -> Nightly:
+    def place(location: Location) -> str:
+        return f"{file}: " + " ".join(str(key + 1) if isinstance(key, int) else key for key in location)
+
+    def anchored(path: str) -> str:
+        return os.path.abspath(file.parent / os.path.expanduser(path))
+
+    nightly = validate(Nightly, read_toml(file), place)
+    nightly.archive, nightly.jobs = anchored(nightly.archive), [anchored(path) for path in nightly.jobs]
+    for tree in nightly.tree:
+        tree.path = anchored(tree.path)
+    try:
+        _check(nightly)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from None
+    return nightly
+
+
+def _check(nightly: Nightly) -> None:
+    if not nightly.tree and not nightly.jobs:
+        raise InputError("there is nothing to build. Add a [[tree]] table, or list job files in jobs.")
+    if folder := _repeated(os.path.realpath(tree.path) for tree in nightly.tree):
+        raise InputError(f"{folder} has two [[tree]] tables. List all of its SOCs in one.")
+    if label := _repeated(tree.label for tree in nightly.tree):
+        raise InputError(f"two trees are called {label}. Give one of them another name.")
+    if stem := _repeated(Path(path).stem for path in nightly.jobs):
+        raise InputError(f"two job files are called {stem}. Rename one, since results go by that name.")
+    for tree in nightly.tree:
+        choose_profile("", tree.profile)
+        if soc := _repeated(tree.socs):
+            raise InputError(f"{tree.label} lists {soc} twice. Remove one.")
+        if Path(nightly.archive).resolve().is_relative_to(tree.folder.resolve() / "build"):
+            raise InputError(
+                f"the archive is in the build folder of {tree.label}, which gets wiped. Move it."
+            )
+
+
+def _repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)

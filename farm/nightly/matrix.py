@@ -1,0 +1,122 @@
+"""The producer behind `farm nightly`: it prepares and snapshots each tree and SOC in turn."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from farm.cann.plan import Plan, plan_builds, shared_script_warnings
+from farm.cann.tree import find_tree
+from farm.coordinator.build import Build
+from farm.coordinator.steps import Target
+from farm.errors import InputError
+from farm.jobs import Job, add_jobs
+from farm.kernels import CompileOptions
+from farm.nightly.archive import Run
+from farm.nightly.chores import chore, doing
+from farm.nightly.commands import Commands
+from farm.nightly.config import TreeConfig
+from farm.publish import OutputRoot
+from farm.record import StepRecord
+from farm.submit import add_plan, default_root, start_publishing
+from farm.toolkits import Choice, choose_toolkit
+
+GIT_SECONDS = 60
+
+
+@dataclass
+class Cell:
+    """One SOC of one tree. It has a root once its kernels have joined the build."""
+
+    tree: TreeConfig
+    soc: str
+    commit: str | None = None
+    root: Path | None = None
+    preparing: StepRecord = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.preparing = chore("prepare", self.scope)
+
+    @property
+    def scope(self) -> str:
+        return f"{self.tree.label}:{self.soc}"
+
+
+class Matrix:
+    def __init__(
+        self,
+        trees: Sequence[TreeConfig],
+        jobs: Mapping[Path, list[Job]],
+        options: CompileOptions,
+        run: Run,
+        commands: Commands,
+    ) -> None:
+        self.rows = [[Cell(tree, soc) for soc in tree.socs] for tree in trees]
+        self.cells = [cell for row in self.rows for cell in row]
+        self._job_files = [(file, jobs[file], chore("prepare", file.name)) for file in jobs]
+        self.chores = [*(cell.preparing for cell in self.cells), *(step for *_, step in self._job_files)]
+        self._options, self._run, self._commands = options, run, commands
+
+    def produce(self, build: Build) -> None:
+        if self.rows:
+            toolkit = choose_toolkit(build.services, build.services.socs, build.say)
+            for row in self.rows:
+                self._add_tree(build, row, toolkit)
+        no_cache = self._options.cache != "use"
+        for file, jobs, preparing in self._job_files:
+            with doing(preparing):
+                add_jobs(build, jobs, self._run.folder / "jobs" / file.stem, no_cache=no_cache)
+
+    def _add_tree(self, build: Build, row: Sequence[Cell], toolkit: Choice) -> None:
+        added = []
+        for cell in row:
+            with doing(cell.preparing):
+                plan = self._prepare(build, cell)
+                added.append((cell, plan, self._add(build, cell, plan, toolkit)))
+            if not cell.root:
+                build.say(f"{cell.preparing.name}: {cell.preparing.message}")
+        if not row[0].tree.prepare:
+            for warning in shared_script_warnings([plan for _, plan, _ in added]):
+                build.warn(f"{row[0].tree.label}: {warning}")
+        # Only now, since a prepare command may delete every output root of its tree.
+        # The order is that of `submit`, so that neither holds a root that the other waits for.
+        for cell, plan, root in sorted(added, key=lambda one: one[2].path.resolve()):
+            start_publishing(build, plan, root, cell.scope)
+
+    def _prepare(self, build: Build, cell: Cell) -> Plan:
+        folder = cell.tree.folder
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Correct the tree's path in the nightly file.")
+        try:
+            if command := cell.tree.prepare_for(cell.soc):
+                build.say(f"Preparing {cell.scope}.")
+                self._commands.run(command, folder, self._run.log(f"prepare/{cell.tree.label}.{cell.soc}"))
+        finally:
+            cell.commit = _commit_of(folder)
+        if not (folder / "build/CMakeCache.txt").is_file():
+            raise InputError(f"{folder} has no build/CMakeCache.txt. Have its prepare command run cmake.")
+        (plan,) = plan_builds(find_tree(folder, cell.tree.profile or build.settings.profile), [cell.soc], [])
+        if not plan.operators:
+            raise InputError(" ".join([f"{folder} has no kernels for {cell.soc}.", *plan.warnings[:3]]))
+        return replace(plan, warnings=[f"{cell.tree.label}: {warning}" for warning in plan.warnings])
+
+    def _add(self, build: Build, cell: Cell, plan: Plan, toolkit: Choice) -> OutputRoot:
+        """The targets are held back until the snapshot is whole, so a cell joins entirely or not at all."""
+        targets: list[Target] = []
+        path = default_root(plan.tree, cell.soc, simulate=build.services.simulate)
+        root = add_plan(build, plan, path, toolkit, self._options, targets.append)
+        for target in targets:
+            target.scope = cell.scope
+            build.add(target)
+        cell.root = path
+        return root
+
+
+def _commit_of(folder: Path) -> str | None:
+    """The checkout's commit, with "-dirty" after it if tracked files were edited."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=64", "--exclude=*"]
+    with suppress(OSError, subprocess.SubprocessError):
+        found = subprocess.run(command, cwd=folder, capture_output=True, timeout=GIT_SECONDS, check=True)
+        return found.stdout.decode().strip()
+    return None

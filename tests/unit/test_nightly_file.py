@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import pytest
+
+from farm.errors import InputError
+from farm.nightly.config import load_nightly
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+TREE = '[[tree]]\npath = "ops"\nsocs = ["ascend950"]\n'
+
+
+def load(folder, text):
+    (folder / "nightly.toml").write_text(f'archive = "runs"\n{text}', newline="\r\n")
+    return load_nightly(folder / "nightly.toml")
+
+
+def test_the_example_loads_with_paths_relative_to_it():
+    nightly = load_nightly(CONFIGS / "nightly.toml")
+    assert nightly.archive == str(CONFIGS / "archive")
+    assert [(tree.label, tree.folder.parent) for tree in nightly.tree] == [
+        ("ops-math", CONFIGS),
+        ("nn", CONFIGS),
+    ]
+    assert "prepare_binary_compile_ascend950" in nightly.tree[0].prepare_for("ascend950")[-1]
+
+
+def test_only_the_soc_is_substituted_and_arguments_stay_whole(tmp_path):
+    (tree,) = load(tmp_path, TREE + 'prepare = ["a b", "--soc={soc} x", "${soc}", "{print}", 8]').tree
+    assert tree.prepare_for("ascend950") == ["a b", "--soc=ascend950 x", "${soc}", "{print}", "8"]
+
+
+def test_socs_may_be_spelt_as_on_the_command_line(tmp_path):
+    (tree,) = load(tmp_path, '[[tree]]\npath = "ops"\nsocs = "Ascend910B1, ASCEND950"').tree
+    assert tree.socs == ["ascend910b", "ascend950"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "nothing to build"),
+        ("keep = 0\n" + TREE, "keep: Input should be greater"),
+        (TREE + 'prepar = ["x"]', "tree 1 prepar: unknown key. Did you mean prepare"),
+        (TREE + "keep = 3", "tree 1 keep: unknown key"),
+        (TREE + 'prepare = ["x", "{SOC}"]', "{SOC} would not be replaced"),
+        (TREE + 'package = "make {soc}"', "only prepare runs once for each SOC"),
+        (TREE + 'package = " "', "names no program"),
+        (TREE + 'profile = "maths"', "Did you mean math"),
+        (TREE + TREE.replace("ops", "./ops/") + 'name = "again"', "has two [[tree]] tables"),
+        (TREE + TREE.replace("ops", "fork/ops"), "two trees are called ops"),
+        (TREE.replace('"ascend950"', '"ascend950", "Ascend950"'), "lists ascend950 twice"),
+        ('jobs = ["a/jobs.toml", "b/jobs.toml"]', "two job files are called jobs"),
+    ],
+)
+def test_a_mistake_is_named_with_its_file(tmp_path, text, message):
+    with pytest.raises(InputError) as refusal:
+        load(tmp_path, text)
+    assert message in str(refusal.value)
+    assert str(tmp_path / "nightly.toml") in str(refusal.value)
