@@ -21,6 +21,8 @@ FORBIDDEN = {
     "TILINGKEY_PAR_COMPILE",
 }
 SCRIPT_SECONDS = 60
+# Under `farm wrap`, this names the folder whose `bin` has the forwarder.
+WRAP_MARK = "FARM_WRAP"
 
 
 def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict[str, str]:
@@ -29,8 +31,13 @@ def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict
     source = _sourced(script, own) if script else own
     names = [name for name in (*ALLOWED, *FINGERPRINTED, *extra) if not name.startswith("FARM_")]
     env = {name: source[name] for name in names if name in source and name not in FORBIDDEN}
-    env["PATH"] = _without_own_virtualenv(env.get("PATH", os.defpath))
+    env["PATH"] = _without_forwarder(_without_own_virtualenv(env.get("PATH", os.defpath)))
     return env
+
+
+def _without_forwarder(path: str) -> str:
+    wrap = os.environ.get(WRAP_MARK)
+    return ":".join(folder for folder in path.split(":") if not wrap or folder != f"{wrap}/bin")
 
 
 def _without_own_virtualenv(path: str) -> str:

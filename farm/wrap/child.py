@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import psutil
 
+from farm.cann.environment import WRAP_MARK
 from farm.errors import InputError
-from farm.wrap.shim import MARK
 
 GRACE_SECONDS = 10
 POLL_SECONDS = 0.05
@@ -19,7 +19,7 @@ POLL_SECONDS = 0.05
 class Child:
     def __init__(self, words: Sequence[str], env: Mapping[str, str]) -> None:
         self.signals: list[int] = []
-        self._mark = env[MARK]
+        self._mark = env[WRAP_MARK]
         self._is_interrupted = False
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:
@@ -81,7 +81,7 @@ class Child:
             if process.status() == psutil.STATUS_ZOMBIE or process.uids().real != os.getuid():
                 return False
             return known or (
-                os.getsid(process.pid) == os.getsid(0) and process.environ().get(MARK) == self._mark
+                os.getsid(process.pid) == os.getsid(0) and process.environ().get(WRAP_MARK) == self._mark
             )
         except (psutil.Error, OSError):
             return False

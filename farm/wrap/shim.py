@@ -5,10 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
+from farm.cann.environment import WRAP_MARK
 from farm.files import remove_tree, short_temporary_folder
-
-# Names the folder, and so marks each process that descends from the command.
-MARK = "FARM_WRAP"
 
 # A script that sources CANN's set_env.sh puts the real compiler back in front. Bash reads this at the
 # start of each script, and runs the trap after each `source` outside a function.
@@ -35,7 +33,7 @@ class Shim:
         expanded = '"' + former.replace('"', '\\"') + '"'
         startup.write_bytes(os.fsencode(_BASH_ENV.format(former=expanded, bin=programs)))
         path = f"{programs}:{os.environ.get('PATH', os.defpath)}"
-        self.env = {**os.environ, "PATH": path, "BASH_ENV": str(startup), MARK: str(self.folder)}
+        self.env = {**os.environ, "PATH": path, "BASH_ENV": str(startup), WRAP_MARK: str(self.folder)}
 
     def close(self) -> None:
         remove_tree(self.folder)

@@ -1,0 +1,277 @@
+"""`farm wrap` and `farm submit --commands`, with upstream's command lists and the stand-in compiler."""
+
+import os
+import pty
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.harness import FARM, wait_for
+from tests.trees import contents
+
+
+class Listed:
+    """A corpus entry whose command lists can be cut down to a few lines."""
+
+    def __init__(self, entry):
+        self.entry = entry
+        self.list = entry.root / "opc_cmd/opc_cmd.sh"
+        # These begin with the three of GridSample, which opens the tiling library.
+        self.lines = self.list.read_text().splitlines()[3:]
+        self.folder = entry.root / entry.soc / "grid_sample_apt"
+        self.sources = entry.tree / "build/tbe/ascendc"
+        self.source = next(self.sources.glob("grid_sample/**/grid_sample_apt.cpp"))
+
+    def keep(self, count):
+        self.list.write_text("".join(f"{line}\n" for line in self.lines[:count]))
+
+    def files(self):
+        return sorted(path.name for path in self.folder.glob("*"))
+
+    def launcher(self, *lines):
+        """Makes asc_opc a bash script, as the real one is, that runs these lines first."""
+        path = self.entry.folder / "toolkit/bin/asc_opc"
+        inner = path.rename(path.with_name("inner"))
+        path.write_text("\n".join(["#!/bin/bash", *lines, f'exec {inner} "$@"\n']))
+        path.chmod(0o755)
+
+
+@pytest.fixture
+def listed(unpack):
+    return Listed(unpack("cv-ascend950", "--with-commands"))
+
+
+def script(*lines):
+    return "wrap", "--", "bash", "-c", "\n".join(lines)
+
+
+def kernels(entry):
+    return contents(entry.root / entry.soc)
+
+
+def until(condition):
+    return f"until {condition}; do sleep 0.05; done"
+
+
+def test_wrap_gives_every_kernel_and_shares_its_cache(site, listed):
+    cv = listed.entry
+    # All at once, and with fewer descriptors than calls.
+    limited = ["bash", "-c", 'ulimit -n 160; exec "$@"', "-", FARM, "wrap", "--junit", "junit.xml", "--"]
+    xargs = ["xargs", "-a", listed.list, "-d", "\n", "-n1", "-P0", "sh", "-c"]
+    wrapped = site.spawn([*limited, *xargs]).wait()
+    assert "166 calls of asc_opc: 166 served." in wrapped.stderr
+    assert (site.folder / "junit.xml").read_text().count("<testcase") == 166
+    made = kernels(cv)
+
+    assert site.farm("submit", "--commands", cv.root, "--json").json["counts"]["cached"] == 166
+    cv.check()
+    assert kernels(cv) == made
+    # With the variable that build.sh sets; and a `farm` within does not take the forwarder for the toolkit.
+    inner = f"{FARM} submit --tree {cv.tree} --output ours"
+    again = site.farm(*script(listed.lines[0], inner), ASCEND_CUSTOM_OPP_PATH=cv.tree / "build")
+    site.farm("compare", cv.root, "ours")
+    assert "1 served" in again.stderr
+    assert cv.calls()["started"] == 166
+
+
+def test_the_whole_list_is_queued_and_what_nobody_asked_for_does_not_count(site, listed):
+    listed.keep(5)
+    listed.entry.control({"match": "^GridSampler", "do": "fail"})
+    all_started = until(f"[ $(grep -c start {listed.entry.folder}/calls.jsonl) = 5 ]")
+    with_other_flags = f"{listed.lines[1]} --op_debug_config=oom"
+    wrapped = site.farm("wrap", "-j1", *script(listed.lines[0], all_started, with_other_flags)[1:])
+    assert "succeeded" in wrapped.stderr and "(4 built, 2 not run)" in wrapped.stderr
+    assert len(listed.files()) == 4
+
+
+def test_a_waiting_caller_goes_ahead_of_the_list(site, listed):
+    listed.entry.control(seconds=1)
+    site.farm("wrap", "-j1", *script(listed.lines[0], listed.lines[-1], listed.lines[-2])[1:])
+    assert listed.entry.calls()["started"] < 40
+    wait_for(lambda: not site.leftovers())
+
+
+def test_a_list_that_is_written_again_is_queued_again(site, listed):
+    listed.keep(1)
+    rewrite = f"echo {shlex.quote(listed.lines[1])} >> {listed.list}"
+    # Each call looks at the list, but none starts on it while another is still reading it.
+    second_started = f"{listed.lines[0]}; [ $(grep -c start {listed.entry.folder}/calls.jsonl) = 2 ]"
+    site.farm(*script(listed.lines[0], rewrite, until(second_started)))
+    assert len(set(listed.entry.started())) == 2 and len(listed.files()) == 2
+
+
+def test_a_failure_leaves_no_old_files_and_is_loud_if_the_command_hides_it(site, listed):
+    listed.keep(0)
+    control = listed.entry.folder / "control.json"
+    wrapped = site.farm(
+        *script(
+            listed.lines[0],
+            f"kernel=$(ls {listed.folder}/*.o); touch ${{kernel%.o}}_deterministic.{{o,json}}",
+            listed.lines[0],
+            f"echo files $(ls {listed.folder} | wc -l)",
+            f"""echo '{{"seconds": 0, "faults": [{{"match": ".", "do": "fail"}}]}}' > {control}""",
+            f"echo // >> {listed.source}",
+            f"{listed.lines[0]} 2> said || echo status $?",
+        )
+    )
+    assert "files 2" in wrapped.stdout and "status 1" in wrapped.stdout
+    assert "error" in (said := (site.folder / "said").read_text()) and "farm repro" in said
+    assert "FARM_SANDBOX" not in wrapped.output + said
+    assert listed.files() == []
+    assert "EXITED WITH 0, BUT 1 CALL OF asc_opc FAILED" in wrapped.stderr
+
+
+def test_a_tree_that_changes_under_the_command_is_read_again(site, listed):
+    listed.keep(3)
+    tree = listed.entry.tree
+    edit = f"""echo '#include "later/new.h"' >> {listed.source}; mkdir {listed.sources}/common/later"""
+    header = f"echo // > {listed.sources}/common/later/new.h"
+    library = f"echo 1 >> {tree}/build/libophost_cv.so"
+    first, rest = listed.lines[0], listed.lines[1:3]
+    wrapped = site.farm(*script(first, edit, first, header, first, library, first, *rest))
+    assert "6 served" in wrapped.stderr
+    assert listed.entry.started().count(listed.entry.started()[0]) == 4
+    wrapped_files = kernels(listed.entry)
+    site.farm("submit", "--tree", tree, "--ops", "GridSample")
+    listed.entry.check("--ops", "GridSample")
+    assert kernels(listed.entry) == wrapped_files
+
+
+def test_the_callers_tiling_library_is_the_one_used(site, listed):
+    listed.keep(0)
+    listed.launcher('cat "$ASCEND_CUSTOM_OPP_PATH"/op_impl/ai_core/tbe/op_tiling/liboptiling.so')
+    library = site.folder / "vendor/op_impl/ai_core/tbe/op_tiling/liboptiling.so"
+    library.parent.mkdir(parents=True)
+    library.write_text("the vendor's own")
+    (listed.entry.tree / "build/libophost_cv.so").unlink()
+    wrapped = site.farm(*script(f"ASCEND_CUSTOM_OPP_PATH=vendor {listed.lines[0]}", listed.lines[1]), code=1)
+    assert "the vendor's own" in wrapped.stdout
+    assert "1 served, 1 failed" in wrapped.stderr and "silently builds wrong kernels" in wrapped.stderr
+
+
+def test_dumps_go_to_the_debug_dir_and_the_callers_make_variables_go_nowhere(site, listed):
+    listed.keep(0)
+    listed.launcher("mkdir kernel_meta_x; env > kernel_meta_x/dump.cce")
+    ignored = "MAKEFLAGS=-n TILINGKEY_PAR_COMPILE=1 ASCENDC_CCACHE_EXECUTABLE=ccache LD_PRELOAD=libm.so.6"
+    dumping = f"{ignored} {listed.lines[0]} --op_debug_config=dump_cce"
+    site.farm(*script(f"{dumping} --debug_dir='my dumps'", dumping))
+    dump = (site.folder / "my dumps/kernel_meta_x/dump.cce").read_text()
+    assert (site.folder / "kernel_meta_x/dump.cce").read_text() == dump
+    assert not any(f"\n{setting}\n" in f"\n{dump}" for setting in ignored.split())
+
+
+def test_what_is_not_understood_goes_to_the_real_compiler(site, listed):
+    listed.launcher('echo "found $(which asc_opc)"')
+    shutil.copytree(listed.entry.tree / "build/tbe", site.folder / "tbe")
+    lone = listed.lines[0].replace(f"{listed.entry.tree}/build/tbe/dynamic", "tbe/dynamic")
+    calls = [f"{listed.lines[0]} --deterministic=false"] * 2 + [f"BUILD_KERNEL_SRC=x {listed.lines[1]}", lone]
+    wrapped = site.farm(*script("set -e", *calls))
+    assert wrapped.stdout.count(f"found {listed.entry.folder}/toolkit/bin/asc_opc") == 4
+    assert "4 calls of asc_opc: 4 passed to the real compiler." in wrapped.stderr
+    assert "2 passed on: --deterministic=false is not supported" in wrapped.stderr
+    assert "is in no configured operator tree" in wrapped.stderr
+    assert len(listed.files()) == 4
+
+
+def test_sourcing_the_toolkit_does_not_displace_the_forwarder(site, listed):
+    (site.folder / "mine.sh").write_text("export MINE=kept\n")
+    (site.folder / "set_env.sh").write_text(f"export PATH={listed.entry.folder}/toolkit/bin:$PATH\n")
+    wrapped = site.farm(
+        *script(
+            ". ./set_env.sh; asc_opc --help",
+            "prepare() { source ./set_env.sh; }; prepare; bash -c 'asc_opc --help'",
+            "echo $MINE",
+        ),
+        BASH_ENV="$PWD/mine.sh",
+    )
+    assert "2 calls of asc_opc" in wrapped.stderr and "kept" in wrapped.stdout
+
+
+def test_a_missing_compiler_is_named(site, listed):
+    toolkit = f"{listed.entry.folder}/toolkit/bin"
+    path = site.env["PATH"].removeprefix(f"{toolkit}:")
+    wrapped = site.farm(
+        *script("asc_opc --help", f"PATH=$PATH:{toolkit} {listed.lines[0]}"), PATH=path, code=1
+    )
+    assert "Only the real asc_opc can take this call, and none is on PATH" in wrapped.stderr
+    assert "1 failed: asc_opc is not on the PATH of farm wrap itself" in wrapped.stderr
+
+
+def test_calls_fail_with_the_reason_when_the_farm_does(site, listed):
+    bare = site.folder / "bare"
+    bare.mkdir()
+    calls = f"{listed.lines[0]}; {listed.lines[1]}; exit 4"
+    wrapped = site.farm(
+        "wrap", "/bin/sh", "-c", calls, PATH=f"{listed.entry.folder}/toolkit/bin:{bare}", code=4
+    )
+    assert wrapped.stderr.count("asc_opc: error: redis-server is not on PATH") == 2
+
+
+def test_the_commands_status_and_streams_are_its_own(site):
+    wrapped = subprocess.run(
+        [FARM, "wrap", "sh", "-c", "cat; exit 7"], env=site.env, input="typed", capture_output=True, text=True
+    )
+    assert (wrapped.returncode, wrapped.stdout) == (7, "typed")
+    assert "No call of asc_opc reached the farm" in wrapped.stderr
+    site.farm(*script("kill -USR1 $$"), code=128 + signal.SIGUSR1)
+    assert "Cannot run nonesuch" in site.farm("wrap", "--", "nonesuch", code=2).stderr
+
+
+def hang(listed):
+    listed.keep(0)
+    listed.entry.control({"match": ".", "do": "hang"})
+    return lambda: (listed.entry.folder / "calls.jsonl").exists() and listed.entry.started()
+
+
+def test_a_killed_forwarder_holds_nothing_up(site, listed):
+    hang(listed)
+    started = until(f"[ -s {listed.entry.folder}/calls.jsonl ]")
+    wrapped = site.farm(*script(f"{listed.lines[0]} &", started, "kill -9 $!; wait"))
+    assert "1 CALL OF asc_opc FAILED" in wrapped.stderr
+    wait_for(lambda: not site.leftovers())
+
+
+def test_a_killed_wrap_holds_nothing_up(site, listed):
+    has_started = hang(listed)
+    wrapped = site.start(*script("echo $FARM_WRAP", f"{listed.lines[0]} || {listed.lines[1]} || echo failed"))
+    wait_for(has_started)
+    wrapped.kill()
+    wait_for(lambda: not site.leftovers())
+    assert wrapped.stderr.count("farm wrap ended before it answered") == 2 and "failed" in wrapped.stdout
+    subprocess.run(["rm", "-r", wrapped.stdout.split()[0]], check=True)
+
+
+def test_sigterm_reaches_the_command_and_leaves_no_process(site, listed):
+    has_started = hang(listed)
+    wrapped = site.start(
+        *script("(sleep 600 &); echo $FARM_WRAP", f"timeout 2h {listed.lines[0]}; sleep 600")
+    )
+    wait_for(has_started)
+    wrapped.signal(signal.SIGTERM)
+    wrapped.wait(128 + signal.SIGTERM)
+    wait_for(lambda: not site.leftovers())
+    assert not Path(wrapped.stdout.split()[0]).exists()
+
+
+def test_ctrl_c_at_a_terminal_reaches_the_command_once(site, listed):
+    has_started = hang(listed)
+    command = script(
+        "trap 'echo >> heard' INT", "read word; echo $word > typed", "sleep 600 &", listed.lines[0]
+    )
+    controller, terminal = pty.openpty()
+    login = "import os, signal, sys; signal.signal(2, signal.SIG_DFL); "
+    login += "os.dup2(os.open(sys.argv[1], os.O_RDWR), 0); os.execv(sys.argv[2], sys.argv[2:])"
+    wrapped = site.spawn([sys.executable, "-c", login, os.ttyname(terminal), FARM, *command])
+    os.write(controller, b"hello\n")
+    wait_for(has_started)
+    os.write(controller, b"\x03")
+    wrapped.wait(130)
+    assert [(site.folder / name).read_text() for name in ("typed", "heard")] == ["hello\n", "\n"]
+    wait_for(lambda: not site.leftovers())
+    for descriptor in (controller, terminal):
+        os.close(descriptor)
