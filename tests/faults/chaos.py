@@ -1,0 +1,212 @@
+"""Builds all of cv-ascend950 while seeded faults strike: `python -m tests.faults.chaos --seeds 1-20`."""
+
+import argparse
+import contextlib
+import os
+import random
+import re
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from farm.files import remove_tree
+from tests.faults.cluster import HOSTS, WORKERS, Cluster, Network
+from tests.harness import Site, wait_for
+from tests.trees import Entry
+
+ENTRY = "cv-ascend950"
+LEASE = 3
+SLOTS = 6
+KERNEL_SECONDS = 2
+KERNELS = 166
+FAULTS = 10
+PATIENCE = 480
+# The only ways in which a build may fail here. The last two can meet one that starts during a fault.
+CLEAR_ERRORS = {
+    "lost_leases": "lost its lease three times in a row",
+    "no_redis_at_start": r"(?m)^error: Redis at \S+ is unreachable.* that it is running\.$",
+    "no_worker_at_start": "no worker has",
+}
+FIGURES = ("kills", "freezes", "partitions", "redis_restarts", "reruns", *CLEAR_ERRORS, "repeated", "seconds")
+
+
+class Fault(NamedTuple):
+    # The number of compiles that have started.
+    after: int
+    host: str
+    kind: str
+    seconds: float
+    details: tuple = ()
+
+
+class Storm:
+    """Each fault is a context manager, which strikes on entry and is over on exit."""
+
+    def __init__(self, cluster):
+        self.figures = Counter()
+        self.history = []
+        self._cluster = cluster
+        self._ongoing = {}
+
+    def rage(self, entry, faults):
+        """Faults follow the build's progress, not the clock, so a slow machine does not dodge them."""
+        start = time.monotonic()
+        while self._ongoing or not self.is_built():
+            now, started = time.monotonic() - start, len(entry.started())
+            assert now < PATIENCE, "the build hangs"
+            for host in [host for host, (until, _) in self._ongoing.items() if until < now]:
+                self._ongoing.pop(host)[1].close()
+            for fault in [fault for fault in faults if fault.after <= started]:
+                if fault.host not in self._ongoing and not self._is_over():
+                    faults.remove(fault)
+                    self.history.append(f"{now:.1f} s: {fault}")
+                    self._ongoing[fault.host] = now + fault.seconds, (ending := contextlib.ExitStack())
+                    ending.enter_context(getattr(self, fault.kind)(fault.host, *fault.details))
+            time.sleep(0.1)
+
+    def _is_over(self):
+        return "submitter" not in self._ongoing and not self._cluster.processes["submitter"].is_running
+
+    def is_built(self):
+        """Runs the build again after a clear error, as its user would."""
+        build = self._cluster.processes["submitter"]
+        if build.is_running:
+            return False
+        if build.popen.returncode == 0:
+            return bool(build.wait())
+        causes = [cause for cause, words in CLEAR_ERRORS.items() if re.search(words, build.wait(3).output)]
+        assert causes, build.output
+        self.figures.update([causes[0], "reruns"])
+        self._cluster.submit()
+        return False
+
+    @contextlib.contextmanager
+    def kill(self, host):
+        self.figures["kills"] += 1
+        assert host == "submitter" or self._cluster.processes[host].is_running, f"{host} died unasked"
+        self._cluster.processes[host].kill()
+        yield
+        if host == "submitter":
+            self.figures["reruns"] += 1
+            self._cluster.submit()
+        else:
+            self._cluster.start_worker(host, SLOTS)
+
+    @contextlib.contextmanager
+    def freeze(self, host):
+        self.figures["freezes"] += 1
+        self._cluster.processes[host].signal(signal.SIGSTOP)
+        yield
+        self._cluster.processes[host].signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def partition(self, host):
+        self.figures["partitions"] += 1
+        self._cluster.network.cut(host)
+        yield
+        self._cluster.network.mend(host)
+
+    @contextlib.contextmanager
+    def restart(self, host, data, manner):
+        self.figures.update(["redis_restarts", f"redis_{data}"])
+        if manner == "silently":
+            self._cluster.network.cut(host)
+        self._cluster.stop_redis(data)
+        yield
+        if manner == "silently":
+            self._cluster.network.reboot(host)
+        self._cluster.start_redis()
+
+    @contextlib.contextmanager
+    def save(self, _):
+        self._cluster.redis.save()
+        yield
+
+
+def choose_faults(chance):
+    faults = []
+    for _ in range(FAULTS):
+        after, host = chance.randint(1, KERNELS), chance.choice(["redis", *HOSTS])
+        kind, seconds = chance.choice(["kill", "freeze", "partition"]), chance.uniform(0.2, 1.6 * LEASE)
+        if host == "redis" and (kind == "kill" or chance.random() < 0.5):
+            data, manner = chance.choice(["kept", "empty", "older"]), chance.choice(["openly", "silently"])
+            faults.append(Fault(after, host, "restart", seconds / 2, (data, manner)))
+            if data == "older":
+                faults.append(Fault(max(0, after - chance.randint(5, 40)), host, "save", 0))
+        else:
+            faults.append(Fault(after, host, kind, seconds))
+    return sorted(faults)
+
+
+def run_seed(site, entry, seed):
+    """Returns the figures, or raises if the tree is wrong, a process is left, or a failure is unclear."""
+    site.env |= {"FARM_LEASE": str(LEASE)}
+    # Left at 13 times the mean, these few kernels would be most of the build.
+    entry.control({"match": "^GridSample", "do": "ok", "seconds": 2 * KERNEL_SECONDS}, seconds=KERNEL_SECONDS)
+    with Network() as network:
+        cluster = Cluster(site, entry, network)
+        workers = [cluster.start_worker(name, SLOTS) for name in WORKERS]
+        wait_for(lambda: all("worker_started" in worker.stderr for worker in workers))
+        start, storm = time.monotonic(), Storm(cluster)
+        cluster.submit()
+        try:
+            storm.rage(entry, choose_faults(random.Random(seed)))
+            storm.figures.update(seconds=round(time.monotonic() - start), repeated=entry.calls()["repeated"])
+            entry.check()
+            _check_workers(site, entry, cluster)
+        except AssertionError as error:
+            raise AssertionError("\n".join([f"seed {seed}: {error}", *storm.history])) from error
+    return storm.figures
+
+
+def _check_workers(site, entry, cluster):
+    """They outlived every fault that was not their own death, run no compiler, and stop cleanly."""
+    wait_for(lambda: not entry.calls()["still_running"])
+    for worker in (cluster.processes[name] for name in WORKERS):
+        wait_for(lambda worker=worker: "worker_started" in worker.stderr or not worker.is_running)
+        worker.signal(signal.SIGTERM)
+    for name in WORKERS:
+        cluster.processes[name].wait(patience=60)
+    cluster.stop_redis("empty")
+    wait_for(lambda: not site.leftovers())
+
+
+def _line(title, figures):
+    names = dict.fromkeys([*FIGURES, *sorted(figures)])
+    return f"{title}: " + " ".join(f"{name}={figures[name]}" for name in names)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", default="1-20", metavar="FIRST-LAST")
+    parser.add_argument("--corpus", type=Path, default=os.environ.get("FARM_CORPUS", "../shared/corpus"))
+    given = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    first, _, last = given.seeds.partition("-")
+    totals = Counter(passed=0, failed=0)
+    for seed in range(int(first), int(last or first) + 1):
+        site = Site(Path(tempfile.mkdtemp(prefix="farm-chaos-")).resolve())
+        try:
+            entry = Entry(given.corpus.resolve(), ENTRY, site.folder / ENTRY, site.env)
+            site.env |= entry.env
+            figures = run_seed(site, entry, seed)
+        except Exception:
+            totals["failed"] += 1
+            print(f"seed {seed} FAILED; its logs are in {site.folder}\n{traceback.format_exc()}", flush=True)
+            continue
+        finally:
+            site.close()
+        totals.update(figures, passed=1)
+        print(_line(f"seed {seed}", figures), flush=True)
+        remove_tree(site.folder)
+    print(_line("total", totals))
+    return bool(totals["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,55 @@
+"""A farm on one Redis that builds a few operators of a corpus entry, and what tests ask of it."""
+
+from farm.board.board import Board
+from farm.link import Link
+from tests.harness import FARM, wait_for
+
+LEASE = 3
+# Operators by their number of kernels. The last one uses the tiling library.
+ONE, TWO, THREE = "Iou3D", "DIoUGrad", "ResizeLinear"
+DIAGNOSTIC = "echo 'a.cpp:1:1: error: spoiled'; exit 1"
+
+
+class FarmUnderTest:
+    def __init__(self, site, entry):
+        self.redis = site.redis("--appendonly", "yes", "--appendfsync", "no")
+        self.board = Board(Link(self.redis.url, patience=30), LEASE)
+        self._site, self._entry = site, entry
+
+    def worker(self, name, *flags, slots=1, **env):
+        return self._site.worker(name, "--soc", self._entry.soc, "--slots", slots, *flags, **env)
+
+    def confined_worker(self, name, confinement, **env):
+        args = ["unshare", "--mount", *confinement, FARM, "worker", "--name", name, "--soc", self._entry.soc]
+        worker = self._site.spawn(args, FARM_HOME=self._site.folder / name, **env)
+        logged(worker, "worker_started")
+        return worker
+
+    def submit(self, ops, *flags, **env):
+        return self._site.start("submit", "--tree", self._entry.tree, "--ops", ops, *flags, **env)
+
+    def finish(self, build, ops):
+        build.wait()
+        self._entry.check("--ops", ops)
+
+    def paused(self, name):
+        """Why a worker takes no work, or None if it is not on the farm."""
+        return next((worker.paused for worker in self.board.workers() if worker.name == name), None)
+
+    def keys(self, pattern):
+        return self.redis.client.keys(f"farm:{pattern}")
+
+    def let_beat(self, name, seconds):
+        """Waits until a worker's heartbeats span so long, and so it has had its chance to do more."""
+
+        def expiry():
+            return self.redis.client.zscore("farm:worker-expiry", name) or 0
+
+        start = wait_for(expiry)
+        wait_for(lambda: expiry() > start + seconds)
+
+
+def logged(process, *events):
+    """Waits until the process has written one of these."""
+    wait_for(lambda: not process.is_running or any(event in process.stderr for event in events))
+    assert any(event in process.stderr for event in events), process.output

@@ -1,0 +1,48 @@
+import signal
+
+from tests.faults.farm_under_test import ONE, THREE, TWO, logged
+from tests.harness import wait_for
+
+
+def test_a_killed_coordinators_work_is_dropped_unless_another_build_wants_it(site, farm, cv, gate):
+    gate.hold("a")
+    farm.worker("a", slots=3)
+    other = farm.submit(ONE, "--output", site.folder / "other")
+    shared = gate.call(1)
+    doomed = farm.submit(f"{ONE},{THREE}")
+    gate.call(3)
+    wait_for(lambda: len(farm.keys("board:*:ticket:*")) == 4)
+    doomed.kill()
+    wait_for(lambda: len(farm.keys("board:*:ticket:*")) == 1)
+    wait_for(lambda: [call for call in gate.calls if call.is_running] == [shared])
+    gate.release()
+    other.wait()
+    cv.check("--ops", ONE, "--output", site.folder / "other")
+    assert len(gate.calls) == 3
+    farm.finish(farm.submit(f"{ONE},{THREE}"), f"{ONE},{THREE}")
+    assert [key.rpartition(b":")[2] for key in farm.keys("board:*")] == [b"clock"]
+
+
+def test_a_coordinator_that_wakes_after_its_build_expired_posts_it_again(farm, gate):
+    gate.hold("a")
+    farm.worker("a")
+    build = farm.submit(TWO)
+    dropped = gate.call(1)
+    build.signal(signal.SIGSTOP)
+    wait_for(lambda: not dropped.is_running)
+    gate.release()
+    build.signal(signal.SIGCONT)
+    farm.finish(build, TWO)
+
+
+def test_the_second_build_into_a_root_waits_and_says_for_whom(farm, cv, gate):
+    gate.hold("a")
+    farm.worker("a")
+    first = farm.submit(ONE, "--json")
+    lock = cv.root / ".farm/lock"
+    wait_for(lambda: lock.exists() and lock.read_text())
+    second = farm.submit(TWO)
+    logged(second, f"process {first.pid}), which is writing to {cv.root}")
+    gate.release()
+    assert f"Waiting for build {first.wait().json['build']}" in second.stderr
+    farm.finish(second, f"{ONE},{TWO}")

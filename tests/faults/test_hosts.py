@@ -1,0 +1,135 @@
+import os
+import shutil
+import sys
+
+import psutil
+
+from tests.faults.farm_under_test import ONE, THREE, TWO, logged
+from tests.harness import wait_for
+from workers import host
+
+NO_TOOLKIT = {"PATH": os.defpath, "ASCEND_HOME_PATH": ""}
+
+
+def second_release(cv):
+    """The environment of another release of the toolkit."""
+    home = shutil.copytree(cv.folder / "toolkit", cv.folder / "toolkit2")
+    (home / "compiler/version.info").write_text("Version=9.2.0\n")
+    return {"ASCEND_HOME_PATH": home, "PATH": f"{home}/bin:{os.defpath}"}
+
+
+def releases_in(root):
+    return {path.read_bytes().partition(b"Version=")[2][:5].decode() for path in root.rglob("*.o")}
+
+
+def environment_of(call):
+    # The shell adds these itself.
+    env = psutil.Process(call.pid).environ()
+    return {name: value for name, value in env.items() if name not in ("PWD", "OLDPWD", "SHLVL", "_")}
+
+
+def test_memory_learned_from_a_run_limits_how_many_compiles_start(farm, cv, gate):
+    cv.control({"match": ".", "do": "ok", "mb": 150})
+    farm.worker("a", slots=3, FARM_MEMORY="300MiB")
+    gate.hold("a")
+    build = farm.submit(THREE, FARM_DEFAULT_MEMORY="1MiB")
+    gate.call(3)
+    gate.release()
+    build.wait()
+
+    gate.hold("a")
+    build = farm.submit(THREE, "--no-cache", FARM_DEFAULT_MEMORY="1MiB")
+    gate.call(4)
+    farm.let_beat("a", 2)
+    assert len(gate.calls) == 4
+    gate.release()
+    farm.finish(build, THREE)
+
+
+def test_an_idle_host_starts_one_compile_that_is_larger_than_its_memory(farm, gate):
+    gate.hold("a")
+    farm.worker("a", slots=2, FARM_MEMORY="1GiB")
+    build = farm.submit(TWO, FARM_DEFAULT_MEMORY="1TiB")
+    gate.call(1)
+    farm.let_beat("a", 2)
+    assert len(gate.calls) == 1
+    gate.release()
+    farm.finish(build, TWO)
+
+
+def test_a_compile_gets_only_the_allowed_variables(site, farm, gate):
+    gate.hold("a")
+    site.env |= {"FARM_PASS_ENV": "LICENCE,FARM_REDIS_URL,ASCEND_CUSTOM_OPP_PATH", "LICENCE": "granted"}
+    own = {"PATH": f"{sys.prefix}/bin:{site.env['PATH']}", "VIRTUAL_ENV": sys.prefix, "HI_PYTHON": "python3"}
+    farm.worker("a", ASCEND_CUSTOM_OPP_PATH="/workers/own", TOKEN="secret", **own)
+    build = farm.submit(ONE)
+    env = environment_of(gate.call(1))
+    assert env.keys() - {"LD_LIBRARY_PATH", "PYTHONPATH", "ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH"} == {
+        *("PATH", "HOME", "TMPDIR", "ASCEND_HOME_PATH", "HI_PYTHON", "LICENCE"),
+        *("ASCEND_SLOG_PRINT_TO_STDOUT", "BIN_FILENAME_HASHED", "TILINGKEY_PARALLEL_JOB"),
+    }
+    assert "/workers/own" not in str(env) and f"{sys.prefix}/bin" not in env["PATH"].split(":")
+    assert os.access(env["HOME"], os.W_OK) and os.access(env["TMPDIR"], os.W_OK)
+    assert env["TILINGKEY_PARALLEL_JOB"] == str(host.usable_cores())
+    gate.release()
+    farm.finish(build, ONE)
+
+
+def test_toolkit_env_supplies_the_toolkit_and_many_slots_get_one_core_each(site, farm, cv, gate):
+    gate.hold("a")
+    script = site.folder / "set env.sh"
+    lines = [
+        f"PATH={site.env['PATH']}",
+        f"ASCEND_HOME_PATH={cv.folder}/toolkit",
+        "PYTHONPATH=/cann",
+        "NOISE=1",
+    ]
+    script.write_text("".join(f"export '{line}'\n" for line in lines))
+    farm.worker("a", "--toolkit-env", script, slots=host.usable_cores(), **NO_TOOLKIT)
+    build = farm.submit(ONE)
+    env = environment_of(gate.call(1))
+    assert (env["PYTHONPATH"], env["TILINGKEY_PARALLEL_JOB"], env.get("NOISE")) == ("/cann", "1", None)
+    gate.release()
+    farm.finish(build, ONE)
+
+
+def test_no_build_mixes_two_toolkit_releases(farm, cv):
+    farm.worker("a")
+    farm.finish(farm.submit(ONE, **NO_TOOLKIT), ONE)
+    farm.worker("b", **second_release(cv))
+    said = farm.submit(ONE, **NO_TOOLKIT).wait(2).stderr
+    assert "several toolkits: 9.1.0-" in said and ", 9.2.0-" in said and "--toolkit" in said
+    ops = f"{ONE},{TWO},{THREE}"
+    farm.finish(farm.submit(ops), ops)
+    assert releases_in(cv.root) == {"9.1.0"}
+    assert farm.submit(ops, "--toolkit", "9.2.0", "--json").wait().json["counts"]["built"] == 6
+    assert releases_in(cv.root) == {"9.2.0"}
+
+
+def test_a_toolkit_that_changes_under_a_worker_discards_its_compiles(farm, cv, gate):
+    gate.hold("a")
+    a, build = farm.worker("a"), farm.submit(ONE, FARM_WORKER_GRACE=2)
+    gate.call(1)
+    (cv.folder / "toolkit/compiler/version.info").write_text("Version=9.2.0\n")
+    gate.release()
+    said = build.wait(3).stdout
+    assert "no worker has soc ascend950, toolkit 9.1.0-" in said
+    assert not farm.keys("store:v1:results:*") and not releases_in(cv.root)
+    logged(a, "toolkit_changed")
+    farm.finish(farm.submit(ONE, "--wait"), ONE)
+    assert releases_in(cv.root) == {"9.2.0"}
+
+
+def test_with_no_suitable_worker_a_build_says_what_each_has_or_waits(site, farm, cv):
+    site.worker("a", "--soc", "ascend910b")
+    farm.worker("b", **second_release(cv))
+    # The hour of grace is for workers that were there and left.
+    build = farm.submit(ONE, FARM_WORKER_GRACE=3600)
+    patient = farm.submit(ONE, "--wait", "--output", site.folder / "other")
+    said = build.wait(3).stdout
+    assert "no worker has soc ascend950, toolkit 9.1.0-" in said and "--wait" in said
+    assert "a: soc ascend910b; toolkit 9.1.0-" in said and "b: soc ascend950; toolkit 9.2.0-" in said
+    wait_for(lambda: "Waiting for a worker" in patient.stderr)
+    farm.worker("c")
+    patient.wait()
+    cv.check("--ops", ONE, "--output", site.folder / "other")

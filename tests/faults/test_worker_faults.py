@@ -1,0 +1,151 @@
+import signal
+
+import psutil
+
+from farm.settings import Settings
+from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, TWO, logged
+from tests.harness import wait_for
+
+
+def test_a_killed_workers_compilers_die_and_its_shard_runs_elsewhere(farm, cv):
+    cv.control({"match": ".", "do": "hang", "times": 1})
+    a, build = farm.worker("a"), farm.submit(ONE)
+    wait_for(lambda: '"child"' in (cv.folder / "calls.jsonl").read_text())
+    farm.worker("b")
+    assert cv.calls()["still_running"] == 2
+    a.kill()
+    farm.finish(build, ONE)
+    assert "trying again; on a, the worker stopped answering" in build.stderr
+    wait_for(lambda: cv.calls()["still_running"] == 0)
+
+
+def test_the_default_lease_moves_a_shard_within_fifteen_seconds():
+    settings = Settings()
+    # One tick for somebody to notice the expiry, and one for another worker to ask for work.
+    assert settings.lease + 2 * settings.tick < 15
+
+
+def test_the_next_start_cleans_up_even_if_the_guardian_died_too(site, farm, gate):
+    gate.hold("a")
+    a, build = farm.worker("a"), farm.submit(ONE)
+    orphan = gate.call(1)
+    (left,) = (site.folder / "a/scratch/a.runs").iterdir()
+    (guardian,) = [child for child in psutil.Process(a.pid).children() if child.pid != orphan.pid]
+    guardian.kill()
+    a.kill()
+    assert orphan.is_running and left.exists()
+    farm.worker("a")
+    assert not orphan.is_running and not left.exists()
+    gate.release()
+    farm.finish(build, ONE)
+
+
+def test_a_frozen_workers_late_failure_changes_nothing(farm, gate):
+    gate.hold("a", "b")
+    gate.spoil("a", DIAGNOSTIC)
+    a, build = farm.worker("a"), farm.submit(ONE)
+    late = gate.call(1)
+    a.signal(signal.SIGSTOP)
+    gate.release("a")
+    farm.worker("b")
+    wait_for(lambda: gate.workers == "ab" and not late.is_running)
+    a.signal(signal.SIGCONT)
+    logged(a, "result_too_late", "step_handed_back")
+    gate.release("b")
+    farm.finish(build, ONE)
+    wait_for(lambda: farm.paused("a") == "")
+
+
+def test_a_worker_that_was_cut_off_drops_its_compile_and_works_again(cluster, cv, gate):
+    gate.hold("a", "b")
+    a = cluster.start_worker("a", 1)
+    build = cluster.submit("--ops", ONE, "--wait")
+    stale = gate.call(1)
+    cluster.network.cut("a")
+    b = cluster.start_worker("b", 1)
+    assert gate.call(2).worker == "b" and stale.is_running
+    cluster.network.mend("a")
+    logged(a, "step_handed_back")
+    assert not stale.is_running
+    gate.release()
+    build.wait()
+    b.kill()
+    cluster.submit("--ops", TWO, "--wait").wait()
+    assert gate.workers == "abaa"
+    cv.check("--ops", f"{ONE},{TWO}")
+
+
+def test_a_compile_that_outlasts_many_leases_runs_once(farm, gate):
+    gate.hold("a")
+    farm.worker("a", slots=2)
+    build = farm.submit(ONE)
+    gate.call(1)
+    farm.let_beat("a", 4 * LEASE)
+    gate.release()
+    farm.finish(build, ONE)
+    assert gate.workers == "a"
+
+
+def test_three_lost_leases_end_the_build_and_name_the_hosts(farm, gate):
+    gate.hold(*"abc")
+    workers = {name: farm.worker(name) for name in "abc"}
+    build = farm.submit(ONE)
+    for number in (1, 2, 3):
+        workers[gate.call(number).worker].kill()
+    assert f"lost its lease three times in a row, on {', '.join(gate.workers)}." in build.wait(3).stdout
+
+
+def test_when_the_last_worker_leaves_only_a_waiting_build_goes_on(site, farm, gate):
+    gate.hold("a")
+    site.env["FARM_WORKER_GRACE"] = "2"
+    a, patient = farm.worker("a", slots=3), farm.submit(ONE, "--wait")
+    hasty = farm.submit(TWO, "--output", site.folder / "other")
+    gate.call(3)
+    a.kill()
+    assert "No worker is connected" in hasty.wait(3).stdout
+    logged(patient, "Waiting for a worker with soc ascend950")
+    farm.worker("b")
+    farm.finish(patient, ONE)
+
+
+def test_sigterm_lets_the_running_compile_finish_and_starts_no_other(farm, gate):
+    gate.hold("a")
+    a, build = farm.worker("a"), farm.submit(TWO, "--threads", 1)
+    gate.call(1)
+    a.signal(signal.SIGTERM)
+    wait_for(lambda: farm.paused("a") == "stopping")
+    gate.release()
+    assert "step_built" in a.wait().stderr
+    assert farm.paused("a") is None
+    farm.worker("b")
+    farm.finish(build, TWO)
+    assert gate.workers == "ab"
+
+
+def test_a_second_sigterm_hands_the_work_back_without_waiting_for_its_lease(site, farm, gate):
+    gate.hold("a")
+    site.env["FARM_LEASE"] = "3600"
+    a, build = farm.worker("a"), farm.submit(ONE)
+    running = gate.call(1)
+    a.signal(signal.SIGTERM)
+    logged(a, "stopping")
+    a.signal(signal.SIGTERM)
+    a.wait()
+    assert not running.is_running
+    farm.worker("b")
+    farm.finish(build, ONE)
+    assert "trying again" not in build.stderr
+
+
+def test_a_worker_that_gets_no_messages_leaves_instead_of_holding_up_builds(farm):
+    a = farm.worker("a")
+    farm.redis.client.execute_command("ACL", "SETUSER", "default", "-lpush")
+    build = farm.submit(ONE, FARM_WORKER_GRACE=1)
+    assert "Celery receives no messages" in a.wait(3).stderr
+    assert "No worker is connected" in build.wait(3).stdout
+
+
+def test_a_name_in_use_on_the_farm_is_refused(site, farm):
+    farm.worker("a")
+    twin = site.farm("worker", "--name", "a", code=2, FARM_HOME=site.folder / "twin")
+    assert "A worker named a is already on this farm" in twin.stderr
