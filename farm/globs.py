@@ -21,7 +21,9 @@ class Finder:
 
     def files(self, pattern: str, *, whole_folders: bool = True) -> Iterator[str]:
         """Relative paths. With `whole_folders`, a folder that matches brings all that is in it."""
-        parts = pattern.split("/") + (["**"] if whole_folders else [])
+        parts = pattern.split("/")
+        # "a/**" names what is in a folder, never a file called "a".
+        parts += (["*"] if parts[-1] == "**" else []) + (["**"] if whole_folders else [])
         pending = [("", _with_skips(parts, {0}), {_identity(self._root.stat())})]
         while pending:
             folder, positions, trail = pending.pop()
