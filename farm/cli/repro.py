@@ -41,7 +41,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     step = one_named(journal, kernel)
     if step.action is None:
         cause = step.message or STATE_WORDS[step.state]
-        raise InputError(f"{full_name(step)} has no sandbox, since it never reached the queue: {cause}")
+        raise InputError(f"{full_name(step)} has no sandbox, since it was never sent to a worker: {cause}")
     root = _empty_folder(folder)
     try:
         sandbox = Sandbox(farm.store.get_model(Action, step.action), root / "sandbox")

@@ -10,7 +10,7 @@ from farm.cann.environment import ALLOWED, FINGERPRINTED, FORBIDDEN
 from farm.cann.steps import OUTPUT_FOLDER, WORK_FOLDER
 from farm.settings import Settings
 from farm.simulator import simulated_environment
-from workers.sandbox import Sandbox
+from workers.sandbox import SEARCH_PATHS, Sandbox
 
 _MAKE_LIST = """\
 import pathlib, sys
@@ -72,9 +72,9 @@ def _call(sandbox: Sandbox, settings: Settings) -> Iterator[str]:
     yield "done"
     variables = {"HOME": '"$repro/home"', "TMPDIR": '"$repro/tmp"'}
     variables |= {name: _word(value, settings) for name, value in command.env.items()}
-    if own := variables.get("LD_LIBRARY_PATH"):
-        before, after = '"${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}"', '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
-        variables["LD_LIBRARY_PATH"] = before + own if is_compile else own + after
+    for name in variables.keys() & set(SEARCH_PATHS):
+        before, after = f'"${{{name}:+${name}:}}"', f'"${{{name}:+:${name}}}"'
+        variables[name] = before + variables[name] if is_compile else variables[name] + after
     if is_compile:
         variables |= {**CALL_ENV, "TILINGKEY_PARALLEL_JOB": '"$(nproc)"'}
     words = [f"{quote(name)}={value}" for name, value in variables.items()]

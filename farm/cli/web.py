@@ -1,5 +1,6 @@
 """`farm web`: serves the read-only pages and metrics."""
 
+import contextlib
 import socket
 
 import click
@@ -33,7 +34,9 @@ def command(host: str, port: int) -> None:
             click.echo("warning: whoever can reach this port can read every build's logs.", err=True)
         click.echo(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}/")
         config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=5)
-        uvicorn.Server(config).run([listener])
+        # A signal is how a server is meant to end.
+        with contextlib.suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -39,10 +39,10 @@ def report_html(journal: Journal, notes: Mapping[str, Sequence[str]]) -> str:
 
 def report_facts(journal: Journal) -> dict[str, Any]:
     work = journal.work
-    has_jobs, has_kernels = (any(step.kind == kind for step in work) for kind in ("job", "compile"))
+    kinds = {step.kind for step in work}
     return {
         "build": journal.build,
-        "noun": "kernel" if not has_jobs else "step" if has_kernels else "job",
+        "noun": "step" if len(kinds) > 1 else "job" if "job" in kinds else "kernel",
         "total": len(work),
         "counts": journal.count(),
         "failures": analysis.alike(journal.failures),

@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from farm.coordinator.placement import describe_needs
 from farm.errors import FarmError
-from farm.record import BuildRecord, Journal
+from farm.record import UNSUCCESSFUL, BuildRecord, Journal
 from farm.report.html import report_facts, templates
 from farm.report.listings import worker_state
 from farm.report.lookout import Lookout, Roster
@@ -78,7 +78,8 @@ class Pages:
         journal = self._journal(request)
         name, state = (request.query_params.get(key, "").strip() for key in ("name", "state"))
         named = matching(journal, name) or matching(journal, f"*{name}*") if name else journal.work
-        page = paged(request, [step for step in named if state in ("", step.state)], STEPS_PER_PAGE)
+        chosen = (step for step in named if state in ("", step.state))
+        page = paged(request, sorted(chosen, key=lambda s: s.state not in UNSUCCESSFUL), STEPS_PER_PAGE)
         return self._render(
             "steps", build=journal.build, link=_link(journal), page=page, name=name, state=state
         )
@@ -104,10 +105,7 @@ class Pages:
         """A running build is read from where the last request stopped, and a finished one only once."""
         record = self._farm.journals.find(request.path_params["build"])
         known = self._journals.get(record.id)
-        if known and (known.build.state != "running" or known.build.updated >= record.updated):
-            journal = known
-        else:
-            journal = self._farm.journal(record, known)
+        journal = known if known and known.build == record else self._farm.journal(record, known)
         with self._lock:
             others = [pair for pair in self._journals.items() if pair[0] != record.id]
             self._journals = dict([*others, (record.id, journal)][-JOURNALS_KEPT:])

@@ -1,0 +1,55 @@
+"""A page in headless Chromium, and a `farm web` for it to look at."""
+
+import contextlib
+import re
+import shutil
+import urllib.error
+import urllib.request
+
+from playwright.sync_api import sync_playwright
+
+from tests.harness import PATIENCE, unavailable, wait_for
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@contextlib.contextmanager
+def browser_page():
+    """A script's error, or a dialog, fails the test."""
+    if not (chromium := shutil.which("chromium")):
+        unavailable("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        page, surprises = browser.new_page(), []
+        page.set_default_timeout(PATIENCE * 1000)
+        page.on("pageerror", lambda error: surprises.append(error))
+        page.on("dialog", lambda dialog: (surprises.append(dialog.message), dialog.dismiss()))
+        yield page
+        browser.close()
+        assert not surprises
+
+
+class Web:
+    def __init__(self, site):
+        self.process = process = site.start("web", "--port", 0)
+        wait_for(lambda: "\n" in process.stdout or not process.is_running)
+        assert process.is_running, process.output
+        self.url = re.search(r"(http://\S+)/", process.stdout)[1]
+
+    def get(self, path, status=200, **request):
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            response = direct.open(urllib.request.Request(self.url + path, **request), timeout=PATIENCE)
+        except urllib.error.HTTPError as refusal:
+            response = refusal
+        with response:
+            text = response.read().decode()
+        assert response.status == status, text[-2000:]
+        return text
