@@ -53,6 +53,8 @@ class Desk:
             return self._refuse(f"{reason} Only the real asc_opc can take this call, and none is on PATH.")
         except FarmError as error:
             return self._refuse(redact(str(error)))
+        except OSError as error:
+            return self._refuse(f"{error.strerror}: {error.filename or self._build.settings.home}.")
 
     def _refuse(self, reason: str) -> Reply:
         self.tally.failed.append(reason)

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
@@ -275,3 +276,22 @@ def test_ctrl_c_at_a_terminal_reaches_the_command_once(site, listed):
     wait_for(lambda: not site.leftovers())
     for descriptor in (controller, terminal):
         os.close(descriptor)
+
+
+def test_a_host_with_no_toolkit_uses_remote_workers_and_can_be_cancelled(site, listed):
+    listed.keep(0)
+    listed.entry.control({"match": "^GridSampler", "do": "hang"})
+    site.redis()
+    site.worker("far", "--soc", listed.entry.soc)
+    path = site.env["PATH"].partition(":")[2]
+    wrapped = site.start(*script(listed.lines[0], listed.lines[3], "sleep 600"), PATH=path)
+    wait_for(lambda: len(listed.files()) == 2 and len(listed.entry.started()) == 2)
+    site.farm("cancel", re.search(r"\d{8}-\d{6}-\w+", site.farm("status").stdout)[0])
+    assert "Cancelled by" in wrapped.wait(128 + signal.SIGTERM).stderr
+    assert "1 served, 1 failed" in wrapped.stderr
+
+
+def test_command_lists_are_never_run(site, listed):
+    listed.list.write_text(listed.list.read_text().replace("\n", "; touch ran\n", 1))
+    assert "opc_cmd.sh:1:" in site.farm("submit", "--commands", listed.list.parent, code=2).stderr
+    assert not list(site.folder.rglob("ran"))
