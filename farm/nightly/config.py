@@ -45,6 +45,12 @@ def _once(command: list[str]) -> list[str]:
     return command
 
 
+def _fit_for_a_file(name: str) -> str:
+    if not re.fullmatch(r"[^/\x00-\x1f]{1,50}", name):
+        raise ValueError("it names the tree's logs, so give it 1 to 50 characters and no slash")
+    return name
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -61,7 +67,7 @@ class _Table(BaseModel):
 
 class TreeConfig(_Table):
     path: Place
-    name: Name | None = None
+    name: Annotated[str, AfterValidator(_fit_for_a_file)] | None = None
     socs: Annotated[list[Soc], Commas, Field(min_length=1)]
     profile: str | None = None
     prepare: Annotated[Command, AfterValidator(_per_soc)] | None = None
@@ -83,7 +89,7 @@ class Nightly(_Table):
     """`docs/nightly.md` says what each key does. Once loaded, every path is absolute."""
 
     archive: Place
-    keep: Annotated[int, Field(ge=1, strict=True)] = 14
+    keep: Annotated[int, Field(ge=1)] = 14
     command_timeout: Seconds = 4 * 3600
     slower_ratio: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 1.5
     slower_seconds: Seconds = 30

@@ -44,6 +44,7 @@ def test_socs_may_be_spelt_as_on_the_command_line(tmp_path):
         (TREE + 'prepare = ["x", "{SOC}"]', "{SOC} would not be replaced"),
         (TREE + 'package = "make {soc}"', "only prepare runs once for each SOC"),
         (TREE + 'package = " "', "names no program"),
+        (TREE + 'name = "../算子"', "no slash"),
         (TREE + 'profile = "maths"', "Did you mean math"),
         (TREE + TREE.replace("ops", "./ops/") + 'name = "again"', "has two [[tree]] tables"),
         (TREE + TREE.replace("ops", "fork/ops"), "two trees are called ops"),
