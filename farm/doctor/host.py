@@ -30,7 +30,9 @@ def check_settings(settings: Settings, near: Path | None) -> Iterator[Finding]:
 
 def _shown(value: object) -> str:
     if isinstance(value, SecretStr):
-        return redact(value.get_secret_value())
+        place = value.get_secret_value()
+        # A space in a password would hide it from the redaction.
+        return redact(place.replace(" ", "%20")) if "://" in place else place
     if isinstance(value, list):
         return ",".join(map(str, value))
     return size(value) if isinstance(value, ByteSize) else str(value)

@@ -114,7 +114,7 @@ def test_finds_what_is_wrong_with_a_redis(site):
 
 def test_reports_an_absent_redis_once_and_shows_no_password(site):
     store = site.redis("--user", "default", "on", ">hunter2", "~*", "+@all", "-info")
-    board = f"redis://farm:hunter2@127.0.0.1:{free_port()}/0"
+    board = f"redis://farm:hunter2 too@127.0.0.1:{free_port()}/0"
     places = {"FARM_REDIS_URL": board, "FARM_STORE": store.url.replace("//", "//:hunter2@")}
     run = site.farm("doctor", "--json", code=3, **places)
     assert flagged(run.json, "problem") == {"redis"}
