@@ -129,8 +129,13 @@ def test_a_repro_makes_the_same_bytes_as_the_farm(site, cv):
 
 def test_a_jobs_repro_has_its_inputs_and_only_its_variables(site):
     (site.folder / "run.sh").write_text('echo "[$1] [$WORD] [$LEAK]"; exit 7\n')
-    job = 'name = "j"\ncommand = ["sh", "run.sh", "a $b"]\ninputs = ["run.sh"]\nenv = {WORD = "it\'s", PATH = "bin"}\n'
-    (site.folder / "my jobs.toml").write_text(f"[[job]]\n{job}")
+    (site.folder / "my jobs.toml").write_text("""
+        [[job]]
+        name = "j"
+        command = ["sh", "run.sh", "a $b"]
+        inputs = ["run.sh"]
+        env = { WORD = "it's", PATH = "bin" }
+    """)
     (failure,) = site.farm("run", "my jobs.toml", "--json", code=1).json["failures"]
     script = site.farm(*shlex.split(failure["repro"])[1:]).stdout.split()[-1]
     assert site.spawn([script], LEAK="leaked").wait(7).stdout == "[a $b] [it's] []\n"
