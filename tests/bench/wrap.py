@@ -11,7 +11,7 @@ SLOTS = 32
 def run_listed(site, entry, callers, *flags, **env):
     """Runs each line of the entry's opc_cmd.sh under `farm wrap`."""
     xargs = ["xargs", "-a", entry.root / "opc_cmd/opc_cmd.sh", "-d", "\n", "-n", 1, "-P", callers, "sh", "-c"]
-    return site.farm("wrap", *flags, "--", *xargs, **env)
+    return site.start("wrap", *flags, "--", *xargs, **env).wait(patience=3000)
 
 
 def measure(site, entry):
