@@ -11,7 +11,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from farm.errors import FarmError, InputError
-from farm.logs import redact
+from farm.logs import redact, redact_url
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -34,7 +34,7 @@ class RedisAway(FarmError):
 class Link:
     def __init__(self, url: str, patience: float) -> None:
         self.url = url
-        self.address = redact(url.replace(" ", "%20"))
+        self.address = redact_url(url)
         self.patience = patience
         self._reached = False
         self._complained = False

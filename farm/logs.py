@@ -14,6 +14,11 @@ def redact(text: str) -> str:
     return _CREDENTIALS.sub(lambda found: "***@" if found[0].endswith("@") else "***", text)
 
 
+def redact_url(url: str) -> str:
+    """In running text a space ends a URL. In a URL alone, it may be part of the password."""
+    return redact(url.replace(" ", "%20"))
+
+
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up on each call, since the progress bar replaces it in order to print above itself.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
-from farm.logs import redact
+from farm.logs import redact_url
 from farm.settings import REDIS_SCHEMES, Settings
 from farm.store.directory import DirectoryBackend
 from farm.store.journals import Journals
@@ -41,7 +41,7 @@ class Services:
             return Store(RedisBackend(self.link(place)))
         if "://" in place:
             raise InputError(
-                f"The store {redact(place)} is neither a folder nor a Redis URL. Correct FARM_STORE."
+                f"The store {redact_url(place)} is neither a folder nor a Redis URL. Correct FARM_STORE."
             )
         return Store(DirectoryBackend(Path(place)))
 

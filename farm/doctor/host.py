@@ -11,7 +11,7 @@ from pydantic import ByteSize, SecretStr
 from farm import __version__
 from farm.board.messages import PROTOCOL
 from farm.doctor.findings import Finding, ok, problem, warning
-from farm.logs import redact
+from farm.logs import redact_url
 from farm.report.words import counted, size
 from farm.settings import Settings, settings_file
 from workers import host
@@ -31,8 +31,7 @@ def check_settings(settings: Settings, near: Path | None) -> Iterator[Finding]:
 def _shown(value: object) -> str:
     if isinstance(value, SecretStr):
         place = value.get_secret_value()
-        # A space in a password would hide it from the redaction.
-        return redact(place.replace(" ", "%20")) if "://" in place else place
+        return redact_url(place) if "://" in place else place
     if isinstance(value, list):
         return ",".join(map(str, value))
     return size(value) if isinstance(value, ByteSize) else str(value)
