@@ -84,14 +84,7 @@ def test_a_large_job_is_not_starved_by_small_ones_of_its_build(site):
     assert_large_was_not_last(site)
 
 
-OVERTAKEN = pytest.mark.xfail(reason="the board lets an older build take the room made for a large job")
-
-
-@pytest.mark.parametrize(
-    "worker",
-    [pytest.param("a", marks=OVERTAKEN), "b"],
-    ids=["on_its_worker", "on_another_worker_of_the_host"],
-)
+@pytest.mark.parametrize("worker", ["a", "b"], ids=["on_its_worker", "on_another_worker_of_the_host"])
 def test_a_large_job_is_not_starved_by_another_build(site, worker):
     need_two_cores()
     site.redis()

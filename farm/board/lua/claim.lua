@@ -5,6 +5,8 @@ local registered = call('HGET', 'farm:workers', offer.worker)
 if not registered or call('SISMEMBER', P .. 'drained', offer.worker) == 1
   or call('HEXISTS', P .. 'quarantine', offer.worker) == 1 then return nil end
 local me = cjson.decode(registered)
+-- A field of a build's hash: the Needs of the lane that this worker is making room for.
+local ROOM = 'room:' .. me.name
 
 local function has(list, wanted)
   for _, item in ipairs(list or {}) do if item == wanted then return true end end
@@ -51,14 +53,14 @@ local function suitable_lane(name)
   local build, needs_text = name:match('^(%S+) (.*)$')
   local needs = cjson.decode(needs_text)
   if (needs.kind == 'output_json') ~= offer.light or not meets(me, needs) or is_for_another(needs) then return end
-  local priority, running, opened, halted =
-    unpack(call('HMGET', build_key(build), 'priority', 'running', 'opened', 'halted'))
+  local priority, running, opened, halted, room =
+    unpack(call('HMGET', build_key(build), 'priority', 'running', 'opened', 'halted', ROOM))
   -- A halted build still gets the lists of the operators that it has completed.
   if not priority or (halted and not offer.light) then return end
   local lane = {
     name = name, key = P .. 'lane:' .. name, build = build, needs_text = needs_text,
     priority = tonumber(priority), running = tonumber(running), opened = tonumber(opened),
-    cores = needs.cores or 0, devices = needs.devices or 0,
+    cores = needs.cores or 0, devices = needs.devices or 0, promised = room == needs_text,
   }
   return find_head(lane) and lane or nil
 end
@@ -68,6 +70,8 @@ end
 -- otherwise keep them out, and long before short, so that the build does not end on one long step.
 local function goes_before(a, b)
   if a.priority ~= b.priority then return a.priority < b.priority end
+  -- Room goes to the lane that it was made for. By the time there is enough, another build would lead.
+  if a.promised ~= b.promised then return a.promised end
   if a.running ~= b.running then return a.running < b.running end
   if a.opened ~= b.opened then return a.opened < b.opened end
   if a.devices ~= b.devices then return a.devices > b.devices end
@@ -85,12 +89,16 @@ end
 -- If the best shard does not fit yet, nothing smaller is taken, or it never would. One that waits for a
 -- device holds back only the others that want a device.
 local function choose(lanes)
+  local function promise(lane) call('HSET', build_key(lane.build), ROOM, lane.needs_text) end
   local devices_reserved = false
   for _, lane in ipairs(lanes) do
     if lane.devices > 0 and (devices_reserved or lane.devices > offer.devices) then
+      if not devices_reserved then promise(lane) end
       devices_reserved = true
+    elseif fits(lane) then
+      return lane
     else
-      return fits(lane) and lane or nil
+      return promise(lane)
     end
   end
 end
@@ -113,6 +121,7 @@ for _, id in ipairs(best.ids) do
   leases[#leases + 1] = '{"ticket":' .. ticket .. ',"attempts":[' .. (attempts or '') .. ']}'
 end
 call('ZREM', best.key, best.shard)
+if best.promised then call('HDEL', build_key(best.build), ROOM) end
 begin(best.ids[1], best.build, offer.slot)
 return string.format('{"token":"%s","needs":%s,"memory":%.0f,"interactive":%s,"leases":[%s]}',
   arg.token, best.needs_text, best.memory, tostring(best.priority == 0), table.concat(leases, ','))

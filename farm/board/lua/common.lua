@@ -7,7 +7,7 @@
 -- Under farm:board:<protocol>:
 --   clock                     hash: last (heartbeat from anyone), grace (nothing expires before it)
 --   builds                    sorted set: build -> expiry
---   build:<build>             hash: priority, fail_fast, halted, running, opened
+--   build:<build>             hash: priority, fail_fast, halted, running, opened, and room:<worker> (see claim.lua)
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
