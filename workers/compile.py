@@ -4,23 +4,23 @@ from farm.action import Result
 from farm.cann.compiler import CALL_ENV
 from farm.cann.steps import OUTPUT_FOLDER
 from farm.cann.verify import kernel_files
-from workers.bench import Bench
+from workers.executor import Executor
 from workers.opens import Opens
 from workers.run import Failed, Run
 from workers.sandbox import Sandbox
 from workers.verdict import judge_compile
 
 
-def run_compile(bench: Bench, run: Run, sandbox: Sandbox, opens: Opens, cores: int) -> Result:
+def run_compile(executor: Executor, run: Run, sandbox: Sandbox, opens: Opens, cores: int) -> Result:
     action, output = sandbox.action, sandbox.root / OUTPUT_FOLDER
-    bench.fill(sandbox, writable=False)
+    executor.fill(sandbox, writable=False)
     output.mkdir()
-    command = bench.command(run, sandbox, bench.scratch / "home")
+    command = executor.command(run, sandbox, executor.scratch / "home")
     command.env.update(CALL_ENV, TILINGKEY_PARALLEL_JOB=str(cores))
     with opens.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
-        ended = bench.execute(run, sandbox, command)
+        ended = executor.execute(run, sandbox, command)
         opened = was_opened()
-    if verdict := judge_compile(ended, run.log, output, action.name, disk_is_full=bench.disk_is_full()):
+    if verdict := judge_compile(ended, run.log, output, action.name, disk_is_full=executor.disk_is_full()):
         raise Failed(*verdict)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
-    return bench.keep(run, sandbox.read([*kernel_files(output, action.name), *dumps]), opened=opened)
+    return executor.keep(run, sandbox.read([*kernel_files(output, action.name), *dumps]), opened=opened)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from farm.action import DEVICE, Action, Result, digest_of
 from workers import host
-from workers.bench import Bench, log_path
 from workers.exclusive import Wish, holding
+from workers.executor import Executor, log_path
 from workers.process import Ended
 from workers.run import Failed, Run
 from workers.sandbox import Sandbox
@@ -16,14 +16,14 @@ from workers.verdict import judge_job
 
 
 class JobRun:
-    def __init__(self, bench: Bench, run: Run, sandbox: Sandbox) -> None:
-        self._bench, self._run, self._sandbox = bench, run, sandbox
+    def __init__(self, executor: Executor, run: Run, sandbox: Sandbox) -> None:
+        self._executor, self._run, self._sandbox = executor, run, sandbox
         # Copies, since a job that runs as root could write through a link.
-        bench.fill(sandbox, writable=True)
+        executor.fill(sandbox, writable=True)
         # What one job left in a shared home would reach the next, unseen by its key.
         home = sandbox.root.with_name("home")
         home.mkdir()
-        self._command = bench.command(run, sandbox, home)
+        self._command = executor.command(run, sandbox, home)
 
     def fingerprinted(self) -> Action:
         """The action under which the result is cached. Both streams count: `gcc -v` uses only stderr."""
@@ -31,7 +31,7 @@ class JobRun:
         if not action.fingerprint:
             return action
         command = self._command._replace(args=list(map(sandbox.expand, action.fingerprint)))
-        self._accept(self._bench.execute(self._run, sandbox, command), "fingerprint: ")
+        self._accept(self._executor.execute(self._run, sandbox, command), "fingerprint: ")
         text = sandbox.anonymise(log_path(sandbox).read_text("utf-8", "backslashreplace"))
         self._run.log = ""
         return action.with_note("fingerprint", digest_of(f"{os.uname().machine}\n{text}".encode()))
@@ -50,12 +50,12 @@ class JobRun:
                 cores=list(map(int, own_cores)),
                 locks=[*own_devices.values(), *own_cores.values()],
             )
-            self._accept(self._bench.execute(run, self._sandbox, command))
+            self._accept(self._executor.execute(run, self._sandbox, command))
         paths = {path for pattern in self._sandbox.action.outputs for path in self._outputs(pattern)}
-        return self._bench.keep(run, self._sandbox.read(sorted(paths)))
+        return self._executor.keep(run, self._sandbox.read(sorted(paths)))
 
     def _accept(self, ended: Ended, prefix: str = "") -> None:
-        if verdict := judge_job(ended, disk_is_full=self._bench.disk_is_full()):
+        if verdict := judge_job(ended, disk_is_full=self._executor.disk_is_full()):
             raise Failed(verdict[0], prefix + verdict[1])
 
     def _outputs(self, pattern: str) -> list[Path]:

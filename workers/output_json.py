@@ -4,16 +4,16 @@ import time
 
 from farm.action import Action, Inputs, Result
 from farm.cann.steps import LIST_FILE, make_list
-from workers.bench import Bench
+from workers.executor import Executor
 from workers.run import Failed, Run
 
 
-def run_output_json(bench: Bench, run: Run, action: Action) -> Result:
-    start, files = time.monotonic(), bench.store.get_model(Inputs, action.inputs).files
-    contents = bench.store.get_many([file.digest for file in files.values()])
+def run_output_json(executor: Executor, run: Run, action: Action) -> Result:
+    start, files = time.monotonic(), executor.store.get_model(Inputs, action.inputs).files
+    contents = executor.store.get_many([file.digest for file in files.values()])
     try:
         listing = make_list(action, dict(zip(files, contents, strict=True)))
     except ValueError as error:
         raise Failed("source", str(error)) from error
     run.seconds = round(time.monotonic() - start, 3)
-    return bench.keep(run, [(LIST_FILE, listing, False)])
+    return executor.keep(run, [(LIST_FILE, listing, False)])

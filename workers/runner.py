@@ -12,9 +12,9 @@ from farm.errors import FarmError
 from farm.files import remove_tree
 from farm.settings import Settings
 from farm.store.store import MissingBlob, Store
-from workers.bench import Bench
 from workers.capacity import Capacity
 from workers.compile import run_compile
+from workers.executor import Executor
 from workers.input_cache import InputCache
 from workers.job import JobRun
 from workers.opens import Opens
@@ -38,7 +38,7 @@ class Runner:
     ) -> None:
         self.cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
         self.opens = Opens(scratch)
-        self._bench = Bench(name, store, scratch, self.cache, supervisor)
+        self._executor = Executor(name, store, scratch, self.cache, supervisor)
         self._settings = settings
         self._store = store
         self._scratch = scratch
@@ -79,12 +79,12 @@ class Runner:
 
     def _prepare(self, run: Run, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
         """The action as the cache knows it, and what makes its result."""
-        action, bench, capacity = sandbox.action, self._bench, self._capacity
+        action, executor, capacity = sandbox.action, self._executor, self._capacity
         if action.kind == "compile":
-            return action, partial(run_compile, bench, run, sandbox, self.opens, capacity.cores_per_slot)
+            return action, partial(run_compile, executor, run, sandbox, self.opens, capacity.cores_per_slot)
         if action.kind == "output_json":
-            return action, partial(run_output_json, bench, run, action)
-        job = JobRun(bench, run, sandbox)
+            return action, partial(run_output_json, executor, run, action)
+        job = JobRun(executor, run, sandbox)
         return job.fingerprinted(), partial(job.execute, capacity.devices, self._settings.device_variable)
 
     def _failure(self, run: Run, failure: Failed) -> Outcome:

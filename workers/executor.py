@@ -19,7 +19,7 @@ NEARLY_FULL_BYTES = 1 << 20
 UPLOAD_BATCH_BYTES = 8 << 20
 
 
-class Bench:
+class Executor:
     """A run's folder holds its sandbox, and beside that its log and its TMPDIR."""
 
     def __init__(
