@@ -12,6 +12,11 @@ from farm.jobs.target import LOCAL_HOST
 from farm.services import Services
 from farm.toolkits import choose_toolkit
 
+NO_TOOLKIT = (
+    "Some jobs require cann, but asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it "
+    "with FARM_TOOLKIT_ENV."
+)
+
 
 class Hosts:
     def __init__(self, build: Build, jobs: Sequence[Job]) -> None:
@@ -64,5 +69,7 @@ class Hosts:
         except InputError:
             raise
         except FarmError:
+            if not self._services.is_remote:
+                self._build.warn(NO_TOOLKIT)
             return ""
         return record.toolkit

@@ -49,8 +49,8 @@ class JobOutput:
         with self._writing():
             (self.path / NOTES).mkdir(exist_ok=True)
 
-    def has(self, name: str) -> bool:
-        return (self.path / name).is_dir()
+    def has_files(self, name: str) -> bool:
+        return any(files for _, _, files in os.walk(self.path / name))
 
     def publish(self, name: str, files: Mapping[str, File], folders: Collection[str]) -> bool:
         """Makes the job's folder hold just these. False if it already did."""
@@ -69,15 +69,10 @@ class JobOutput:
             for path in (staged / path for path, file in files.items() if file.executable):
                 mode = path.stat().st_mode
                 path.chmod(mode | (mode & 0o444) >> 2)
-            self._move_away(place)
+            with contextlib.suppress(FileNotFoundError):
+                place.rename(self._staging / "old")
             staged.rename(place)
         return True
-
-    def withdraw(self, name: str) -> None:
-        with self._writing():
-            if self._note_of(name) == self._note:
-                self._move_away(self.path / name)
-                self._note_path(name).unlink()
 
     def keep_log(self, step: str, text: str) -> None:
         path, data = self.path / LOG_FOLDER / f"{step}.log", text.encode(errors="backslashreplace")
@@ -102,10 +97,6 @@ class JobOutput:
 
     def _note_path(self, name: str) -> Path:
         return self.path / NOTES / f"{name}.json"
-
-    def _move_away(self, place: Path) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            place.rename(self._staging / "old")
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

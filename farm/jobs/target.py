@@ -1,7 +1,8 @@
 """A job within a build: its steps, the action that they run, and the delivery of what they made."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -54,16 +55,18 @@ class JobTarget(Target):
         return self._publish()
 
     def give_up(self) -> Delivery | None:
-        """Old outputs stay only if the job never got its turn, and then the summary says so."""
-        if all(step.record.state in (*UNFINISHED, "not_run") for step in self.steps):
-            return "kept_previous" if self._output.has(self.name) else None
-        self._output.withdraw(self.name)
-        # The summary has the diagnostics even if the logs are lost.
-        with contextlib.suppress(FarmError):
-            self._keep_logs()
+        """Earlier outputs stay, as an operator's do, unless some hosts have results to replace them."""
+        states = {step.record.state for step in self.steps}
+        had_turn = not states <= {*UNFINISHED, "not_run"}
+        if had_turn:
+            # The summary has the diagnostics even if the logs are lost.
+            with contextlib.suppress(FarmError):
+                self._keep_logs()
         if any(step.result for step in self.steps):
             return self._publish()
-        return "missing" if self._job.outputs and self.steps[0].record.state != "skipped" else None
+        if self._output.has_files(self.name):
+            return "kept_previous"
+        return "missing" if had_turn and self._job.outputs and states != {"skipped"} else None
 
     def _step(self, host: str | None, needs: Needs) -> Step:
         job = self._job
@@ -79,7 +82,8 @@ class JobTarget(Target):
 
     def _action(self) -> Action:
         job = self._job
-        inputs = Inputs(files=_overlaid(self._inputs, self._received()))
+        inputs = Inputs(files={**self._inputs, **self._received()})
+        _check_no_file_is_a_folder(inputs.files, job.cwd)
         notes = {"requires": ",".join(job.requires), "cores": job.cores, "devices": job.devices}
         return Action(
             kind="job",
@@ -125,9 +129,9 @@ class JobTarget(Target):
             self._output.keep_log(step.name, self.localise(text))
 
 
-def _overlaid(own: Mapping[str, File], received: Mapping[str, File]) -> dict[str, File]:
-    files = {**own, **received}
-    folders = {str(parent) for path in files for parent in PurePosixPath(path).parents} if received else set()
-    if clashes := folders & files.keys():
-        raise InputError(f"{min(clashes)!r} is both a file and a folder among what it receives. Rename one.")
-    return files
+def _check_no_file_is_a_folder(files: Collection[str], cwd: str | None) -> None:
+    """The worker could not fill such a sandbox, and would take that for a fault of its host."""
+    lowest = {posixpath.dirname(path) for path in files} | {cwd or ""}
+    folders = lowest | {str(parent) for folder in lowest for parent in PurePosixPath(folder).parents}
+    if clashes := folders.intersection(files):
+        raise InputError(f"{min(clashes)!r} would be both a file and a folder in its sandbox. Rename one.")

@@ -26,7 +26,8 @@ def test_a_library_is_built_for_each_case_and_skipped_without_an_npu(site):
     without = site.farm("run", file, "--json", PATH=path_with(site, "npu-smi", "exit 1"))
     assert counts(without) == {"skipped": 2}
     assert "SKIPPED: catlass-00_basic_matmul: no worker has label npu" in without.stderr
-    assert not list(output.glob("catlass-*"))
+    assert "the previous files were kept: catlass-" in without.stderr
+    assert len(contents(output, "*.so")) == len(CASES)
 
 
 def test_golden_data_equals_a_run_by_hand_and_is_remade_when_a_package_changes(site):

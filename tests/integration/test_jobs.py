@@ -1,6 +1,7 @@
 """`farm run` on the embedded farm: verdicts, the sandbox, the cache and the output folder."""
 
 import os
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -54,6 +55,7 @@ def test_a_job_that_cannot_run_or_deliver_fails_alone_and_says_why(site, file):
         shell("unprinted", "true", cache=True, fingerprint=["false"]),
         shell("make-{n}", "echo {n} > lib", matrix={"n": [1, 2]}, outputs=["lib"]),
         shell("both", "true", after=["make-*"]),
+        shell("misplaced", "true", after=["make-1"], cwd="lib/sub"),
         shell("unplaced", "true", requires=["gpu"]),
         shell("nowhere", "true", requires=["gpu"], on="every-host"),
     )
@@ -65,6 +67,7 @@ def test_a_job_that_cannot_run_or_deliver_fails_alone_and_says_why(site, file):
         "typo": "cannot run 'no-such-program'",
         "unprinted": "fingerprint: the command exited 1",
         "both": "make-1 and make-2, which each made a different 'lib'",
+        "misplaced": "'lib' would be both a file and a folder",
         "unplaced": "no worker has label gpu",
         "nowhere@local": "no worker has label gpu",
     }
@@ -110,20 +113,20 @@ def test_whatever_decides_a_result_reruns_the_job(site, file):
     assert run(same | after, "--no-cache", "--only", "time*") == {"built": 1}
 
 
-def test_outputs_replace_the_old_ones_and_go_when_the_job_fails(site, file):
+def test_outputs_replace_the_old_ones_only_when_the_job_succeeds(site, file):
     def run(script, code=0):
         later = shell("later", "cp -r out copy", after=["make"], outputs=["copy"])
-        write_jobs(file, shell("make", f"mkdir out; cd out; {script}", outputs=["out"]), later)
+        check = shell("check", "true", after=["make"])
+        write_jobs(file, shell("make", f"mkdir out; cd out; {script}", outputs=["out"]), later, check)
         return site.farm("run", file, code=code)
 
     made = output_of(file) / "make"
     run("echo 1 > old; echo 1 > tool")
     run("echo 1 > tool; chmod +x tool; ln -s tool .link")
+    failed = run("echo 2 > tool; false", code=1)
     assert contents(made) == {"out/tool": b"1\n", "out/.link": b"1\n"}
     assert os.access(made / "out/tool", os.X_OK)
-    failed = run("echo 2 > tool; false", code=1)
-    assert not made.exists()
-    assert "the previous files were kept: later" in failed.stdout
+    assert "the previous files were kept: make, later." in failed.stdout
 
 
 def test_a_folder_that_farm_did_not_write_is_never_replaced(site, file):
@@ -136,13 +139,39 @@ def test_a_folder_that_farm_did_not_write_is_never_replaced(site, file):
 
 def test_a_job_that_requires_cann_is_keyed_by_the_toolkit(site, file):
     write_jobs(file, shell("compile", "asc_opc", requires=["cann"], optional=True, cache=True))
-    assert counts(site.farm("run", file, "--json")) == {"skipped": 1}
+    without = site.farm("run", file, "--json")
+    assert counts(without) == {"skipped": 1} and "set_env.sh" in without.stderr
     site.env["PATH"] = path_with(site, "asc_opc", "true")
     first = site.farm("run", file, "--json")
     program(site.folder / "bin-0", "asc_opc", ": upgraded")
     second = site.farm("run", file, "--json")
     assert counts(first) == counts(second) == {"built": 1}
     assert first.json["toolkit"] != second.json["toolkit"]
+
+
+def test_a_submitter_without_a_toolkit_uses_that_of_a_remote_worker(site, file):
+    site.redis()
+    site.worker("plain")
+    site.worker("equipped", PATH=path_with(site, "asc_opc", "echo compiled"))
+    keys = {"requires": ["cann"], "outputs": ["out"], "cache": True}
+    write_jobs(
+        file, shell("once", "asc_opc > out", **keys), shell("all", "asc_opc > out", on="every-host", **keys)
+    )
+
+    first = site.farm("run", file, "--json")
+    assert counts(first) == {"built": 2} and first.json["toolkit"]
+    assert contents(output_of(file), "out") == {"once/out": b"compiled\n", "all/equipped/out": b"compiled\n"}
+    assert counts(site.farm("run", file, "--json", "--only", "once")) == {"cached": 1}
+
+
+def test_jobs_that_proved_too_large_to_share_a_worker_take_turns(site, file):
+    site.env |= {"FARM_MEMORY": "300MiB", "FARM_DEFAULT_MEMORY": "1MiB"}
+    grow = """cd "$1"; "$2" -Sc 'b"x" * (150 << 20)'"""
+    meet = f"{grow}; touch met-{{n}}; until [ -e met-1 -a -e met-2 ]; do sleep 0.05; done"
+    alone = f'mkdir "$1/busy"; {grow}; sleep 0.3; rmdir busy'
+    for script in (meet, alone):
+        write_jobs(file, shell("big-{n}", script, site.folder, sys.executable, matrix={"n": [1, 2]}))
+        assert counts(site.farm("run", file, "--json", "-j", "2", "--timeout", "120")) == {"built": 2}
 
 
 def test_a_dry_run_lists_the_jobs_and_touches_nothing(site, file):
