@@ -15,10 +15,16 @@ class FiledType:
 
     first_kernel: str
     modes: dict[str, Any]
-    params: Params | None = None
+    # Of the kernels that have no null tensor.
+    first_params: Params | None = None
+    last_params: Params | None = None
     met_null_tensor: bool = False
     conflict: str | None = None
     operators: set[str] = field(default_factory=set)
+
+    @property
+    def params(self) -> Params | None:
+        return self.last_params if self.met_null_tensor else self.first_params
 
     @property
     def drop_reason(self) -> str | None:
@@ -30,8 +36,10 @@ class FiledType:
     def add(self, kernel: str, support: Mapping[str, Any], params: Params | None) -> None:
         self.met_null_tensor |= params is None
         self.conflict = self.conflict or self._conflict(kernel, support, params)
-        if params is not None and (self.params is None or self.met_null_tensor):
-            self.params = params
+        if params is not None:
+            self.last_params = params
+            if self.first_params is None:
+                self.first_params = params
 
     def _conflict(self, kernel: str, support: Mapping[str, Any], params: Params | None) -> str | None:
         if support.get("simplifiedKey") is None:

@@ -69,6 +69,13 @@ def test_with_a_null_tensor_params_are_the_last_whole_kernels(tmp_path, names):
     assert index(tmp_path)["Add"]["params"] == {"inputs": [param("last")]}
 
 
+def test_a_null_tensor_that_comes_last_also_gives_the_last_whole_kernels_params(tmp_path):
+    add(tmp_path, "Add_a", inputs=[tensor(format_match_mode="FormatFixed")])
+    add(tmp_path, "Add_b")
+    add(tmp_path, "Add_c", inputs=[None])
+    assert index(tmp_path)["Add"]["params"] == {"inputs": [param("x")]}
+
+
 def test_a_normal_format_mode_is_as_good_as_none(tmp_path):
     add(tmp_path, "Add_a", inputs=[tensor(format_match_mode="FormatFixed")])
     add(tmp_path, "Add_b")
