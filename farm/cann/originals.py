@@ -10,6 +10,8 @@ from pathlib import Path
 
 from farm.action import SANDBOX
 from farm.cann.plan import Operator
+from farm.cann.sources import mounts
+from farm.cann.steps import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.tree import Tree
 from farm.errors import InputError
 
@@ -20,8 +22,9 @@ _SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"""/([^\s:'"`,;()<>\[\]]*)""")
 
 
 class Originals:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, extra_inputs: Sequence[Path] = ()) -> None:
         self._root = tree.root
+        self._mounts = mounts(tree, extra_inputs)
         self._tbe = f"{tree.tbe.relative_to(tree.root)}/"
         self._configs: dict[str, dict[str, list[str]]] = {}
 
@@ -50,6 +53,12 @@ class Originals:
 
     def _local_path(self, match: re.Match[str]) -> str:
         path = os.path.normpath(match[1])
+        steps = path.split("/")
+        if steps[0] in (ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER):
+            # These exist only in the sandbox, so a path into the tree would mislead.
+            return path
+        if extra := self._mounts.get("/".join(steps[:2])):
+            return str(extra.joinpath(*steps[2:]))
         return str(self.original(path, "") or self._root / path)
 
     def _candidates(self, path: str, soc: str) -> list[str]:

@@ -46,6 +46,11 @@ class _Options:
     understood: bool = True
 
 
+def mounts(tree: Tree, extra_inputs: Sequence[Path]) -> dict[str, Path]:
+    """The folders of this host that a sandbox's sources come from, by their places in it."""
+    return {"": tree.root} | {f"extra/{number}": path for number, path in enumerate(extra_inputs)}
+
+
 class SourceScanner:
     def __init__(
         self,
@@ -56,7 +61,7 @@ class SourceScanner:
     ) -> None:
         self._tree = tree
         self._snapshot = snapshot
-        self._mounts = {"": tree.root} | {f"extra/{n}": path for n, path in enumerate(extra_inputs)}
+        self._mounts = mounts(tree, extra_inputs)
         toolkits = [DEFAULT_TOOLKIT_FOLDER, *([str(toolkit_home)] if toolkit_home else [])]
         self._headers = Headers(snapshot, toolkits)
         self._folder = cache(Place.folder)

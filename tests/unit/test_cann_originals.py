@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +62,12 @@ def test_log_names_the_file_that_the_user_edits(tree):
         f"In file included from {tree.tbe}/ascendc/add/add.cpp:2:",
         f"{tree.root}/math/add/op_kernel/add.h:1:2: error: x",
     ]
+
+
+def test_log_names_extra_inputs_and_puts_no_scratch_file_in_the_tree(tree):
+    originals = Originals(tree, [Path("/opt/a"), Path("/opt/b")])
+    text = originals.localise(f"from {SANDBOX}/work/k.cpp:3: {SANDBOX}/extra/1/sub/x.h:1:2: error")
+    assert text == "from work/k.cpp:3: /opt/b/sub/x.h:1:2: error"
 
 
 @pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("make")), reason="needs cmake and make")
