@@ -22,10 +22,16 @@ from farm.toml_file import Location, read_toml, validate
 
 Priority = Literal["interactive", "nightly"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+# The flags that are not spelled like their settings.
+_FLAGS = {"slots": "-j or --slots", "socs": "--soc", "worker_name": "--name", "labels": "--label"}
 
 
 def _split_commas(value: Any) -> Any:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
 
 
 def _redis_url(url: SecretStr) -> SecretStr:
@@ -39,6 +45,7 @@ def _user_folder(variable: str, default: str) -> Path:
 
 
 Commas = BeforeValidator(_split_commas)
+AnyCase = BeforeValidator(_lower)
 Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -54,15 +61,15 @@ class Settings(BaseModel):
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     store: SecretStr | None = None
     store_limit: ByteSize = ByteSize(20 << 30)
-    log_level: Literal["debug", "info", "warning", "error"] | None = None
-    log_format: Literal["text", "json"] = "text"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, AnyCase] = None
+    log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
     # Builds
     profile: str | None = None
     threads: Annotated[int, Field(ge=1)] | None = None
     keep_going: bool = False
     timeout: Seconds = 7200
-    priority: Priority = "interactive"
+    priority: Annotated[Priority, AnyCase] = "interactive"
     toolkit: str | None = None
     wait: bool = False
     prepare_targets: Annotated[list[str], Commas] | None = None
@@ -107,14 +114,14 @@ class Settings(BaseModel):
 def load_settings(near: Path | None = None, **flags: Any) -> Settings:
     """`near` is where to look for `farm.toml` besides the current folder. An absent flag is None or ()."""
     file = settings_file(near)
-    saved = _anchored(read_toml(file), file.parent) if file else {}
+    saved = _saved(file) if file else {}
     variables = _variables()
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
 
     def place(location: Location) -> str:
         key = str(location[0])
         if key in given:
-            return f"the flag for {key}"
+            return _FLAGS.get(key, f"--{key.replace('_', '-')}")
         return f"FARM_{key.upper()}" if key in variables else f"{file}: {key}"
 
     return validate(Settings, saved | variables | given, place)
@@ -127,6 +134,14 @@ def settings_file(near: Path | None) -> Path | None:
     folders = [folder for start in starts for folder in (start, *start.parents)]
     folders.append(_user_folder("XDG_CONFIG_HOME", ".config"))
     return next((folder / "farm.toml" for folder in folders if os.path.isfile(folder / "farm.toml")), None)
+
+
+def _saved(file: Path) -> dict[str, Any]:
+    """An empty value counts as none, as in a variable. Taken for a path, it would name the file's folder."""
+    values = {key: value for key, value in read_toml(file).items() if value != ""}
+    if "extra_inputs" in values:
+        values["extra_inputs"] = _split_commas(values["extra_inputs"])
+    return _anchored(values, file.parent)
 
 
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:

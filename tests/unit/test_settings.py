@@ -42,6 +42,18 @@ def test_a_file_saved_on_windows_reads_the_same_and_its_paths_start_from_it(file
     assert (settings.store_place, settings.extra_inputs) == (str(file.parent / "kept"), [file.parent / "inc"])
 
 
+def test_values_may_be_written_as_in_variables(file):
+    file.write_text('home = ""\nlog_level = "INFO"\nextra_inputs = "a, b"\n')
+    settings = load_settings()
+    assert (settings.home, settings.log_level) == (Settings().home, "info")
+    assert settings.extra_inputs == [file.parent / "a", file.parent / "b"]
+
+
+def test_a_bad_flag_is_named_as_it_is_typed():
+    with pytest.raises(InputError, match=r"^--threads: "):
+        load_settings(threads=0)
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
