@@ -1,6 +1,7 @@
 """A small prepared operator tree, for trying the farm with its simulated compiler."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ MARKER = ".farm-demo"
 # Each SOC has scripts of its own, as a shared script would hold the options of only one.
 SCRIPT_SUFFIXES = {"ascend910b": "", "ascend950": "_apt"}
 TBE = "build/tbe"
+# Like the other pairs of folders: that of the originals, and that of their copies.
+SHARED_FOLDERS = ("math/common/op_kernel", f"{TBE}/ascendc/common")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class DemoOperator:
     # An elementwise operator includes the shared header, whose tiling needs no tiling library.
     elementwise: bool = True
     deterministic: bool = False
+
+    @property
+    def source_folders(self) -> tuple[str, str]:
+        return f"{self.category}/{self.name}/op_kernel", f"{TBE}/ascendc/{self.name}"
+
+    def config_folders(self, soc: str) -> tuple[str, str]:
+        return f"{self.category}/{self.name}/op_host/config/{soc}", f"{TBE}/config/{soc}/{self.name}"
 
 
 OPERATORS = (
@@ -48,7 +58,7 @@ REGISTER_TILING_DEFAULT(ElementwiseTiling);
 def write_demo_tree(folder: Path) -> None:
     """Writes what is missing of the tree, so edits to an earlier demo stay."""
     try:
-        if folder.exists() and not (folder / MARKER).exists() and any(folder.iterdir()):
+        if folder.exists() and not is_demo(folder) and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty, and is not an earlier demo. Name a new folder.")
         for name, text in _files():
             path = folder / name
@@ -61,6 +71,27 @@ def write_demo_tree(folder: Path) -> None:
         ) from error
 
 
+def is_demo(folder: Path) -> bool:
+    return (folder / MARKER).exists()
+
+
+def refresh_copies(folder: Path) -> None:
+    """Does for the demo what cmake does for a real tree: copies each original that is new or was edited."""
+    for originals, copies in _copied_folders():
+        for original in filter(Path.is_file, (folder / originals).rglob("*")):
+            copy = folder / copies / original.relative_to(folder / originals)
+            if not copy.exists() or original.stat().st_mtime_ns >= copy.stat().st_mtime_ns:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(original, copy)
+
+
+def _copied_folders() -> Iterator[tuple[str, str]]:
+    yield SHARED_FOLDERS
+    for operator in OPERATORS:
+        yield operator.source_folders
+        yield from map(operator.config_folders, SCRIPT_SUFFIXES)
+
+
 def _files() -> Iterator[tuple[str, str]]:
     yield MARKER, "`farm demo` wrote this tree. Its kernels are for the simulated compiler only.\n"
     yield "build/CMakeCache.txt", "CMAKE_PROJECT_NAME:STATIC=math\n"
@@ -68,7 +99,7 @@ def _files() -> Iterator[tuple[str, str]]:
     yield "scripts/kernel/binary_config/all_ops_impl_mode.ini", "Gelu=high_performance,high_precision\n"
     units = [{"name": operator.type, "compute_units": list(SCRIPT_SUFFIXES)} for operator in OPERATORS]
     yield "scripts/kernel/binary_config/ascendc_config.json", json.dumps(units, indent=2) + "\n"
-    for place in ("math/common/op_kernel", f"{TBE}/ascendc/common"):
+    for place in SHARED_FOLDERS:
         yield f"{place}/elementwise.h", SHARED_HEADER
     for soc, suffix in SCRIPT_SUFFIXES.items():
         sections = (
@@ -81,13 +112,13 @@ def _files() -> Iterator[tuple[str, str]]:
 
 
 def _operator_files(operator: DemoOperator) -> Iterator[tuple[str, str]]:
-    name, home = operator.name, f"{operator.category}/{operator.name}"
-    for place in (f"{home}/op_kernel", f"{TBE}/ascendc/{name}"):
+    name = operator.name
+    for place in operator.source_folders:
         yield f"{place}/{name}.cpp", _source(operator)
         yield f"{place}/{name}.h", _header(operator)
     for soc, suffix in SCRIPT_SUFFIXES.items():
         yield f"{TBE}/dynamic/{name}{suffix}.py", _script(operator)
-        for place in (f"{home}/op_host/config/{soc}", f"{TBE}/config/{soc}/{name}"):
+        for place in operator.config_folders(soc):
             yield f"{place}/{name}_binary.json", _binary_json(operator)
             yield f"{place}/{name}_simplified_key.ini", f"[{operator.type}]\ndefault=0\n"
 

@@ -30,15 +30,14 @@ class CompileOptions:
     flags: Mapping[str, str] = field(default_factory=dict)
     cache: CacheUse = "use"
     allow_stale: bool = False
+    # The copies were just refreshed, so one that still differs is only worth a warning.
+    prepared: bool = False
 
 
-class StaleCopies(InputError):
-    def __init__(self, pairs: Sequence[tuple[Path, Path]]) -> None:
-        self.pairs = sorted(set(pairs))
-        lines = [f"{copy} differs from its original, {original}." for copy, original in self.pairs]
-        more = [f"So do {len(lines) - MOST_STALE_SHOWN} more files."] * (len(lines) > MOST_STALE_SHOWN)
-        fix = "Pass --prepare to copy the originals again, or --allow-stale to build the copies as they are."
-        super().__init__("\n".join([*lines[:MOST_STALE_SHOWN], *more, fix]))
+def describe_stale(pairs: Sequence[tuple[Path, Path]]) -> str:
+    lines = [f"{copy} differs from its original, {original}." for copy, original in sorted(set(pairs))]
+    more = [f"So do {len(lines) - MOST_STALE_SHOWN} more files."] * (len(lines) > MOST_STALE_SHOWN)
+    return "\n".join([*lines[:MOST_STALE_SHOWN], *more])
 
 
 class KernelSteps:
@@ -54,7 +53,7 @@ class KernelSteps:
         options: CompileOptions,
         caller_env: Mapping[str, str] | None = None,
     ) -> None:
-        self.originals = Originals(tree)
+        self.originals = Originals(tree, settings.extra_inputs)
         self.library = tiling_library(tree, soc, snapshot, caller_env)
         self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home)
         self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
@@ -62,6 +61,7 @@ class KernelSteps:
         self._compile_needs = Needs(kind="compile", tags=tags)
         self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
         self._checked: set[str] = set()
+        self.stale: list[tuple[Path, Path]] = []
 
     def compiles(self, script: Path, kernels: Sequence[Kernel]) -> list[Step]:
         recipe = Recipe.of(self._scanner.sources(script), self.library, self._toolkit.id, self._snapshot)
@@ -98,19 +98,21 @@ class KernelSteps:
 
     def each_operator(self, operators: Sequence[Operator]) -> Iterator[tuple[Operator, list[Step]]]:
         """Each operator with its compile steps. After a stale one, it only searches for more."""
-        stale: list[tuple[Path, Path]] = []
         for operator in operators:
             try:
                 steps = self.compiles(operator.script, operator.kernels)
-                stale += self._stale(operator)
+                self.stale += self._stale(operator)
             except InputError as error:
                 if not self._settings.keep_going:
                     raise
                 steps = self.refusals(operator, error)
-            if not stale:
+            if self._options.prepared or not self.stale:
                 yield operator, steps
-        if stale:
-            raise StaleCopies(stale)
+        if self.stale and not self._options.prepared:
+            raise InputError(
+                f"{describe_stale(self.stale)}\n"
+                "Pass --prepare to copy the originals again, or --allow-stale to build the old copies."
+            )
 
     def _stale(self, operator: Operator) -> list[tuple[Path, Path]]:
         if self._options.allow_stale:

@@ -11,7 +11,7 @@ from farm.cann.tree import Tree
 from farm.coordinator.build import Build
 from farm.coordinator.steps import Step, Target
 from farm.errors import FarmError, InputError
-from farm.kernels import CompileOptions, KernelSteps, KernelTarget, kernel_files
+from farm.kernels import CompileOptions, KernelSteps, KernelTarget, describe_stale, kernel_files
 from farm.publish import OutputRoot
 from farm.record import Delivery
 from farm.toolkits import Choice, choose_toolkit
@@ -69,6 +69,11 @@ def add_plan(
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
     for operator, compiles in maker.each_operator(by_time):
         add(OperatorTarget(operator, compiles, maker, root))
+    if maker.stale:
+        build.warn(
+            f"{describe_stale(maker.stale)}\nPreparing did not change that, and the copy is what is built. "
+            "Delete the copy and prepare again, or check the setting `prepare_targets`."
+        )
     return root
 
 

@@ -1,6 +1,7 @@
 """`farm demo`: writes a small tree, and builds it with the simulated compiler."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 
 import click
@@ -9,7 +10,7 @@ from farm.cann.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.cli import options
 from farm.cli.building import conclude, run_build
-from farm.demo import write_demo_tree
+from farm.demo import refresh_copies, write_demo_tree
 from farm.kernels import CompileOptions
 from farm.services import Services
 from farm.submit import output_roots, submit
@@ -25,13 +26,15 @@ def command(folder: Path) -> None:
       farm demo /tmp/farm-demo
     """
     # A farm's workers have real compilers, so the demo always stays on this machine.
-    settings = options.settings_from().model_copy(update={"redis_url": None, "store": None, "profile": None})
+    unwanted = dict.fromkeys(("redis_url", "store", "profile", "toolkit_env"))
+    settings = options.settings_from().model_copy(update=unwanted)
     write_demo_tree(folder)
+    refresh_copies(folder)
     plans = plan_builds(find_tree(folder), [], [])
     roots = output_roots(plans, None, simulate=True)
     services = Services(settings, [plan.soc for plan in plans], simulate=True)
-    again = shlex.join(["farm", "submit", "--simulate", "--tree", str(folder)])
-    click.echo(f"The demo tree is in {folder}. This is `{again}`:", err=True)
-    conclude(
-        run_build(services, "demo", folder.name, lambda build: submit(build, roots, CompileOptions())), {}
-    )
+    again = shlex.join(["farm", "submit", "--simulate", "--prepare", "--tree", str(folder)])
+    click.echo(f"The demo tree is in {folder}. This is `{again}`.", err=True)
+    click.echo(f"Edit {folder}/math/add/op_kernel/add.h and run it again: only Add is compiled.", err=True)
+    producer = partial(submit, plans=roots, options=CompileOptions(prepared=True))
+    conclude(run_build(services, "demo", folder.resolve().name, producer), {})

@@ -13,17 +13,38 @@ from farm.errors import Cancelled, FarmError, suggestion
 from farm.logs import configure_logs, redact
 
 # Each is the `command` of the module of its name, imported only when it is needed.
-COMMANDS = (
-    *("submit", "plan", "explain", "wrap", "nightly", "run", "demo"),
-    *("status", "logs", "cancel", "repro", "web"),
-    *("worker", "workers", "drain", "resume", "doctor"),
-    *("check", "compare", "verify", "cache"),
-)
+COMMANDS = {
+    "submit": "Compile a tree's kernels, and write its lists and index.",
+    "plan": "Show the operators, modes, kernels and shards of a build.",
+    "explain": "Say which kernels a build would compile, and why.",
+    "wrap": "Run a command, and compile on the farm what it asks of asc_opc.",
+    "nightly": "Build, package and archive several trees, and say what changed.",
+    "run": "Run a job file's commands on the farm.",
+    "demo": "Try the farm on a small made-up tree, with no toolkit.",
+    "status": "List running and recent builds, or show one.",
+    "logs": "Print the logs of a build's kernels and jobs.",
+    "cancel": "Stop a running build.",
+    "repro": "Recreate a step's sandbox, with a script that runs it again.",
+    "web": "Serve live pages, and /metrics for Prometheus.",
+    "worker": "Take work from the farm until stopped.",
+    "workers": "List the connected workers, and the queues.",
+    "drain": "Let a worker finish what it is running, and give it no more.",
+    "resume": "Let a drained or quarantined worker take work again.",
+    "doctor": "Check this host, its toolkit, Redis, the store and the workers.",
+    "check": "Find what would stop a build or spoil its index.",
+    "compare": "Compare the kernels, lists and index of two output roots.",
+    "verify": "Recompile cached kernels, and report those that differ.",
+    "cache": "Show or trim the cache.",
+}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in COMMANDS:
@@ -57,7 +78,7 @@ def main() -> None:
         sys.exit(cli.main(standalone_mode=False))
     except click.ClickException as error:
         error.show()
-        sys.exit(error.exit_code)
+        _exit(error.exit_code, redact(error.format_message()))
     except (click.Abort, KeyboardInterrupt):
         _fail(Cancelled("Interrupted."))
     except FarmError as error:
@@ -69,7 +90,11 @@ def main() -> None:
 def _fail(error: FarmError) -> None:
     message = redact(str(error))
     click.echo(f"error: {message}", err=True)
+    _exit(error.exit_code, message)
+
+
+def _exit(code: int, message: str) -> None:
     own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
     if "--json" in own_arguments:
-        click.echo(json.dumps({"exit_code": error.exit_code, "error": message}))
-    sys.exit(error.exit_code)
+        click.echo(json.dumps({"exit_code": code, "error": message}))
+    sys.exit(code)

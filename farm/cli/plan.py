@@ -12,12 +12,9 @@ from farm.cann.plan import Operator, Plan
 from farm.cann.shards import split
 from farm.cli import options
 from farm.cli.selecting import compile_options, look_ahead, selected_plans, services_for
-from farm.outlook import expected_seconds
+from farm.errors import InputError
 from farm.report.words import counted, duration, printable
-from farm.services import Services
 from farm.settings import Settings
-from farm.submit import output_roots
-from workers.host import usable_cores
 
 
 @click.command("plan")
@@ -46,10 +43,8 @@ def command(**flags: Any) -> None:
         "kernels": sum(len(row["kernels"]) for row in rows),
         "shards": sum(row["shards"] for row in rows),
     }
-    cache = (
-        _survey_cache(services_for(plans, flags, settings), plans, flags, rows) if flags["cache"] else None
-    )
-    if flags["emit_cmds"]:
+    cache = _survey_cache(plans, flags, settings, rows) if flags["cache"] else None
+    if flags["emit_cmds"] is not None:
         _emit(plans, flags, settings)
     if flags["as_json"]:
         click.echo(
@@ -77,9 +72,13 @@ def _row(operator: Operator, threads: int | None) -> dict[str, Any]:
 
 
 def _survey_cache(
-    services: Services, plans: list[Plan], flags: options.Flags, rows: list[dict[str, Any]]
+    plans: list[Plan], flags: options.Flags, settings: Settings, rows: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """Adds the misses to each row, and returns the totals."""
+    from farm.outlook import expected_seconds
+    from workers.host import usable_cores
+
+    services = services_for(plans, flags, settings)
     kernels = look_ahead(services, plans, flags)
     misses = Counter((kernel.target.scope, kernel.target.name) for kernel in kernels if not kernel.result)
     for row in rows:
@@ -87,7 +86,7 @@ def _survey_cache(
     needs = {kernel.step.needs for kernel in kernels}
     workers = services.board.workers() if services.is_remote else []
     farm_slots = sum(worker.slots for worker in workers if any(one.met_by(worker) for one in needs))
-    slots = farm_slots or services.settings.slots or usable_cores()
+    slots = farm_slots or settings.slots or usable_cores()
     return {
         "hits": len(kernels) - misses.total(),
         "misses": misses.total(),
@@ -97,11 +96,15 @@ def _survey_cache(
 
 
 def _emit(plans: list[Plan], flags: options.Flags, settings: Settings) -> None:
+    from farm.submit import output_roots
+
     pattern = flags["emit_cmds"]
+    if not pattern:
+        raise InputError("--emit-cmds is empty. Name a folder, or leave the flag out.")
     if len(plans) > 1 and "{soc}" not in pattern:
         pattern += "/{soc}"
     for plan, root in output_roots(plans, flags["output"], simulate=False):
-        folder = Path(pattern.replace("{soc}", plan.soc)).absolute()
+        folder = Path(pattern.replace("{soc}", plan.soc)).expanduser().absolute()
         emit_commands(plan, root, folder, settings.threads, compile_options(flags).flags)
         click.echo(f"The commands for {plan.soc} are in {folder}.", err=True)
 

@@ -1,6 +1,7 @@
 """Turns the selection and debugging flags into plans and compile options."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,12 +9,13 @@ from farm.cann.debug import debug_flags
 from farm.cann.plan import Plan, plan_builds
 from farm.cann.tree import Tree, find_tree
 from farm.cli.options import Flags
-from farm.kernels import CompileOptions
-from farm.outlook import Prospect, prospects
-from farm.services import Services
 from farm.settings import Settings
-from farm.snapshot import Snapshot
-from farm.toolkits import choose_toolkit
+
+# A plain `farm plan` needs none of these, and they take a while to import.
+if TYPE_CHECKING:
+    from farm.kernels import CompileOptions
+    from farm.outlook import Prospect
+    from farm.services import Services
 
 
 def selected_tree(flags: Flags, settings: Settings) -> Tree:
@@ -24,20 +26,29 @@ def selected_plans(flags: Flags, settings: Settings) -> list[Plan]:
     return plan_builds(selected_tree(flags, settings), flags["soc"], flags["ops"])
 
 
-def compile_options(flags: Flags) -> CompileOptions:
+def compile_options(flags: Flags) -> "CompileOptions":
+    from farm.kernels import CompileOptions
+
     names = ("sanitizer", "oom", "debug", "dump_cce", "op_debug_config", "kernel_template_input")
     return CompileOptions(
         flags=debug_flags(**{name: flags[name] for name in names}),
         cache="refresh" if flags.get("no_cache") else "use",
         allow_stale=flags.get("allow_stale", False),
+        prepared=flags.get("prepare", False),
     )
 
 
-def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> Services:
+def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> "Services":
+    from farm.services import Services
+
     return Services(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
 
 
-def look_ahead(services: Services, plans: list[Plan], flags: Flags) -> list[Prospect]:
+def look_ahead(services: "Services", plans: list[Plan], flags: Flags) -> list["Prospect"]:
+    from farm.outlook import prospects
+    from farm.snapshot import Snapshot
+    from farm.toolkits import choose_toolkit
+
     toolkit = choose_toolkit(services, services.socs, lambda text: click.echo(text, err=True))
     return prospects(services, Snapshot(services.settings.home), plans, toolkit, compile_options(flags))
 

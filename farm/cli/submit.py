@@ -1,6 +1,5 @@
 """`farm submit`: builds a tree's kernels into its config tree."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,11 @@ import click
 from farm.cann.command_lists import plan_from_commands
 from farm.cann.plan import Plan, plan_builds
 from farm.cann.prepare import DEFAULT_TARGETS, prepare
+from farm.cann.socs import short_name
 from farm.cli import options
 from farm.cli.building import conclude, reports, run_build
 from farm.cli.selecting import compile_options, selected_tree, services_for, title
+from farm.demo import is_demo, refresh_copies
 from farm.settings import Settings
 from farm.submit import output_roots, submit
 
@@ -41,8 +42,6 @@ def command(**flags: Any) -> None:
     """
     settings = options.settings_from(flags)
     compiling = compile_options(flags)
-    if flags["prepare"]:
-        compiling = replace(compiling, allow_stale=True)
     roots = _listed_roots(flags, settings) if flags["commands"] else _planned_roots(flags, settings)
     plans = [plan for plan, _ in roots]
     services = services_for(plans, flags, settings)
@@ -51,8 +50,10 @@ def command(**flags: Any) -> None:
 
 def _planned_roots(flags: options.Flags, settings: Settings) -> list[tuple[Plan, Path]]:
     tree = selected_tree(flags, settings)
-    if flags["prepare"]:
-        socs = [soc.lower() for soc in flags["soc"]] or tree.configured_socs() or tree.socs()
+    if flags["prepare"] and is_demo(tree.root):
+        refresh_copies(tree.root)
+    elif flags["prepare"]:
+        socs = list(map(short_name, flags["soc"])) or tree.configured_socs() or tree.socs()
         prepare(tree, socs, settings.prepare_targets or DEFAULT_TARGETS)
     plans = plan_builds(tree, flags["soc"], flags["ops"])
     return output_roots(plans, flags["output"], simulate=flags["simulate"])

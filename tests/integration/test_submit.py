@@ -23,6 +23,24 @@ def test_demo_builds_two_socs_marked_as_simulated_and_leaves_no_process(site):
     assert not site.leftovers()
 
 
+def test_an_edit_to_the_demo_is_built_without_cmake(site, demo):
+    sources = demo.tree / "activation/relu/op_kernel"
+    (sources / "new.h").write_text("#error mine\n")
+    (sources / "relu.h").write_text('#include "new.h"\n')
+    failed = site.farm("submit", *demo.flags, "--ops", "Relu", "--prepare", code=1)
+    assert f"{sources}/new.h:1:2: error: mine" in failed.stdout
+
+
+def test_a_plan_needs_no_program_no_home_and_none_of_the_engine(site, demo):
+    planned = site.farm("plan", "--tree", demo.tree, PATH="/nowhere", PYTHONPROFILEIMPORTTIME=1)
+    assert "10 operators, 30 kernels, 30 shards." in planned.stdout
+    imported = {line.split()[-1] for line in planned.stderr.splitlines()}
+    assert imported & {"farm.cann.plan", "redis", "celery", "farm.coordinator", "workers"} == {
+        "farm.cann.plan"
+    }
+    assert not (site.folder / "home").exists()
+
+
 def test_partial_builds_add_up_and_the_thread_split_changes_nothing(site, demo):
     site.farm("submit", *demo.flags, "--ops", "add,GELU")
     assert indexed_types(demo.root) == ["Add", "Gelu"]
@@ -39,7 +57,7 @@ def test_bad_selections_exit_2_with_the_fix(site, demo):
     assert "Did you mean MatMul?" in site.farm("submit", *demo.flags, "--ops", "Matmull", code=2).stderr
     several = site.farm("submit", "--simulate", "--tree", demo.tree, "--output", "out", "--json", code=2)
     assert "{soc}" in several.json["error"]
-    assert "empty" in site.farm("submit", *demo.flags, "--ops", "", code=2).stderr
+    assert "empty" in site.farm("submit", *demo.flags, "--ops", "", "--json", code=2).json["error"]
     for library in demo.tree.glob("build/**/*.so"):
         library.unlink()
     assert "tiling library" in site.farm("submit", *demo.flags, code=2).stderr
@@ -78,14 +96,17 @@ def test_a_stale_copy_is_refused_unless_prepared_or_allowed(site, demo):
     refused = site.farm("submit", *relu, code=2).stderr
     assert str(original) in refused and str(copy) in refused
     site.farm("submit", *relu, "--allow-stale")
+    (demo.tree / ".farm-demo").unlink()
     (demo.tree / "CMakeLists.txt").write_text(
         "cmake_minimum_required(VERSION 3.10)\nproject(demo NONE)\n"
+        "add_custom_target(idle)\n"
         f"add_custom_target(copy_ascend910b COMMAND cp {original} {copy})\n"
     )
     (demo.tree / "build/CMakeCache.txt").unlink()
     subprocess.run(["cmake", "-S", demo.tree, "-B", demo.tree / "build"], check=True, capture_output=True)
     for library in demo.tree.glob("build/libophost_*.so"):
         library.rename(demo.tree / "build/libophost_demo.so")
+    assert f"{copy} differs" in site.farm("submit", *relu, "--prepare", FARM_PREPARE_TARGETS="idle").stderr
     assert (
         "edited" in site.farm("submit", *relu, "--prepare", code=1, FARM_PREPARE_TARGETS="copy_{soc}").stdout
     )
