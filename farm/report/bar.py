@@ -8,7 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from farm.record import Journal, TargetRecord
+from farm.record import Journal, StepRecord, TargetRecord
 from farm.report.progress import PlainProgress
 from farm.report.words import duration, printable
 
@@ -32,12 +32,12 @@ class BarProgress(PlainProgress):
 
     def _render(self) -> RenderableType:
         top = Table.grid(padding=(0, 1))
-        bar = ProgressBar(total=self.total or None, completed=self.done, width=30)
+        bar = ProgressBar(total=self.total or None, completed=self.done, width=20)
         top.add_row(bar, Text(f"{self.done:,}/{self.total:,}", "bold"), Text(self.status(), no_wrap=True))
-        lines = [
-            f"  {duration(time.time() - (step.started or time.time())):>12}  {step.worker}  {step.name}"
-            for step in list(self.running.values())[:MOST_RUNNING_SHOWN]
-        ]
-        return Group(
-            top, *(Text(printable(line), "dim", no_wrap=True, overflow="ellipsis") for line in lines)
-        )
+        return Group(top, *map(_running_line, list(self.running.values())[:MOST_RUNNING_SHOWN]))
+
+
+def _running_line(step: StepRecord) -> Text:
+    seconds = time.time() - step.started if step.started else 0
+    line = f"  {duration(seconds):>12}  {step.worker}  {step.scope}/{step.name}"
+    return Text(printable(line), "dim", no_wrap=True, overflow="ellipsis")

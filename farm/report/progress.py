@@ -1,6 +1,7 @@
 """Shows a running build on stderr: a bar on a terminal, plain lines elsewhere."""
 
 import contextlib
+import os
 import sys
 import time
 from collections import Counter
@@ -65,13 +66,15 @@ class PlainProgress(Observer):
         shown = [state for state in STATE_WORDS if state not in ("built", "waiting") and self.counts[state]]
         parts = [f"{self.counts[state]:,} {STATE_WORDS[state]}" for state in shown]
         if self.seconds_left is not None:
-            parts.append(f"about {duration(self.seconds_left)} left")
+            # First, since a narrow terminal cuts the line short.
+            parts.insert(0, f"about {duration(self.seconds_left)} left")
         return ", ".join(parts) or "waiting"
 
 
 @contextlib.contextmanager
 def progress(*, bar: bool = True) -> Iterator[Observer]:
-    if not (bar and sys.stderr.isatty()):
+    # A dumb terminal, such as an editor's, cannot redraw a bar.
+    if not (bar and sys.stderr.isatty()) or os.environ.get("TERM") in ("dumb", "unknown"):
         yield PlainProgress()
         return
     from farm.report.bar import BarProgress
