@@ -13,8 +13,7 @@ from workers.verdict import judge_compile
 
 def run_compile(executor: Executor, run: Run, sandbox: Sandbox, opens: Opens, cores: int) -> Result:
     action, output = sandbox.action, sandbox.root / OUTPUT_FOLDER
-    executor.fill(sandbox, writable=False)
-    output.mkdir()
+    executor.fill(sandbox, OUTPUT_FOLDER, writable=False)
     command = executor.command(run, sandbox, executor.scratch / "home")
     command.env.update(CALL_ENV, TILINGKEY_PARALLEL_JOB=str(cores))
     with opens.watching((sandbox.root / path).parent for path in action.watched) as was_opened:

@@ -13,6 +13,7 @@ from workers.input_cache import InputCache
 from workers.log_file import read_clipped
 from workers.process import Command, Ended, Supervisor
 from workers.run import Abandoned, Failed, Run
+from workers.run_folders import arrange
 from workers.sandbox import Sandbox
 
 NEARLY_FULL_BYTES = 1 << 20
@@ -32,9 +33,9 @@ class Executor:
         self._supervisor = supervisor
         self._inputs = functools.lru_cache(maxsize=512)(functools.partial(store.get_model, Inputs))
 
-    def fill(self, sandbox: Sandbox, *, writable: bool) -> None:
-        sandbox.fill(self._inputs(sandbox.action.inputs), self._cache, writable=writable)
-        sandbox.root.with_name("tmp").mkdir()
+    def fill(self, sandbox: Sandbox, *folders: str, writable: bool) -> None:
+        sandbox.fill(self._inputs(sandbox.action.inputs), self._cache, *folders, writable=writable)
+        arrange(sandbox.root.with_name("tmp"))
 
     def command(self, run: Run, sandbox: Sandbox, home: Path) -> Command:
         private = {"HOME": str(home), "TMPDIR": str(sandbox.root.with_name("tmp"))}

@@ -1,6 +1,5 @@
 """Turns one ticket into an outcome, from the cache or by running it. It knows nothing of the board."""
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,6 @@ from farm.action import Action, Result
 from farm.board.messages import Outcome
 from farm.cann.compiler import excerpt
 from farm.errors import FarmError
-from farm.files import remove_tree
 from farm.settings import Settings
 from farm.store.store import MissingBlob, Store
 from workers.capacity import Capacity
@@ -21,6 +19,7 @@ from workers.opens import Opens
 from workers.output_json import run_output_json
 from workers.process import Supervisor
 from workers.run import Abandoned, Failed, Run
+from workers.run_folders import RunFolders
 from workers.sandbox import Sandbox
 
 __all__ = ["Abandoned", "Run", "Runner"]
@@ -43,13 +42,16 @@ class Runner:
         self._store = store
         self._scratch = scratch
         self._capacity = capacity
-        self._numbers = itertools.count(1)
+        self._folders = RunFolders(scratch)
 
     def run(self, run: Run) -> Outcome:
-        folder = self._scratch / str(next(self._numbers))
+        is_compile, reusable = run.needs.kind == "compile", False
+        folder = self._folders.spare() if is_compile else self._folders.new()
         try:
             try:
-                return self._run(run, folder)
+                outcome = self._run(run, folder)
+                reusable = is_compile
+                return outcome
             except Failed as failure:
                 return self._failure(run, failure)
         except MissingBlob as error:
@@ -60,7 +62,7 @@ class Runner:
             self.cache.clear()
             return Outcome(fault="host", message=f"{error.strerror}: {error.filename or self._scratch}")
         finally:
-            remove_tree(folder)
+            self._folders.release(folder, reusable=reusable)
 
     def _run(self, run: Run, folder: Path) -> Outcome:
         sandbox = Sandbox(self._store.get_model(Action, run.ticket.action), folder / "sandbox")
@@ -73,7 +75,8 @@ class Runner:
             raise Abandoned
         if run.ticket.cache == "refresh":
             self._store.forget([action])
-        if run.ticket.cache != "off":
+        # A run that lost its lease may end after the one that took its place, whose result then stands.
+        if run.ticket.cache != "off" and not self._store.look_up([action])[0]:
             self._store.remember(action, result)
         return Outcome(result=result)
 

@@ -12,6 +12,7 @@ from farm.snapshot import MAX_FILE_BYTES
 from workers.input_cache import InputCache
 from workers.process import Command
 from workers.run import Failed
+from workers.run_folders import arrange
 
 MAX_OUTPUT_FILES = 100_000
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -22,21 +23,12 @@ class Sandbox:
         self.action = action
         self.root = root
 
-    def fill(self, inputs: Inputs, cache: InputCache, *, writable: bool) -> None:
+    def fill(self, inputs: Inputs, cache: InputCache, *folders: str, writable: bool) -> None:
+        """Whatever was in the sandbox before is removed."""
         action = self.action
         files = inputs.files | {path: File(digest=digest) for path, digest in action.watched.items()}
         parents = {os.path.dirname(path) for path in (*files, *action.texts)}
-        made = {""}
-
-        def make(folder: str) -> None:
-            if folder not in made:
-                make(os.path.dirname(folder))
-                os.mkdir(f"{self.root}/{folder}")
-                made.add(folder)
-
-        self.root.mkdir(parents=True, exist_ok=True)
-        for folder in (*parents, *inputs.folders, action.cwd or ""):
-            make(folder)
+        arrange(self.root, {*parents, *inputs.folders, *folders, action.cwd or ""})
         # A text is written in place of a file, never through a link to the shared copy.
         linked = {path: file for path, file in files.items() if path not in action.texts}
         cache.place(linked, str(self.root), writable=writable)
