@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from farm.action import Action, Result
-from farm.board.messages import Event, Fault, Needs, Outcome
+from farm.board.messages import Event, Outcome
 from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.explain import Explainer
+from farm.coordinator.failures import describe_failure, state_after
 from farm.coordinator.graph import Graph
-from farm.coordinator.placement import describe_needs, describe_workers
 from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import News
+from farm.coordinator.shortage import Shortage
 from farm.coordinator.steps import Step, Target
 from farm.coordinator.uploads import Uploads
 from farm.errors import InputError
@@ -24,11 +25,6 @@ from farm.store.store import MissingBlob
 # Few enough that the first compiles start while later steps are still being looked up.
 STEPS_PER_BATCH = 256
 MAX_REPEATS = 8
-_STATE_OF: dict[Fault | None, StepState] = {
-    "source": "failed",
-    "unexplained": "failed",
-    "timeout": "timed_out",
-}
 
 
 class Engine:
@@ -47,9 +43,9 @@ class Engine:
         self._estimates = Estimates(history, self._settings.default_memory)
         self._explainer = Explainer(snapshot, self._store)
         self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, tell)
+        self._shortage = Shortage(services, self.dispatcher, recorder.say)
         self._halted = False
         self._repeats: Counter[Step | Target] = Counter()
-        self._awaited: set[Needs] = set()
 
     def advance(self) -> None:
         """Does all that can be done without further news."""
@@ -71,7 +67,7 @@ class Engine:
             self._apply(event)
         if news.workers is not None:
             self.dispatcher.placement.observe(news.workers)
-            self._check_placement()
+            self._drop_what_no_worker_can_take()
         if news.forgotten:
             self._post_again()
 
@@ -148,7 +144,7 @@ class Engine:
         else:
             record.seconds, record.memory, record.log = outcome.seconds, outcome.memory, outcome.log
             record.diagnostics = localise(outcome.diagnostics)
-            self._fail(step, _STATE_OF.get(outcome.fault, "error"), localise(_wording(step, outcome)))
+            self._fail(step, state_after(outcome), localise(describe_failure(record, outcome)))
 
     def _succeed(self, step: Step, state: StepState, result: Result) -> None:
         record = step.record
@@ -177,7 +173,9 @@ class Engine:
             if not self._may_repeat(target):
                 raise
             self._uploads.doubt()
-            self.graph.again(self._with_lost_files(target.steps) or target.steps[:1])
+            lost = set(self._with_lost_files(target.steps) or target.steps[:1])
+            # A step need not make the same bytes twice, so what was made from the lost ones is redone too.
+            self.graph.again([step for step in target.steps if not lost.isdisjoint([step, *step.after])])
             return
         self.graph.settle(target)
         self._recorder.settle(target.name, target.scope, delivery)
@@ -198,53 +196,14 @@ class Engine:
         if old:
             old.close()
 
-    def _check_placement(self) -> None:
-        placement, embedded = self.dispatcher.placement, self._services.embedded
-        if embedded and not placement.ever_had_workers:
-            embedded.check_start()
-            return
-        waiting = {id(s.needs): s.needs for s in self.dispatcher.steps if s.record.state == "waiting"}
-        for needs in set(waiting.values()):
-            if placement.is_hopeless(needs) or (embedded and not placement.was_met(needs)):
-                self._give_up_on(needs)
-
-    def _give_up_on(self, needs: Needs) -> None:
-        wanted, workers = describe_needs(needs), describe_workers(self.dispatcher.placement.workers)
-        patient = self._settings.wait and self._services.is_remote
-
-        def is_lost(step: Step) -> bool:
-            return step.record.state == "waiting" and step.needs == needs and (step.optional or not patient)
-
-        for step in self.dispatcher.withdraw_where(is_lost):
+    def _drop_what_no_worker_can_take(self) -> None:
+        for step, message in self._shortage.withdraw_hopeless():
             if step.optional:
-                step.record.message = f"no worker has {wanted}"
+                step.record.message = message
                 self.graph.finish(step, "skipped")
             else:
-                fix = (
-                    "Start such a worker, or pass --wait."
-                    if self._services.is_remote
-                    else "Use a farm that has one."
-                )
-                self._fail(step, "error", f"no worker has {wanted}. {fix} {workers}")
-        if patient and needs not in self._awaited:
-            self._awaited.add(needs)
-            self._recorder.say(f"Waiting for a worker with {wanted}. {workers}")
+                self._fail(step, "error", message)
 
 
 def _will_not_start(step: Step) -> bool:
     return step.record.state == "waiting" and step.needs.kind != "output_json"
-
-
-def _wording(step: Step, outcome: Outcome) -> str:
-    attempts = step.record.attempts
-    if outcome.fault == "lost":
-        hosts = ", ".join(attempt.worker for attempt in attempts if attempt.fault == "lost")
-        return f"lost its lease three times in a row, on {hosts}. It may be bringing those hosts down."
-    if outcome.fault == "missing":
-        return (
-            f"{step.record.worker} cannot find its inputs. Give workers and submitters the same FARM_STORE."
-        )
-    message = outcome.message
-    if _STATE_OF.get(outcome.fault) is None or attempts:
-        message = f"on {step.record.worker}, {message}"
-    return "; then ".join([*(f"on {attempt.worker}, {attempt.message}" for attempt in attempts), message])
