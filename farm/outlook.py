@@ -31,7 +31,8 @@ class Prospect:
 def prospects(
     services: Services, snapshot: Snapshot, plans: Sequence[Plan], toolkit: Choice, options: CompileOptions
 ) -> list[Prospect]:
-    history, explainer = History(services.store), Explainer(snapshot, services.store)
+    history = History(services.store, simulated=services.simulate)
+    explainer = Explainer(snapshot, services.store)
     found = []
     for plan in plans:
         maker = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)

@@ -34,7 +34,7 @@ class Build:
         self.services = services
         self.settings = services.settings
         self.snapshot = Snapshot(self.settings.home)
-        self.history = History(services.store)
+        self.history = History(services.store, simulated=services.simulate)
         self.over = threading.Event()
         self._recorder = Recorder(services, command, title, observers)
         self.record = self._recorder.build
@@ -149,10 +149,11 @@ class Build:
     def _tidy(self, pin: Pin) -> None:
         """The build's work is done by now, so trouble here is only worth a warning."""
         try:
-            self.history.save()
+            # The sweep comes first, since in a full store it makes the room for all else.
             if self._engine.dispatcher.session:
                 sweep_if_due(self.services.store, self.settings.store_limit)
             pin.release()
+            self.history.save()
         except FarmError as error:
             self._recorder.warn(f"The store was not tidied. {error}")
 

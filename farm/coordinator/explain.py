@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
-from farm.action import Action, Inputs
+from farm.action import SANDBOX, Action, Inputs
 from farm.errors import FarmError
 from farm.snapshot import Snapshot
 from farm.store.history import Run
@@ -56,7 +56,8 @@ def _settings_changes(before: Action, after: Action) -> Iterator[str]:
         yield "toolkit {} -> {}".format(*(ids if versions[0] == versions[1] else versions))
     if before.args != after.args:
         old, new = ([a for a in one if a not in other] for one, other in _both_ways(before.args, after.args))
-        yield f"arguments {' '.join(old) or '(none)'} -> {' '.join(new) or '(none)'}"
+        change = f"{' '.join(old) or '(none)'} -> {' '.join(new) or '(none)'}" if old or new else "reordered"
+        yield f"arguments {change}".replace(f"{SANDBOX}/", "")
     yield from (f"${name} {how}" for name, how in _changes(before.env, after.env))
     yield from (f"{name} {how}" for name, how in _changes(before.notes, after.notes))
     for part in ("cwd", "outputs", "fingerprint"):

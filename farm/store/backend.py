@@ -19,6 +19,9 @@ class Entry(NamedTuple):
 class Backend(Protocol):
     address: str
 
+    def now(self) -> float:
+        """The clock of `Entry.used`. Reading it takes no space, so that a full store can be swept."""
+
     def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]: ...
 
     def write(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:

@@ -11,11 +11,18 @@ from farm.files import write_atomically
 from farm.store.backend import FORMAT, Entry, Shelf
 
 _KEY = re.compile(r"\.?[\w-][\w.-]*")
+_SHARING = "Let all of its users write all of it, with `setfacl -R -m g:GROUP:rwX,d:g:GROUP:rwX`"
 
 
 class DirectoryBackend:
     def __init__(self, folder: Path) -> None:
         self.address = str(folder)
+
+    def now(self) -> float:
+        with self._explained():
+            os.makedirs(self.address, exist_ok=True)
+            os.utime(self.address)
+            return os.stat(self.address).st_mtime
 
     def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
         with self._explained():
@@ -58,9 +65,10 @@ class DirectoryBackend:
         try:
             yield
         except OSError as error:
+            fix = _SHARING if isinstance(error, PermissionError) else "Check its disk, run `farm cache gc`"
             raise FarmError(
                 f"Cannot use the store in {self.address}: {error.strerror}. "
-                "Check its disk space and permissions, or set FARM_STORE to another place."
+                f"{fix}, or set FARM_STORE to another place."
             ) from error
 
 

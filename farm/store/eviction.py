@@ -69,9 +69,8 @@ def sweep_if_due(store: Store, limit: int) -> None:
 
 
 def _oldest_need(store: Store) -> float:
-    store.save("marks", {"now": b""})
+    now = store.backend.now()
     used = {entry.key: entry.used for entry in store.backend.entries("marks")}
-    now = used.get("now", 0)
     alive = {key.removesuffix(".alive") for key, at in used.items() if now - at < SILENT_BUILD_SECONDS}
     builds = {key: key.rpartition(".")[0] for key in used if "." in key}
     over = [key for key, build in builds.items() if build not in alive]

@@ -28,15 +28,17 @@ class TargetHistory(BaseModel):
 
 
 class History:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, simulated: bool = False) -> None:
         self._store = store
+        # The simulator's times and memory say nothing of the real compiler's, so they are kept apart.
+        self._realm = ("simulated",) if simulated else ()
         self._targets: dict[tuple[str, str], TargetHistory] = {}
         self._changed: set[tuple[str, str]] = set()
 
     def load(self, targets: Iterable[tuple[str, str]]) -> None:
         """Fetches the histories of several (scope, name) pairs at once."""
         new = [target for target in targets if target not in self._targets]
-        found = self._store.load_models(TargetHistory, "history", [_key(target) for target in new])
+        found = self._store.load_models(TargetHistory, "history", [self._key(target) for target in new])
         for target, history in zip(new, found, strict=True):
             self._targets.setdefault(target, history or TargetHistory())
 
@@ -54,9 +56,8 @@ class History:
 
     def save(self) -> None:
         changed, self._changed = self._changed, set()
-        values = {_key(target): self._targets[target].model_dump_json().encode() for target in changed}
+        values = {self._key(target): self._targets[target].model_dump_json().encode() for target in changed}
         self._store.save("history", values)
 
-
-def _key(target: tuple[str, str]) -> str:
-    return digest_of("\0".join(target).encode())
+    def _key(self, target: tuple[str, str]) -> str:
+        return digest_of("\0".join((*target, *self._realm)).encode())

@@ -21,6 +21,7 @@ _PRELUDE = """
 local shelf, time, found = KEYS[1], redis.call('TIME'), {}
 local now = time[1] .. '.' .. string.format('%06d', time[2])
 """
+_NOW = "return now"
 _WRITE = """
 for i = 1, #ARGV, 2 do
   redis.call('HSET', shelf .. ':' .. ARGV[i], 'size', #ARGV[i + 1], '0', ARGV[i + 1])
@@ -55,9 +56,11 @@ class RedisBackend:
     def __init__(self, link: Link) -> None:
         self.address = link.address
         self._link = link
-        self._scripts = {
-            body: link.client.register_script(_PRELUDE + body) for body in (_WRITE, _COMMIT, _TOUCH, _REMOVE)
-        }
+        bodies = (_NOW, _WRITE, _COMMIT, _TOUCH, _REMOVE)
+        self._scripts = {body: link.client.register_script(_PRELUDE + body) for body in bodies}
+
+    def now(self) -> float:
+        return float(self._run(_NOW, [], []))
 
     def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
         heads = self._fields(shelf, keys, "size", "0")

@@ -72,7 +72,10 @@ class Store:
         loaded = zip(keys, self.load_models(Result, "results", keys), strict=True)
         results = {key: result for key, result in loaded if result}
         self.backend.touch("results", list(results))
-        missing = self.missing(blob for result in results.values() for blob in result.blobs)
+        needed = [blob for result in results.values() for blob in result.blobs]
+        # A hit does without these, but the next miss is explained by them, so they must age with it.
+        origins = [result.action for result in results.values()] + [action.inputs for action in actions]
+        missing = self.missing(needed + origins)
         whole = {key: result for key, result in results.items() if missing.isdisjoint(result.blobs)}
         return [whole.get(unopened) or whole.get(exact) for unopened, exact in candidates]
 

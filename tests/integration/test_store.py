@@ -6,6 +6,7 @@ import time
 import pytest
 
 from farm.action import Action, File, Result, digest_of
+from farm.errors import FarmError
 from farm.link import Link
 from farm.store.directory import DirectoryBackend
 from farm.store.eviction import Pin, sweep
@@ -108,3 +109,25 @@ def test_no_redis_value_is_larger_than_a_chunk(site):
     Store(RedisBackend(Link(server.url, patience=5))).put(noise(3 * CHUNK_BYTES))
     (key,) = server.client.keys("farm:store:*blobs[:.]*")
     assert max(map(len, server.client.hvals(key))) == CHUNK_BYTES
+
+
+def test_a_hit_keeps_what_would_explain_the_next_miss(store):
+    action = action_with(digest_of(b"one"))
+    origins = store.put(action.encode(), b"")
+    store.remember(action, result_of(store, action, opened=True))
+    let_the_clock_move()
+    Pin(store, "build")
+    assert store.look_up([action]) != [None]
+    sweep(store, 0)
+    assert origins == [action.key, action.inputs] and not store.missing(origins)
+
+
+def test_a_redis_that_is_too_full_to_write_to_can_be_swept(site):
+    server = site.redis()
+    store = Store(RedisBackend(Link(server.url, patience=0)))
+    digests = store.put(noise(100))
+    server.client.config_set("maxmemory", 1)
+    with pytest.raises(FarmError):
+        store.put(b"more")
+    assert sweep(store, 0).removed == 1
+    assert store.backend.read("blobs", digests) == [None]
