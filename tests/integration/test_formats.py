@@ -1,0 +1,77 @@
+"""What version 1 wrote still opens whole. Never regenerate formats_v1.json: a new format gets a new file."""
+
+import json
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from farm.action import Action, Inputs
+from farm.link import Link
+from farm.provenance import read_provenance
+from farm.store.directory import DirectoryBackend
+from farm.store.history import History
+from farm.store.journals import Journals
+from farm.store.redis import RedisBackend
+from farm.store.store import Store
+
+V1 = json.loads(Path(__file__).with_name("formats_v1.json").read_text())
+
+
+def encoded(value):
+    return (value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))).encode()
+
+
+def packed_entries():
+    for shelf, values in V1["store"].items():
+        for key, value in values.items():
+            yield shelf, key, zstandard.compress(encoded(value))
+
+
+@pytest.fixture(params=["directory", "redis"])
+def store(request, site):
+    """Laid out without the back ends' help, so that their layout is checked too."""
+    if request.param == "directory":
+        for shelf, key, data in packed_entries():
+            path = site.folder / "store/v1" / shelf / key[:2] / key
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        return Store(DirectoryBackend(site.folder / "store"))
+    server = site.redis()
+    for shelf, key, data in packed_entries():
+        server.client.hset(f"farm:store:v1:{shelf}:{key}", mapping={"size": len(data), "0": data})
+        server.client.zadd(f"farm:store:v1:{shelf}", {key: 1})
+    return Store(RedisBackend(Link(server.url, patience=5)))
+
+
+def only(shelf):
+    (value,) = V1["store"][shelf].values()
+    return value
+
+
+def as_read(model):
+    return model.model_dump(mode="json", exclude_unset=True)
+
+
+def test_a_store_of_version_1_opens_whole(store):
+    history = History(store).of("ascend910b", "Add")
+    assert as_read(history) == only("history")
+    action = store.get_model(Action, history.runs["Add_1"].action)
+    assert as_read(action) == V1["store"]["blobs"][action.key]
+    assert as_read(store.get_model(Inputs, action.inputs)) == V1["store"]["blobs"][action.inputs]
+    (result,) = store.look_up([action])
+    assert as_read(result) == only("results")
+    assert store.get_many(result.blobs) == [b"log\n", b"object\n"]
+
+    journals = Journals(store)
+    journal = journals.read(journals.find("last"))
+    assert as_read(journal.build) == only("builds")
+    assert [as_read(step) for step in journal.steps.values()] == only("journals")["steps"]
+    assert [as_read(target) for target in journal.targets] == only("journals")["targets"]
+
+
+def test_a_provenance_note_of_version_1_opens_whole(tmp_path):
+    ((name, note),) = V1["output root"].items()
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).write_bytes(encoded(note))
+    assert as_read(read_provenance(tmp_path, "ascend910b")["add"]) == note
