@@ -54,7 +54,7 @@ class Build:
         self.call(partial(self._engine.graph.add, target))
 
     def hurry(self, steps: Iterable[Step]) -> None:
-        """Moves steps ahead of the build's others, within a second."""
+        """Moves steps ahead of the build's others, when it next reconsiders their order."""
         for step in steps:
             step.urgent = True
 

@@ -1,5 +1,6 @@
 """Moves steps along: from the graph, past the cache, to the board, and back as results."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
@@ -24,6 +25,8 @@ from farm.store.store import MissingBlob
 
 # Few enough that the first compiles start while later steps are still being looked up.
 STEPS_PER_BATCH = 256
+# Of one core.
+RECONSIDERING_SHARE = 0.01
 MAX_REPEATS = 8
 
 
@@ -45,6 +48,7 @@ class Engine:
         self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, tell)
         self._shortage = Shortage(services, self.dispatcher, recorder.say)
         self._halted = False
+        self._next_reconsidering = 0.0
         self._repeats: Counter[Step | Target] = Counter()
 
     def advance(self) -> None:
@@ -72,9 +76,14 @@ class Engine:
             self._post_again()
 
     def reconsider(self) -> None:
+        """Its cost grows with the waiting steps, so a very large build does it less often."""
+        if time.monotonic() < self._next_reconsidering:
+            return
+        start = time.thread_time()
         self.dispatcher.revise()
         slots = sum(worker.slots for worker in self.dispatcher.placement.workers if not worker.paused)
         self._recorder.build.seconds_left = self._estimates.seconds_left(self.dispatcher.steps, slots)
+        self._next_reconsidering = time.monotonic() + (time.thread_time() - start) / RECONSIDERING_SHARE
 
     def give_up_on_the_rest(self) -> None:
         for target in self.graph.open_targets:

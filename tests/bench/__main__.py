@@ -26,6 +26,7 @@ def wrap_rows():
     ]
 
 
+TABLE = re.compile(r"(?s)<!-- bench -->.*<!-- /bench -->")
 SUITES = {"schedule": schedule.rows, "overhead": overhead.rows, "wrap": wrap_rows, "board": board.rows}
 
 
@@ -41,6 +42,8 @@ def main():
         "--write", type=Path, metavar="PAGE", help="replace the table between the page's marks"
     )
     args = parser.parse_args()
+    if args.write and not TABLE.search(args.write.read_text()):
+        parser.error(f"{args.write} has no <!-- bench --> and <!-- /bench --> to put the table between")
     memory = psutil.virtual_memory().total / (1 << 30)
     machine = (
         f"{usable_cores()} {platform.machine()} cores, {memory:.0f} GiB, Python {platform.python_version()}"
@@ -52,9 +55,7 @@ def main():
             print(lines[-1], flush=True)
     if args.write:
         table = "\n".join(["<!-- bench -->", *lines, "<!-- /bench -->"])
-        args.write.write_text(
-            re.sub(r"(?s)<!-- bench -->.*<!-- /bench -->", lambda _: table, args.write.read_text())
-        )
+        args.write.write_text(TABLE.sub(lambda _: table, args.write.read_text()))
 
 
 if __name__ == "__main__":

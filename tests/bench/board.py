@@ -87,11 +87,11 @@ def rows():
         Row(
             "Board, 2,000 slots: a claim with 100,000 shards waiting, over one with 1,000",
             f"{long / short:.2f} ({1e6 * long:.0f} µs over {1e6 * short:.0f} µs)",
-            "does not grow",
+            "does not grow (under 1.25)",
             long / short < 1.25,
         ),
         Row(
-            "Slots at which one Redis saturates, with compiles of a minute",
+            "Slots at which the board alone would saturate one Redis, with compiles of a minute",
             f"about {round(saturating, -3):,.0f}",
         ),
     ]

@@ -25,7 +25,7 @@ def rows():
         assert entry.calls()["started"] == KERNELS
         entry.check()
     share, cpu = rebuild / cold.seconds, 1000 * cold.cpu / KERNELS
-    yield Row("`farm plan` of ops-math", f"{plan:.2f} s", "about 1 s", plan < 1.5)
+    yield Row("`farm plan` of ops-math", f"{plan:.2f} s", "about 1 s (at most 1.25)", plan <= 1.25)
     result = f"{share:.1%} ({rebuild:.2f} s of {cold.seconds:.1f} s)"
     yield Row(
         "Rebuild of ops-math with nothing changed, of its cold build", result, "at most 4%", share <= 0.04

@@ -1,8 +1,11 @@
 """How close a whole build comes to the bound, beside xargs and ninja."""
 
+import json
 import shutil
 import sys
+import time
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.link import Link
 from farm.store.redis import RedisBackend
@@ -13,6 +16,15 @@ SLOTS = 64
 WORKERS = 4
 
 
+class Timing(NamedTuple):
+    seconds: float
+    bound: float
+    first_compile: float
+
+    def __str__(self):
+        return f"{self.seconds / self.bound:.2f} ({self.seconds:.1f} s over {self.bound:.1f} s)"
+
+
 def rows():
     with unpacked("nn-ascend910b", "--with-commands") as (site, entry):
         entry.control(seconds=4)
@@ -21,12 +33,15 @@ def rows():
 
         def over_bound(args):
             shutil.rmtree(entry.root)
+            began = time.time()
             seconds = timed(site, args)
+            with open(entry.folder / "calls.jsonl") as log:
+                first_compile = json.loads(log.readline())["time"] - began
             calls = entry.calls("--slots", SLOTS, "--reset")
             assert calls["finished"] == 906, calls
             if args is submit:
                 entry.check()
-            return seconds / calls["bound_s"], f"{seconds:.1f} s over {calls['bound_s']:.1f} s"
+            return Timing(seconds, calls["bound_s"], first_compile)
 
         xargs = over_bound(["xargs", "-a", commands, "-P", SLOTS, "-d", "\n", "-n", 1, "sh", "-c"])
         ninja = over_bound(
@@ -44,20 +59,16 @@ def rows():
             site.worker(f"w{number}", "--soc", entry.soc, "--slots", SLOTS // WORKERS)
         remote = over_bound(submit)
 
-    def shown(figure):
-        return f"{figure[0]:.2f} ({figure[1]})"
-
-    slower = remote[0] / warm[0] - 1
+    slower = remote.seconds / warm.seconds - 1
+    first = f"{warm.first_compile:.1f} s; {remote.first_compile:.1f} s"
     return [
-        Row("ops-nn, wall over bound: upstream's order under `xargs`, compiles alone", shown(xargs)),
-        Row("The same under ninja, compiles alone", shown(ninja)),
-        Row("Whole `submit`, no history", shown(cold), "at most ninja's", cold[0] <= ninja[0]),
-        Row("Whole `submit`, with history", shown(warm), "at most 1.15", warm[0] <= 1.15),
+        Row("ops-nn, wall over bound: upstream's order under `xargs`, compiles alone", str(xargs)),
+        Row("The same under ninja, compiles alone", str(ninja)),
+        Row("Whole `submit`, no history", str(cold), "no slower than ninja", cold.seconds <= ninja.seconds),
+        Row("Whole `submit`, with history", str(warm), "at most 1.15", warm.seconds <= 1.15 * warm.bound),
+        Row("The same on four workers over TCP", f"{remote}, {slower:+.1%}", "within 5%", slower <= 0.05),
         Row(
-            "The same on four workers over TCP",
-            f"{shown(remote)}, {slower:+.1%}",
-            "within 5%",
-            slower <= 0.05,
+            "Until the first compile: embedded; on the workers", first, "at most 2 s", warm.first_compile <= 2
         ),
     ]
 
