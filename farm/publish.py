@@ -92,13 +92,17 @@ class OutputRoot:
         note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree, sources=sources)
         earlier = self._published.get(operator.folder, note)
         with self._writing():
+            former = self._former_folders(operator, files)
             current = (
-                earlier.list_name == note.list_name
+                not former
+                and earlier.list_name == note.list_name
                 and _holds(folder, files)
                 and has_contents(list_path, listing)
             )
             if not current:
                 staged = self._stage(files, listing)
+                for other in former:
+                    self._remove(other)
                 self._withdraw(operator.folder, {earlier.list_name, note.list_name})
             if self._published.get(operator.folder) != note:
                 self.keep_current(self._notes / f"{operator.folder}.json", note.model_dump_json().encode())
@@ -113,11 +117,7 @@ class OutputRoot:
         """Removes the other operators that this tree once published here, and yields their types."""
         for folder, note in list(self._published.items()):
             if note.tree == self._tree and folder not in folders:
-                with self._writing():
-                    self._withdraw(folder, {note.list_name})
-                    (self._notes / f"{folder}.json").unlink()
-                self.write_logs(folder, {}, bytes)
-                del self._published[folder]
+                self._remove(folder)
                 yield note.type
 
     def keep_current(self, path: Path, data: bytes) -> None:
@@ -141,6 +141,23 @@ class OutputRoot:
         with self._writing():
             for name in self._old_logs.pop(folder, set()) - names.keys():
                 (self._logs / name).unlink(missing_ok=True)
+
+    def _former_folders(self, operator: Operator, files: Collection[str]) -> list[str]:
+        """Where these kernels were before their op file was renamed. The index would name both copies."""
+        return [
+            folder
+            for folder, note in self._published.items()
+            if (note.type, note.tree) == (operator.type, self._tree)
+            and folder != operator.folder
+            and any((self._kernels / folder / name).exists() for name in files)
+        ]
+
+    def _remove(self, folder: str) -> None:
+        with self._writing():
+            self._withdraw(folder, {self._published[folder].list_name})
+            (self._notes / f"{folder}.json").unlink()
+        self.write_logs(folder, {}, bytes)
+        del self._published[folder]
 
     def _stage(self, files: Mapping[str, File], listing: File) -> tuple[Path, Path]:
         """All that can run out of disk happens here, before anything is withdrawn."""

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from farm.action import File, digest_of
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 
 MAX_FILE_BYTES = 2 << 30
 
@@ -16,9 +16,13 @@ class Snapshot:
     """Contents by digest, in one unnamed file, which vanishes however the process ends."""
 
     def __init__(self, folder: Path | None = None) -> None:
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
-        self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as the snapshot
+        self._folder = folder
+        try:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+            self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as the snapshot
+        except OSError as error:
+            raise self._unwritable(error) from error
         self._places: dict[str, tuple[int, int]] = {}
         self._lock = threading.Lock()
 
@@ -26,8 +30,12 @@ class Snapshot:
         digest = digest_of(data)
         with self._lock:
             if digest not in self._places:
-                offset = self._spool.seek(0, os.SEEK_END)
-                self._spool.write(data)
+                try:
+                    offset = self._spool.seek(0, os.SEEK_END)
+                    self._spool.write(data)
+                    self._spool.flush()
+                except OSError as error:
+                    raise self._unwritable(error) from error
                 self._places[digest] = offset, len(data)
         return digest
 
@@ -50,3 +58,10 @@ class Snapshot:
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._places
+
+    def _unwritable(self, error: OSError) -> FarmError:
+        """Its own error, since callers would blame an OSError on the file that they are adding."""
+        place, setting = (self._folder, "FARM_HOME") if self._folder else (tempfile.gettempdir(), "TMPDIR")
+        return FarmError(
+            f"Cannot write to {place}: {error.strerror}. Make room, or set {setting} to a writable folder."
+        )

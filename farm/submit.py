@@ -31,7 +31,14 @@ def output_paths(tree: Tree, socs: Sequence[str], output: str | None, *, simulat
         raise InputError(
             f"--output must contain {{soc}}, since several SOCs are selected: {', '.join(socs)}."
         )
-    return [Path(os.path.abspath(os.path.expanduser(output.replace("{soc}", soc)))) for soc in socs]
+    return [_named_root(output.replace("{soc}", soc)) for soc in socs]
+
+
+def _named_root(output: str) -> Path:
+    root = Path(os.path.abspath(os.path.expanduser(output)))
+    if file := next(filter(os.path.isfile, (root, *root.parents)), None):
+        raise InputError(f"--output must be a folder, but {file} is a file. Name another.")
+    return root
 
 
 def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:

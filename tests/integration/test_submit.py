@@ -58,6 +58,8 @@ def test_bad_selections_exit_2_with_the_fix(site, demo):
     several = site.farm("submit", "--simulate", "--tree", demo.tree, "--output", "out", "--json", code=2)
     assert "{soc}" in several.json["error"]
     assert "empty" in site.farm("submit", *demo.flags, "--ops", "", "--json", code=2).json["error"]
+    file = demo.tree / ".farm-demo"
+    assert f"{file} is a file" in site.farm("submit", *demo.flags, "--output", file / "out", code=2).stderr
     for library in demo.tree.glob("build/**/*.so"):
         library.unlink()
     assert "tiling library" in site.farm("submit", *demo.flags, code=2).stderr
@@ -67,6 +69,7 @@ def test_bad_selections_exit_2_with_the_fix(site, demo):
 def test_missing_programs_exit_3_with_the_fix(site, demo):
     assert "apt-get install redis-server" in site.farm("submit", *demo.flags, code=3, PATH="/nowhere").stderr
     assert "set_env.sh" in site.farm("submit", "--tree", demo.tree, code=3).stderr
+    assert "FARM_HOME" in site.farm("submit", *demo.flags, code=3, FARM_HOME=demo.tree / ".farm-demo").stderr
 
 
 def test_a_failed_operator_keeps_its_files_and_the_diagnostic_names_the_original(site, demo):
@@ -128,6 +131,15 @@ def test_what_is_gone_from_the_tree_is_removed_but_not_what_others_published(sit
     assert "gone from the tree: Relu" in site.farm("submit", *demo.flags, "--allow-stale").stdout
     assert "Relu" not in indexed_types(demo.root) and not list(demo.root.glob("**/relu*"))
     assert (demo.root / "ascend910b/foreign").is_dir()
+
+
+def test_a_renamed_op_file_leaves_no_second_copy_of_its_kernels(site, demo):
+    site.farm("submit", *demo.flags, "--ops", "Relu")
+    info = demo.tree / "build/tbe/config/aic-ascend910b-ops-info.ini"
+    info.write_text(info.read_text().replace("=relu", "=relu_apt"))
+    site.farm("submit", *demo.flags, "--ops", "Relu")
+    assert os.listdir(demo.root / "ascend910b") == ["relu_apt"]
+    assert sorted(os.listdir(demo.root / "config/ascend910b")) == ["binary_info_config.json", "relu_apt.json"]
 
 
 def test_debug_flags_reach_the_compiler_and_dumps_come_back(site, demo):
