@@ -50,7 +50,13 @@ def _section(build: BuildRecord, step: StepRecord, text: str | None) -> str:
     place = f" on {step.worker}" if step.worker and step.state not in ("cached", "waiting") else ""
     lines = [f"==> {full_name(step)}: {STATE_WORDS[step.state]}{place} <=="]
     lines += (f"An earlier attempt, on {attempt.worker}: {attempt.message}" for attempt in step.attempts)
-    lines += [why_no_log(step), step.diagnostics] if text is None else [text.rstrip("\n")]
+    if text is not None:
+        lines.append(text.rstrip("\n"))
+    elif step.diagnostics and not step.log:
+        # A nightly's own command, whose whole output is in the archive.
+        lines.append(step.diagnostics)
+    else:
+        lines += [why_no_log(step), step.diagnostics]
     # The message of a failed compile is a line of its log, with other paths.
     if step.state not in SUCCEEDED and (not text or step.message not in step.diagnostics):
         lines.append(step.message)

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from farm.action import Action, Inputs
+from farm.cann.toolkit import Toolkit
 from farm.cli import options
 from farm.cli.run_script import run_script
 from farm.cli.watching import build_argument, lookout
@@ -16,7 +17,6 @@ from farm.errors import FarmError, InputError
 from farm.files import remove_tree
 from farm.report.steps import full_name, one_named
 from farm.report.words import STATE_WORDS, printable
-from farm.settings import Settings
 from farm.store.store import MissingBlob, Store
 from farm.toolkits import local_toolkit
 from workers.input_cache import InputCache
@@ -30,7 +30,8 @@ from workers.sandbox import Sandbox
 def command(build: str, kernel: str, folder: Path) -> None:
     """Recreate a kernel's or a job's sandbox in DIR, with a run.sh that runs it again.
 
-    KERNEL is a name, or SOC/name. DIR must be new or empty.
+    KERNEL is a name, or as a failure's message gives it: SOC/name, or TREE:SOC/name in a nightly.
+    DIR must be new or empty. run.sh uses the toolkit that this shell has now.
 
     \b
     Example:
@@ -42,21 +43,23 @@ def command(build: str, kernel: str, folder: Path) -> None:
     if step.action is None:
         cause = step.message or STATE_WORDS[step.state]
         raise InputError(f"{full_name(step)} has no sandbox, since it was never sent to a worker: {cause}")
-    root = _empty_folder(folder)
     try:
-        sandbox = Sandbox(farm.store.get_model(Action, step.action), root / "sandbox")
+        action = farm.store.get_model(Action, step.action)
+        env, toolkit = local_toolkit(farm.settings, simulate=action.toolkit.startswith("simulated-"))
+        sandbox = Sandbox(action, _empty_folder(folder) / "sandbox")
         _fill(sandbox, farm.store)
     except MissingBlob as error:
         raise FarmError(
             f"The inputs of {full_name(step)} have left the store. Build it again with --no-cache."
         ) from error
-    script = run_script(sandbox, farm.settings, f"{full_name(step)} of build {journal.build.id}")
-    (root / "run.sh").write_bytes(os.fsencode(script))
-    (root / "run.sh").chmod(0o755)
-    for warning in _warnings(sandbox, farm.settings):
+    script, what = sandbox.root.with_name("run.sh"), f"{full_name(step)} of build {journal.build.id}"
+    # It holds the values of pass_env, which can be secrets.
+    script.touch(0o700)
+    script.write_bytes(os.fsencode(run_script(sandbox, env, farm.settings.device_variable, what)))
+    for warning in _warnings(sandbox, toolkit):
         click.echo(f"warning: {warning}", err=True)
     click.echo(printable(f"The inputs of {full_name(step)} are in {folder / 'sandbox'}. Edit them, and run:"))
-    click.echo(f"  {shlex.quote(str(root / 'run.sh'))}")
+    click.echo(f"  {shlex.quote(str(script))}")
 
 
 def _empty_folder(folder: Path) -> Path:
@@ -80,13 +83,12 @@ def _fill(sandbox: Sandbox, store: Store) -> None:
         raise
 
 
-def _warnings(sandbox: Sandbox, settings: Settings) -> Iterator[str]:
+def _warnings(sandbox: Sandbox, own: Toolkit | None) -> Iterator[str]:
     action, path = sandbox.action, str(sandbox.root.parent)
     if action.kind == "compile" and shlex.quote(path) != path:
         yield f"{path} has spaces or special characters, which the compiler does not quote. It may fail."
-    if action.toolkit:
-        _, own = local_toolkit(settings, simulate=action.toolkit.startswith("simulated-"))
-        if own is None:
-            yield f"asc_opc is not on PATH. Source the set_env.sh of toolkit {action.toolkit} before run.sh."
-        elif own.id != action.toolkit:
-            yield f"the build used toolkit {action.toolkit}, and this shell has {own.id}."
+    if action.toolkit and (own is None or own.id != action.toolkit):
+        yield (
+            f"the build used toolkit {action.toolkit}, and this shell has {own.id if own else 'none'}. "
+            "To use the build's, source its set_env.sh and run farm repro again."
+        )

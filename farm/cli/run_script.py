@@ -1,16 +1,13 @@
 """The run.sh of `farm repro`, which runs an action as a worker would."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from shlex import quote
 
-from farm.action import DEVICE, Action
+from farm.action import DEVICE
 from farm.cann.compiler import CALL_ENV
-from farm.cann.environment import ALLOWED, FINGERPRINTED, FORBIDDEN
 from farm.cann.steps import OUTPUT_FOLDER, WORK_FOLDER
-from farm.settings import Settings
-from farm.simulator import simulated_environment
-from workers.sandbox import SEARCH_PATHS, Sandbox
+from workers.sandbox import Sandbox
 
 _MAKE_LIST = """\
 import pathlib, sys
@@ -24,12 +21,13 @@ except ValueError as error:
 """
 
 
-def run_script(sandbox: Sandbox, settings: Settings, what: str) -> str:
+def run_script(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str, what: str) -> str:
+    """`host_env` is what a worker on this host would give its actions."""
     lines = ["#!/usr/bin/env bash", f"# Runs {what!r} again. Its paths are absolute, so do not move it."]
     if sandbox.action.kind == "output_json":
         lines += _listing(sandbox)
     else:
-        lines += [*_toolkit(sandbox.action, settings), *_folders(sandbox), *_call(sandbox, settings)]
+        lines += [_fresh_folders(sandbox), *_call(sandbox, host_env, device_variable)]
     return "\n".join(lines) + "\n"
 
 
@@ -38,52 +36,28 @@ def _listing(sandbox: Sandbox) -> Iterator[str]:
     yield f"exec {quote(sys.executable)} -c {quote(_MAKE_LIST)} {quote(sandbox.action.encode().decode())}"
 
 
-def _toolkit(action: Action, settings: Settings) -> Iterator[str]:
-    if settings.toolkit_env:
-        yield f"source {quote(str(settings.toolkit_env))} || exit"
-    if sys.prefix != sys.base_prefix:
-        yield "\n# Workers leave out farm's virtualenv, whose python3 lacks the compiler's packages."
-        yield f"own={quote(f':{sys.prefix}/bin:')}"
-        yield 'PATH=:$PATH:; PATH=${PATH//"$own"/:}; PATH=${PATH#:}; PATH=${PATH%:}'
-    if action.toolkit.startswith("simulated-"):
-        yield "\n# The build was SIMULATED."
-        for name, value in simulated_environment(settings.home).items():
-            yield f"{name}={quote(value)}" + ":$PATH" * (name == "PATH")
-
-
-def _folders(sandbox: Sandbox) -> Iterator[str]:
-    fresh = ["home", "tmp"]
+def _fresh_folders(sandbox: Sandbox) -> str:
+    names = ["home", "tmp"]
     if sandbox.action.kind == "compile":
-        fresh += [f"{sandbox.root.name}/{name}" for name in (OUTPUT_FOLDER, WORK_FOLDER)]
-    yield f"\nrepro={quote(str(sandbox.root.parent))}"
-    yield f'cd "$repro" && rm -rf {" ".join(fresh)} && mkdir {" ".join(fresh)} || exit'
+        names += [f"{sandbox.root.name}/{name}" for name in (OUTPUT_FOLDER, WORK_FOLDER)]
+    fresh = " ".join(names)
+    return f"cd {quote(str(sandbox.root.parent))} && rm -rf {fresh} && mkdir {fresh} || exit"
 
 
-def _call(sandbox: Sandbox, settings: Settings) -> Iterator[str]:
-    action, command = sandbox.action, sandbox.command({})
-    is_compile = action.kind == "compile"
-    kept = [name for name in (*ALLOWED, *FINGERPRINTED, *settings.pass_env) if name not in FORBIDDEN]
-    kept += [] if is_compile else [settings.device_variable]
-    yield f"cd {quote(command.cwd)} || exit"
-    yield "\n# Only these of your variables reach the command."
-    yield "kept=()"
-    yield f"for name in {' '.join(map(quote, kept))}; do"
-    yield '  [ -z "${!name+set}" ] || kept+=("$name=${!name}")'
-    yield "done"
-    variables = {"HOME": '"$repro/home"', "TMPDIR": '"$repro/tmp"'}
-    variables |= {name: _word(value, settings) for name, value in command.env.items()}
-    for name in variables.keys() & set(SEARCH_PATHS):
-        before, after = f'"${{{name}:+${name}:}}"', f'"${{{name}:+:${name}}}"'
-        variables[name] = before + variables[name] if is_compile else variables[name] + after
+def _call(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str) -> Iterator[str]:
+    def word(text: str) -> str:
+        return f'"${{{device_variable}:-0}}"'.join(map(quote, text.split(DEVICE)))
+
+    private = {"HOME": str(sandbox.root.with_name("home")), "TMPDIR": str(sandbox.root.with_name("tmp"))}
+    command, is_compile = sandbox.command({**host_env, **private}), sandbox.action.kind == "compile"
+    variables = [f"{quote(name)}={word(value)}" for name, value in command.env.items()]
     if is_compile:
-        variables |= {**CALL_ENV, "TILINGKEY_PARALLEL_JOB": '"$(nproc)"'}
-    words = [f"{quote(name)}={value}" for name, value in variables.items()]
-    words += [_word(arg, settings) for arg in command.args]
-    yield " \\\n  ".join(['env -i "${kept[@]}"', *words]) + " || exit"
+        variables += [f"{name}={value}" for name, value in CALL_ENV.items()]
+        variables.append('TILINGKEY_PARALLEL_JOB="$(nproc)"')
+    else:
+        variables.append(f'${{{device_variable}+"{device_variable}=${device_variable}"}}')
+    yield f"cd {quote(command.cwd)} || exit"
+    yield " \\\n  ".join(["env -i", *variables, *map(word, command.args)]) + " || exit"
     if is_compile:
         yield "\n# The compiler can exit 0 and write nothing."
-        yield f'ls "$repro"/{sandbox.root.name}/{OUTPUT_FOLDER}/*.o'
-
-
-def _word(text: str, settings: Settings) -> str:
-    return f'"${{{settings.device_variable}:-0}}"'.join(map(quote, text.split(DEVICE)))
+        yield f"ls {quote(str(sandbox.root / OUTPUT_FOLDER))}/*.o"

@@ -32,6 +32,7 @@ def matching(journal: Journal, pattern: str) -> list[StepRecord]:
 
 
 def one_named(journal: Journal, name: str) -> StepRecord:
+    """A wrapped command can compile one kernel several times. Its last failure is the one meant."""
     steps = [step for step in journal.steps.values() if name in (step.name, full_name(step))]
     steps = steps or [step for step in matching(journal, name) if step.kind != "output_json"]
     if not steps:
@@ -40,7 +41,7 @@ def one_named(journal: Journal, name: str) -> StepRecord:
     names = list(dict.fromkeys(map(full_name, steps)))
     if len(names) > 1:
         raise InputError(f"{name!r} fits {len(names):,} steps. Name one, such as {' or '.join(names[:3])}.")
-    return steps[0]
+    return max(steps, key=lambda step: (step.state in UNSUCCESSFUL, step.number))
 
 
 def unknown(journal: Journal, name: str) -> InputError:

@@ -111,3 +111,8 @@ def test_steps_are_found_by_operator_name_scope_or_glob():
         one_named(journal, "MatMul_a")
     with pytest.raises(InputError, match="Did you mean"):
         one_named(journal, "MatMull_a")
+
+
+def test_of_a_kernel_compiled_several_times_the_last_failure_is_meant():
+    journal = journal_of(*({"name": "K", "state": state} for state in ("failed", "failed", "built")))
+    assert one_named(journal, "soc/K").number == 1
