@@ -55,10 +55,12 @@ def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
     from farm.nightly.archive import Archive
     from farm.nightly.night import Night
 
-    jobs = {path: load_jobs(path) for path in map(Path, nightly.jobs)}
     own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
     socs = sorted({soc for tree in nightly.tree for soc in tree.socs})
-    services = Services(options.settings_from(flags | own), socs, simulate=flags["simulate"])
+    settings = options.settings_from(flags | own)
+    written = [Path(nightly.archive), settings.home, Path(settings.store_place)]
+    jobs = {path: load_jobs(path, leave_out=written) for path in map(Path, nightly.jobs)}
+    services = Services(settings, socs, simulate=flags["simulate"])
     compiling = CompileOptions(
         cache="refresh" if flags["no_cache"] else "use", allow_stale=flags["allow_stale"]
     )

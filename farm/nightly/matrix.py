@@ -1,8 +1,9 @@
 """The producer behind `farm nightly`: it prepares and snapshots each tree and SOC in turn."""
 
+import os
 import subprocess
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from farm.jobs import Job, add_jobs
 from farm.kernels import CompileOptions
 from farm.nightly.archive import Run
 from farm.nightly.chores import chore, doing
-from farm.nightly.commands import Commands
+from farm.nightly.commands import CommandFailed, Commands
 from farm.nightly.config import TreeConfig
 from farm.publish import OutputRoot
 from farm.record import StepRecord
@@ -23,6 +24,7 @@ from farm.submit import add_plan, default_root, start_publishing
 from farm.toolkits import Choice, choose_toolkit
 
 GIT_SECONDS = 60
+INSTEAD_OF_THE_FLAG = "In a nightly, the tree's `prepare` command takes the place of --prepare."
 
 
 @dataclass
@@ -71,10 +73,11 @@ class Matrix:
     def _add_tree(self, build: Build, row: Sequence[Cell], toolkit: Choice) -> None:
         added = []
         for cell in row:
-            with doing(cell.preparing):
+            with doing(cell.preparing), _nightly_advice():
                 plan = self._prepare(build, cell)
                 added.append((cell, plan, self._add(build, cell, plan, toolkit)))
             if not cell.root:
+                build.record.outputs = [str(joined.root) for joined in self.cells if joined.root]
                 build.say(f"{cell.preparing.name}: {cell.preparing.message}")
         if not row[0].tree.prepare:
             for warning in shared_script_warnings([plan for _, plan, _ in added]):
@@ -105,12 +108,34 @@ class Matrix:
         """The targets are held back until the snapshot is whole, so a cell joins entirely or not at all."""
         targets: list[Target] = []
         path = default_root(plan.tree, cell.soc, simulate=build.services.simulate)
+        _check_writable(path)
         root = add_plan(build, plan, path, toolkit, self._options, targets.append)
         for target in targets:
             target.scope = cell.scope
             build.add(target)
         cell.root = path
         return root
+
+
+@contextmanager
+def _nightly_advice() -> Iterator[None]:
+    """Errors about a tree are worded for `submit`, and some name a flag that a nightly lacks."""
+    try:
+        yield
+    except InputError as error:
+        if isinstance(error, CommandFailed) or " --prepare" not in str(error):
+            raise
+        raise InputError(f"{error}\n{INSTEAD_OF_THE_FLAG}") from error
+
+
+def _check_writable(root: Path) -> None:
+    """Once a cell has joined the build, a root that cannot be opened would end the night for every tree."""
+    nearest = next(path for path in (root / ".farm", root, *root.parents) if os.path.lexists(path))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+        raise InputError(
+            f"Cannot publish to {root}: {nearest} is not a folder that this user can write to. "
+            "Remove it, or change its owner."
+        )
 
 
 def _commit_of(folder: Path) -> str | None:

@@ -124,10 +124,11 @@ def test_a_cell_that_cannot_be_prepared_fails_alone_and_is_no_mass_change(site):
     assert changes(summary) == {"newly_failing": cells}
     assert junit_cases(run / "junit.xml", "failure") == {name for _, name in cells}
     assert "exited with 7" in summary["failures"][0]["message"]
+    assert "`prepare` command" in summary["failures"][1]["message"]
     assert "no such target" in (run / "report.html").read_text()
     assert "FARM_STORE" not in (run / "logs/prepare/one.ascend910b.log").read_text()
     assert {target["scope"] for target in summary["targets"]} == {"one:ascend950"}
-    assert not two.root.exists()
+    assert not two.root.exists() and str(two.root) not in summary["outputs"]
     assert not list(run.glob("*.pkg"))
 
     (one.tree / "broken-ascend910b").unlink()
@@ -151,6 +152,16 @@ def test_a_failed_package_makes_the_night_red(site, package, state):
     assert not latest(site).exists()
     assert "on_failure did not succeed" in process.stderr
     assert not site.leftovers()
+
+
+def test_a_root_that_cannot_be_written_fails_only_its_cell(site):
+    demo = small_tree(site.folder / "ops")
+    demo.root.parent.mkdir(parents=True)
+    demo.root.touch()
+    write_nightly(site.folder, {"path": "ops", "socs": SOCS[:1]})
+    summary, _ = night(site, code=1)
+    assert [one["name"] for one in summary["failures"]] == ["prepare ops:ascend910b"]
+    assert summary["error"] is None
 
 
 def test_a_second_nightly_waits_and_sigterm_ends_the_prepare_command(site):
@@ -199,7 +210,8 @@ def test_job_files_are_checked_first_and_join_the_report(site):
     _, run = night(site)
     assert (run / "jobs/checks/golden/x.bin").exists()
 
-    jobs.write_text('[[job]]\nname = "golden"\ncommand = ["false"]')
+    # This fails as long as the archive of the last night is no input.
+    jobs.write_text('[[job]]\nname = "golden"\ncommand = ["ls", "archive"]\ninputs = ["a*"]')
     summary, run = night(site, code=1)
     assert changes(summary) == {"newly_failing": {("checks.toml", "golden")}}
     assert junit_cases(run / "junit.xml", "failure") == {"golden"}
