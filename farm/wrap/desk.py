@@ -33,6 +33,8 @@ VERDICT_SECONDS = 30
 class Desk:
     def __init__(self, build: Build, options: CompileOptions) -> None:
         self.tally = Tally()
+        # Why calls failed that have no failed step to show for it.
+        self.refusals: list[str] = []
         self.concluded = threading.Event()
         self._build, self._options = build, options
         self._orders, self._courier = Orders(build), Courier(build.services.store)
@@ -58,6 +60,7 @@ class Desk:
 
     def _refuse(self, reason: str) -> Reply:
         self.tally.failed.append(reason)
+        self.refusals.append(reason)
         return Reply(1, err=f"asc_opc: error: {reason}\n")
 
     def _serve(self, call: Call, invocation: Invocation) -> Reply:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from farm.coordinator.build import Build
 from farm.coordinator.recorder import Observer
-from farm.errors import Cancelled, Exit
+from farm.errors import Cancelled, Exit, FarmError
 from farm.kernels import CompileOptions
 from farm.record import Journal
-from farm.report.words import printable
+from farm.report.words import counted, printable
 from farm.services import Services
 from farm.wrap.child import Child
 from farm.wrap.desk import Desk
@@ -36,7 +36,7 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
         stack.callback((shim := Shim()).close)
         stack.callback(Server(shim.socket, desk.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)
-        journal = build.run(partial(_attend, child))
+        journal = build.run(partial(_attend, child, desk))
         desk.concluded.set()
         is_cancelled = journal.build.state == "cancelled"
         if not is_cancelled:
@@ -49,12 +49,17 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
     return Wrapped(child.status, journal, desk.tally)
 
 
-def _attend(child: Child, build: Build) -> None:
+def _attend(child: Child, desk: Desk, build: Build) -> None:
     child.wait(or_until=build.over.is_set)
     if child.signals:
         child.interrupt()
         build.services.lose_patience()
         raise Cancelled("Interrupted.")
+    if desk.refusals:
+        # Otherwise the reports and `farm status` would call this build a success.
+        raise FarmError(
+            f"{counted(len(desk.refusals), 'call')} of asc_opc got no kernels. {desk.refusals[0]}"
+        )
     build.stop()
 
 

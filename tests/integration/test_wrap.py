@@ -196,9 +196,9 @@ def test_sourcing_the_toolkit_does_not_displace_the_forwarder(site, listed):
 def test_a_missing_compiler_is_named(site, listed):
     toolkit = f"{listed.entry.folder}/toolkit/bin"
     path = site.env["PATH"].removeprefix(f"{toolkit}:")
-    wrapped = site.farm(
-        *script("asc_opc --help", f"PATH=$PATH:{toolkit} {listed.lines[0]}"), PATH=path, code=1
-    )
+    calls = script("asc_opc --help", f"PATH=$PATH:{toolkit} {listed.lines[0]}")[1:]
+    wrapped = site.farm("wrap", "--junit", "junit.xml", *calls, PATH=path, code=1)
+    assert 'errors="1"' in (site.folder / "junit.xml").read_text()
     assert "Only the real asc_opc can take this call, and none is on PATH" in wrapped.stderr
     assert "1 failed: asc_opc is not on the PATH of farm wrap itself" in wrapped.stderr
 
