@@ -15,6 +15,7 @@ import psutil
 from workers.guardian import Guardian, kill_group
 
 SWEEP_SECONDS = 0.5
+RESET_PEAK = b"5"
 
 
 class Command(NamedTuple):
@@ -56,6 +57,7 @@ class Supervisor:
         self, command: Command, stdout: IO[bytes], stderr: IO[bytes], timeout: float, abort: threading.Event
     ) -> Ended:
         start = time.monotonic()
+        _forget_own_peak()
         process = _spawn(command, stdout, stderr)
         self.guardian.watch(process.pid)
         with self._lock:
@@ -97,6 +99,12 @@ class Supervisor:
         for group, size in sizes.items():
             groups[group].peak = max(groups[group].peak, size)
         self.memory_in_use = sum(sizes.values())
+
+
+def _forget_own_peak() -> None:
+    """A child's peak memory starts at the worker's, which reading one large library would raise for good."""
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as control:
+        control.write(RESET_PEAK)
 
 
 def _spawn(command: Command, stdout: IO[bytes], stderr: IO[bytes]) -> subprocess.Popen[bytes]:
