@@ -32,11 +32,17 @@ log = structlog.get_logger()
 
 HAND_BACK_SECONDS = 3
 STOPPING = "stopping"
+# A slot's log, its connections to the board and the store, its locks, and what a spawn or a removal opens.
+FILES_PER_SLOT = 8
+FILES_BESIDES = 64
 
 
 def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False) -> NoReturn:
     services = Services(settings)
     capacity = Capacity(settings)
+    files = FILES_BESIDES + FILES_PER_SLOT * capacity.slots
+    if (allowed := host.allow_open_files(files)) < files:
+        log.warning("few_open_files", allowed=allowed, wanted=files, fix="raise ulimit -Hn, or lower --slots")
     upkeep = Upkeep(settings, simulate=simulate)
     scratch = take_name(services, embedded=embedded)
     code = Daemon(services, scratch, capacity, upkeep, embedded=embedded).run()

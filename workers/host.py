@@ -1,7 +1,8 @@
-"""What this process may really use of its host: cores, memory, disk and devices."""
+"""What this process may really use of its host: cores, memory, disk, devices and open files."""
 
 import math
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,6 +36,14 @@ def available_memory() -> int:
 
 def free_disk(folder: Path) -> int:
     return psutil.disk_usage(str(folder)).free
+
+
+def allow_open_files(wanted: int) -> int:
+    """Raises this process's limit, no further than needed since compilers inherit it. Returns the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = max(soft, min(wanted, hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+    return limit
 
 
 def ascend_devices() -> list[str]:

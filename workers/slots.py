@@ -43,8 +43,10 @@ class Slots:
 
     def stop_claiming(self) -> None:
         """Returns once no claim is on its way, so that `runs` is complete."""
+        # First, or every slot that queues for the lock would wait out its own claim on a silent Redis.
+        self.accepting = False
         with self._claiming:
-            self.accepting = False
+            pass
 
     def work(self, *, light: bool) -> None:
         """The body of the Celery tasks. Waking a slot twice, or for nothing, is harmless."""
