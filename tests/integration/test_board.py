@@ -39,9 +39,11 @@ class Table(Board):
 
     def take(self, worker="a", **offer):
         claim = self.claim(Offer(worker=worker, **{"light": False, **offer}), f"token{next(self._serial)}")
-        ids = [lease.ticket.id for lease in claim.leases] if claim else []
+        if claim is None:
+            return None
+        ids = [lease.ticket.id for lease in claim.leases]
         self.tokens |= dict.fromkeys(ids, claim.token)
-        return " ".join(ids) or None
+        return " ".join(ids)
 
     def take_all(self, worker="a", **offer):
         return list(iter(lambda: self.take(worker, **offer), None))
@@ -93,6 +95,17 @@ def test_nothing_smaller_is_taken_while_the_best_shard_lacks_room(board):
     assert board.waiting_for(Offer(worker="a", light=False, idle=False, memory=600)) == 0
     assert board.take(idle=True, memory=600) == "huge"
     assert board.take_all(idle=False, memory=600) == ["large", "small"]
+
+
+def test_room_goes_once_to_the_build_that_it_was_made_for(board):
+    board.start("old", shard("o1", 2), shard("o2", 1))
+    board.take()
+    board.start("new", shard("large", 2, memory=900), shard("next", 1, memory=900))
+    assert board.take(idle=False, memory=600) is None
+    board.end("o1")
+    assert board.take() == "large"
+    board.end("large")
+    assert board.take() == "o2"
 
 
 def test_a_wait_for_a_device_holds_back_only_others_that_want_one(board):
@@ -160,13 +173,16 @@ def test_only_a_ticket_that_had_begun_is_charged_with_a_lost_lease(board):
     assert attempts == {"begun": 1, "behind": 0}
 
 
-def test_a_retry_avoids_its_worker_only_while_another_can_take_it(board):
+def test_a_retry_avoids_its_worker_only_while_another_can_take_it_and_keeps_its_memory(board):
     board.start("one", shard("k"))
+    board.start("two", shard("k"))
     board.take("a")
     attempt = Attempt(worker="a", fault="killed", message="")
-    board.retry("k", board.tokens["k"], attempt, COMPILE.model_copy(update={"avoid": ("a",)}), 0)
+    board.retry("k", board.tokens["k"], attempt, COMPILE.model_copy(update={"avoid": ("a",)}), 500)
     assert board.take("a") is None
     board.beat("b", paused="drained")
+    board.revise("two", [shard("k", memory=1)])
+    assert board.take("a", idle=False, memory=499) is None
     assert board.take("a") == "k"
 
 

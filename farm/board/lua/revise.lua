@@ -5,7 +5,10 @@ for _, shard in ipairs(arg.shards) do
   if rank and tonumber(rank) < FRONT then
     call('ZADD', lane, shard.rank, shard.member)
     for id in shard.member:gmatch('%S+') do
-      if call('EXISTS', ticket_key(id)) == 1 then call('HSET', ticket_key(id), 'memory', shard.memory) end
+      -- One that another build has had retried has other needs, and keeps the memory that the retry got.
+      if call('HGET', ticket_key(id), 'needs') == shard.needs then
+        call('HSET', ticket_key(id), 'memory', shard.memory)
+      end
     end
   end
 end
