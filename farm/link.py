@@ -20,7 +20,7 @@ SOCKET_TIMEOUT = 5
 RETRY_PAUSE = 0.2
 # Replies that mean "not now". Inside a script they arrive as general errors, so the text decides.
 _PASSING_REFUSALS = {
-    "command not allowed when used memory": "is full. Raise its maxmemory, or lower store_limit",
+    "not allowed when used memory": "is full. Raise its maxmemory, or run `farm cache gc --limit SIZE`",
     "MISCONF": "cannot save its data. Free its disk",
     "read only replica": "is a read-only replica. Name the primary",
     "BUSY": "is stuck in a script. Run SCRIPT KILL on it",

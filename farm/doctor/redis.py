@@ -104,7 +104,7 @@ def _memory(check: str, info: Info, store_limit: int) -> Finding:
     text = f"uses {size(used)} of {size(room)} ({'maxmemory' if limit else 'its host; no maxmemory'})"
     if room and used > room * NEARLY_FULL:
         grade = problem if used >= room else warning
-        return grade(check, text, "Raise maxmemory, or lower FARM_STORE_LIMIT and prune the cache.")
+        return grade(check, text, "Raise maxmemory, or lower FARM_STORE_LIMIT and run `farm cache gc`.")
     if room and room < store_limit * HEADROOM:
         return warning(
             check,

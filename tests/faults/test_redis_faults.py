@@ -99,7 +99,7 @@ def test_a_redis_that_stays_away_ends_the_build_but_not_the_worker(farm, gate):
     farm.finish(farm.submit(ONE, "--wait"), ONE)
 
 
-def test_a_full_redis_ends_the_build_with_the_cause(farm, gate):
+def test_a_full_redis_ends_the_build_with_the_cause_and_can_be_trimmed(site, farm, gate):
     gate.hold("a")
     farm.worker("a")
     build = farm.submit(ONE, FARM_REDIS_GRACE=2)
@@ -107,5 +107,6 @@ def test_a_full_redis_ends_the_build_with_the_cause(farm, gate):
     farm.redis.client.config_set("maxmemory", 1)
     gate.release()
     assert f"error: Redis at {farm.redis.url} is full. Raise its maxmemory" in build.wait(3).stderr
+    site.farm("cache", "gc", "--limit", 1)
     farm.redis.client.config_set("maxmemory", 0)
     farm.finish(farm.submit(ONE, "--wait"), ONE)
