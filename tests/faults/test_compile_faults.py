@@ -29,18 +29,18 @@ def test_a_killed_compile_moves_to_another_host_with_more_memory(farm, cv, gate)
     assert farm.paused("a") == ""
 
 
-def test_each_sign_of_a_kill_gets_three_attempts_and_then_an_error_that_lists_them(farm, gate):
+def test_a_kill_by_any_sign_gets_three_attempts_and_then_an_error_that_lists_them(farm, gate):
     farm.worker("a")
     signs = {
         "kill -9 $$": "asc_opc died of signal 9",
         "exit 137": "asc_opc exited 137",
         "echo 'make: *** [k.o] Killed'; exit 1": "a child of asc_opc was killed",
     }
-    for script, words in signs.items():
-        gate.spoil("a", script)
-        (failure,) = farm.submit(ONE, "--json").wait(3).json["failures"]
-        assert failure["message"].count(f"on a, {words}") == 3
-    assert len(gate.calls) == 9
+    by_attempt = "".join(f"{number}) {script};; " for number, script in enumerate(signs, 1))
+    gate.spoil("a", f"case $(wc -l < $gate/calls) in {by_attempt}esac")
+    (failure,) = farm.submit(ONE, "--json").wait(3).json["failures"]
+    assert all(f"on a, {words}" in failure["message"] for words in signs.values())
+    assert len(gate.calls) == 3
 
 
 def test_a_diagnostic_is_not_retried_and_a_failure_on_both_hosts_blames_neither(farm, cv, gate):
