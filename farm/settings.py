@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import stat
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -133,7 +134,15 @@ def settings_file(near: Path | None) -> Path | None:
     starts = [start.resolve() for start in (near, Path()) if start]
     folders = [folder for start in starts for folder in (start, *start.parents)]
     folders.append(_user_folder("XDG_CONFIG_HOME", ".config"))
-    return next((folder / "farm.toml" for folder in folders if os.path.isfile(folder / "farm.toml")), None)
+    return next((folder / "farm.toml" for folder in folders if _has_settings(folder)), None)
+
+
+def _has_settings(folder: Path) -> bool:
+    """Settings can name a script to source, so a stranger's file in a folder such as /tmp does not count."""
+    file = folder / "farm.toml"
+    if not os.path.isfile(file):
+        return False
+    return not folder.stat().st_mode & stat.S_IWOTH or file.stat().st_uid in (0, os.getuid())
 
 
 def _saved(file: Path) -> dict[str, Any]:

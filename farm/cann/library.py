@@ -118,7 +118,7 @@ class _Layout:
             state = f"is a link to {real}, which is missing" if path.is_symlink() else "is missing"
             raise InputError(
                 f"The tiling library {path} {state}. Without it the compiler silently builds wrong kernels. "
-                f"Build the cmake target ophost_{self._tree.project}, or pass --prepare."
+                f"Build the cmake target ophost_{self._tree.project}, as `farm submit --prepare` does."
             )
         if real not in self._digests:
             self._digests[real] = self._snapshot.add_file(real).digest

@@ -179,7 +179,8 @@ def _select_socs(tree: Tree, requested: Sequence[str]) -> list[str]:
     prepared = tree.socs()
     if not prepared:
         raise InputError(
-            f"{tree.root} is not prepared: {tree.ops_info('<soc>')} is missing or empty. Use --prepare, or "
+            f"{tree.root} is not prepared: {tree.ops_info('<soc>')} is missing or empty. "
+            "Run `farm submit --prepare`, or "
             f"build the targets gen_bin_scripts, ophost_{tree.project} and prepare_binary_compile_<soc>."
         )
     for soc in requested:

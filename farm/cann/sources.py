@@ -173,7 +173,7 @@ def _main_sources(script: Script, place: Place) -> list[Place]:
         wanted = os.path.normpath(f"{place.parent.host}/{ASCENDC}/{ex}/{file}")
         raise InputError(
             f"{wanted} is missing, and {place.host} names it as its source. "
-            "Restore it, or prepare the tree again with --prepare."
+            "Restore it, or prepare the tree again, as `farm submit --prepare` does."
         )
     return sorted(set(filter(None, mains)))
 

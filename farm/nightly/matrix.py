@@ -2,8 +2,8 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from farm.jobs import Job, add_jobs
 from farm.kernels import CompileOptions
 from farm.nightly.archive import Run
 from farm.nightly.chores import chore, doing
-from farm.nightly.commands import CommandFailed, Commands
+from farm.nightly.commands import Commands
 from farm.nightly.config import TreeConfig
 from farm.publish import OutputRoot
 from farm.record import StepRecord
@@ -24,7 +24,6 @@ from farm.submit import add_plan, default_root, start_publishing
 from farm.toolkits import Choice, choose_toolkit
 
 GIT_SECONDS = 60
-INSTEAD_OF_THE_FLAG = "In a nightly, the tree's `prepare` command takes the place of --prepare."
 
 
 @dataclass
@@ -73,7 +72,7 @@ class Matrix:
     def _add_tree(self, build: Build, row: Sequence[Cell], toolkit: Choice) -> None:
         added = []
         for cell in row:
-            with doing(cell.preparing), _nightly_advice():
+            with doing(cell.preparing):
                 plan = self._prepare(build, cell)
                 added.append((cell, plan, self._add(build, cell, plan, toolkit)))
             if not cell.root:
@@ -115,17 +114,6 @@ class Matrix:
             build.add(target)
         cell.root = path
         return root
-
-
-@contextmanager
-def _nightly_advice() -> Iterator[None]:
-    """Errors about a tree are worded for `submit`, and some name a flag that a nightly lacks."""
-    try:
-        yield
-    except InputError as error:
-        if isinstance(error, CommandFailed) or " --prepare" not in str(error):
-            raise
-        raise InputError(f"{error}\n{INSTEAD_OF_THE_FLAG}") from error
 
 
 def _check_writable(root: Path) -> None:

@@ -61,7 +61,7 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     details = first.diagnostics.splitlines()
     if first.message not in first.diagnostics:
         details[:0] = first.message.splitlines()
-    if first.log:
+    if first.action:
         details.append(f"Reproduce: {repro_command(build, first)}")
     return printable("\n".join(lines + [f"    {line}" for line in details]))
 
@@ -99,5 +99,5 @@ def _names(names: Sequence[str]) -> str:
 
 def _step_json(journal: Journal, step: StepRecord) -> dict[str, Any]:
     fields = {"name", "target", "scope", "state", "worker", "message", "diagnostics", "attempts"}
-    repro = repro_command(journal.build.id, step) if step.log else None
+    repro = repro_command(journal.build.id, step) if step.action else None
     return step.model_dump(include=fields) | {"repro": repro}

@@ -124,7 +124,7 @@ def test_a_cell_that_cannot_be_prepared_fails_alone_and_is_no_mass_change(site):
     assert changes(summary) == {"newly_failing": cells}
     assert junit_cases(run / "junit.xml", "failure") == {name for _, name in cells}
     assert "exited with 7" in summary["failures"][0]["message"]
-    assert "`prepare` command" in summary["failures"][1]["message"]
+    assert "differs from its original" in summary["failures"][1]["message"]
     assert "no such target" in (run / "report.html").read_text()
     assert "FARM_STORE" not in (run / "logs/prepare/one.ascend910b.log").read_text()
     assert {target["scope"] for target in summary["targets"]} == {"one:ascend950"}

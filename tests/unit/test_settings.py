@@ -6,6 +6,7 @@ import pytest
 
 from farm.errors import InputError
 from farm.settings import Settings, load_settings
+from tests.harness import unavailable
 
 PROJECT = Path(__file__).parents[2]
 
@@ -83,3 +84,13 @@ def test_the_example_shows_the_defaults_and_its_comments_are_valid(file):
 def test_the_reference_has_every_setting():
     reference = (PROJECT / "docs/reference.md").read_text()
     assert [name for name in Settings.model_fields if f"| `{name}` |" not in reference] == []
+
+
+def test_a_strangers_file_in_a_public_folder_is_passed_over(file):
+    if os.getuid():
+        unavailable("only root can give a file away")
+    file.write_text("threads = 3")
+    os.chown(file, 12345, 12345)
+    assert load_settings().threads == 3
+    file.parent.chmod(0o1777)
+    assert load_settings().threads is None
