@@ -63,7 +63,8 @@ prepare_host() {
         [[ -x /opt/farm/bin/farm ]] || fail "farm is not in /opt/farm. Run '$0 install' first."
         getent passwd farm >/dev/null ||
             useradd --system --user-group --home-dir /var/lib/farm --shell /usr/sbin/nologin farm
-        (cd / && runuser -u farm -- /opt/farm/bin/farm --version >/dev/null) ||
+        command -v setpriv >/dev/null || fail "there is no setpriv. Install util-linux 2.31 or later."
+        (cd / && setpriv --reuid=farm --regid=farm --init-groups /opt/farm/bin/farm --version >/dev/null) ||
             fail "the user farm cannot run /opt/farm/bin/farm. Install with a --python that all users can read."
     fi
     mkdir -p "$etc" "$units" "$root/var/lib/farm"
@@ -121,6 +122,8 @@ set_up_redis() {
     require --memory "$memory" '[1-9][0-9]{1,7}' 'a number of MiB, from 10 up'
     [[ -x /usr/bin/redis-server ]] ||
         fail "there is no /usr/bin/redis-server. Run 'apt-get install redis-server' or 'dnf install redis'."
+    [[ ! $(/usr/bin/redis-server --version) =~ \ v=([0-5]\.[0-9.]*) ]] ||
+        fail "/usr/bin/redis-server is ${BASH_REMATCH[1]}. Install Redis 6.0 or later, or use another host."
     prepare_host
     mkdir -p "$root/var/lib/farm-redis"
     chmod 700 "$root/var/lib/farm-redis"
