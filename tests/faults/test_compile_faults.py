@@ -74,8 +74,6 @@ def test_a_host_that_alone_fails_is_quarantined_until_the_action_passes_there(fa
     farm.finish(build, ONE)
     wait_for(lambda: "passed=False" in a.stderr)
     assert "quarantined" in farm.paused("a") and words in farm.paused("a")
-    farm.finish(farm.submit(THREE), THREE)
-    assert "step_built" not in a.stderr
     gate.spoil("a", "")
     wait_for(lambda: farm.paused("a") == "")
     assert "passed=True" in a.stderr

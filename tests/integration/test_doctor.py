@@ -59,10 +59,9 @@ def test_says_when_the_library_went_untested(site, demo):
         ("unloadable", 3, {"compile.library-loads"}),
     ],
 )
-def test_names_the_assumption_that_a_compiler_breaks(site, unpack, fault, code, broken):
-    entry = unpack("nn-ascend910b")
-    entry.control({"match": "", "do": fault})
-    report = try_kernel(site, entry, "--ops", "ExpandIntoJaggedPermute", code=code)
+def test_names_the_assumption_that_a_compiler_breaks(site, cv, fault, code, broken):
+    cv.control({"match": "", "do": fault})
+    report = try_kernel(site, cv, "--ops", "ResizeLinear", code=code)
     assert flagged(report, "problem") == {"compile", *broken}
     assert "Opc tool start" in report["compile"]["log"]
     assert report["compile"]["environment"]["BIN_FILENAME_HASHED"] == "1"
