@@ -111,7 +111,7 @@ class KernelSteps:
         if self.stale and not self._options.prepared:
             raise InputError(
                 f"{describe_stale(self.stale)}\n"
-                "Prepare the tree again, as `farm submit --prepare` does; --allow-stale builds the old copies."
+                "Prepare the tree again, as `farm submit --prepare` does; --allow-stale builds the copies."
             )
 
     def _stale(self, operator: Operator) -> list[tuple[Path, Path]]:
