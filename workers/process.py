@@ -132,8 +132,11 @@ def _spawn(command: Command, stdout: IO[bytes], stderr: IO[bytes]) -> subprocess
 @contextlib.contextmanager
 def _pinned(cores: Sequence[int]) -> Iterator[None]:
     """Pins the calling thread alone, so that its child is pinned from its first instruction."""
+    if not cores:
+        yield
+        return
     before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cores or before)
+    os.sched_setaffinity(0, cores)
     try:
         yield
     finally:

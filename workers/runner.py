@@ -22,8 +22,6 @@ from workers.run import Abandoned, Failed, Run
 from workers.run_folders import RunFolders
 from workers.sandbox import Sandbox
 
-__all__ = ["Abandoned", "Run", "Runner"]
-
 
 class Runner:
     def __init__(

@@ -13,7 +13,8 @@ from farm.record import Attempt
 from workers.capacity import Capacity
 from workers.equipment import Equipment
 from workers.retries import hosts_proved_faulty, next_attempt
-from workers.runner import Abandoned, Run, Runner
+from workers.run import Abandoned, Run
+from workers.runner import Runner
 
 log = structlog.get_logger()
 
@@ -36,6 +37,7 @@ class Slots:
         self._runs: dict[tuple[str, str], Run] = {}
         self._claiming = threading.Lock()
         self._light = threading.Semaphore(LIGHT_THREADS)
+        self._heavy = threading.Semaphore(capacity.slots)
 
     @property
     def runs(self) -> dict[tuple[str, str], Run]:
@@ -50,7 +52,9 @@ class Slots:
 
     def work(self, *, light: bool) -> None:
         """The body of the Celery tasks. Waking a slot twice, or for nothing, is harmless."""
-        if light and not self._light.acquire(blocking=False):
+        awake = self._light if light else self._heavy
+        # A task too many must not wait its turn to claim, or such tasks could fill Celery's pool.
+        if not awake.acquire(blocking=False):
             return
         try:
             while self._claim_and_run(light=light):
@@ -61,8 +65,7 @@ class Slots:
         except Exception:
             log.exception("slot_crashed")
         finally:
-            if light:
-                self._light.release()
+            awake.release()
 
     def _claim_and_run(self, *, light: bool) -> bool:
         with self._claiming:

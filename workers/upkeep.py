@@ -13,7 +13,8 @@ from farm.errors import FarmError
 from farm.settings import Settings
 from farm.toolkits import NO_COMPILER
 from workers.equipment import Equipment, probe_equipment
-from workers.runner import Abandoned, Run, Runner
+from workers.run import Abandoned, Run
+from workers.runner import Runner
 
 log = structlog.get_logger()
 

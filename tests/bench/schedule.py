@@ -1,6 +1,7 @@
 """How close a whole build comes to the bound, beside xargs and ninja."""
 
 import json
+import re
 import shutil
 import sys
 import time
@@ -30,23 +31,30 @@ def rows():
         entry.control(seconds=4)
         commands = shutil.copy(entry.root / "opc_cmd/opc_cmd.sh", site.folder)
         submit = [FARM, "submit", "--tree", entry.tree, "-j", SLOTS]
+        durations = {}
 
         def over_bound(args):
             shutil.rmtree(entry.root)
             began = time.time()
             seconds = timed(site, args)
-            with open(entry.folder / "calls.jsonl") as log:
-                first_compile = json.loads(log.readline())["time"] - began
+            events = list(map(json.loads, (entry.folder / "calls.jsonl").read_text().splitlines()))
+            starts = {event["kernel"]: event["time"] for event in events if event["event"] == "start"}
+            durations.update(
+                {e["kernel"]: e["time"] - starts[e["kernel"]] for e in events if e["event"] == "end"}
+            )
             calls = entry.calls("--slots", SLOTS, "--reset")
             assert calls["finished"] == 906, calls
             if args is submit:
                 entry.check()
-            return Timing(seconds, calls["bound_s"], first_compile)
+            return Timing(seconds, calls["bound_s"], min(starts.values()) - began)
 
-        xargs = over_bound(["xargs", "-a", commands, "-P", SLOTS, "-d", "\n", "-n", 1, "sh", "-c"])
+        in_order = ["xargs", "-a", commands, "-P", SLOTS, "-d", "\n", "-n", 1, "sh", "-c"]
+        xargs = over_bound(in_order)
         ninja = over_bound(
             [Path(sys.executable).with_name("ninja"), "-j", SLOTS, "-f", _ninja_file(commands)]
         )
+        _put_longest_first(commands, durations)
+        ideal = over_bound(in_order)
         cold = over_bound(submit)
         site.farm("cache", "evict", "--all")
         warm = over_bound(submit)
@@ -64,6 +72,7 @@ def rows():
     return [
         Row("ops-nn, wall over bound: upstream's order under `xargs`, compiles alone", str(xargs)),
         Row("The same under ninja, compiles alone", str(ninja)),
+        Row("The same under `xargs`, sorted longest first", str(ideal)),
         Row("Whole `submit`, no history", str(cold), "no slower than ninja", cold.seconds <= ninja.seconds),
         Row("Whole `submit`, with history", str(warm), "at most 1.15", warm.seconds <= 1.15 * warm.bound),
         Row("The same on four workers over TCP", f"{remote}, {slower:+.1%}", "within 5%", slower <= 0.05),
@@ -71,6 +80,15 @@ def rows():
             "Until the first compile: embedded; on the workers", first, "at most 2 s", warm.first_compile <= 2
         ),
     ]
+
+
+def _put_longest_first(commands, durations):
+    def seconds(line):
+        shard = json.loads(Path(re.search(r"--input_param=(\S+)", line)[1]).read_text())
+        return sum(durations[kernel["bin_filename"]] for kernel in shard["op_list"])
+
+    lines = sorted(filter(str.strip, Path(commands).read_text().splitlines()), key=seconds, reverse=True)
+    Path(commands).write_text("\n".join(lines))
 
 
 def _ninja_file(commands):
