@@ -21,9 +21,13 @@ WORKER_START_SECONDS = 300
 STOP_SECONDS = 10
 
 
+def redis_program() -> str | None:
+    return shutil.which("redis-server") or shutil.which("valkey-server")
+
+
 class Embedded:
     def __init__(self, settings: Settings, socs: Sequence[str], *, simulate: bool) -> None:
-        program = shutil.which("redis-server") or shutil.which("valkey-server")
+        program = redis_program()
         if program is None:
             raise FarmError(
                 "redis-server is not on PATH, and a build without FARM_REDIS_URL starts its own. Install it "
@@ -58,7 +62,11 @@ class Embedded:
     def close(self) -> None:
         # The worker goes first, while Redis can still hear it leave.
         for process in reversed(self._processes):
-            process.terminate() if process is not self._processes[0] else process.kill()
+            if process is self._processes[0]:
+                # Redis has nothing to save.
+                process.kill()
+            else:
+                process.terminate()
             try:
                 process.wait(STOP_SECONDS)
             except subprocess.TimeoutExpired:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from farm.action import File, digest_of
 from farm.blob_files import has_contents, write_blobs
-from farm.cann.index import INDEX_NAME, build_index
+from farm.cann.index import build_index
+from farm.cann.names import INDEX_NAME
 from farm.cann.plan import Operator
 from farm.errors import FarmError, InputError
 from farm.files import remove_tree, write_atomically
@@ -174,7 +175,10 @@ class OutputRoot:
         old = self._staging / "old"
         with contextlib.suppress(FileNotFoundError):
             (self._kernels / folder).rename(old)
-            remove_tree(old) if old.is_dir() and not old.is_symlink() else old.unlink()
+            if old.is_dir() and not old.is_symlink():
+                remove_tree(old)
+            else:
+                old.unlink()
 
     def _list(self, name: str) -> Path:
         return self._config / f"{name}.json"

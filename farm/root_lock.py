@@ -1,4 +1,4 @@
-"""Lets one build at a time write to an output root."""
+"""Lets one process at a time write to an output root, a folder of jobs' outputs or an archive."""
 
 import fcntl
 import os
@@ -21,7 +21,8 @@ def lock_root(path: Path, holder: str, waiting_for: Callable[[str], None]) -> in
             other = os.read(lock, 1000).decode(errors="replace")
             os.close(lock)
             if other and other != told:
-                waiting_for(told := other)
+                told = other
+                waiting_for(other)
             time.sleep(POLL_SECONDS)
             continue
         os.write(lock, holder.encode())

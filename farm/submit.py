@@ -92,6 +92,7 @@ def start_publishing(build: Build, plan: Plan, root: OutputRoot, scope: str) -> 
     build.at_end(root.close)
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
     root.open(holder, lambda other: build.say(f"Waiting for {other}, which is writing to {root.path}."))
+    # Even an empty call makes the build look again at the targets that were waiting for the root.
     build.call(remove_what_is_gone if plan.complete else lambda: None)
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.board.messages import WorkerInfo
-from farm.cann.toolkit import Toolkit, compiler_environment, find_toolkit
+from farm.cann.environment import compiler_environment
+from farm.cann.toolkit import Toolkit, find_toolkit, is_simulated
 from farm.coordinator.placement import FIRST_WAIT_SECONDS, describe_workers
 from farm.errors import FarmError, InputError
 from farm.services import Services
@@ -76,7 +77,7 @@ def _offered_toolkit(services: Services, socs: Sequence[str], say: Callable[[str
 def _offers(worker: WorkerInfo, socs: Sequence[str], wanted: str | None) -> list[str]:
     if worker.paused or (socs and set(socs).isdisjoint(worker.tagged("soc"))):
         return []
-    real = [toolkit for toolkit in worker.tagged("toolkit") if not toolkit.startswith("simulated-")]
+    real = [toolkit for toolkit in worker.tagged("toolkit") if not is_simulated(toolkit)]
     return [toolkit for toolkit in real if not wanted or _names(wanted, toolkit)]
 
 

@@ -161,8 +161,10 @@ class Daemon:
         return ""
 
     def _pause(self, reason: str) -> None:
-        if reason != self._paused:
-            log.info("worker_paused", why=reason) if reason else log.info("worker_resumed")
+        if reason and reason != self._paused:
+            log.info("worker_paused", why=reason)
+        elif self._paused and not reason:
+            log.info("worker_resumed")
         self._paused, self._slots.accepting = reason, not reason
 
     def _wake_slots(self) -> None:

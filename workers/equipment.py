@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from farm.cann.lists import RULES_VERSION
 from farm.cann.toolkit import Toolkit
+from farm.jobs.job import CANN_LABEL
 from farm.settings import Settings
 from farm.toolkits import local_toolkit
 
@@ -33,7 +34,7 @@ def probe_equipment(settings: Settings, *, simulate: bool) -> Equipment:
         *(f"soc:{soc.lower()}" for soc in settings.socs),
     ]
     if toolkit:
-        tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else ["cann"])
+        tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else [CANN_LABEL])
     return Equipment(env, toolkit, list(dict.fromkeys(tags)))
 
 

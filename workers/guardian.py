@@ -68,8 +68,11 @@ def _guard(folder: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     groups: set[int] = set()
-    for line in sys.stdin:
-        (groups.add if int(line) > 0 else groups.discard)(abs(int(line)))
+    for told in map(int, sys.stdin):
+        if told > 0:
+            groups.add(told)
+        else:
+            groups.discard(-told)
     for group in groups:
         kill_group(group)
     # A child that was just forked shows its own environment only once it has started its program.

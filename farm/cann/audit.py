@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from farm.cann.findings import Findings
-from farm.cann.index import INDEX_NAME, build_index
+from farm.cann.index import build_index
 from farm.cann.json_diff import field_differences
 from farm.cann.lists import operator_list
+from farm.cann.names import INDEX_NAME
 from farm.cann.originals import Originals
 from farm.cann.plan import Kernel, Operator, Plan
 from farm.cann.sources import SourceScanner

@@ -1,11 +1,11 @@
 """Compares the kernels, lists and indexes of two output roots."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from farm.action import digest_of
 from farm.cann.json_diff import field_differences
 from farm.cann.names import INDEX_NAME
 from farm.cann.socs import CHIPS
@@ -77,13 +77,15 @@ def _file_differences(a: Path, b: Path, path: str) -> list[Difference]:
         return []
     kind = _kind(path)
     if kind == "object":
-        return [Difference(kind, path, None, _digest(ours), _digest(theirs))]
+        return [Difference(kind, path, None, _size_and_digest(ours), _size_and_digest(theirs))]
     values = [_parsed(ours), _parsed(theirs)]
     if _INVALID in values:
         sides = ("not valid JSON" if value is _INVALID else "valid JSON" for value in values)
         return [Difference(kind, path, None, *sides)]
     fields = [Difference(kind, path, *found) for found in field_differences(values[0], values[1])]
-    return fields or [Difference(kind, path, "order or spacing", _digest(ours), _digest(theirs))]
+    return fields or [
+        Difference(kind, path, "order or spacing", _size_and_digest(ours), _size_and_digest(theirs))
+    ]
 
 
 def _parsed(data: bytes) -> object:
@@ -93,5 +95,5 @@ def _parsed(data: bytes) -> object:
         return _INVALID
 
 
-def _digest(data: bytes) -> str:
-    return f"{len(data):,} bytes with sha256 {hashlib.sha256(data).hexdigest()[:12]}"
+def _size_and_digest(data: bytes) -> str:
+    return f"{len(data):,} bytes with sha256 {digest_of(data)[:12]}"

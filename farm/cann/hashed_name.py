@@ -8,14 +8,8 @@ from typing import Any
 _VECTOR_CORE_SOCS = {"ascend910b", "ascend910_93", "ascend950"}
 _TENSOR_KEYS = (
     *("shape", "ori_shape", "format", "sub_format", "ori_format", "dtype", "range", "ori_range", "addr_type"),
-    *(
-        "const_value",
-        "use_L1_workspace",
-        "L1_addr_flag",
-        "L1_fusion_type",
-        "split_index",
-        "L1_workspace_size",
-    ),
+    *("const_value", "use_L1_workspace", "L1_addr_flag", "L1_fusion_type"),
+    *("split_index", "L1_workspace_size"),
     *("L1_addr_offset", "L1_valid_size", "is_first_layer", "slice_offset", "valid_shape", "total_shape"),
 )
 

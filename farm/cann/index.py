@@ -8,9 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from farm.cann.filing import Filing
-from farm.cann.names import INDEX_NAME
-
-__all__ = ["INDEX_NAME", "Index", "build_index"]
 
 Item = dict[str, Any]
 

@@ -87,9 +87,8 @@ class ModeRules:
         return _mode_list(line or "", f"{self._modes_file}: {op_type}") or [USUAL_MODE]
 
     def _default_modes(self, op_type: str) -> list[str]:
-        return _mode_list(self._defaults.get(op_type, ""), f"{self._defaults_file}: {op_type}") or [
-            USUAL_MODE
-        ]
+        line = self._defaults.get(op_type, "")
+        return _mode_list(line, f"{self._defaults_file}: {op_type}") or [USUAL_MODE]
 
     @cached_property
     def _mode_lines(self) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The actions that compile a kernel and write an operator's list, and the layout of their sandboxes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -79,7 +79,7 @@ def make_list(action: Action, files: Mapping[str, bytes]) -> bytes:
     return operator_list(op_type, soc, folder, kernels, files)
 
 
-def input_name(path: str, libraries: Sequence[str] | Mapping[str, str]) -> str:
+def input_name(path: str, libraries: Container[str]) -> str:
     """What the user calls a file of a compile's sandbox."""
     if path == ENTRY_FILE:
         return "its entry in the binary JSON"

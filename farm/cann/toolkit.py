@@ -9,14 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.action import digest_of
-from farm.cann.environment import FINGERPRINTED, compiler_environment
+from farm.cann.environment import FINGERPRINTED
 from farm.cann.survey import Stamp, Survey, stamp
 from farm.errors import FarmError
 
-__all__ = ["Toolkit", "compiler_environment", "find_toolkit"]
-
 ARCH = platform.machine()
 SIMULATOR_FILE = "farm-simulator.py"
+SIMULATOR_VERSION = "simulated"
 # In order of authority: components install separately, and the compiler's own release counts most.
 VERSION_FILES = (
     "compiler/version.info",
@@ -52,6 +51,10 @@ class Toolkit:
         return any(stamp(path) != known for path, known in self.stamps.items())
 
 
+def is_simulated(toolkit_id: str) -> bool:
+    return toolkit_id.startswith(f"{SIMULATOR_VERSION}-")
+
+
 def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> Toolkit | None:
     """The toolkit that a compile with this environment would use."""
     survey = Survey(memo)
@@ -61,7 +64,7 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
     own_home = _home_of(compiler)
     simulated = survey.has_file(f"{own_home}/{SIMULATOR_FILE}")
     if simulated:
-        home, version = own_home, "simulated"
+        home, version = own_home, SIMULATOR_VERSION
         parts = {"simulator": survey.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)

@@ -1,7 +1,6 @@
 """What the commands that run a build share: progress, reports, the summary and the exit code."""
 
 import functools
-import json
 import os
 import sys
 import time
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 import click
 
 from farm.cli.options import PATH, Flags, group
+from farm.cli.printing import echo_json
 from farm.coordinator.build import Build, Producer
 from farm.coordinator.recorder import owner
 from farm.errors import Exit, FarmError, InputError
@@ -48,7 +48,7 @@ def conclude(
         build.error = f"{build.error}\n{error}".strip()
         build.exit_code = build.exit_code or error.exit_code
     if flags.get("as_json"):
-        click.echo(json.dumps({**summary_json(journal), **extra_json}, indent=2))
+        echo_json({**summary_json(journal), **extra_json})
     if build.exit_code != Exit.BAD_INPUT and (journal.steps or not build.error):
         click.echo(summary_text(journal), err=bool(flags.get("as_json")))
     if build.error:

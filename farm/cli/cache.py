@@ -6,6 +6,7 @@ from typing import Any, get_args
 import click
 
 from farm.cli import options
+from farm.cli.printing import echo_json
 from farm.cli.selecting import look_ahead, selected_plans, services_for
 from farm.report.words import counted, size
 from farm.services import Services
@@ -42,7 +43,7 @@ def stats(as_json: bool) -> None:
         "builds": len(entries["builds"]),
     }
     if as_json:
-        click.echo(json.dumps({"store": backend.address, "bytes": used, "limit": limit, **counts}, indent=2))
+        echo_json({"store": backend.address, "bytes": used, "limit": limit, **counts})
         return
     click.echo(f"{backend.address}: {size(used)} of {size(limit)}")
     click.echo(", ".join(counted(number, noun[:-1]) for noun, number in counts.items()))

@@ -1,6 +1,5 @@
 """`farm check`: lints a tree, and audits what was built from it."""
 
-import json
 import os
 import sys
 from collections import Counter
@@ -16,9 +15,11 @@ from farm.cann.lint import lint
 from farm.cann.plan import Plan, planners
 from farm.cann.sources import SourceScanner
 from farm.cli import options
+from farm.cli.printing import echo_json
 from farm.cli.selecting import selected_tree
 from farm.errors import Exit
 from farm.provenance import read_provenance
+from farm.report.words import counted
 from farm.snapshot import Snapshot
 from farm.submit import output_paths
 
@@ -54,7 +55,7 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
             findings += audit(plan, root, scanner, built_from)
     counts = _counts(plans, findings)
     if as_json:
-        click.echo(json.dumps(counts | {"findings": list(map(asdict, findings))}, indent=2))
+        echo_json(counts | {"findings": list(map(asdict, findings))})
     else:
         _print(findings, counts)
     sys.exit(Exit.FAILED if counts["errors"] or (strict and findings) else 0)
@@ -76,4 +77,4 @@ def _print(findings: list[Finding], counts: dict[str, int]) -> None:
     for finding in sorted(findings, key=lambda finding: finding.severity == "error"):
         label = click.style(finding.severity, fg="red" if finding.severity == "error" else "yellow")
         click.echo(f"{label} [{finding.kind}]: {finding.message}")
-    click.echo(", ".join(f"{n:,} {noun.removesuffix('s') if n == 1 else noun}" for noun, n in counts.items()))
+    click.echo(", ".join(counted(number, noun[:-1]) for noun, number in counts.items()))

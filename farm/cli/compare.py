@@ -1,6 +1,5 @@
 """`farm compare`: what differs between two output roots."""
 
-import json
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -10,6 +9,7 @@ from pathlib import Path
 import click
 
 from farm.cann.compare import Difference, compare_roots
+from farm.cli.printing import echo_json
 from farm.errors import Exit
 
 FIELDS_SHOWN_PER_FILE = 10
@@ -32,7 +32,7 @@ def command(a: Path, b: Path, as_json: bool) -> None:
     differences = compare_roots(a, b)
     if as_json:
         report = {"a": str(a), "b": str(b), "equal": not differences}
-        click.echo(json.dumps(report | {"differences": list(map(asdict, differences))}, indent=2))
+        echo_json(report | {"differences": list(map(asdict, differences))})
     else:
         _print(differences)
     sys.exit(Exit.FAILED if differences else 0)

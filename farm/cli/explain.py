@@ -1,11 +1,11 @@
 """`farm explain`: says why each kernel would be compiled."""
 
-import json
 from typing import Any
 
 import click
 
 from farm.cli import options
+from farm.cli.printing import echo_json
 from farm.cli.selecting import look_ahead, selected_plans, services_for
 from farm.report.words import counted, printable
 
@@ -34,7 +34,7 @@ def command(operators: tuple[str, ...], **flags: Any) -> None:
             | {"cached": k.result is not None, "reason": k.reason or None}
             for k in kernels
         ]
-        click.echo(json.dumps({"kernels": rows}, indent=2))
+        echo_json({"kernels": rows})
         return
     for target in dict.fromkeys(kernel.target for kernel in kernels):
         own = [kernel for kernel in kernels if kernel.target is target]

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from farm.cli import options
-from farm.cli.watching import build_argument, echo_json, lookout
+from farm.cli.printing import echo_json
+from farm.cli.watching import build_argument, lookout
 from farm.record import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord
-from farm.report.steps import full_name, log_text, matching, unknown, why_no_log
-from farm.report.words import STATE_WORDS, printable, repro_command
+from farm.report.steps import log_text, matching, unknown, why_no_log
+from farm.report.words import STATE_WORDS, full_name, printable, repro_command
 
 
 @click.command("logs")

@@ -51,7 +51,7 @@ def command(**flags: Any) -> None:
 
 
 def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
-    from farm.jobs import load_jobs
+    from farm.jobs.loading import load_jobs
     from farm.nightly.archive import Archive
     from farm.nightly.night import Night
 

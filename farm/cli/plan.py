@@ -1,6 +1,5 @@
 """`farm plan`: shows what a build would do."""
 
-import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from farm.cann.commands import emit_commands
 from farm.cann.plan import Operator, Plan
 from farm.cann.shards import split
 from farm.cli import options
+from farm.cli.printing import echo_json
 from farm.cli.selecting import compile_options, look_ahead, selected_plans, services_for
 from farm.errors import InputError
 from farm.report.words import counted, duration, printable
@@ -39,7 +39,8 @@ def command(**flags: Any) -> None:
     plans = selected_plans(flags, settings)
     rows = [_row(operator, settings.threads) for plan in plans for operator in plan.operators]
     warnings = [warning for plan in plans for warning in plan.warnings]
-    totals = {"operators": len(rows)} | {
+    totals = {
+        "operators": len(rows),
         "kernels": sum(len(row["kernels"]) for row in rows),
         "shards": sum(row["shards"] for row in rows),
     }
@@ -47,9 +48,7 @@ def command(**flags: Any) -> None:
     if flags["emit_cmds"] is not None:
         _emit(plans, flags, settings)
     if flags["as_json"]:
-        click.echo(
-            json.dumps({"operators": rows, "totals": totals, "cache": cache, "warnings": warnings}, indent=2)
-        )
+        echo_json({"operators": rows, "totals": totals, "cache": cache, "warnings": warnings})
         return
     for warning in warnings:
         click.echo(printable(f"warning: {warning}"), err=True)

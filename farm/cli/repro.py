@@ -9,14 +9,14 @@ from pathlib import Path
 import click
 
 from farm.action import Action, Inputs
-from farm.cann.toolkit import Toolkit
+from farm.cann.toolkit import Toolkit, is_simulated
 from farm.cli import options
 from farm.cli.run_script import run_script
 from farm.cli.watching import build_argument, lookout
 from farm.errors import FarmError, InputError
 from farm.files import remove_tree
-from farm.report.steps import full_name, one_named
-from farm.report.words import STATE_WORDS, printable
+from farm.report.steps import one_named
+from farm.report.words import STATE_WORDS, full_name, printable
 from farm.store.store import MissingBlob, Store
 from farm.toolkits import local_toolkit
 from workers.input_cache import InputCache
@@ -45,7 +45,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
         raise InputError(f"{full_name(step)} has no sandbox, since it was never sent to a worker: {cause}")
     try:
         action = farm.store.get_model(Action, step.action)
-        env, toolkit = local_toolkit(farm.settings, simulate=action.toolkit.startswith("simulated-"))
+        env, toolkit = local_toolkit(farm.settings, simulate=is_simulated(action.toolkit))
         sandbox = Sandbox(action, _empty_folder(folder) / "sandbox")
         _fill(sandbox, farm.store)
     except MissingBlob as error:

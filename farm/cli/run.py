@@ -12,7 +12,9 @@ import click
 from farm.action import DEVICE, SANDBOX
 from farm.cli import options
 from farm.cli.building import conclude, reports, run_build
-from farm.jobs import Job, add_jobs, load_jobs
+from farm.jobs.job import Job
+from farm.jobs.loading import load_jobs
+from farm.jobs.producer import add_jobs
 from farm.report.words import counted, printable, size
 from farm.services import Services
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import click
 
 from farm.cli import options
-from farm.cli.watching import complete_build, echo_json, lookout
+from farm.cli.printing import echo_json
+from farm.cli.watching import complete_build, lookout
 from farm.record import Journal
 from farm.report.listings import build_json, builds_table, moment, table
-from farm.report.steps import full_name
 from farm.report.summary import summary_json, summary_text
-from farm.report.words import duration, printable
+from farm.report.words import duration, full_name, printable
 
 
 @click.command("status")

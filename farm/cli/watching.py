@@ -1,6 +1,5 @@
 """What the commands that look at builds and workers share."""
 
-import json
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,10 +21,6 @@ MOST_COMPLETIONS = 30
 
 def lookout() -> Lookout:
     return Lookout(settings_from())
-
-
-def echo_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2))
 
 
 def poll(look: Callable[[], T], is_settled: Callable[[T], bool], seconds: float) -> T:

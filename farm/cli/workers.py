@@ -3,7 +3,8 @@
 import click
 
 from farm.cli import options
-from farm.cli.watching import echo_json, lookout
+from farm.cli.printing import echo_json
+from farm.cli.watching import lookout
 from farm.report.listings import queue_json, queues_table, worker_json, workers_table
 
 

@@ -1,6 +1,5 @@
 """Checks a Redis. It reads INFO, since an ACL commonly denies CONFIG."""
 
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import redis
 
 from farm.doctor.findings import Finding, ok, problem, warning
+from farm.embedded import redis_program
 from farm.errors import FarmError
 from farm.link import Link
 from farm.report.words import size
@@ -23,7 +23,7 @@ Info = Mapping[str, Any]
 
 
 def check_embedded() -> Iterator[Finding]:
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
+    program = redis_program()
     if program is None:
         yield problem(
             "redis.program",

@@ -12,7 +12,8 @@ from farm.cann.tree import find_tree
 from farm.coordinator.build import Build
 from farm.coordinator.steps import Target
 from farm.errors import InputError
-from farm.jobs import Job, add_jobs
+from farm.jobs.job import Job
+from farm.jobs.producer import add_jobs
 from farm.kernels import CompileOptions
 from farm.nightly.archive import Run
 from farm.nightly.chores import chore, doing

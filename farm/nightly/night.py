@@ -8,7 +8,7 @@ from pathlib import Path
 from farm.coordinator.build import Producer
 from farm.errors import Exit, FarmError
 from farm.files import write_atomically
-from farm.jobs import Job
+from farm.jobs.job import Job
 from farm.kernels import CompileOptions
 from farm.nightly.archive import Archive
 from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of

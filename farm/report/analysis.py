@@ -26,7 +26,7 @@ class Miss(NamedTuple):
     targets: list[str]
 
 
-class CacheUse(NamedTuple):
+class CacheEffect(NamedTuple):
     hits: int
     # What the hits took when they were built.
     seconds_saved: float
@@ -58,7 +58,7 @@ def slowest(journal: Journal) -> list[Cost]:
     return sorted(costs, key=lambda cost: -cost.seconds)
 
 
-def cache_use(journal: Journal) -> CacheUse:
+def cache_use(journal: Journal) -> CacheEffect:
     work = journal.work
     hits = [step.seconds for step in work if step.state == "cached"]
     by_reason = _grouped((step for step in work if step.reason), lambda step: step.reason)
@@ -66,7 +66,7 @@ def cache_use(journal: Journal) -> CacheUse:
         Miss(reason, len(steps), list(dict.fromkeys(step.target for step in steps)))
         for reason, steps in by_reason.items()
     ]
-    return CacheUse(len(hits), sum(hits), sorted(misses, key=lambda miss: -miss.steps))
+    return CacheEffect(len(hits), sum(hits), sorted(misses, key=lambda miss: -miss.steps))
 
 
 def _grouped(steps: Iterable[StepRecord], key: Callable[[StepRecord], Key]) -> dict[Key, list[StepRecord]]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from farm.record import Journal, StepRecord, TargetRecord
 from farm.report.progress import PlainProgress
-from farm.report.words import duration, printable
+from farm.report.words import duration, full_name, printable
 
 MOST_RUNNING_SHOWN = 6
 
@@ -39,5 +39,5 @@ class BarProgress(PlainProgress):
 
 def _running_line(step: StepRecord) -> Text:
     seconds = time.time() - step.started if step.started else 0
-    line = f"  {duration(seconds):>12}  {step.worker}  {step.scope}/{step.name}"
+    line = f"  {duration(seconds):>12}  {step.worker}  {full_name(step)}"
     return Text(printable(line), "dim", no_wrap=True, overflow="ellipsis")

@@ -72,9 +72,9 @@ class PlainProgress(Observer):
 
 
 @contextlib.contextmanager
-def progress(*, bar: bool = True) -> Iterator[Observer]:
+def progress() -> Iterator[Observer]:
     # A dumb terminal, such as an editor's, cannot redraw a bar.
-    if not (bar and sys.stderr.isatty()) or os.environ.get("TERM") in ("dumb", "unknown"):
+    if not sys.stderr.isatty() or os.environ.get("TERM") in ("dumb", "unknown"):
         yield PlainProgress()
         return
     from farm.report.bar import BarProgress

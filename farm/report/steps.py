@@ -7,14 +7,10 @@ from fnmatch import fnmatchcase
 from farm.action import SANDBOX
 from farm.errors import InputError, suggestion
 from farm.record import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord
-from farm.report.words import printable
+from farm.report.words import full_name, printable
 from farm.store.store import MissingBlob, Store
 
 _SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"/?([\w./+-]*)")
-
-
-def full_name(step: StepRecord) -> str:
-    return f"{step.scope}/{step.name}"
 
 
 def matching(journal: Journal, pattern: str) -> list[StepRecord]:

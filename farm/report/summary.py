@@ -1,10 +1,12 @@
 """The closing words on a build: text for people, and one JSON object for programs."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.record import Journal, StepRecord
+from farm.report.analysis import alike
+from farm.report.listings import tally
 from farm.report.words import STATE_WORDS, counted, duration, printable, repro_command
 
 MOST_NAMES = 8
@@ -31,7 +33,7 @@ def summary_json(journal: Journal) -> dict[str, Any]:
 
 def summary_text(journal: Journal) -> str:
     lines = [*_failure_lines(journal), *_skipped_lines(journal), *_delivery_lines(journal)]
-    lines.append(headline(journal))
+    lines.append(_headline(journal))
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
         lines += [f"Output: {output}" for output in journal.build.outputs]
     if journal.build.simulated:
@@ -39,12 +41,11 @@ def summary_text(journal: Journal) -> str:
     return printable("\n".join(lines))
 
 
-def headline(journal: Journal) -> str:
+def _headline(journal: Journal) -> str:
     build, work = journal.build, journal.work
     kinds = Counter("job" if step.kind == "job" else "kernel" for step in work)
     what = " and ".join(counted(number, kind) for kind, number in kinds.items()) or "nothing to build"
-    counts = journal.count()
-    parts = ", ".join(f"{counts[state]:,} {word}" for state, word in STATE_WORDS.items() if state in counts)
+    parts = tally(journal.count())
     verdict = {"built": "succeeded in", "running": "has run for", "failed": "FAILED after"}.get(
         build.current_state,
         f"{'ended in error' if build.state == 'error' else 'was ' + build.current_state} after",
@@ -67,10 +68,7 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
 
 
 def _failure_lines(journal: Journal) -> Iterator[str]:
-    alike: dict[tuple[str, ...], list[StepRecord]] = defaultdict(list)
-    for step in journal.failures:
-        alike[step.state, step.scope, step.message, step.diagnostics].append(step)
-    return (failure_text(journal.build.id, steps) for steps in alike.values())
+    return (failure_text(journal.build.id, steps) for steps in alike(journal.failures))
 
 
 def _skipped_lines(journal: Journal) -> Iterator[str]:
@@ -84,9 +82,9 @@ def _delivery_lines(journal: Journal) -> Iterator[str]:
         "removed": "Removed, being gone from the tree",
     }
     several = len({target.scope for target in journal.targets}) > 1
+    failed = {(step.scope, step.target) for step in journal.failures}
     for delivery, words in wording.items():
         chosen = [target for target in journal.targets if target.delivery == delivery]
-        failed = {(step.scope, step.target) for step in journal.failures}
         chosen.sort(key=lambda target: (target.scope, target.name) not in failed)
         if chosen:
             yield f"{words}: {_names([f'{t.name} ({t.scope})' if several else t.name for t in chosen])}."

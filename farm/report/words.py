@@ -45,6 +45,10 @@ def size(number: float) -> str:
     return f"{number:.1f} TiB"
 
 
-def repro_command(build: str, step: StepRecord) -> str:
+def full_name(step: StepRecord) -> str:
     """The scope is part of it, since two SOCs can have a kernel of one name."""
-    return shlex.join(["farm", "repro", build, f"{step.scope}/{step.name}", f"repro-{step.number}"])
+    return f"{step.scope}/{step.name}"
+
+
+def repro_command(build: str, step: StepRecord) -> str:
+    return shlex.join(["farm", "repro", build, full_name(step), f"repro-{step.number}"])

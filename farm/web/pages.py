@@ -60,7 +60,8 @@ class Pages:
     def overview(self, request: Request) -> Response:
         running = self._farm.journals.running()
         live = {build.id for build in running}
-        page = paged(request, [id for id in self._farm.journals.ids() if id not in live], BUILDS_PER_PAGE)
+        ended = [build for build in self._farm.journals.ids() if build not in live]
+        page = paged(request, ended, BUILDS_PER_PAGE)
         past = filter(None, self._farm.store.load_models(BuildRecord, "builds", page.items))
         try:
             roster, trouble = self._farm.roster(), ""

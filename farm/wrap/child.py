@@ -30,7 +30,7 @@ class Child:
         except OSError as error:
             raise InputError(f"Cannot run {words[0]}: {error.strerror}. Check the words after --.") from error
 
-    def wait(self, or_until: Callable[[], bool] = bool) -> None:
+    def wait(self, or_until: Callable[[], bool] = lambda: False) -> None:
         """Returns when the command has ended or a signal has come."""
         while self._process.poll() is None and not self.signals and not or_until():
             time.sleep(POLL_SECONDS)

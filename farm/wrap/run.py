@@ -33,7 +33,8 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
     build = Build(services, "wrap", printable(shlex.join(words)), [_Remarks()])
     desk = Desk(build, options)
     with ExitStack() as stack:
-        stack.callback((shim := Shim()).close)
+        shim = Shim()
+        stack.callback(shim.close)
         stack.callback(Server(shim.socket, desk.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)
         journal = build.run(partial(_attend, child, desk))

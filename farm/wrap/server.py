@@ -48,7 +48,9 @@ class Server:
     def close(self, patience: float) -> None:
         """Refuses new calls, and lets those that are being answered end."""
         self._listener.shutdown(socket.SHUT_RDWR)
-        all(self._room.acquire(timeout=patience) for _ in range(self._places))
+        for _ in range(self._places):
+            if not self._room.acquire(timeout=patience):
+                break
 
     def _accept(self) -> None:
         with self._listener, suppress(OSError):

@@ -14,8 +14,9 @@ from click.testing import CliRunner
 from farm.cann.command_lists import plan_from_commands, read_invocations
 from farm.cann.commands import emit_commands
 from farm.cann.forecast import Forecast
-from farm.cann.index import INDEX_NAME, build_index
+from farm.cann.index import build_index
 from farm.cann.lists import operator_list
+from farm.cann.names import INDEX_NAME
 from farm.cann.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.cli import check

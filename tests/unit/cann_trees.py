@@ -5,9 +5,9 @@ import json
 import os
 
 from farm.cann.forecast import Forecast
-from farm.cann.index import INDEX_NAME, build_index
+from farm.cann.index import build_index
 from farm.cann.lists import operator_list
-from farm.cann.names import snake_case
+from farm.cann.names import INDEX_NAME, snake_case
 from farm.cann.plan import plan_builds
 from farm.cann.tree import find_tree
 

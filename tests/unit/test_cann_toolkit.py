@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from farm.cann.toolkit import ARCH, compiler_environment, find_toolkit
+from farm.cann.environment import compiler_environment
+from farm.cann.toolkit import ARCH, find_toolkit
 from farm.errors import InputError
 
 READ_BY_A_COMPILE = [

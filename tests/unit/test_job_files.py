@@ -4,7 +4,8 @@ import random
 import pytest
 
 from farm.errors import InputError
-from farm.jobs import inputs, load_jobs
+from farm.jobs import inputs
+from farm.jobs.loading import load_jobs
 from farm.jobs.placeholders import substitute
 from tests.job_files import TESTS, program, write_jobs
 
