@@ -1,4 +1,5 @@
 # Redis, a worker and the web page on one host. Untried: no container engine has run this file.
+# setup.sh checks the host's own redis-server, so install that package first.
 #
 #   export SITE=$HOME/farm-site SOCS=ascend910b
 #   deploy/setup.sh redis --root "$SITE" --address THIS_HOSTS_IP

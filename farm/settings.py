@@ -19,6 +19,7 @@ from pydantic import (
     StringConstraints,
 )
 
+from farm.cann.socs import short_name
 from farm.toml_file import Location, read_toml, validate
 
 Priority = Literal["interactive", "nightly"]
@@ -79,7 +80,7 @@ class Settings(BaseModel):
 
     # Workers, the embedded one too
     worker_name: Name | None = None
-    socs: Annotated[list[Name], Commas] = []
+    socs: Annotated[list[Annotated[Name, AfterValidator(short_name)]], Commas] = []
     slots: Annotated[int, Field(ge=1, le=1024)] | None = None
     interactive_slots: Annotated[int, Field(ge=0)] = 0
     toolkit_env: Place | None = None

@@ -14,6 +14,7 @@ from farm.services import Services
 from farm.settings import Settings
 from farm.simulator import simulated_environment
 
+SHORTEST_FINGERPRINT = 4
 NO_COMPILER = (
     "asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it with FARM_TOOLKIT_ENV. "
     "Without a toolkit, --simulate tries the farm with a simulated compiler."
@@ -63,9 +64,9 @@ def _offered_toolkit(services: Services, socs: Sequence[str], say: Callable[[str
                 f"The workers offer several toolkits: {', '.join(offered)}. Choose one with --toolkit. "
                 + describe_workers(workers)
             )
-        wanted = f"soc {' or '.join(socs)} and " + (
-            f"toolkit {settings.toolkit}" if settings.toolkit else "a toolkit"
-        )
+        wanted = f"toolkit {settings.toolkit}" if settings.toolkit else "a toolkit"
+        if socs:
+            wanted = f"soc {' or '.join(socs)} and {wanted}"
         if not settings.wait and time.monotonic() > deadline:
             raise FarmError(f"No worker has {wanted}. Start one, or pass --wait. {describe_workers(workers)}")
         if settings.wait and not told:
@@ -82,6 +83,8 @@ def _offers(worker: WorkerInfo, socs: Sequence[str], wanted: str | None) -> list
 
 
 def _names(wanted: str, toolkit: str) -> bool:
-    """A toolkit is named by its version, or by the start of its id or of its fingerprint."""
+    """A toolkit is named by its version, or by its id or fingerprint, which may be cut short."""
     version, _, fingerprint = toolkit.rpartition("-")
-    return wanted == version or fingerprint.startswith(wanted.removeprefix(f"{version}-"))
+    start = wanted.removeprefix(f"{version}-")
+    # Without the minimum, a version such as 8 could be taken for the start of a fingerprint.
+    return wanted == version or (len(start) >= SHORTEST_FINGERPRINT and fingerprint.startswith(start))

@@ -144,7 +144,7 @@ class Daemon:
             if run.needs.kind == "compile" and run.equipment.toolkit is not equipment.toolkit:
                 run.abort.set()
         self._slots.equipment = equipment
-        socs = [soc.lower() for soc in self._settings.socs]
+        socs = self._settings.socs
         own = {shared_queue(soc, equipment.toolkit.id) for soc in socs} if equipment.toolkit else set()
         self._celery.listen_to({shared_queue(), *own})
 

@@ -23,6 +23,10 @@ class Equipment:
         """Whether that toolkit is still on disk as it was when probed."""
         return self.toolkit is not None and self.toolkit.id == toolkit and not self.toolkit.changed()
 
+    def without_toolkit(self) -> "Equipment":
+        tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", CANN_LABEL)]
+        return Equipment(self.env, None, tags)
+
 
 def probe_equipment(settings: Settings, *, simulate: bool) -> Equipment:
     env, toolkit = local_toolkit(settings, simulate=simulate)
@@ -31,7 +35,7 @@ def probe_equipment(settings: Settings, *, simulate: bool) -> Equipment:
         *settings.labels,
         *probed,
         f"rules:{RULES_VERSION}",
-        *(f"soc:{soc.lower()}" for soc in settings.socs),
+        *(f"soc:{soc}" for soc in settings.socs),
     ]
     if toolkit:
         tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else [CANN_LABEL])

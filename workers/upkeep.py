@@ -68,8 +68,7 @@ class Upkeep:
         if changed and toolkit:
             log.warning("toolkit_changed", was=toolkit.id)
             # Until the new one is known, which may take a while or fail, none is on offer.
-            tags = [tag for tag in self.equipment.tags if not tag.startswith("toolkit:")]
-            self.equipment = replace(self.equipment, toolkit=None, tags=tags)
+            self.equipment = self.equipment.without_toolkit()
         self._probed = time.monotonic()
         probed = probe_equipment(self._settings, simulate=self._simulate)
         if changed or probed.tags != self.equipment.tags:

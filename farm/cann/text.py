@@ -17,7 +17,7 @@ _STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
 def read_text(path: Path, errors: str = "strict") -> str:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB.")
         return path.read_text(encoding="utf-8-sig", errors=errors)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None

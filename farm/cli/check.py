@@ -1,6 +1,5 @@
 """`farm check`: lints a tree, and audits what was built from it."""
 
-import os
 import sys
 from collections import Counter
 from dataclasses import asdict
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from farm.cann.audit import audit
+from farm.cann.environment import compiler_environment
 from farm.cann.findings import Finding
 from farm.cann.lint import lint
 from farm.cann.plan import Plan, planners
@@ -43,7 +43,7 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
     tree = selected_tree(flags, settings)
     chosen = planners(tree, flags["soc"], flags["ops"])
     roots = output_paths(tree, [planner.soc for planner in chosen], output, simulate=False)
-    toolkit = os.environ.get("ASCEND_HOME_PATH")
+    toolkit = compiler_environment(settings.toolkit_env).get("ASCEND_HOME_PATH")
     scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, Path(toolkit) if toolkit else None)
     plans, findings = [], list[Finding]()
     for planner, root in zip(chosen, roots, strict=True):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from farm.cann.socs import short_name
 from farm.cann.toolkit import Toolkit
 from farm.doctor.findings import Finding, guarded, softened
 from farm.doctor.host import check_capacity, check_home, check_scratch, check_settings
@@ -17,7 +18,7 @@ from farm.toolkits import local_toolkit
 class Checkup:
     def __init__(self, settings: Settings, socs: Sequence[str], tree: Path | None, *, simulate: bool) -> None:
         self._settings, self._tree = settings, tree
-        self._socs = [soc.lower() for soc in socs or settings.socs]
+        self._socs = [short_name(soc) for soc in socs or settings.socs]
         self._services = Services(settings, simulate=simulate)
         self._toolkit: Toolkit | None = None
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -88,6 +88,7 @@ class TreeConfig(_Table):
 class Nightly(_Table):
     """`docs/nightly.md` says what each key does. Once loaded, every path is absolute."""
 
+    version: Literal[1] = 1
     archive: Place
     keep: Annotated[int, Field(ge=1)] = 14
     command_timeout: Seconds = 4 * 3600

@@ -33,6 +33,9 @@ class StampedSnapshot(Snapshot):
     def read(self, digest: str) -> bytes:
         return self._snapshot.read(digest)
 
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._snapshot
+
     def add_file(self, path: Path | str) -> File:
         now, current, known = time.time(), stamp(str(path)), self._known.get(str(path))
         if known and known[0] == current:

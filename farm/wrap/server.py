@@ -1,11 +1,13 @@
 """Listens for forwarders, and answers each from a thread of its own."""
 
+import errno
 import marshal
 import os
 import resource
 import select
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -53,9 +55,16 @@ class Server:
                 break
 
     def _accept(self) -> None:
-        with self._listener, suppress(OSError):
+        with self._listener:
             while True:
-                connection, _ = self._listener.accept()
+                try:
+                    connection, _ = self._listener.accept()
+                except OSError as error:
+                    # That is how a shutdown shows. Anything else, such as a lack of descriptors, passes.
+                    if error.errno == errno.EINVAL:
+                        return
+                    time.sleep(0.1)
+                    continue
                 self._room.acquire()
                 threading.Thread(target=self._serve, args=[connection], name="call", daemon=True).start()
 

@@ -30,10 +30,19 @@ def test_flags_go_over_variables_which_go_over_the_file(file, monkeypatch):
 
 
 def test_variables_give_lists_sizes_and_tables(monkeypatch):
-    for name, value in {"SOCS": "a, b", "MEMORY": "2GiB", "PROBES": '{"gpu": ["true"]}', "STORE": ""}.items():
+    for name, value in {
+        "SOCS": "Ascend910B1, MySoc",
+        "MEMORY": "2GiB",
+        "PROBES": '{"gpu": ["true"]}',
+        "STORE": "",
+    }.items():
         monkeypatch.setenv(f"FARM_{name}", value)
     settings = load_settings()
-    assert (settings.socs, settings.memory, settings.probes) == (["a", "b"], 2 << 30, {"gpu": ["true"]})
+    assert (settings.socs, settings.memory, settings.probes) == (
+        ["ascend910b", "mysoc"],
+        2 << 30,
+        {"gpu": ["true"]},
+    )
     assert settings.store is None
 
 
