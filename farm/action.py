@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
 
@@ -16,6 +16,10 @@ Kind = Literal["compile", "output_json", "job"]
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _canonical(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
 
 
 def _stays_inside(path: str) -> str:
@@ -32,9 +36,11 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def encode(self) -> bytes:
-        """Canonical JSON. Defaults are left out, so that adding a field changes no existing digest."""
-        fields = self.model_dump(mode="json", exclude_defaults=True)
-        return json.dumps(fields, sort_keys=True, separators=(",", ":")).encode()
+        return _canonical(self._given())
+
+    def _given(self) -> dict[str, Any]:
+        """Defaults are left out, so that adding a field changes no existing digest."""
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 class File(Frozen):
@@ -47,6 +53,12 @@ class Inputs(Frozen):
 
     files: dict[InnerPath, File] = {}
     folders: tuple[InnerPath, ...] = ()
+
+
+class Keys(NamedTuple):
+    # For a result that never opened a watched file, and so holds whatever they contain.
+    unopened: str
+    exact: str
 
 
 class Action(Frozen):
@@ -75,9 +87,10 @@ class Action(Frozen):
         return digest_of(self.encode())
 
     @property
-    def unopened_key(self) -> str:
-        """The key of a result that never opened a watched file, and so holds whatever they contain."""
-        return digest_of(self.model_copy(update={"watched": dict.fromkeys(self.watched, "")}).encode())
+    def keys(self) -> Keys:
+        given = self._given()
+        blanked = given | {"watched": dict.fromkeys(self.watched, "")} if self.watched else given
+        return Keys(digest_of(_canonical(blanked)), digest_of(_canonical(given)))
 
     def with_note(self, name: str, value: str) -> "Action":
         return self.model_copy(update={"notes": {**self.notes, name: value}})

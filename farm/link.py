@@ -6,14 +6,12 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import redis
-import structlog
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from farm.errors import FarmError, InputError
-from farm.logs import redact, redact_url
+from farm.logs import log, redact, redact_url
 
-log = structlog.get_logger()
 T = TypeVar("T")
 
 SOCKET_TIMEOUT = 5

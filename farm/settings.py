@@ -6,7 +6,6 @@ import stat
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import structlog
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -20,6 +19,7 @@ from pydantic import (
 )
 
 from farm.cann.socs import short_name
+from farm.logs import log
 from farm.toml_file import Location, read_toml, validate
 
 Priority = Literal["interactive", "nightly"]
@@ -172,7 +172,5 @@ def _variables() -> dict[str, str]:
     # Other programs may use the prefix, so only a near miss is worth a word.
     for key in found.keys() - Settings.model_fields.keys():
         for meant in difflib.get_close_matches(key, Settings.model_fields, n=1, cutoff=0.7):
-            structlog.get_logger().warning(
-                "unknown_variable", name=f"FARM_{key.upper()}", did_you_mean=f"FARM_{meant.upper()}"
-            )
+            log.warning("unknown_variable", name=f"FARM_{key.upper()}", did_you_mean=f"FARM_{meant.upper()}")
     return {key: value for key, value in found.items() if value and key in Settings.model_fields}

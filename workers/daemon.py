@@ -7,13 +7,12 @@ import threading
 import time
 from typing import NoReturn
 
-import structlog
-
 from farm import __version__
 from farm.board.messages import PROTOCOL, Offer, Orders, WorkerInfo
 from farm.board.queues import shared_queue
 from farm.errors import Exit, FarmError
 from farm.link import RedisAway
+from farm.logs import log
 from farm.services import Services
 from farm.settings import Settings
 from workers import host
@@ -27,8 +26,6 @@ from workers.scratch import Scratch
 from workers.signals import StopRequest
 from workers.slots import LIGHT_THREADS, Slots
 from workers.upkeep import Upkeep
-
-log = structlog.get_logger()
 
 HAND_BACK_SECONDS = 3
 STOPPING = "stopping"

@@ -12,12 +12,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import structlog
-
 from farm.action import digest_of
+from farm.logs import log
 from workers.run import Abandoned
-
-log = structlog.get_logger()
 
 POLL_SECONDS = 0.05
 

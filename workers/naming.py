@@ -5,15 +5,12 @@ import re
 import socket
 import time
 
-import structlog
-
 from farm.board.messages import WorkerInfo
 from farm.errors import InputError
 from farm.link import RedisAway
+from farm.logs import log
 from farm.services import Services
 from workers.scratch import Scratch, scratch_root, take_scratch
-
-log = structlog.get_logger()
 
 COMPLAIN_EVERY_SECONDS = 60
 

@@ -5,10 +5,9 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import structlog
 from inotify_simple import INotify, flags
 
-log = structlog.get_logger()
+from farm.logs import log
 
 
 class Opens:

@@ -4,19 +4,16 @@ import secrets
 import threading
 from collections.abc import Callable, Iterable
 
-import structlog
-
 from farm.board.board import Board
 from farm.board.messages import Claim, Lease, Offer, Outcome
 from farm.errors import FarmError
+from farm.logs import log
 from farm.record import Attempt
 from workers.capacity import Capacity
 from workers.equipment import Equipment
 from workers.retries import hosts_proved_faulty, next_attempt
 from workers.run import Abandoned, Run
 from workers.runner import Runner
-
-log = structlog.get_logger()
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
 LIGHT_THREADS = 2

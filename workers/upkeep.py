@@ -5,18 +5,15 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
-import structlog
-
 from farm.board.board import Board
 from farm.board.messages import Needs, Quarantine
 from farm.errors import FarmError
+from farm.logs import log
 from farm.settings import Settings
 from farm.toolkits import NO_COMPILER
 from workers.equipment import Equipment, probe_equipment
 from workers.run import Abandoned, Run
 from workers.runner import Runner
-
-log = structlog.get_logger()
 
 # Labels come and go, as when a device fails.
 PROBE_EVERY_SECONDS = 300

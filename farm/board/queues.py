@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import quote
 
 import redis
-import structlog
 from celery import Celery
 from kombu import Exchange, Queue
 from kombu.exceptions import KombuError
@@ -14,8 +13,7 @@ from kombu.exceptions import KombuError
 from farm.action import Kind
 from farm.board.messages import Needs
 from farm.link import SOCKET_TIMEOUT, Link
-
-log = structlog.get_logger()
+from farm.logs import log
 
 # A consumer waits for its answer with no time limit, so TCP has to notice that Redis's host is gone.
 KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: SOCKET_TIMEOUT * 1000}

@@ -85,6 +85,9 @@ def main() -> None:
         _fail(error)
     except OSError as error:
         _fail(FarmError(f"{error.strerror}: {error.filename}" if error.filename else str(error)))
+    finally:
+        # Spares the exit a last collection over all of those records.
+        gc.freeze()
 
 
 def _fail(error: FarmError) -> None:

@@ -12,6 +12,9 @@ from farm.settings import Settings
 if TYPE_CHECKING:
     from farm.board.board import Board
 
+# A busy build's events are then read and handled several at a time, which costs far less.
+GATHER_SECONDS = 0.05
+
 
 @dataclass(frozen=True)
 class News:
@@ -54,5 +57,6 @@ class Session:
                 if events:
                     heard += len(events)
                     self._tell(News(self, events))
+                    self._closed.wait(GATHER_SECONDS)
         except Exception as error:
             self._tell(News(self, error=error))

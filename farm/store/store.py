@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
-import structlog
 import zstandard
 from pydantic import BaseModel, ValidationError
 
 from farm.action import Action, Result, digest_of
 from farm.errors import FarmError
+from farm.logs import log
 from farm.store.backend import Backend, Shelf
 
-log = structlog.get_logger()
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -67,7 +66,7 @@ class Store:
 
     def look_up(self, actions: Sequence[Action]) -> list[Result | None]:
         """The cached result of each action, if all of its files are still here."""
-        candidates = [(action.unopened_key, action.key) for action in actions]
+        candidates = [action.keys for action in actions]
         keys = list({key for pair in candidates for key in pair})
         loaded = zip(keys, self.load_models(Result, "results", keys), strict=True)
         results = {key: result for key, result in loaded if result}
@@ -80,13 +79,11 @@ class Store:
         return [whole.get(unopened) or whole.get(exact) for unopened, exact in candidates]
 
     def remember(self, action: Action, result: Result) -> None:
-        key = action.key if result.opened_watched else action.unopened_key
+        key = action.key if result.opened_watched else action.keys.unopened
         self.save("results", {key: result.encode()})
 
     def forget(self, actions: Iterable[Action]) -> None:
-        self.backend.remove(
-            "results", [key for action in actions for key in (action.key, action.unopened_key)]
-        )
+        self.backend.remove("results", [key for action in actions for key in action.keys])
 
     def save(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
         compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from farm.cann.invocation import parse_invocation
 from tests.harness import FARM, wait_for
 from tests.trees import contents
 
@@ -136,7 +137,8 @@ def test_a_tree_that_changes_under_the_command_is_read_again(site, listed):
     first, rest = listed.lines[0], listed.lines[1:3]
     wrapped = site.farm(*script(first, edit, first, header, first, library, first, *rest))
     assert "6 served" in wrapped.stderr
-    assert listed.entry.started().count(listed.entry.started()[0]) == 4
+    (kernel,) = parse_invocation(first.split()[1:], tree).kernels
+    assert listed.entry.started().count(kernel.name) == 4
     wrapped_files = kernels(listed.entry)
     site.farm("submit", "--tree", tree, "--ops", "GridSample")
     listed.entry.check("--ops", "GridSample")
