@@ -53,6 +53,8 @@ class Inputs(Frozen):
 
     files: dict[InnerPath, File] = {}
     folders: tuple[InnerPath, ...] = ()
+    # Paths that name the same file as an earlier path. `#pragma once` and clang tell files apart by inode.
+    links: dict[InnerPath, InnerPath] = {}
 
 
 class Keys(NamedTuple):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import InputError
+from farm.files import remove_tree
 
 MARKER = ".farm-demo"
 # Each SOC has scripts of its own, as a shared script would hold the options of only one.
@@ -76,13 +77,11 @@ def is_demo(folder: Path) -> bool:
 
 
 def refresh_copies(folder: Path) -> None:
-    """Does for the demo what cmake does for a real tree: copies each original that is new or was edited."""
+    """Does for the demo what preparing does for a real tree."""
     for originals, copies in _copied_folders():
-        for original in filter(Path.is_file, (folder / originals).rglob("*")):
-            copy = folder / copies / original.relative_to(folder / originals)
-            if not copy.exists() or original.stat().st_mtime_ns >= copy.stat().st_mtime_ns:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(original, copy)
+        if (folder / originals).is_dir():
+            remove_tree(folder / copies)
+            shutil.copytree(folder / originals, folder / copies, symlinks=True)
 
 
 def _copied_folders() -> Iterator[tuple[str, str]]:

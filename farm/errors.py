@@ -25,6 +25,10 @@ class InputError(FarmError):
     exit_code = Exit.BAD_INPUT
 
 
+class Crash(FarmError):
+    """An exception that nobody expected. The message says where its traceback was saved."""
+
+
 class Cancelled(FarmError):
     exit_code = Exit.INTERRUPTED
 

@@ -1,11 +1,59 @@
 """Writing and removing files so that a crash leaves nothing half done."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
 import tempfile
+import time
+from collections.abc import Mapping
 from pathlib import Path
+
+# File times can be this coarse.
+SETTLED_SECONDS = 3
+# For what cannot lie in a home whose path has special characters.
+PLAIN_FOLDER = Path(f"/var/tmp/farm-{os.getuid()}")
+
+# Inode, size, mtime and ctime. No program can change a file and keep them all.
+Stamp = tuple[int, int, int, int] | None
+
+
+def stamp(path: Path | str) -> Stamp:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def is_settled(mark: Stamp) -> bool:
+    """Whether the file is old enough that a further change would give it another stamp."""
+    return mark is None or mark[3] / 1e9 < time.time() - SETTLED_SECONDS
+
+
+def as_text(name: str) -> str:
+    """A path or message that JSON can hold: bytes that are not UTF-8 become escapes."""
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
+
+
+def is_utf8(path: str) -> bool:
+    """Whether the name's bytes on this host are UTF-8, and so the same on every other."""
+    try:
+        return path.isascii() or os.fsencode(path) == path.encode()
+    except UnicodeEncodeError:
+        return False
+
+
+def same_files(paths: Mapping[str, Path | str]) -> dict[str, str]:
+    """Of the names whose paths lead to one file, maps each to the first."""
+    first: dict[tuple[int, int], str] = {}
+    links = {}
+    for name in sorted(paths):
+        status = os.stat(paths[name])
+        if first.setdefault((status.st_dev, status.st_ino), name) != name:
+            links[name] = first[status.st_dev, status.st_ino]
+    return links
 
 
 def write_atomically(path: Path | str, data: bytes, *, staging: Path | str | None = None) -> None:
@@ -29,6 +77,14 @@ def short_temporary_folder(prefix: str) -> Path:
     temporary = tempfile.gettempdir()
     is_plain = len(temporary) < 60 and temporary.replace("/", "").isalnum()
     return Path(tempfile.mkdtemp(prefix=prefix, dir=temporary if is_plain else "/tmp"))
+
+
+def own_folder(folder: Path) -> Path:
+    """Makes a folder for programs and their inputs, which another user must not have made first."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_uid not in (0, os.getuid()):
+        raise PermissionError(errno.EPERM, "It is another user's", str(folder))
+    return folder
 
 
 def remove_tree(folder: Path | str) -> None:

@@ -1,18 +1,19 @@
 """Turns a plan's operators into the steps that build them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from farm.action import Action, File
 from farm.board.messages import CacheUse, Needs
-from farm.cann.library import tiling_library
+from farm.cann.library import SearchPaths, tiling_library
 from farm.cann.lists import RULES_VERSION
 from farm.cann.originals import Originals
-from farm.cann.plan import Kernel, Operator
+from farm.cann.plan import Kernel, Operator, Plan
 from farm.cann.shards import split
 from farm.cann.sources import SourceScanner
+from farm.cann.staleness import Stale, StaleKind, Staleness, describe_stale
 from farm.cann.steps import OUTPUT_FOLDER, Recipe, files_in, input_name, list_action
 from farm.cann.tree import Tree
 from farm.coordinator.steps import Step, Target
@@ -21,8 +22,6 @@ from farm.settings import Settings
 from farm.snapshot import Snapshot
 from farm.toolkits import Choice
 
-MOST_STALE_SHOWN = 10
-
 
 @dataclass(frozen=True)
 class CompileOptions:
@@ -30,14 +29,8 @@ class CompileOptions:
     flags: Mapping[str, str] = field(default_factory=dict)
     cache: CacheUse = "use"
     allow_stale: bool = False
-    # The copies were just refreshed, so one that still differs is only worth a warning.
-    prepared: bool = False
-
-
-def describe_stale(pairs: Sequence[tuple[Path, Path]]) -> str:
-    lines = [f"{copy} differs from its original, {original}." for copy, original in sorted(set(pairs))]
-    more = [f"So do {len(lines) - MOST_STALE_SHOWN} more files."] * (len(lines) > MOST_STALE_SHOWN)
-    return "\n".join([*lines[:MOST_STALE_SHOWN], *more])
+    # The tree was just prepared, and what is still stale in these ways is only worth a warning.
+    tolerated: Set[StaleKind] = frozenset()
 
 
 class KernelSteps:
@@ -51,17 +44,17 @@ class KernelSteps:
         settings: Settings,
         toolkit: Choice,
         options: CompileOptions,
-        caller_env: Mapping[str, str] | None = None,
+        caller_paths: SearchPaths | None = None,
     ) -> None:
         self.originals = Originals(tree, settings.extra_inputs)
-        self.library = tiling_library(tree, soc, snapshot, caller_env)
+        self.library = tiling_library(tree, soc, snapshot, caller_paths)
         self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home)
         self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
         tags = (f"soc:{soc}", f"toolkit:{toolkit.id}")
         self._compile_needs = Needs(kind="compile", tags=tags)
         self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
-        self._checked: set[str] = set()
-        self.stale: list[tuple[Path, Path]] = []
+        self._tree = tree
+        self.tolerated: list[Stale] = []
 
     def compiles(self, script: Path, kernels: Sequence[Kernel]) -> list[Step]:
         recipe = Recipe.of(self._scanner.sources(script), self.library, self._toolkit.id, self._snapshot)
@@ -96,30 +89,35 @@ class KernelSteps:
 
         return [Step(kernel.name, self._compile_needs, refuse, 1) for kernel in operator.kernels]
 
-    def each_operator(self, operators: Sequence[Operator]) -> Iterator[tuple[Operator, list[Step]]]:
-        """Each operator with its compile steps. After a stale one, it only searches for more."""
-        for operator in operators:
+    def each_operator(self, plan: Plan) -> Iterator[tuple[Operator, list[Step]]]:
+        """Each operator with its compile steps. After a stale file, it only searches for more."""
+        staleness = None if self._options.allow_stale else Staleness(self._tree, self.originals)
+        stale = self._refused(staleness.of_plan(plan)) if staleness else []
+        for operator in plan.operators:
+            failure, paths = None, {}
             try:
                 steps = self.compiles(operator.script, operator.kernels)
-                self.stale += self._stale(operator)
+                paths = self._scanner.sources(operator.script).inputs.files
             except InputError as error:
-                if not self._settings.keep_going:
-                    raise
-                steps = self.refusals(operator, error)
-            if self._options.prepared or not self.stale:
+                steps, failure = self.refusals(operator, error), error
+            if staleness:
+                stale += self._refused(staleness.of_copies(operator, paths))
+            # A stale file is the likelier cause, and has the simpler cure.
+            if failure and not stale and not self._settings.keep_going:
+                raise failure
+            if not stale:
                 yield operator, steps
-        if self.stale and not self._options.prepared:
+        if stale:
             raise InputError(
-                f"{describe_stale(self.stale)}\n"
-                "Prepare the tree again, as `farm submit --prepare` does; --allow-stale builds the copies."
+                f"{describe_stale(stale)}\n"
+                "Prepare the tree again, as `farm submit --prepare` does; --allow-stale builds it as it is."
             )
 
-    def _stale(self, operator: Operator) -> list[tuple[Path, Path]]:
-        if self._options.allow_stale:
-            return []
-        unchecked = self._scanner.sources(operator.script).inputs.files.keys() - self._checked
-        self._checked |= unchecked
-        return self.originals.stale([operator], unchecked)
+    def _refused(self, found: Iterable[Stale]) -> list[Stale]:
+        refused: list[Stale] = []
+        for stale in found:
+            (self.tolerated if stale.kind in self._options.tolerated else refused).append(stale)
+        return refused
 
 
 class KernelTarget(Target):

@@ -37,7 +37,7 @@ def prospects(
     for plan in plans:
         maker = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
         history.load((plan.soc, operator.type) for operator in plan.operators)
-        for operator, steps in maker.each_operator(plan.operators):
+        for operator, steps in maker.each_operator(plan):
             target = KernelTarget(operator.type, plan.soc, steps, maker)
             runs = history.of(plan.soc, operator.type).runs
             typical = fmean(run.seconds for run in runs.values()) if runs else None

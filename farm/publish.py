@@ -1,6 +1,7 @@
 """Writes results into an output root, so that no list or index ever names a missing or outdated file.
 
-Under `.farm/`, a root has its lock, a staging folder, and a note of which tree published each operator.
+Under `.farm/`, a root has its lock, a staging folder, a note of which tree published each operator, and
+the order of the builds that did.
 """
 
 import contextlib
@@ -12,12 +13,13 @@ from farm.action import File, digest_of
 from farm.blob_files import has_contents, write_blobs
 from farm.cann.index import build_index
 from farm.cann.names import INDEX_NAME
-from farm.cann.plan import Operator
+from farm.cann.plan import Operator, Plan
 from farm.errors import FarmError, InputError
-from farm.files import remove_tree, write_atomically
+from farm.files import as_text, remove_tree, write_atomically
 from farm.provenance import Provenance, notes_folder, read_provenance
 from farm.root_lock import lock_root
 from farm.store.store import Store
+from farm.write_order import WriteOrder
 
 LONGEST_FILE_NAME = 255
 SIMULATED_MARK = "SIMULATED.txt"
@@ -27,11 +29,12 @@ SIMULATED_TEXT = (
 
 
 class OutputRoot:
-    def __init__(self, path: Path, soc: str, tree: Path, store: Store, *, simulated: bool) -> None:
+    def __init__(self, path: Path, plan: Plan, store: Store, *, simulated: bool) -> None:
         self.path = path
-        self.soc = soc
+        self.soc = soc = plan.soc
         self.is_open = False
-        self._tree = os.path.relpath(tree.resolve(), path.resolve())
+        self._tree = as_text(os.path.relpath(plan.tree.root.resolve(), path.resolve()))
+        self._order = WriteOrder(path / f".farm/order/{soc}.json", self._tree, plan.read_at)
         self._store = store
         self._simulated = simulated
         self._kernels, self._config = path / soc, path / "config" / soc
@@ -58,6 +61,7 @@ class OutputRoot:
             if self._simulated:
                 self.keep_current(self.path / SIMULATED_MARK, SIMULATED_TEXT.encode())
             self._published = read_provenance(self.path, self.soc)
+            self._order.load()
             for log in self._logs.glob("*.*.log"):
                 self._old_logs.setdefault(log.name.partition(".")[0], set()).add(log.name)
         self.is_open = True
@@ -69,6 +73,7 @@ class OutputRoot:
         self.is_open = False
         try:
             with self._writing():
+                self._order.save()
                 # A folder without its list was being published when a build was killed.
                 unlisted = [
                     f for f, note in self._published.items() if not self._list(note.list_name).exists()
@@ -87,6 +92,15 @@ class OutputRoot:
     def has(self, operator: Operator) -> bool:
         return self._list(operator.list_name).exists()
 
+    def has_later(self, operator: Operator) -> bool:
+        """Whether a build that read the tree after this one has published the operator, or removed it."""
+        folders = {operator.folder, *self._folders_of(operator)} & self._published.keys()
+        # Without its list, that build was killed before it had published.
+        return self._order.is_gone(operator.folder) or any(
+            self._order.has_later(folder) and self._list(self._published[folder].list_name).exists()
+            for folder in folders
+        )
+
     def publish(self, operator: Operator, files: Mapping[str, File], listing: File, sources: str) -> bool:
         """Replaces an operator's folder and list. False if they were already just so."""
         folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
@@ -100,11 +114,13 @@ class OutputRoot:
                 and _holds(folder, files)
                 and has_contents(list_path, listing)
             )
+            self._order.note(operator.folder)
             if not current:
                 staged = self._stage(files, listing)
                 for other in former:
                     self._remove(other)
                 self._withdraw(operator.folder, {earlier.list_name, note.list_name})
+                self._order.save()
             if self._published.get(operator.folder) != note:
                 self.keep_current(self._notes / f"{operator.folder}.json", note.model_dump_json().encode())
                 self._published[operator.folder] = note
@@ -116,8 +132,9 @@ class OutputRoot:
 
     def remove_all_but(self, folders: Collection[str]) -> Iterator[str]:
         """Removes the other operators that this tree once published here, and yields their types."""
+        self._order.note_whole(folders)
         for folder, note in list(self._published.items()):
-            if note.tree == self._tree and folder not in folders:
+            if note.tree == self._tree and folder not in folders and not self._order.has_later(folder):
                 self._remove(folder)
                 yield note.type
 
@@ -147,11 +164,13 @@ class OutputRoot:
         """Where these kernels were before their op file was renamed. The index would name both copies."""
         return [
             folder
-            for folder, note in self._published.items()
-            if (note.type, note.tree) == (operator.type, self._tree)
-            and folder != operator.folder
-            and any((self._kernels / folder / name).exists() for name in files)
+            for folder in self._folders_of(operator)
+            if folder != operator.folder and any((self._kernels / folder / name).exists() for name in files)
         ]
+
+    def _folders_of(self, operator: Operator) -> list[str]:
+        own = operator.type, self._tree
+        return [folder for folder, note in self._published.items() if (note.type, note.tree) == own]
 
     def _remove(self, folder: str) -> None:
         with self._writing():

@@ -3,11 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from time import time
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, PlainSerializer
 
 from farm.action import Kind
+from farm.files import as_text
+
+# It may hold a path, and so bytes that JSON cannot.
+Text = Annotated[str, PlainSerializer(as_text, when_used="json")]
 
 StepState = Literal[
     "waiting",
@@ -36,7 +40,7 @@ class Attempt(BaseModel):
 
     worker: str
     fault: str
-    message: str
+    message: Text
 
 
 class StepRecord(BaseModel):
@@ -45,7 +49,7 @@ class StepRecord(BaseModel):
     name: str
     # What it belongs to: an operator's type and SOC, or a job's name and file.
     target: str
-    scope: str
+    scope: Text
     state: StepState = "waiting"
     action: str | None = None
     # Why the cache did not have it.
@@ -58,15 +62,15 @@ class StepRecord(BaseModel):
     seconds: float = 0
     memory: int = 0
     # One line on why it did not succeed, and the lines of its log that bear on that.
-    message: str = ""
-    diagnostics: str = ""
+    message: Text = ""
+    diagnostics: Text = ""
     log: str | None = None
     attempts: list[Attempt] = []
 
 
 class TargetRecord(BaseModel):
     name: str
-    scope: str
+    scope: Text
     delivery: Delivery
 
 
@@ -75,7 +79,7 @@ class BuildRecord(BaseModel):
     id: str
     # "submit", "wrap", "nightly", "run" and so on, and what it was asked for.
     command: str
-    title: str
+    title: Text
     owner: str
     priority: str
     started: float
@@ -86,12 +90,12 @@ class BuildRecord(BaseModel):
     simulated: bool = False
     # Where a running embedded build's Redis listens.
     socket: str | None = None
-    outputs: list[str] = []
+    outputs: list[Text] = []
     # Kernels and jobs by state. Output-json steps are left out.
     counts: dict[StepState, int] = {}
     seconds_left: float | None = None
-    warnings: list[str] = []
-    error: str = ""
+    warnings: list[Text] = []
+    error: Text = ""
     segments: int = 0
 
     @property

@@ -2,7 +2,10 @@
 
 import difflib
 import os
+import re
+import shlex
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,12 +27,43 @@ from farm.toml_file import Location, read_toml, validate
 
 Priority = Literal["interactive", "nightly"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+# `${soc}` is a shell's variable.
+_SOC = re.compile(r"(?<!\$)\{soc\}")
+LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
 # The flags that are not spelled like their settings.
 _FLAGS = {"slots": "-j or --slots", "socs": "--soc", "worker_name": "--name", "labels": "--label"}
 
 
 def _split_commas(value: Any) -> Any:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+
+
+def _split_options(value: Any) -> Any:
+    """As a shell would, and also at the commas that join other lists."""
+    return shlex.split(re.sub(r",\s*(?=-D)", " ", value)) if isinstance(value, str) else value
+
+
+def _arguments(command: Any) -> Any:
+    if isinstance(command, str):
+        # With -e, a script of several lines cannot fail in the middle and still pass.
+        return ["/bin/sh", "-ec", command] if command.strip() else []
+    return command
+
+
+def _runnable(command: list[str]) -> list[str]:
+    if not command or not command[0]:
+        raise ValueError('it names no program. Write one, as in ["make", "package"], or leave the key out')
+    return command
+
+
+def _per_soc(command: list[str]) -> list[str]:
+    if slips := set(LIKE_SOC.findall(" ".join(command))) - {"{soc}"}:
+        raise ValueError(f"{min(slips)} would not be replaced. Write {{soc}}")
+    return command
+
+
+def for_soc(command: Sequence[str], soc: str) -> list[str]:
+    return [_SOC.sub(soc, word) for word in command]
 
 
 def _lower(value: Any) -> Any:
@@ -51,6 +85,9 @@ AnyCase = BeforeValidator(_lower)
 Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Command = Annotated[list[Text], BeforeValidator(_arguments), AfterValidator(_runnable)]
+PerSocCommand = Annotated[Command, AfterValidator(_per_soc)]
 Probes = dict[Name, Annotated[list[str], Field(min_length=1)]]
 
 
@@ -74,6 +111,8 @@ class Settings(BaseModel):
     priority: Annotated[Priority, AnyCase] = "interactive"
     toolkit: str | None = None
     wait: bool = False
+    cmake_args: Annotated[list[Text], BeforeValidator(_split_options)] = []
+    prepare: PerSocCommand | None = None
     prepare_targets: Annotated[list[str], Commas] | None = None
     extra_inputs: Annotated[list[Place], Commas] = []
     default_memory: ByteSize = ByteSize(256 << 20)

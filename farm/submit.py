@@ -3,15 +3,17 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from farm.cann.plan import Operator, Plan
+from farm.cann.staleness import describe_stale
 from farm.cann.steps import LIST_FILE, WORK_FOLDER
 from farm.cann.tree import Tree
 from farm.coordinator.build import Build
 from farm.coordinator.steps import Step, Target
 from farm.errors import FarmError, InputError
-from farm.kernels import CompileOptions, KernelSteps, KernelTarget, describe_stale, kernel_files
+from farm.kernels import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.publish import OutputRoot
 from farm.record import Delivery
 from farm.toolkits import Choice, choose_toolkit
@@ -45,10 +47,16 @@ def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:
     return tree.build / "simulated" / soc / "bin" if simulate else tree.output_root(soc)
 
 
-def submit(build: Build, plans: Sequence[tuple[Plan, Path]], options: CompileOptions) -> None:
+def submit(
+    build: Build,
+    plans: Sequence[tuple[Plan, Path]],
+    options: CompileOptions,
+    when_read: Callable[[], None] = lambda: None,
+) -> None:
     """Compiles start at once, but nothing is published until all of the input has proved sound."""
     toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say)
     roots = [(plan, add_plan(build, plan, path, toolkit, options, build.add)) for plan, path in plans]
+    when_read()
     # One order for all builds, so that two cannot each hold a root that the other waits for.
     for plan, root in sorted(roots, key=lambda pair: pair[1].path.resolve()):
         start_publishing(build, plan, root, plan.soc)
@@ -64,7 +72,7 @@ def add_plan(
 ) -> OutputRoot:
     """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
     services = build.services
-    root = OutputRoot(path, plan.soc, plan.tree.root, services.store, simulated=services.simulate)
+    root = OutputRoot(path, plan, services.store, simulated=services.simulate)
     root.check_kind()
     build.record.toolkit = toolkit.id
     build.record.outputs.append(str(path))
@@ -74,12 +82,12 @@ def add_plan(
     # Idle workers take the first operators before the rest are posted, so those had better be the longest.
     build.history.load((plan.soc, operator.type) for operator in plan.operators)
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
-    for operator, compiles in maker.each_operator(by_time):
-        add(OperatorTarget(operator, compiles, maker, root))
-    if maker.stale:
+    for operator, compiles in maker.each_operator(replace(plan, operators=by_time)):
+        add(OperatorTarget(operator, compiles, maker, root, build.warn))
+    if maker.tolerated:
         build.warn(
-            f"{describe_stale(maker.stale)}\nPreparing did not change that, and the copy is what is built. "
-            "Delete the copy and prepare again, or check the setting `prepare_targets`."
+            f"{describe_stale(maker.tolerated)}\nPreparing did not change that, so it is built as it is. "
+            f"Check the setting `prepare_targets`, or delete {plan.tree.tbe} and prepare again."
         )
     return root
 
@@ -98,10 +106,15 @@ def start_publishing(build: Build, plan: Plan, root: OutputRoot, scope: str) -> 
 
 class OperatorTarget(KernelTarget):
     def __init__(
-        self, operator: Operator, compiles: list[Step], maker: KernelSteps, root: OutputRoot
+        self,
+        operator: Operator,
+        compiles: list[Step],
+        maker: KernelSteps,
+        root: OutputRoot,
+        warn: Callable[[str], None],
     ) -> None:
         self._operator, self._compiles, self._root = operator, compiles, root
-        self._maker = maker
+        self._maker, self._warn = maker, warn
         self._listing = maker.listing(operator, compiles)
         super().__init__(operator.type, operator.soc, [*compiles, self._listing], maker)
 
@@ -110,6 +123,9 @@ class OperatorTarget(KernelTarget):
 
     def deliver(self) -> Delivery:
         assert self._listing.result
+        if self._root.has_later(self._operator):
+            self._warn(f"A later build has written to {self._root.path}, and its kernels stay.")
+            return "kept_previous" if self._root.has(self._operator) else "removed"
         self._write_logs()
         for name, file in kernel_files(self._compiles, WORK_FOLDER).items():
             self._root.restore(self._root.path / "kernel_metas" / name, file.digest)
@@ -120,7 +136,8 @@ class OperatorTarget(KernelTarget):
     def give_up(self) -> Delivery:
         # The build has failed already, and the summary has the diagnostics even if the logs are lost.
         with contextlib.suppress(FarmError):
-            self._write_logs()
+            if not self._root.has_later(self._operator):
+                self._write_logs()
         return "kept_previous" if self._root.has(self._operator) else "missing"
 
     def _write_logs(self) -> None:

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from farm.errors import FarmError
+from farm.crashes import as_farm_error, save_tracebacks_in
 from farm.logs import configure_logs
 from farm.settings import Settings
 from workers.daemon import serve
@@ -12,8 +12,9 @@ if __name__ == "__main__":
     given = json.load(sys.stdin)
     settings = Settings.model_validate(given["settings"])
     configure_logs(settings.log_level or "error", settings.log_format)
+    save_tracebacks_in(settings.home)
     try:
         serve(settings, simulate=given["simulate"], embedded=True)
-    except FarmError as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as cause:
+        print(f"error: {(error := as_farm_error(cause))}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -10,6 +10,7 @@ from typing import NoReturn
 from farm import __version__
 from farm.board.messages import PROTOCOL, Offer, Orders, WorkerInfo
 from farm.board.queues import shared_queue
+from farm.crashes import as_farm_error
 from farm.errors import Exit, FarmError
 from farm.link import RedisAway
 from farm.logs import log
@@ -42,10 +43,13 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
         log.warning("few_open_files", allowed=allowed, wanted=files, fix="raise ulimit -Hn, or lower --slots")
     upkeep = Upkeep(settings, simulate=simulate)
     scratch = take_name(services, embedded=embedded)
-    code = Daemon(services, scratch, capacity, upkeep, embedded=embedded).run()
-    sys.stderr.flush()
-    # Celery's threads would hold up an ordinary exit, and they have nothing left to do.
-    os._exit(code)
+    daemon, code = Daemon(services, scratch, capacity, upkeep, embedded=embedded), Exit.FARM.value
+    try:
+        code = daemon.run()
+        sys.stderr.flush()
+    finally:
+        # Celery's threads would hold up an ordinary exit, and they have nothing left to do.
+        os._exit(code)
 
 
 class Daemon:
@@ -54,13 +58,17 @@ class Daemon:
     ) -> None:
         self._settings, self._board = services.settings, services.board
         self._scratch, self._capacity, self._upkeep = scratch, capacity, upkeep
+        self._room = threading.Event()
+        self._crash: BaseException | None = None
+        threading.excepthook = lambda thread: self._note_crash(thread.exc_value)
         self._guardian = Guardian(scratch.folder)
         self._supervisor = Supervisor(self._guardian)
         self._runner = Runner(
             self._settings, scratch.name, services.store, scratch.folder, self._supervisor, capacity
         )
-        self._room = threading.Event()
-        self._slots = Slots(scratch.name, self._board, self._runner, capacity, self._room.set)
+        self._slots = Slots(
+            scratch.name, self._board, self._runner, capacity, self._room.set, self._note_crash
+        )
         self._celery = CeleryWorker(
             scratch.name,
             self._board.link,
@@ -75,16 +83,13 @@ class Daemon:
         self._stop_request = StopRequest(self._room.set, gentle=not embedded)
 
     def run(self) -> int:
-        self._adopt_equipment()
-        self._celery.start()
-        self._upkeep.start(self._scratch.name, self._board, self._runner, lambda: self._orders.quarantine)
         try:
+            self._adopt_equipment()
+            self._celery.start()
+            self._upkeep.start(self._scratch.name, self._board, self._runner, lambda: self._orders.quarantine)
             self._beat_until_stopped()
-        except (FarmError, OSError) as error:
-            log.error("worker_failed", cause=str(error))
-            return Exit.FARM
-        except Exception:
-            log.exception("worker_crashed")
+        except Exception as error:
+            log.error("worker_failed", cause=str(as_farm_error(error)))
             return Exit.FARM
         finally:
             self._stop()
@@ -93,6 +98,8 @@ class Daemon:
     def _beat_until_stopped(self) -> None:
         next_beat = 0.0
         while not self._may_stop():
+            if self._crash:
+                raise as_farm_error(self._crash)
             has_news = self._stop_request.made and self._paused != STOPPING
             with contextlib.suppress(RedisAway):
                 if has_news or time.monotonic() >= next_beat:
@@ -101,6 +108,11 @@ class Daemon:
                 self._wake_slots()
             self._room.wait(next_beat - time.monotonic())
             self._room.clear()
+
+    def _note_crash(self, error: BaseException | None) -> None:
+        """A worker with a dead thread would look healthy. It ends instead, and systemd starts it again."""
+        self._crash = self._crash or error
+        self._room.set()
 
     def _may_stop(self) -> bool:
         if not self._stop_request.made:
@@ -174,14 +186,15 @@ class Daemon:
         self._celery.wake_self("output_json", min(1, self._board.waiting_for(light)))
 
     def _info(self) -> WorkerInfo:
-        capacity, name = self._capacity, self._scratch.name
+        capacity, name, equipment = self._capacity, self._scratch.name, self._slots.equipment
         return WorkerInfo(
             name=name,
             protocol=PROTOCOL,
             origin=self._scratch.origin,
             version=__version__,
             arch=os.uname().machine,
-            tags=[*self._slots.equipment.tags, f"worker:{name}"],
+            tags=[*equipment.tags, f"worker:{name}"],
+            former_toolkit=equipment.toolkit.former_id if equipment.toolkit else "",
             slots=capacity.slots,
             interactive_slots=capacity.interactive_slots,
             busy=capacity.busy,

@@ -19,9 +19,11 @@ class Equipment:
     toolkit: Toolkit | None
     tags: list[str]
 
-    def has(self, toolkit: str) -> bool:
-        """Whether that toolkit is still on disk as it was when probed."""
-        return self.toolkit is not None and self.toolkit.id == toolkit and not self.toolkit.changed()
+    def has(self, toolkit: str, *, look: bool) -> bool:
+        """Whether that toolkit is as it was when probed: by a `look` at its files now, or by the last one."""
+        if self.toolkit is None or self.toolkit.id != toolkit:
+            return False
+        return not (self.toolkit.changed() if look else self.toolkit.survey.found_changed)
 
     def without_toolkit(self) -> "Equipment":
         tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", CANN_LABEL)]

@@ -44,7 +44,7 @@ class Executor:
     def execute(self, run: Run, sandbox: Sandbox, command: Command) -> Ended:
         """Leaves the program's log, time and memory in `run`."""
         is_job = sandbox.action.kind == "job"
-        _check_still_valid(run, sandbox.action)
+        _check_still_valid(run, sandbox.action, look=False)
         with open(log_path(sandbox), "w+b") as log:
             try:
                 ended = self._supervisor.run(command, log, log, run.ticket.timeout, run.abort)
@@ -56,7 +56,8 @@ class Executor:
                 kill_within(sandbox.root.parent)
             run.log = sandbox.anonymise(read_clipped(log))
         run.seconds, run.memory = ended.seconds, ended.memory
-        _check_still_valid(run, sandbox.action)
+        # No change restores a file's stamp, so one look at the end covers the whole run.
+        _check_still_valid(run, sandbox.action, look=True)
         return ended
 
     def disk_is_full(self) -> bool:
@@ -88,6 +89,6 @@ def log_path(sandbox: Sandbox) -> Path:
     return sandbox.root.with_name("log")
 
 
-def _check_still_valid(run: Run, action: Action) -> None:
-    if run.abort.is_set() or (action.toolkit and not run.equipment.has(action.toolkit)):
+def _check_still_valid(run: Run, action: Action, *, look: bool) -> None:
+    if run.abort.is_set() or (action.toolkit and not run.equipment.has(action.toolkit, look=look)):
         raise Abandoned

@@ -1,86 +1,111 @@
 """A worker's local copy of inputs, from which sandboxes are filled."""
 
 import contextlib
-import errno
+import fcntl
 import os
 import shutil
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-from farm.action import File
+from farm.files import Stamp, stamp
 from farm.store.store import MissingBlob, Store
+from workers.run import Failed
 
 FETCH_BATCH = 32
+LARGE_FILE_BYTES = 1 << 20
+# Linux's request to let two files share their blocks until one is written to.
+FICLONE = 0x40049409
+
+
+class _Entry(NamedTuple):
+    size: int
+    stamp: Stamp
 
 
 class InputCache:
-    """Read-only files by digest, the least recently used of which go when there are too many bytes."""
+    """Files by digest, the least recently used of which go when there are too many bytes.
+
+    A file that something else has changed or deleted is fetched again.
+    """
 
     def __init__(self, store: Store, folder: Path, limit: int) -> None:
         self._store = store
         self._folder = folder
         self._limit = limit
-        self._sizes: OrderedDict[str, int] = OrderedDict()
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._total = 0
         # Held while fetching too, so that slots which start together fetch a large library once.
         self._lock = threading.Lock()
-        folder.mkdir()
 
-    def place(self, files: Mapping[str, File], root: str, *, writable: bool) -> None:
-        """Hard links, since scripts resolve symlinks and would look outside; or copies, if `writable`."""
+    def copy(self, digests: Mapping[str, str]) -> None:
+        """Writes each digest's contents to its path. Never a link, which root could write through."""
         with self._lock:
-            self._fetch({file.digest for file in files.values()})
-            for path, file in files.items():
-                source, target = f"{self._folder}/{file.digest}", f"{root}/{path}"
-                if writable or not _link(source, target):
-                    shutil.copyfile(source, target)
-                    os.chmod(target, 0o755 if file.executable else 0o644)
+            self._fetch([digest for digest in set(digests.values()) if digest not in self._entries])
+        for path, digest in digests.items():
+            source, size = self._open(digest)
+            with source, open(path, "wb") as target:
+                _copy(source, target, size)
+                status = os.fstat(source.fileno())
+            if (status.st_size, status.st_mtime_ns) != (size, 0):
+                raise Failed("damaged", f"the worker's copy of an input changed while it was read: {digest}")
+        with self._lock:
             self._shrink(self._limit)
 
     def clear(self) -> None:
         with self._lock:
             self._shrink(0)
 
-    def _fetch(self, digests: set[str]) -> None:
-        absent = [digest for digest in digests if digest not in self._sizes]
+    def _open(self, digest: str) -> tuple[BinaryIO, int]:
+        path = f"{self._folder}/{digest}"
+        with self._lock:
+            if digest not in self._entries or self._entries[digest].stamp != stamp(path):
+                self._fetch([digest])
+            self._entries.move_to_end(digest)
+            return open(path, "rb", buffering=0), self._entries[digest].size
+
+    def _fetch(self, digests: list[str]) -> None:
         try:
-            for start in range(0, len(absent), FETCH_BATCH):
-                batch = absent[start : start + FETCH_BATCH]
+            for start in range(0, len(digests), FETCH_BATCH):
+                batch = digests[start : start + FETCH_BATCH]
+                self._folder.mkdir(exist_ok=True)
                 for digest, data in zip(batch, self._store.get_many(batch), strict=True):
                     self._write(digest, data)
         except MissingBlob:
             # All that is corrupt goes now, so that the coordinator has to send inputs again only once.
-            self._store.unreadable(absent)
+            self._store.unreadable(digests)
             raise
-        for digest in digests:
-            self._sizes.move_to_end(digest)
 
     def _write(self, digest: str, data: bytes) -> None:
         path = self._folder / digest
+        self._remove(digest)
         try:
             path.write_bytes(data)
             path.chmod(0o444)
+            # File times are coarse. From a time long past, even the earliest write makes a difference.
+            os.utime(path, ns=(0, 0))
         except OSError:
             path.unlink(missing_ok=True)
             raise
-        self._sizes[digest] = len(data)
+        self._entries[digest] = _Entry(len(data), stamp(path))
         self._total += len(data)
 
     def _shrink(self, limit: int) -> None:
-        while self._sizes and (self._total > limit or not limit):
-            digest, size = self._sizes.popitem(last=False)
-            self._total -= size
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(self._folder / digest)
+        while self._entries and (self._total > limit or not limit):
+            self._remove(next(iter(self._entries)))
+
+    def _remove(self, digest: str) -> None:
+        if entry := self._entries.pop(digest, None):
+            self._total -= entry.size
+            (self._folder / digest).unlink(missing_ok=True)
 
 
-def _link(source: str, target: str) -> bool:
-    try:
-        os.link(source, target)
-    except OSError as error:
-        if error.errno not in (errno.EMLINK, errno.EPERM, errno.EOPNOTSUPP):
-            raise
-        return False
-    return True
+def _copy(source: BinaryIO, target: BinaryIO, size: int) -> None:
+    """Each slot has its own tiling library, which costs no space where the file system can clone."""
+    if size >= LARGE_FILE_BYTES:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(target, FICLONE, source.fileno())
+            return
+    shutil.copyfileobj(source, target)

@@ -18,7 +18,6 @@ from workers.verdict import judge_job
 class JobRun:
     def __init__(self, executor: Executor, run: Run, sandbox: Sandbox) -> None:
         self._executor, self._run, self._sandbox = executor, run, sandbox
-        # Copies, since a job that runs as root could write through a link.
         executor.fill(sandbox, writable=True)
         # What one job left in a shared home would reach the next, unseen by its key.
         home = sandbox.root.with_name("home")

@@ -11,7 +11,7 @@ from farm.logs import log
 
 
 class Opens:
-    """Watches folders, not files: all sandboxes link to one file, and only a folder tells them apart."""
+    """Watches folders, not files, so that one watch serves all the names of a library."""
 
     def __init__(self, scratch: Path) -> None:
         self._lock = threading.Lock()
@@ -20,7 +20,7 @@ class Opens:
         try:
             # One for the whole worker, since closing one takes longer than a sandbox does.
             self._inotify = INotify(nonblocking=True)
-            self.works = self._sees_a_link_opened(scratch)
+            self.works = self._sees_a_file_opened(scratch)
         except OSError:
             self.works = False
         if not self.works:
@@ -57,12 +57,11 @@ class Opens:
                     self._opened[event.wd] = True
             return any(self._opened[watch] for watch in watches)
 
-    def _sees_a_link_opened(self, scratch: Path) -> bool:
+    def _sees_a_file_opened(self, scratch: Path) -> bool:
         """Some file systems and container runtimes accept a watch and then report nothing."""
-        original, link = scratch / "probe", scratch / "watched/probe"
-        original.touch()
-        link.parent.mkdir()
-        link.hardlink_to(original)
-        with self.watching([link.parent]) as opened:
-            link.read_bytes()
+        probe = scratch / "watched/probe"
+        probe.parent.mkdir()
+        probe.touch()
+        with self.watching([probe.parent]) as opened:
+            probe.read_bytes()
             return opened()

@@ -26,6 +26,8 @@ def next_attempt(
 
     if fault == "killed" and earlier.count(fault) + 1 < MAX_ATTEMPTS:
         return Retry(needs, 2 * max(claim.memory, outcome.memory))
+    if fault == "damaged" and earlier.count(fault) + 1 < MAX_ATTEMPTS:
+        return Retry(needs, claim.memory)
     if fault in ("host", "store") and earlier.count(fault) + 1 < MAX_ATTEMPTS and another_host():
         return Retry(needs, claim.memory)
     if fault in SUSPECT and not set(SUSPECT) & set(earlier) and another_host():

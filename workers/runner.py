@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.action import Action, Result
 from farm.board.messages import Outcome
 from farm.cann.compiler import excerpt
+from farm.crashes import as_farm_error
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.store.store import MissingBlob, Store
@@ -19,7 +20,7 @@ from workers.opens import Opens
 from workers.output_json import run_output_json
 from workers.process import Supervisor
 from workers.run import Abandoned, Failed, Run
-from workers.run_folders import RunFolders
+from workers.run_folders import RunFolder, RunFolders
 from workers.sandbox import Sandbox
 
 
@@ -33,9 +34,9 @@ class Runner:
         supervisor: Supervisor,
         capacity: Capacity,
     ) -> None:
-        self.cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
+        self._cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
         self.opens = Opens(scratch)
-        self._executor = Executor(name, store, scratch, self.cache, supervisor)
+        self._executor = Executor(name, store, scratch, self._cache, supervisor)
         self._settings = settings
         self._store = store
         self._scratch = scratch
@@ -57,13 +58,21 @@ class Runner:
         except FarmError as error:
             return Outcome(fault="store", message=str(error))
         except OSError as error:
-            self.cache.clear()
+            self.make_space()
             return Outcome(fault="host", message=f"{error.strerror}: {error.filename or self._scratch}")
+        except Abandoned:
+            raise
+        except Exception as error:
+            return Outcome(fault="crash", message=str(as_farm_error(error)))
         finally:
             self._folders.release(folder, reusable=reusable)
 
-    def _run(self, run: Run, folder: Path) -> Outcome:
-        sandbox = Sandbox(self._store.get_model(Action, run.ticket.action), folder / "sandbox")
+    def make_space(self) -> None:
+        self._cache.clear()
+        self._folders.remove_spares()
+
+    def _run(self, run: Run, folder: RunFolder) -> Outcome:
+        sandbox = Sandbox(self._store.get_model(Action, run.ticket.action), folder)
         action, make = self._prepare(run, sandbox)
         # Another build may have finished it since this one's coordinator looked.
         if run.ticket.cache == "use" and (cached := self._store.look_up([action])[0]):

@@ -3,37 +3,59 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from farm.action import SANDBOX, Action, File, Inputs
+from farm.action import SANDBOX, Action, File, Inputs, digest_of
+from farm.files import is_utf8, stamp
 from farm.globs import Finder
 from farm.snapshot import MAX_FILE_BYTES
 from workers.input_cache import InputCache
 from workers.process import Command
 from workers.run import Failed
-from workers.run_folders import arrange
+from workers.run_folders import Copy, RunFolder, arrange
 
+LATEST_FILE_TIME = 1_000_000_000
 MAX_OUTPUT_FILES = 100_000
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
 class Sandbox:
-    def __init__(self, action: Action, root: Path) -> None:
+    def __init__(self, action: Action, folder: RunFolder) -> None:
         self.action = action
-        self.root = root
+        self.root = folder.path / "sandbox"
+        self._copies = folder.copies
+        self._folders: Sequence[str] = ()
 
     def fill(self, inputs: Inputs, cache: InputCache, *folders: str, writable: bool) -> None:
-        """Whatever was in the sandbox before is removed."""
-        action = self.action
+        """Of what was in the sandbox before, only untouched copies of the same inputs stay."""
+        action, copies = self.action, self._copies
         files = inputs.files | {path: File(digest=digest) for path, digest in action.watched.items()}
+        files = {path: file for path, file in files.items() if path not in action.texts}
+        names = _names_of_each(files, inputs.links, action.watched)
+        self._check_encoding([*files, *inputs.folders])
+        for path, copy in list(copies.items()):
+            if path not in files or (copy.digest, copy.names) != (files[path].digest, names[path]):
+                del copies[path]
         parents = {os.path.dirname(path) for path in (*files, *action.texts)}
-        arrange(self.root, {*parents, *inputs.folders, *folders, action.cwd or ""})
-        # A text is written in place of a file, never through a link to the shared copy.
-        linked = {path: file for path, file in files.items() if path not in action.texts}
-        cache.place(linked, str(self.root), writable=writable)
+        arrange(self.root, {*parents, *inputs.folders, *folders, action.cwd or ""}, copies.keys())
+        self._folders = inputs.folders
+        wanted = {names[path] for path in files if not self._is_intact(path)}
+        for path in copies.keys() & set(itertools.chain(*wanted)):
+            (self.root / path).unlink(missing_ok=True)
+        cache.copy({f"{self.root}/{first}": files[first].digest for first, *_ in wanted})
+        for group in wanted:
+            self._seal(group, files[group[0]], writable=writable)
         for path, text in action.texts.items():
-            (self.root / path).write_bytes(self.expand(text).encode())
+            (self.root / path).write_bytes(data := self.expand(text).encode())
+            self._seal((path,), File(digest=digest_of(data)), writable=writable)
+
+    def damaged_input(self) -> str | None:
+        """An input that has been changed, replaced or removed since the sandbox was filled."""
+        lost = (folder for folder in self._folders if not os.path.isdir(f"{self.root}/{folder}"))
+        return next(itertools.chain(itertools.filterfalse(self._is_intact, self._copies), lost), None)
 
     def command(self, base: Mapping[str, str]) -> Command:
         env = {name: self.expand(value) for name, value in self.action.env.items()}
@@ -72,6 +94,31 @@ class Sandbox:
     def expand(self, text: str) -> str:
         return text.replace(SANDBOX, str(self.root))
 
+    def _is_intact(self, path: str) -> bool:
+        copy = self._copies.get(path)
+        return bool(copy and copy.stamp and copy.stamp == stamp(f"{self.root}/{path}"))
+
+    def _seal(self, names: tuple[str, ...], file: File, *, writable: bool) -> None:
+        """Gives a new copy its mode and its other names, and notes its stamp."""
+        first, *others = (f"{self.root}/{name}" for name in names)
+        os.chmod(first, (0o755 if file.executable else 0o644) if writable else 0o444)
+        if not writable:
+            # Long past, so that even the earliest write shows. And each file's own, as gcc takes equal
+            # files of equal age for one.
+            os.utime(first, (0, zlib.crc32(os.fsencode(names[0])) % LATEST_FILE_TIME))
+        for other in others:
+            try:
+                os.link(first, other)
+            except OSError:
+                # Some file systems have no hard links, and all have a limit.
+                os.symlink(first, other)
+        self._copies.update(dict.fromkeys(names, Copy(file.digest, names, stamp(first))))
+
+    def _check_encoding(self, paths: Sequence[str]) -> None:
+        """A source names its headers in bytes, which another locale would not give them."""
+        if self.action.kind == "compile" and (odd := next(itertools.filterfalse(is_utf8, paths), None)):
+            raise Failed("host", f"the worker cannot write the name {odd!a}. Start it in a UTF-8 locale")
+
     @contextlib.contextmanager
     def _blaming_the_action(self) -> Iterator[None]:
         """An output that was locked or removed is no fault of the host, so another would do no better."""
@@ -80,3 +127,13 @@ class Sandbox:
         except (PermissionError, FileNotFoundError) as error:
             cause = self.anonymise(f"cannot read the output {error.filename!r}: {error.strerror}")
             raise Failed("source", cause) from error
+
+
+def _names_of_each(
+    files: Mapping[str, File], links: Mapping[str, str], watched: Mapping[str, str]
+) -> dict[str, tuple[str, ...]]:
+    """For each path, all the paths of its file. Equal libraries are one, as a tree links to them."""
+    groups = defaultdict(list)
+    for path, file in sorted(files.items()):
+        groups[file.digest, "" if path in watched else links.get(path, path)].append(path)
+    return {path: names for names in map(tuple, groups.values()) for path in names}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import FarmError, InputError
-from farm.files import remove_tree
+from farm.files import PLAIN_FOLDER, own_folder, remove_tree
 from farm.settings import Settings
 from workers.guardian import kill_within
 
@@ -40,15 +40,13 @@ def scratch_root(settings: Settings) -> Path:
             f"The scratch folder {root} has a space or a special character, which the compiler cannot bear. "
             "Set FARM_SCRATCH to a plain path."
         )
-    return Path(f"/var/tmp/farm-{os.getuid()}")
+    return PLAIN_FOLDER
 
 
 def take_scratch(root: Path, name: str, *, numbered: bool, skip: int = 0) -> Scratch:
     """Locks the name and clears what an earlier run left. If `numbered`, a busy name becomes name-2."""
     try:
-        root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if root.stat().st_uid not in (0, os.getuid()):
-            raise FarmError(f"The scratch folder {root} is another user's. Set FARM_SCRATCH to your own.")
+        own_folder(root)
         for number in itertools.count(1 + skip):
             if scratch := _take(root, name if number == 1 else f"{name}-{number}"):
                 return scratch

@@ -21,7 +21,13 @@ LIGHT_THREADS = 2
 
 class Slots:
     def __init__(
-        self, name: str, board: Board, runner: Runner, capacity: Capacity, on_room: Callable[[], None]
+        self,
+        name: str,
+        board: Board,
+        runner: Runner,
+        capacity: Capacity,
+        on_room: Callable[[], None],
+        on_crash: Callable[[BaseException], None],
     ) -> None:
         self.equipment = Equipment({}, None, [])
         self.accepting = False
@@ -30,6 +36,7 @@ class Slots:
         self._runner = runner
         self._capacity = capacity
         self._on_room = on_room
+        self._on_crash = on_crash
         # Every leased ticket, by (ticket id, token).
         self._runs: dict[tuple[str, str], Run] = {}
         self._claiming = threading.Lock()
@@ -59,8 +66,9 @@ class Slots:
         except FarmError as error:
             # Its leases are no longer renewed, so the board will offer the work again.
             log.warning("slot_gave_up", cause=str(error))
-        except Exception:
-            log.exception("slot_crashed")
+        except Exception as error:
+            # Celery would only log it, and the board would offer the same work to the same fault again.
+            self._on_crash(error)
         finally:
             awake.release()
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from farm.board.board import Board
 from farm.board.messages import Needs, Quarantine
+from farm.cann.toolkit import Toolkit
 from farm.errors import FarmError
 from farm.logs import log
 from farm.settings import Settings
@@ -17,6 +18,8 @@ from workers.runner import Runner
 
 # Labels come and go, as when a device fails.
 PROBE_EVERY_SECONDS = 300
+# Of one core.
+LOOKING_SHARE = 0.01
 
 
 class Upkeep:
@@ -24,7 +27,7 @@ class Upkeep:
         self._settings = settings
         self._simulate = simulate
         self._space_wanted = threading.Event()
-        self._probed = self._tried = time.monotonic()
+        self._probed = self._tried = self._next_look = time.monotonic()
         self.equipment: Equipment = probe_equipment(settings, simulate=simulate)
         if settings.socs and not self.equipment.toolkit:
             raise FarmError(NO_COMPILER)
@@ -44,8 +47,6 @@ class Upkeep:
                     log.warning("probation_impossible", cause="the toolkit has changed", fix="farm resume")
                 except (FarmError, OSError) as error:
                     log.warning("upkeep_failed", cause=str(error))
-                except Exception:
-                    log.exception("upkeep_crashed")
 
         threading.Thread(target=forever, name="upkeep", daemon=True).start()
 
@@ -55,11 +56,11 @@ class Upkeep:
     def _make_space(self, runner: Runner) -> None:
         if self._space_wanted.is_set():
             self._space_wanted.clear()
-            runner.cache.clear()
+            runner.make_space()
 
     def _follow_equipment(self) -> None:
         toolkit = self.equipment.toolkit
-        changed = toolkit.changed() if toolkit else bool(self._settings.socs)
+        changed = self._has_changed(toolkit) if toolkit else bool(self._settings.socs)
         if not changed and time.monotonic() - self._probed < PROBE_EVERY_SECONDS:
             return
         if changed and toolkit:
@@ -71,6 +72,14 @@ class Upkeep:
         if changed or probed.tags != self.equipment.tags:
             same = not changed and toolkit and probed.toolkit and probed.toolkit.id == toolkit.id
             self.equipment = replace(probed, toolkit=toolkit) if same else probed
+
+    def _has_changed(self, toolkit: Toolkit) -> bool:
+        """A real toolkit has thousands of files, so it is looked at less often than every tick."""
+        if time.monotonic() >= self._next_look:
+            start = time.thread_time()
+            toolkit.changed()
+            self._next_look = time.monotonic() + (time.thread_time() - start) / LOOKING_SHARE
+        return toolkit.survey.found_changed
 
     def _passes_probation(self, runner: Runner, quarantine: Quarantine | None) -> bool:
         if quarantine is None:

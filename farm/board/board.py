@@ -31,6 +31,7 @@ Message = TypeVar("Message", bound=BaseModel)
 
 # Keeps each script to a few milliseconds, during which Redis serves nobody else.
 SHARDS_PER_CALL = 200
+DRAINED_KEY = "farm:board:1:drained"
 
 
 class Board:
@@ -59,6 +60,14 @@ class Board:
         for start in range(0, len(shards), SHARDS_PER_CALL):
             batch = [_estimates(s) | {"member": s.member} for s in shards[start : start + SHARDS_PER_CALL]]
             self._run("revise", build=build, shards=batch)
+
+    def withdraw(self, build: str, needs: Needs, tickets: Sequence[str]) -> list[str]:
+        """Returns the tickets that this build is rid of. The others are running, or have run."""
+        withdrawn = []
+        for start in range(0, len(tickets), SHARDS_PER_CALL):
+            batch = tickets[start : start + SHARDS_PER_CALL]
+            withdrawn += self._run("withdraw", build=build, needs=needs.encode().decode(), tickets=batch)
+        return [ticket.decode() for ticket in withdrawn]
 
     def pulse(self, build: str, posted: int = 0, heard: int = 0) -> bool:
         """Keeps the build open. False if the board has lost it, or any of so many tickets and events."""
@@ -141,10 +150,10 @@ class Board:
         ]
 
     def drain(self, worker: str) -> None:
-        self.link.call(partial(self.link.client.sadd, f"{self._prefix}drained", worker))
+        self.link.call(partial(self.link.client.sadd, DRAINED_KEY, worker))
 
     def resume(self, worker: str) -> None:
-        self.link.call(partial(self.link.client.srem, f"{self._prefix}drained", worker))
+        self.link.call(partial(self.link.client.srem, DRAINED_KEY, worker))
         self.acquit(worker)
 
     def acquit(self, worker: str) -> None:

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from farm.action import Digest, Frozen, Kind, Result
-from farm.record import Attempt
+from farm.record import Attempt, Text
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
-PROTOCOL = 1
+PROTOCOL = 2
 
 CacheUse = Literal[
     "use",
@@ -25,6 +25,8 @@ Fault = Literal[
     "host",  # a full disk, or the like
     "store",  # the worker cannot use the store
     "missing",  # an input is not in the store
+    "damaged",  # an input changed or vanished while the compile ran
+    "crash",  # an exception in the worker that nobody expected
     "lost",  # its leases kept expiring
 ]
 
@@ -45,6 +47,8 @@ class WorkerInfo(Identity):
     arch: str = ""
     # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>" and labels.
     tags: list[str] = []
+    # The id that farm 0.1 gives its toolkit, which users may still have in their settings.
+    former_toolkit: str = ""
     slots: int = 0
     interactive_slots: int = 0
     busy: int = 0
@@ -137,7 +141,7 @@ class Outcome(BaseModel):
     # The worker found the result in the cache.
     reused: bool = False
     fault: Fault | None = None
-    message: str = ""
+    message: Text = ""
     diagnostics: str = ""
     log: Digest | None = None
     seconds: float = 0

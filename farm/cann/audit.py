@@ -92,8 +92,8 @@ class _Audit:
             sources, root = self._scanner.sources(operator.script), self._plan.tree.root
             copies = sources.inputs.files.keys() - {sources.script}
             # The farm leaves unchanged kernels untouched, so their age says nothing.
-            if self._built_from.get(operator.folder) == sources.digest and not self._originals.stale(
-                [], copies
+            if self._built_from.get(operator.folder) == sources.digest and not self._originals.changed(
+                copies
             ):
                 return []
             paths = (self._originals.original(copy, operator.soc) or root / copy for copy in sorted(copies))

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -28,13 +29,15 @@ class _Step:
 
 def plan_from_commands(folder: Path, profile: str | None) -> list[tuple[Plan, Path]]:
     """A plan and its output root for each SOC that the lists build."""
-    path = _find_compile_commands(folder)
+    path, read_at = _find_compile_commands(folder), time.time()
     by_soc: dict[Path, dict[str, list[_Step]]] = {}
     for step in _read_steps(path):
         by_soc.setdefault(step.call.output.parent, {}).setdefault(step.call.output.name, []).append(step)
     if not by_soc:
         raise InputError(f"{path} compiles no kernel. Generate the command lists again.")
-    builds = [(_plan(path, list(folders.values()), profile), soc.parent) for soc, folders in by_soc.items()]
+    builds = [
+        (_plan(path, list(folders.values()), profile, read_at), soc.parent) for soc, folders in by_soc.items()
+    ]
     builds[0][0].warnings.extend(shared_script_warnings([plan for plan, _ in builds]))
     return builds
 
@@ -114,7 +117,7 @@ def _blaming(path: Path, line: int) -> Iterator[None]:
         raise InputError(f"{path}:{line}: {error}") from None
 
 
-def _plan(path: Path, folders: list[list[_Step]], profile: str | None) -> Plan:
+def _plan(path: Path, folders: list[list[_Step]], profile: str | None, read_at: float) -> Plan:
     first = folders[0][0]
     with _blaming(path, first.line):
         tree = find_tree(first.call.script.parent, profile)
@@ -125,7 +128,7 @@ def _plan(path: Path, folders: list[list[_Step]], profile: str | None) -> Plan:
                 _check_fits(step, tree, steps[0], lists.setdefault(step.listing, step))
     operators = [_operator(path, tree, steps) for steps in folders]
     warnings = [warning for operator in operators for warning in _dropped_keys(operator)]
-    return Plan(tree, operators[0].soc, operators, warnings, complete=False)
+    return Plan(tree, operators[0].soc, operators, warnings, complete=False, read_at=read_at)
 
 
 def _check_fits(step: _Step, tree: Tree, same_folder: _Step, same_list: _Step) -> None:

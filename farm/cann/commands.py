@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
+from farm.cann.debug import with_flags
 from farm.cann.plan import Kernel, Operator, Plan
 from farm.cann.shards import split
 from farm.errors import InputError
@@ -25,7 +26,7 @@ def emit_commands(
         for name, kernels in _named_shards(operator, threads):
             shard = folder / operator.folder / name
             _write(shard, _shard_text(kernels))
-            flags = {**kernels[0].flags, **extra_flags}
+            flags = with_flags(kernels[0].flags, extra_flags)
             compiles.append(_compile_command(operator.script, shard, output, flags))
             listings.append(["python3", "gen_output_json.py", str(shard), output, str(listing)])
     for name, commands in ((COMPILE_COMMANDS, compiles), (LIST_COMMANDS, listings)):

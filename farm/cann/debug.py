@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from farm.cann.tree import CMAKE_CACHE, Tree
 from farm.errors import InputError, suggestion
 
 DEBUG_OPTIONS = ("oom", "dump_cce", "dump_bin", "dump_loc", "ccec_O0", "ccec_g", "check_flag", "sanitizer")
+
+# cmake's switches, in the order in which upstream joins them.
+_CACHE_SWITCHES = {"ENABLE_MSSANITIZER": "sanitizer", "ENABLE_OOM": "oom", "ENABLE_DUMP_CCE": "dump_cce"}
+CACHE_OPTIONS = (*_CACHE_SWITCHES, "BISHENG_FLAGS", "KERNEL_TEMPLATE_INPUT")
 
 # Upstream's older scripts pass `debug`, which the compiler rejects.
 _TRANSLATIONS = {"debug": ("ccec_O0", "ccec_g")}
@@ -25,6 +30,30 @@ def debug_flags(
         "kernel-template-input": kernel_template_input,
     }
     return {flag: value for flag, value in flags.items() if value}
+
+
+def configured_flags(tree: Tree) -> dict[str, str]:
+    """The flags that the tree's cmake options ask for. BISHENG_FLAGS replaces the switches."""
+    switched = [word for option, word in _CACHE_SWITCHES.items() if tree.is_on(option)]
+    try:
+        config = joined_debug_config([given] if (given := _value(tree, "BISHENG_FLAGS")) else switched)
+    except InputError as error:
+        raise InputError(f"{tree.root / CMAKE_CACHE}: BISHENG_FLAGS: {error}") from None
+    flags = {"op_debug_config": config, "kernel-template-input": _value(tree, "KERNEL_TEMPLATE_INPUT")}
+    return {flag: value for flag, value in flags.items() if value}
+
+
+def with_flags(flags: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """Debug options add up. Any other flag is replaced."""
+    joined = {**flags, **more}
+    if "op_debug_config" in flags and "op_debug_config" in more:
+        joined["op_debug_config"] = joined_debug_config([flags["op_debug_config"], more["op_debug_config"]])
+    return joined
+
+
+def _value(tree: Tree, option: str) -> str:
+    """Upstream's commands go through a shell, which takes quotes off."""
+    return tree.cache.get(option, "").strip("'\"")
 
 
 def joined_debug_config(values: Iterable[str]) -> str:

@@ -25,10 +25,15 @@ SCRIPT_SECONDS = 60
 WRAP_MARK = "FARM_WRAP"
 
 
-def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict[str, str]:
-    """The allowed variables of this process, or as a toolkit's set_env.sh leaves them."""
+def toolkit_environment(script: Path | None) -> dict[str, str]:
+    """The variables of this process, or as a toolkit's set_env.sh leaves them, less farm's own."""
     own = {name: value for name, value in os.environ.items() if not name.startswith("FARM_")}
-    source = _sourced(script, own) if script else own
+    return _sourced(script, own) if script else own
+
+
+def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict[str, str]:
+    """Those of the toolkit's environment that are allowed."""
+    source = toolkit_environment(script)
     names = [name for name in (*ALLOWED, *FINGERPRINTED, *extra) if not name.startswith("FARM_")]
     env = {name: source[name] for name in names if name in source and name not in FORBIDDEN}
     env["PATH"] = _without_forwarder(_without_own_virtualenv(env.get("PATH", os.defpath)))

@@ -1,16 +1,19 @@
-"""The headers that a C++ file may ask for, whatever its conditions evaluate to."""
+"""The files that C++ may ask its preprocessor or assembler for, whatever its conditions evaluate to."""
 
-import codecs
 import os
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
 
 class Form(Enum):
+    # Looked for beside the including file, and only then in the search folders.
     QUOTED = auto()
     ANGLED = auto()
-    NEXT = auto()
+    # Looked for in both, whichever has it.
+    ANYWHERE = auto()
+    # The name comes from a macro.
     COMPUTED = auto()
 
 
@@ -19,39 +22,103 @@ class Include(NamedTuple):
     name: str
 
 
-_GAP = rb"(?:[ \t\f\v]|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/)*"
-_HEADER = rb'(?:"(?P<quoted>[^"\r\n]*)"|<(?P<angled>[^>\r\n]*)>|[A-Za-z_])'
-_DIRECTIVE = re.compile(_GAP + rb"(?:include(?P<next>_next)?|import)\b" + _GAP + _HEADER)
-_PROBE = re.compile(rb"__has_include(?P<next>_next)?" + _GAP + rb"\(" + _GAP + _HEADER)
+# clang also takes NUL, a byte order mark and Unicode's spaces for white space.
+_SPACE = b" \t\f\v\0" + bytes(range(0x80, 0x100))
+_GAP = rb"(?:[ \t\f\v\0\x80-\xff]|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/)*"
+_NAME = rb'(?:"(?P<quoted>[^"\r\n]*)"|<(?P<angled>[^>\r\n]*)>)'
+_WORDS = rb"(?:include(?P<next>_next)?|import|embed|__include_macros|pragma" + _GAP + rb"include_alias)\b"
+_DIRECTIVE = re.compile(b"#" + _GAP + _WORDS + _GAP + _NAME + b"?")
+_HEADER_UNIT = re.compile(rb"import(?P<next>)" + _GAP + _NAME)
+# A bare `__has_` is the start of a pasted token.
+_PROBE = re.compile(
+    rb"__has(?:_(?:include(?P<next>_next)?|embed)?)?\b" + _GAP + rb"(?P<call>\(" + _GAP + _NAME + rb"?)?"
+)
+_DEPENDENCY = re.compile(rb"(?:GCC|clang)(?P<next>)" + _GAP + rb"dependency\b" + _GAP + _NAME + b"?")
+# Not `x.include`, which is C++, but `\n.include` within a string.
+_ASSEMBLER = re.compile(
+    rb"""\.(?i:incbin|include)\b(?:(?<![\w)\]]\.include)|(?<=\\[nt]\.include))"""
+    rb"""(?:[ \t]|\\t)*(?:\\"(?P<escaped>[^"\\\r\n]+)\\"|"(?P<plain>[\w-]*[./][^"\\\s()]*)")?"""
+)
 _CONTINUATION = re.compile(rb"\\[ \t]*(?:\r\n?|\n)")
+_ADJACENT_STRINGS = re.compile(rb'(?<!\\)"\s*"')
+_NUMERIC_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{1,2})|\\([0-3]?[0-7]{1,2})")
+_COMMENT_OR_STRING = re.compile(rb'//[^\r\n]*|/\*.*?\*/|("(?:[^"\\\r\n]|\\.)*")', re.DOTALL)
+_PATHS = (re.compile(rb'"([^"\\\r\n]+)\\?"'), re.compile(rb"""(?<![^\s"'<(,=])([^\s"'<>(),=\\]+)"""))
 
 
 def find_includes(data: bytes) -> list[Include]:
-    """Those of `#include` and `__has_include`. One inside a block comment is counted, which is harmless."""
-    if b"\\" in data:
-        data = _CONTINUATION.sub(b"", data)
-    matches = []
-    at = data.find(b"#")
-    while at >= 0:
-        if match := _DIRECTIVE.match(data, at + 1):
-            before = _line_before(data, at)
-            if not before or before.endswith(b"*/"):
-                matches.append(match)
-        at = data.find(b"#", at + 1)
-    if b"__has_include" in data:
-        probes = _PROBE.finditer(data)
-        matches += [probe for probe in probes if not _line_before(data, probe.start()).endswith(b"define")]
-    return list(dict.fromkeys(map(_include, matches)))
+    """One inside a block comment is counted, which is harmless."""
+    readings = [data]
+    if b"??" in data or b"%:" in data:
+        # Whether trigraphs count depends on a flag, so both readings do.
+        readings += [data.replace(b"%:", b"#"), _without_trigraphs(data).replace(b"%:", b"#")]
+    return list(dict.fromkeys(include for text in readings for include in _includes(_spliced(text))))
 
 
-def _line_before(data: bytes, at: int) -> bytes:
-    line = data[data.rfind(b"\n", 0, at) + 1 : at].rpartition(b"\r")[2]
-    return line.removeprefix(codecs.BOM_UTF8).strip()
+def possible_names(data: bytes) -> set[str]:
+    """All in a text that a macro could turn into the name of a file."""
+    code = _COMMENT_OR_STRING.sub(lambda found: found[1] or b" ", _spliced(data))
+    words = {word for pattern in _PATHS for word in pattern.findall(_ADJACENT_STRINGS.sub(b"", code))}
+    return {os.fsdecode(word) for word in words if b"/" in word or b"." in word}
 
 
-def _include(match: re.Match[bytes]) -> Include:
-    name = match["quoted"] if match["angled"] is None else match["angled"]
+def _includes(text: bytes) -> Iterator[Include]:
+    yield from (_include(found) for found in _DIRECTIVE.finditer(text) if _starts_line(found))
+    if b"import" in text:
+        yield from (
+            _include(found) for found in _HEADER_UNIT.finditer(text) if _starts_line(found, b"export")
+        )
+    if b"dependency" in text:
+        # Within _Pragma("..."), the quotes are escaped.
+        yield from map(_include, _DEPENDENCY.finditer(text.replace(b'\\"', b'"')))
+    if b"__has" in text:
+        yield from filter(None, map(_probed, _PROBE.finditer(text)))
+    for found in _ASSEMBLER.finditer(_as_assembler_sees(text) if b"asm" in text else text):
+        name = found["escaped"] or found["plain"]
+        yield Include(Form.ANYWHERE, os.fsdecode(name)) if name else Include(Form.COMPUTED, "")
+
+
+def _probed(found: re.Match[bytes]) -> Include | None:
+    before = _line_before(found)
+    if before.endswith(b"define"):
+        # A stand-in for a compiler that lacks the operator.
+        return None
+    if not found["call"] and before.rstrip(b"( \t").endswith((b"def", b"defined")):
+        return None
+    if found["quoted"] is None and re.search(rb"\bdefine\b", before):
+        # In a macro, `<x.h>` can hold a parameter.
+        return Include(Form.COMPUTED, "")
+    return _include(found)
+
+
+def _starts_line(found: re.Match[bytes], allowed: bytes = b"") -> bool:
+    before = _line_before(found).removesuffix(allowed).rstrip(_SPACE)
+    return not before or before.endswith(b"*/")
+
+
+def _line_before(found: re.Match[bytes]) -> bytes:
+    text, at = found.string, found.start()
+    return text[text.rfind(b"\n", 0, at) + 1 : at].rpartition(b"\r")[2].strip(_SPACE)
+
+
+def _include(found: re.Match[bytes]) -> Include:
+    name = found["quoted"] if found["angled"] is None else found["angled"]
     if name is None:
         return Include(Form.COMPUTED, "")
-    form = Form.NEXT if match["next"] else Form.QUOTED if match["angled"] is None else Form.ANGLED
+    form = Form.ANYWHERE if found["next"] else Form.QUOTED if found["angled"] is None else Form.ANGLED
     return Include(form, os.fsdecode(name))
+
+
+def _spliced(text: bytes) -> bytes:
+    return _CONTINUATION.sub(b"", text) if b"\\" in text else text
+
+
+def _without_trigraphs(text: bytes) -> bytes:
+    return text.replace(b"??=", b"#").replace(b"??/", b"\\")
+
+
+def _as_assembler_sees(text: bytes) -> bytes:
+    def character(found: re.Match[bytes]) -> bytes:
+        return bytes([int(found[1], 16) if found[1] else int(found[2], 8)]).replace(b'"', b'\\"')
+
+    return _ADJACENT_STRINGS.sub(b"", _NUMERIC_ESCAPE.sub(character, text))

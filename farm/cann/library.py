@@ -2,7 +2,7 @@
 
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,9 +27,13 @@ class Library:
     env: dict[str, str] = field(default_factory=dict)
 
 
-def tiling_library(tree: Tree, soc: str, snapshot: Snapshot, env: Mapping[str, str] | None = None) -> Library:
+# By variable. Lists, since a folder's name can have the colon that would join them.
+SearchPaths = Mapping[str, Sequence[Path]]
+
+
+def tiling_library(tree: Tree, soc: str, snapshot: Snapshot, paths: SearchPaths | None = None) -> Library:
     """What a sandbox needs, by the tree's profile or else by the variables of a caller of the compiler."""
-    variables = _usual_variables(tree) if env is None else env
+    variables = _usual_variables(tree) if paths is None else paths
     layout = _Layout(tree, soc, snapshot)
     for number, folder in enumerate(_folders(variables, "ASCEND_CUSTOM_OPP_PATH")):
         layout.add_custom(folder, path_within(folder, tree.root) or f"custom_opp/{number}")
@@ -45,17 +49,17 @@ def tiling_library(tree: Tree, soc: str, snapshot: Snapshot, env: Mapping[str, s
     return layout.library
 
 
-def _usual_variables(tree: Tree) -> dict[str, str]:
+def _usual_variables(tree: Tree) -> SearchPaths:
     if tree.profile.library_layout == "custom":
-        return {"ASCEND_CUSTOM_OPP_PATH": str(tree.build)}
+        return {"ASCEND_CUSTOM_OPP_PATH": [tree.build]}
     return {
-        "ASCEND_OPP_PATH": str(tree.build / "opp"),
-        "LD_LIBRARY_PATH": str(tree.build / "common/stub/op_tiling"),
+        "ASCEND_OPP_PATH": [tree.build / "opp"],
+        "LD_LIBRARY_PATH": [tree.build / "common/stub/op_tiling"],
     }
 
 
-def _folders(variables: Mapping[str, str], name: str) -> list[Path]:
-    return list(dict.fromkeys(Path(entry) for entry in variables.get(name, "").split(":") if entry))
+def _folders(variables: SearchPaths, name: str) -> list[Path]:
+    return list(dict.fromkeys(variables.get(name, ())))
 
 
 class _Layout:
@@ -107,7 +111,7 @@ class _Layout:
             self.library.files[inside] = File(digest=self._digest(path))
 
     def _watch_own(self, link: Path, inside: str) -> None:
-        own = self._tree.build / f"libophost_{self._tree.project}.so"
+        own = self._tree.library
         # The links are absolute, so in a tree that was moved or copied they name the old tree's library.
         means_own = link.is_symlink() and link.readlink().name == own.name and own.exists()
         self.library.watched[inside] = self._digest(own if means_own or not os.path.lexists(link) else link)
@@ -125,4 +129,6 @@ class _Layout:
         return self._digests[real]
 
     def _append(self, name: str, inside: str) -> None:
+        if ":" in inside:
+            raise InputError(f"{name} cannot name {inside}, which has a colon. Rename that folder.")
         self.library.env[name] = ":".join(filter(None, [self.library.env.get(name), f"{SANDBOX}/{inside}"]))

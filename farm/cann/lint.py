@@ -1,5 +1,6 @@
 """Finds, without a compiler, what would stop a build of a tree or spoil its output."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from farm.cann.filing import Filing
@@ -11,6 +12,8 @@ from farm.cann.ops_info import OpsInfo
 from farm.cann.originals import Originals
 from farm.cann.plan import Operator, Plan, Planner
 from farm.cann.sources import SourceScanner
+from farm.cann.staleness import Stale, Staleness
+from farm.cann.upstream_plan import upstream_differences
 from farm.errors import InputError, suggestion
 from farm.snapshot import Snapshot
 
@@ -27,25 +30,26 @@ def lint(planner: Planner, scanner: SourceScanner) -> tuple[Plan, Findings]:
         findings.warning("config", None, warning)
     with findings.catching("source", None):
         tiling_library(planner.tree, planner.soc, Snapshot())
-    originals = Originals(planner.tree)
+    plan = Plan(planner.tree, planner.soc, operators, [], complete, planner.read_at)
+    for warning in upstream_differences(plan):
+        findings.warning("config", None, warning)
+    staleness = Staleness(planner.tree, Originals(planner.tree))
+    _report_stale(staleness.of_plan(plan), None, findings)
     for operator in operators:
-        _check_sources(operator, scanner, originals, findings)
+        with findings.catching("source", operator.type):
+            paths = scanner.sources(operator.script).inputs.files
+            _report_stale(staleness.of_copies(operator, paths), operator.type, findings)
         _check_kernels(operator, findings)
         _check_key_ini(operator, findings)
     if planner.complete:
         _check_kernel_options(planner, findings)
     _check_index(planner, operators, findings)
-    return Plan(planner.tree, planner.soc, operators, [], complete), findings
+    return plan, findings
 
 
-def _check_sources(
-    operator: Operator, scanner: SourceScanner, originals: Originals, findings: Findings
-) -> None:
-    with findings.catching("source", operator.type):
-        for copy, original in originals.stale([operator], scanner.sources(operator.script).inputs.files):
-            findings.error(
-                "source", operator.type, f"{copy} differs from {original}. Prepare the tree again."
-            )
+def _report_stale(found: Iterable[Stale], op_type: str | None, findings: Findings) -> None:
+    for stale in found:
+        findings.error("source", op_type, f"{stale.message} Prepare the tree again.")
 
 
 def _check_kernels(operator: Operator, findings: Findings) -> None:

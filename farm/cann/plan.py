@@ -1,16 +1,19 @@
 """Expands a prepared tree into the operators and kernels to compile."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.cann.binary_json import BinaryJson, check_kernel_count, read_binary_json
+from farm.cann.debug import configured_flags
 from farm.cann.modes import ModeRules, Pass
 from farm.cann.names import checked_list_name, checked_name
 from farm.cann.ops_info import DYNAMIC_FLAG, Declaration, OpsInfo
 from farm.cann.socs import chip_name, short_name
 from farm.cann.tree import Tree
+from farm.cann.upstream_plan import upstream_differences
 from farm.errors import InputError, suggestion
 
 
@@ -48,11 +51,15 @@ class Plan:
     operators: list[Operator]
     warnings: list[str]
     complete: bool
+    # When its files began to be read. Of two builds, the later one's kernels stay.
+    read_at: float
 
 
 def plan_builds(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[Plan]:
-    """A plan for each SOC. No SOCs means all of the tree's, and no patterns all operators."""
+    """A plan for each SOC. No SOCs means the configured ones, and no patterns all operators."""
     plans = [planner.plan() for planner in planners(tree, socs, patterns)]
+    for plan in plans:
+        plan.warnings.extend(upstream_differences(plan))
     plans[0].warnings.extend(shared_script_warnings(plans))
     return plans
 
@@ -61,12 +68,16 @@ class Planner:
     """Plans one SOC, an operator at a time."""
 
     def __init__(self, tree: Tree, soc: str, patterns: Sequence[str]) -> None:
+        self.read_at = time.time()
         self.tree = tree
         self.soc = soc
         self.complete = not patterns
         self.warnings: list[str] = []
         self.ops_info = OpsInfo(tree, soc, self.warnings)
         self.rules = ModeRules(tree, soc, self.warnings)
+        self._configured_flags = configured_flags(tree)
+        own = tree.own_scripts(soc)
+        self._scripts = own if own.is_dir() else tree.tbe / "dynamic"
         self.selected = [
             declared
             for declared in self.ops_info.declarations
@@ -77,7 +88,7 @@ class Planner:
         operators = [operator for declared in self.selected if (operator := self.operator(declared))]
         if not self.ops_info.declarations:
             self.warnings.append(f"{self.ops_info.path} has no section with {DYNAMIC_FLAG} = true.")
-        return Plan(self.tree, self.soc, operators, self.warnings, self.complete)
+        return Plan(self.tree, self.soc, operators, self.warnings, self.complete, self.read_at)
 
     def operator(self, declared: Declaration) -> Operator | None:
         """None, with a warning, if the operator has no kernels."""
@@ -121,12 +132,12 @@ class Planner:
             "simplified_key_mode": one.key_mode,
             "op_mode": "dynamic",
         }
-        return {flag: value for flag, value in flags.items() if value is not None}
+        return {flag: value for flag, value in flags.items() if value is not None} | self._configured_flags
 
     def _script(self, declared: Declaration) -> Path:
-        script = self.tree.tbe / f"dynamic/{declared.op_file}.py"
+        script = self._scripts / f"{declared.op_file}.py"
         if not script.is_file():
-            raise InputError(f"{script}, the script of {declared.type}, is missing. Prepare the tree again.")
+            raise InputError(f"{script}, the script of {declared.type}, is missing. Run `farm prepare`.")
         return script
 
     def _check_names(self, declared: Declaration) -> None:
@@ -158,6 +169,7 @@ def planners(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[P
             raise InputError(
                 f"No operator of {', '.join(planner.soc for planner in chosen)} matches {pattern!r}."
                 + (suggestion(pattern.strip("*"), known) or " `farm plan` lists them.")
+                + " A new operator needs --prepare."
             )
     return chosen
 
@@ -176,14 +188,17 @@ def shared_script_warnings(plans: Sequence[Plan]) -> list[str]:
 
 
 def _select_socs(tree: Tree, requested: Sequence[str]) -> list[str]:
-    prepared = tree.socs()
+    configured = tree.configured_socs()
+    prepared = [soc for soc in tree.socs() if soc in configured or not configured]
     if not prepared:
         raise InputError(
-            f"{tree.root} is not prepared: {tree.ops_info('<soc>')} is missing or empty. "
-            "Run `farm submit --prepare`, or "
-            f"build the targets gen_bin_scripts, ophost_{tree.project} and prepare_binary_compile_<soc>."
+            f"{tree.root} is not prepared: {tree.ops_info([*configured, '<soc>'][0])} is missing or empty. "
+            "Pass --prepare to `farm submit`, or run `farm prepare`."
         )
-    for soc in requested:
+    for soc in requested or configured:
         if short_name(soc) not in prepared:
-            raise InputError(f"{tree.root} is not prepared for {soc!r}, only for {', '.join(prepared)}.")
+            raise InputError(
+                f"{tree.root} is not prepared for {soc!r}, only for {', '.join(prepared)}. "
+                f"Pass --prepare to `farm submit`, or run `farm prepare --soc {short_name(soc)}`."
+            )
     return list(dict.fromkeys(map(short_name, requested))) or prepared

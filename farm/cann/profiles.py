@@ -12,6 +12,8 @@ class Profile:
     name: str
     library_layout: Literal["custom", "opp"] = "custom"
     reads_kernel_options: bool = True
+    # Its targets race with each other when they write the command lists.
+    writes_commands_serially: bool = True
     op_file_suffixes: tuple[str, ...] = ("_apt",)
     respelt_names: Mapping[str, str] = field(default_factory=dict, hash=False)
     folder_follows_name: bool = False
@@ -33,7 +35,7 @@ class Profile:
 
 
 PROFILES: dict[str, Profile] = {
-    "math": Profile("math"),
+    "math": Profile("math", writes_commands_serially=False),
     "nn": Profile(
         "nn",
         library_layout="opp",

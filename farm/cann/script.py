@@ -10,14 +10,37 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 from farm.action import SANDBOX
+from farm.cann.includes import possible_names
 
 # Stands for a value that the script gets from its host. It reads like the variables that options may hold.
 UNKNOWN = "$"
 MAX_VALUES = 64
 
-_FLAG = r"(?<![\w/.-])-(?:I|isystem|iquote|idirafter|(?P<forced>include|imacros))"
+# clang's options that name files: those that add a folder, those that force a header in, and the rest.
+_FOLDER = (
+    r"I|isystem(?:-after)?|iquote|idirafter|(?:cxx|stdlib\+\+)-isystem"
+    r"|-include-directory(?:-after)?|-embed-dir"
+)
+_FORCED = r"-?include|-?imacros"
+_UNFOLLOWED = "|".join(
+    (
+        r"include-pch|iprefix|iwithprefix(?:before)?|-include-(?:with-)?prefix[\w-]*",
+        r"isysroot|iwithsysroot|-sysroot|iframework\w*|F(?=[/.@])|i?vfsoverlay|remap-file|working-directory",
+        r"-config(?:-\w+-dir)?|fmodule(?:s\b|-map-file|-file)|fprebuilt-module-path|f(?:pass-)?plugin(?==)",
+        r"fprofile-(?:(?:instr-|sample-)?use|list|remapping-file)|fauto-profile|fsanitize[\w-]*list",
+        r"fxray-(?:attr-list|\w+-instrument)|mlink-[\w-]*bitcode[\w-]*|fembed-offload-object",
+    )
+)
+_RESPONSE_FILE = rf"""(?<![^\s"',])(?!{SANDBOX})@(?=[\w/.@])"""
+_FLAG = (
+    rf"(?:(?P<unfollowed>(?<![\w/.-])-(?:{_UNFOLLOWED})|{_RESPONSE_FILE})"
+    rf"|(?<![\w/.-])-(?:{_FOLDER}|(?P<forced>{_FORCED})))"
+)
 _HAS_FLAG = re.compile(_FLAG)
 _OPTION = re.compile(_FLAG + r"""[\s"',=]*(?P<path>[^\s"',]*)""")
+# These hand the next word to a part of the compiler, and can stand between a flag and its value.
+_PASS_ON = re.compile(r"""-X(?:clang|preprocessor|assembler)\b[\s"',=]*""")
+_DEFINITION = re.compile(rb"-D\s*\w+(?:\([^)]*\))?=(\S*)")
 _SAME_PATH = {"os.path.realpath", "os.path.abspath", "os.path.normpath", "str"}
 
 _Statement = ast.expr | ast.Assign
@@ -31,6 +54,10 @@ class Script:
     sources: tuple[tuple[str, str, str], ...] = ()
     include_folders: tuple[str, ...] = ()
     forced_includes: tuple[str, ...] = ()
+    # Options that read files in a way that cannot be followed, each with the path that it gives.
+    unfollowed: tuple[tuple[str, str], ...] = ()
+    # What its -D options could give an include for a name.
+    defined_names: frozenset[str] = frozenset()
 
 
 def read_script(data: bytes, path: str) -> Script:
@@ -44,10 +71,14 @@ def read_script(data: bytes, path: str) -> Script:
         options = list(_options(statements, data, names))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Script()
+    followed = [match for match in options if not match["unfollowed"]]
+    definitions = b" ".join(_DEFINITION.findall(data)).translate(None, b"\\\"'[]")
     return Script(
         sources=_source_names(names),
-        include_folders=tuple(dict.fromkeys(match["path"] for match in options if not match["forced"])),
-        forced_includes=tuple(dict.fromkeys(match["path"] for match in options if match["forced"])),
+        include_folders=tuple(dict.fromkeys(match["path"] for match in followed if not match["forced"])),
+        forced_includes=tuple(dict.fromkeys(match["path"] for match in followed if match["forced"])),
+        unfollowed=tuple((match[0], match["path"]) for match in options if match["unfollowed"]),
+        defined_names=frozenset(possible_names(definitions) if definitions else ()),
     )
 
 
@@ -116,11 +147,12 @@ def _simple_statements(block: ast.AST) -> Iterator[_Statement]:
 def _options(statements: list[_Statement], data: bytes, names: _Names) -> Iterator[re.Match[str]]:
     # Walking every statement of a real script would take several times as long as parsing it.
     lines = enumerate(data.splitlines(), 1)
-    flagged = {n for n, line in lines if b"-" in line and _HAS_FLAG.search(line.decode(errors="replace"))}
+    suspects = ((number, line) for number, line in lines if b"-" in line or b"@" in line)
+    flagged = {n for n, line in suspects if b"@" in line or _HAS_FLAG.search(line.decode(errors="replace"))}
     for statement in statements:
         if not flagged.isdisjoint(range(statement.lineno, (statement.end_lineno or 0) + 1)):
             for text in _texts(statement, names):
-                yield from _OPTION.finditer(text.replace('\\"', '"'))
+                yield from _OPTION.finditer(_PASS_ON.sub("", text.replace('\\"', '"')))
 
 
 def _texts(node: ast.AST, names: _Names) -> Iterator[str]:
@@ -131,6 +163,7 @@ def _texts(node: ast.AST, names: _Names) -> Iterator[str]:
         case ast.BinOp(op=ast.Add()) if not any(isinstance(n, ast.List) for n in ast.walk(node)):
             yield from names.values(node)
         case ast.List(elts=items) | ast.Tuple(elts=items):
+            items = [item for item in items if not _PASS_ON.fullmatch(str(getattr(item, "value", "")))]
             for item, following in zip(items, [*items[1:], None], strict=False):
                 for text in _texts(item, names):
                     if following and _HAS_FLAG.fullmatch(text):

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from farm.action import SANDBOX, Inputs, digest_of
-from farm.cann.closure import Closure, Headers, SearchPath
+from farm.cann.closure import Closure, Headers
 from farm.cann.includes import Form, Include
 from farm.cann.places import Place, entrance, path_within
 from farm.cann.script import UNKNOWN, Script, read_script
@@ -79,6 +79,8 @@ class SourceScanner:
         inside = path_within(path, self._tree.root)
         if inside is None:
             raise InputError(f"The script {path} is outside the tree {self._tree.root}. Name its own tree.")
+        # A SOC's own scripts go where the shared ones would, so that both trees share results.
+        inside = re.sub(r"^build/tbe/dynamic-\w+/", "build/tbe/dynamic/", inside)
         # A script finds its sources from where it really lies.
         place = Place(inside, os.path.realpath(path))
         data = self._snapshot.read(self._headers.file(place.host).digest)
@@ -103,23 +105,28 @@ class SourceScanner:
         standard = {folder.inside for folder in common}
         others = tuple(folder for folder in options.folders if folder.inside not in standard)
         mains = _main_sources(script, place)
-        searches = [SearchPath((main.parent, *common), others) for main in mains]
-        for main, search in zip(mains, searches, strict=True):
+        for main in mains:
+            # The real compiler does not look beside the main source, but an older or a simulated one may.
+            search = (main.parent, *common, *others)
             named = (Include(Form.ANGLED, name) for name in options.forced_names)
-            forced = [found for include in named for found in self._headers.resolve(include, home, search)]
+            forced = [found for include in named for found in self._headers.resolve(include, place, search)]
             closure.add_reachable([main, *options.forced_files, *forced], search)
-        if mains and options.understood and not closure.has_computed_include:
+        if mains and options.understood and not closure.computing:
             return
         everything = [home.folder(ASCENDC), *others, None if mains else home]
-        anywhere = SearchPath((), (*(main.parent for main in mains), *common, *others))
+        anywhere = (*(main.parent for main in mains), *common, *others)
         closure.add_whole(filter(None, everything), anywhere)
         closure.add_reachable(options.forced_files, anywhere)
+        closure.add_computed(script.defined_names, anywhere)
 
     def _locate_options(self, script: Script, place: Place) -> _Options:
         options = _Options()
+        for option, path in script.unfollowed:
+            if not self._is_the_hosts(path):
+                raise _unfollowed(place, option)
         for path in script.include_folders + script.forced_includes:
             forced = path in script.forced_includes
-            if path.startswith(UNKNOWN) or (path.startswith("/") and self._headers.on_every_host(path)):
+            if self._is_the_hosts(path):
                 continue
             if UNKNOWN in path or not path.startswith(("/", SANDBOX)):
                 if forced and path and UNKNOWN not in path:
@@ -130,7 +137,12 @@ class SourceScanner:
             start, way = self._start_of(path, place, options)
             if found := start.file(way) if forced else start.folder(way):
                 (options.forced_files if forced else options.folders).append(found)
+            elif start.file(way):
+                raise _unfollowed(place, f"-I{path}, a header map")
         return options
+
+    def _is_the_hosts(self, path: str) -> bool:
+        return path.startswith(UNKNOWN) or (path.startswith("/") and self._headers.on_every_host(path))
 
     def _start_of(self, path: str, script: Place, options: _Options) -> tuple[Place, str]:
         """A folder that the sandbox has too, and the way from it to an option's path."""
@@ -151,6 +163,13 @@ class SourceScanner:
             f"{script.host} has an include option for {path}, which is outside the tree and the toolkit, "
             "so workers would not have it. Add its folder to the setting `extra_inputs`."
         )
+
+
+def _unfollowed(script: Place, option: str) -> InputError:
+    return InputError(
+        f"{script.host} has the compile option {option.replace(SANDBOX, '<tree>')}, and farm cannot tell "
+        "which files that reads. Remove it, or write it with -I and -include."
+    )
 
 
 def _main_sources(script: Script, place: Place) -> list[Place]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.action import SANDBOX, Action, File, Inputs
-from farm.cann.debug import keeps_dumps
+from farm.cann.debug import keeps_dumps, with_flags
 from farm.cann.library import Library
 from farm.cann.lists import RULES_VERSION, operator_list
 from farm.cann.plan import Kernel, Operator
@@ -36,7 +36,7 @@ class Recipe:
 
     def action(self, kernel: Kernel, extra_flags: Mapping[str, str]) -> Action:
         # Sorted, so that the key is the same however a caller ordered them.
-        flags = sorted({**kernel.flags, **extra_flags}.items())
+        flags = sorted(with_flags(kernel.flags, extra_flags).items())
         return Action(
             kind="compile",
             name=kernel.name,

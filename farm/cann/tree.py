@@ -1,16 +1,20 @@
-"""Finds an operator tree and knows where things are in it."""
+"""Finds an operator tree, and knows where things are in it and how cmake has configured it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.cann.profiles import Profile, choose_profile
 from farm.cann.text import read_text
 from farm.errors import InputError
 
-_CMAKE_CACHE = "build/CMakeCache.txt"
-_PROJECT_LINE = re.compile(r"^\s*CMAKE_PROJECT_NAME:\w+\s*=\s*(\S+)", re.MULTILINE)
-_SOCS_LINE = re.compile(r"^\s*ASCEND_COMPUTE_UNIT:\w+\s*=(.*)", re.MULTILINE)
+CMAKE_CACHE = "build/CMakeCache.txt"
+CMAKE_LISTS = "CMakeLists.txt"
+BINARY_CONFIG = "scripts/kernel/binary_config"
+_CACHE_ENTRY = re.compile(r"^[ \t]*([^\s#/:][^:=\n]*):\w+[ \t]*=(.*)", re.MULTILINE)
+_PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.MULTILINE | re.IGNORECASE)
+_FALSE = re.compile(r"|0|OFF|NO|FALSE|N|IGNORE|(.*-)?NOTFOUND", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Tree:
     root: Path
     project: str
     profile: Profile
+    # The entries of CMakeCache.txt.
+    cache: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def build(self) -> Path:
@@ -27,8 +33,15 @@ class Tree:
     def tbe(self) -> Path:
         return self.build / "tbe"
 
+    @property
+    def library(self) -> Path:
+        return self.build / f"libophost_{self.project}.so"
+
+    def is_on(self, option: str) -> bool:
+        return not _FALSE.fullmatch(self.cache.get(option, ""))
+
     def socs(self) -> list[str]:
-        """The SOCs that the tree is prepared for. cmake leaves an empty ops-info file for the others."""
+        """The SOCs that have operators. cmake writes an ops-info file for each, configured or not."""
         files = (self.tbe / "config").glob("aic-*-ops-info.ini")
         return sorted(
             path.name.removeprefix("aic-").removesuffix("-ops-info.ini")
@@ -38,11 +51,14 @@ class Tree:
 
     def configured_socs(self) -> list[str]:
         """The SOCs that cmake was given, whether or not they are prepared yet."""
-        line = _SOCS_LINE.search(read_text(self.root / _CMAKE_CACHE, errors="replace"))
-        return re.findall(r"\w+", line[1].lower()) if line else []
+        return list(dict.fromkeys(re.findall(r"\w+", self.cache.get("ASCEND_COMPUTE_UNIT", "").lower())))
 
     def ops_info(self, soc: str) -> Path:
         return self.tbe / "config" / f"aic-{soc}-ops-info.ini"
+
+    def own_scripts(self, soc: str) -> Path:
+        """Where preparing several SOCs keeps this one's scripts, since `dynamic` has room for one SOC's."""
+        return self.tbe / f"dynamic-{soc}"
 
     def output_root(self, soc: str) -> Path:
         return self.build / "binary" / soc / "bin"
@@ -50,21 +66,37 @@ class Tree:
 
 def find_tree(start: Path, profile: str | None = None) -> Tree:
     """The tree at `start` or around it. It must be configured, but need not be prepared yet."""
+    tree = open_tree(find_root(start), profile)
+    if not (tree.root / CMAKE_CACHE).is_file():
+        raise InputError(
+            f"{start.resolve()} is not in a configured operator tree: {tree.root / CMAKE_CACHE} is missing. "
+            "Name the tree with --tree, or run `farm prepare --soc <soc>` in it."
+        )
+    if not tree.project:
+        raise InputError(f"{tree.root / CMAKE_CACHE} has no CMAKE_PROJECT_NAME line. Run `farm prepare`.")
+    return tree
+
+
+def find_root(start: Path) -> Path:
+    """The nearest configured tree or operator repository; else the nearest cmake project; else `start`."""
     start = start.resolve()
     if not start.exists():
         raise InputError(f"{start} does not exist. Name an operator repository with --tree.")
-    for root in (start, *start.parents):
-        if (root / _CMAKE_CACHE).is_file():
-            project = _project_name(root / _CMAKE_CACHE)
-            return Tree(root, project, choose_profile(project, profile))
-    raise InputError(
-        f"{start} is not in a configured operator tree: neither it nor a parent has {_CMAKE_CACHE}. "
-        "Name the tree with --tree, or configure it with "
-        "`cmake -B build -DENABLE_BINARY=TRUE -DASCEND_COMPUTE_UNIT=<soc>`."
-    )
+    folders = (start, *start.parents)
+    for root in folders:
+        if (root / CMAKE_CACHE).is_file() or ((root / BINARY_CONFIG).is_dir() and is_cmake_project(root)):
+            return root
+    return next(filter(is_cmake_project, folders), start)
 
 
-def _project_name(cache: Path) -> str:
-    if line := _PROJECT_LINE.search(read_text(cache, errors="replace")):
-        return line[1]
-    raise InputError(f"{cache} has no CMAKE_PROJECT_NAME line. Run cmake again to configure the tree.")
+def open_tree(root: Path, profile: str | None = None) -> Tree:
+    """A tree that is not configured has no project."""
+    text = read_text(root / CMAKE_CACHE, errors="surrogateescape") if (root / CMAKE_CACHE).is_file() else ""
+    cache = {name.strip(): value.strip() for name, value in _CACHE_ENTRY.findall(text)}
+    project = cache.get("CMAKE_PROJECT_NAME", "")
+    return Tree(root, project, choose_profile(project, profile), cache)
+
+
+def is_cmake_project(folder: Path) -> bool:
+    lists = folder / CMAKE_LISTS
+    return lists.is_file() and bool(_PROJECT_CALL.search(read_text(lists, errors="replace")))

@@ -14,6 +14,7 @@ from farm.cli.options import PATH, Flags, group
 from farm.cli.printing import echo_json
 from farm.coordinator.build import Build, Producer
 from farm.coordinator.recorder import owner
+from farm.crashes import as_farm_error
 from farm.errors import Exit, FarmError, InputError
 from farm.logs import redact
 from farm.record import BuildRecord, Journal
@@ -64,11 +65,12 @@ def reports(command: Callable[..., None]) -> Callable[..., None]:
         _check_reports(_report_paths(flags))
         try:
             command(**flags)
-        except (FarmError, click.UsageError) as error:
+        except Exception as cause:
+            error = cause if isinstance(cause, click.ClickException) else as_farm_error(cause)
             # Otherwise CI would find the reports of an earlier run, and take them for this one's.
             if _WRITTEN not in click.get_current_context().meta:
                 write_reports(_unstarted(error), flags)
-            raise
+            raise error from None
 
     options = (
         click.option(f"--{name}", type=PATH, metavar="FILE", help=why) for name, why in _REPORTS.items()
@@ -86,6 +88,8 @@ def write_reports(journal: Journal, flags: Flags, notes: Mapping[str, Sequence[s
             path.write_text(_render(name, journal, notes), "utf-8")
         except OSError as error:
             problems.append(f"Cannot write --{name} {path}: {error.strerror}.")
+        except Exception as error:
+            problems.append(f"Cannot write --{name} {path}. {as_farm_error(error)}")
     if problems:
         raise FarmError(" ".join(problems))
 
@@ -123,7 +127,7 @@ def _check_reports(paths: Mapping[str, Path]) -> None:
             ) from error
 
 
-def _unstarted(error: FarmError | click.UsageError) -> Journal:
+def _unstarted(error: FarmError | click.ClickException) -> Journal:
     now, command = time.time(), click.get_current_context().command.name or "farm"
     build = BuildRecord(
         id="unstarted", command=command, title="", owner=owner(), priority="", started=now, updated=now

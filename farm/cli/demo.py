@@ -36,5 +36,5 @@ def command(folder: Path) -> None:
     again = shlex.join(["farm", "submit", "--simulate", "--prepare", "--tree", str(folder)])
     click.echo(f"The demo tree is in {folder}. This is `{again}`.", err=True)
     click.echo(f"Edit {folder}/math/add/op_kernel/add.h and run it again: only Add is compiled.", err=True)
-    producer = partial(submit, plans=roots, options=CompileOptions(prepared=True))
+    producer = partial(submit, plans=roots, options=CompileOptions())
     conclude(run_build(services, "demo", folder.resolve().name, producer), {})

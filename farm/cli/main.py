@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import io
 import json
 import signal
 import sys
@@ -9,12 +10,14 @@ import sys
 import click
 
 from farm import __version__
+from farm.crashes import as_farm_error
 from farm.errors import Cancelled, FarmError, suggestion
 from farm.logs import configure_logs, redact
 
 # Each is the `command` of the module of its name, imported only when it is needed.
 COMMANDS = {
     "submit": "Compile a tree's kernels, and write its lists and index.",
+    "prepare": "Configure a tree, and bring it up to date with its sources.",
     "plan": "Show the operators, modes, kernels and shards of a build.",
     "explain": "Say which kernels a build would compile, and why.",
     "wrap": "Run a command, and compile on the farm what it asks of asc_opc.",
@@ -71,6 +74,9 @@ def main() -> None:
     # A build makes many small records and almost no cycles, so frequent collections only cost time.
     gc.set_threshold(20_000)
     configure_logs("warning")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A path need not be text in this locale's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
@@ -81,10 +87,8 @@ def main() -> None:
         _exit(error.exit_code, redact(error.format_message()))
     except (click.Abort, KeyboardInterrupt):
         _fail(Cancelled("Interrupted."))
-    except FarmError as error:
-        _fail(error)
-    except OSError as error:
-        _fail(FarmError(f"{error.strerror}: {error.filename}" if error.filename else str(error)))
+    except Exception as error:
+        _fail(as_farm_error(error))
     finally:
         # Spares the exit a last collection over all of those records.
         gc.freeze()

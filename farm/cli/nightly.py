@@ -8,10 +8,11 @@ import click
 
 from farm.cli import options
 from farm.cli.building import conclude, reports, run_build
-from farm.errors import Exit, FarmError
+from farm.cli.printing import say
+from farm.crashes import as_farm_error
+from farm.errors import Exit
 from farm.kernels import CompileOptions
 from farm.nightly.config import Nightly, load_nightly
-from farm.report.words import printable
 from farm.services import Services
 
 if TYPE_CHECKING:
@@ -38,12 +39,12 @@ def command(**flags: Any) -> None:
     from farm.nightly.alert import Alert
 
     nightly = load_nightly(flags["file"])
-    alert = Alert(nightly, flags["file"], _say)
+    alert = Alert(nightly, flags["file"], say)
     try:
         verdict = _run(nightly, flags)
-    except (FarmError, OSError) as error:
-        alert.of_error(error if isinstance(error, FarmError) else FarmError(str(error)))
-        raise
+    except Exception as cause:
+        alert.of_error(error := as_farm_error(cause))
+        raise error from None
     if verdict.journal.build.exit_code not in (Exit.BUILT, Exit.INTERRUPTED):
         alert.of_run(verdict.folder)
     click.echo(verdict.news, err=flags["as_json"])
@@ -66,10 +67,6 @@ def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
     )
     # A trial must not become the `latest` that people install from, nor push real runs out.
     archive = Archive(Path(nightly.archive, "simulated" if flags["simulate"] else ""))
-    with archive.held(lambda other: _say(f"Waiting for {other}, which is using {archive.folder}.")):
+    with archive.held(lambda other: say(f"Waiting for {other}, which is using {archive.folder}.")):
         build = partial(run_build, services, "nightly", flags["file"].name)
-        return Night(nightly, archive, services, _say).run(jobs, compiling, build)
-
-
-def _say(text: str) -> None:
-    click.echo(printable(text), err=True)
+        return Night(nightly, archive, services, say).run(jobs, compiling, build)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from farm.crashes import save_tracebacks_in
 from farm.logs import configure_logs
 from farm.settings import Priority, Settings, load_settings
 
@@ -50,9 +51,12 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on st
 profile = click.option(
     "--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]"
 )
+tree = click.option(
+    "--tree", type=PATH, metavar="DIR", help="The operator tree. [the one around this folder]"
+)
 selection = group(
-    click.option("--tree", type=PATH, metavar="DIR", help="The operator tree. [the one around this folder]"),
-    words("--soc", help="The SOCs. [all of the tree's]"),
+    tree,
+    words("--soc", help="The SOCs. [those that the tree is configured for]"),
     words("--ops", help="Operator types, directory names or globs, in any letter case. [all]"),
     profile,
 )
@@ -74,7 +78,7 @@ debugging = group(
     click.option("--kernel-template-input", metavar="TEXT", help="Build only these template tiling keys."),
 )
 allow_stale = click.option(
-    "--allow-stale", is_flag=True, help="Accept copies under build/tbe that differ from their originals."
+    "--allow-stale", is_flag=True, help="Build a tree whose sources have changed since it was prepared."
 )
 keep_going = switch("--keep-going", "-k", help="Go on after a failure, and deliver all that is sound.")
 no_cache = click.option("--no-cache", is_flag=True, help="Run everything again, and refresh the cache.")
@@ -93,4 +97,5 @@ def settings_from(flags: Flags | None = None, *, log_level: str = "warning") -> 
     given = {name: value for name, value in flags.items() if name in Settings.model_fields}
     settings = load_settings(flags.get("tree"), **given)
     configure_logs(settings.log_level or log_level, settings.log_format)
+    save_tracebacks_in(settings.home)
     return settings

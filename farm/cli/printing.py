@@ -1,9 +1,15 @@
-"""How a command prints its answer to --json."""
+"""How a command prints its answer to --json, and its remarks."""
 
 import json
 
 import click
 
+from farm.report.words import printable
+
 
 def echo_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
+
+
+def say(text: str) -> None:
+    click.echo(printable(text), err=True)

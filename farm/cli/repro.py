@@ -20,6 +20,7 @@ from farm.report.words import STATE_WORDS, full_name, printable
 from farm.store.store import MissingBlob, Store
 from farm.toolkits import local_toolkit
 from workers.input_cache import InputCache
+from workers.run_folders import RunFolder
 from workers.sandbox import Sandbox
 
 
@@ -46,7 +47,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     try:
         action = farm.store.get_model(Action, step.action)
         env, toolkit = local_toolkit(farm.settings, simulate=is_simulated(action.toolkit))
-        sandbox = Sandbox(action, _empty_folder(folder) / "sandbox")
+        sandbox = Sandbox(action, RunFolder(_empty_folder(folder)))
         _fill(sandbox, farm.store)
     except MissingBlob as error:
         raise FarmError(
@@ -64,6 +65,10 @@ def command(build: str, kernel: str, folder: Path) -> None:
 
 def _empty_folder(folder: Path) -> Path:
     root = folder.expanduser().resolve()
+    if ":" in str(root):
+        raise InputError(
+            f"{root} has a colon, so a search path that names it would be split there. Name another folder."
+        )
     try:
         root.mkdir(parents=True, exist_ok=True)
         if any(root.iterdir()):

@@ -34,7 +34,6 @@ def compile_options(flags: Flags) -> "CompileOptions":
         flags=debug_flags(**{name: flags[name] for name in names}),
         cache="refresh" if flags.get("no_cache") else "use",
         allow_stale=flags.get("allow_stale", False),
-        prepared=flags.get("prepare", False),
     )
 
 

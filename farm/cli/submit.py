@@ -1,18 +1,21 @@
 """`farm submit`: builds a tree's kernels into its config tree."""
 
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from farm.cann.command_lists import plan_from_commands
-from farm.cann.plan import Plan, plan_builds
-from farm.cann.prepare import DEFAULT_TARGETS, prepare
-from farm.cann.socs import short_name
+from farm.cann.plan import Plan
+from farm.cann.tree import find_root
 from farm.cli import options
 from farm.cli.building import conclude, reports, run_build
-from farm.cli.selecting import compile_options, selected_tree, services_for, title
-from farm.demo import is_demo, refresh_copies
+from farm.cli.printing import say
+from farm.cli.selecting import compile_options, selected_plans, services_for, title
+from farm.preparing import prepare_tree, tree_lock
 from farm.settings import Settings
 from farm.submit import output_roots, submit
 
@@ -23,7 +26,7 @@ from farm.submit import output_roots, submit
 @click.option(
     "--commands", type=options.PATH, metavar="DIR", help="Build what opc_cmd.sh and out_cmd.sh there list."
 )
-@click.option("--prepare", is_flag=True, help="First run the cmake targets that refresh build/tbe.")
+@click.option("--prepare", is_flag=True, help="First configure the tree if needed, and bring it up to date.")
 @options.allow_stale
 @options.threads
 @options.keep_going
@@ -34,29 +37,27 @@ from farm.submit import output_roots, submit
 @reports
 @options.as_json
 def command(**flags: Any) -> None:
-    """Compile a prepared tree's kernels, and write its lists and index.
+    """Compile a tree's kernels, and write its lists and index.
 
     \b
     Example:
       farm submit --tree ops-nn --soc ascend910b --ops 'MatMul*,Gelu' --keep-going
     """
-    settings = options.settings_from(flags)
-    compiling = compile_options(flags)
-    roots = _listed_roots(flags, settings) if flags["commands"] else _planned_roots(flags, settings)
-    plans = [plan for plan, _ in roots]
-    services = services_for(plans, flags, settings)
-    conclude(run_build(services, "submit", title(plans, flags), lambda b: submit(b, roots, compiling)), flags)
-
-
-def _planned_roots(flags: options.Flags, settings: Settings) -> list[tuple[Plan, Path]]:
-    tree = selected_tree(flags, settings)
-    if flags["prepare"] and is_demo(tree.root):
-        refresh_copies(tree.root)
-    elif flags["prepare"]:
-        socs = list(map(short_name, flags["soc"])) or tree.configured_socs() or tree.socs()
-        prepare(tree, socs, settings.prepare_targets or DEFAULT_TARGETS)
-    plans = plan_builds(tree, flags["soc"], flags["ops"])
-    return output_roots(plans, flags["output"], simulate=flags["simulate"])
+    # The flag is not the setting of that name, which says how to prepare.
+    settings, compiling = options.settings_from(flags | {"prepare": None}), compile_options(flags)
+    with ExitStack() as reading:
+        if flags["commands"]:
+            roots = _listed_roots(flags, settings)
+        else:
+            root = find_root(flags["tree"] or Path())
+            reading.enter_context(tree_lock(root, say, preparing=flags["prepare"]))
+            if flags["prepare"]:
+                compiling = replace(compiling, tolerated=prepare_tree(root, flags["soc"], settings, say))
+            roots = output_roots(selected_plans(flags, settings), flags["output"], simulate=flags["simulate"])
+        plans = [plan for plan, _ in roots]
+        producer = partial(submit, plans=roots, options=compiling, when_read=reading.close)
+        journal = run_build(services_for(plans, flags, settings), "submit", title(plans, flags), producer)
+    conclude(journal, flags)
 
 
 def _listed_roots(flags: options.Flags, settings: Settings) -> list[tuple[Plan, Path]]:

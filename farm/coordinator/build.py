@@ -10,7 +10,8 @@ from functools import partial
 from farm.coordinator.engine import Engine
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.steps import Step, Target
-from farm.errors import Cancelled, FarmError
+from farm.crashes import as_farm_error
+from farm.errors import Cancelled, Crash, FarmError
 from farm.record import Delivery, Journal
 from farm.services import Services
 from farm.snapshot import Snapshot
@@ -36,6 +37,7 @@ class Build:
         self.snapshot = Snapshot(self.settings.home)
         self.history = History(services.store, simulated=services.simulate)
         self.over = threading.Event()
+        self.error: FarmError | None = None
         self._recorder = Recorder(services, command, title, observers)
         self.record = self._recorder.build
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -62,7 +64,8 @@ class Build:
         self.call(partial(self._recorder.say, text))
 
     def warn(self, text: str) -> None:
-        self.call(partial(self._recorder.warn, text))
+        # Never refused, since a target may warn while the build is ending.
+        self._inbox.put(partial(self._recorder.warn, text))
 
     def note_delivery(self, name: str, scope: str, delivery: Delivery) -> None:
         self.call(partial(self._recorder.settle, name, scope, delivery))
@@ -100,7 +103,8 @@ class Build:
         for ending in (self._leave_board, self._engine.give_up_on_the_rest, *reversed(self._endings)):
             with self._noting(errors):
                 ending()
-        self._recorder.conclude(errors[0] if errors else None)
+        self.error = min(errors, key=lambda error: not isinstance(error, Crash), default=None)
+        self._recorder.conclude(self.error, stopped=self._stopped)
         return self._recorder.journal
 
     def _produce(self, producer: Producer) -> None:
@@ -165,8 +169,8 @@ class Build:
             errors.append(self._root_cause(error))
         except KeyboardInterrupt:
             errors.append(Cancelled("Interrupted."))
-        except OSError as error:
-            errors.append(FarmError(f"{error.strerror}: {error.filename or self.settings.home}."))
+        except Exception as error:
+            errors.append(as_farm_error(error))
 
     def _root_cause(self, error: FarmError) -> FarmError:
         try:

@@ -60,12 +60,19 @@ class Dispatcher:
     def steps_of(self, ticket: str) -> list[Step]:
         return self._waiting.get(ticket, [])
 
-    def withdraw(self, ticket: str) -> list[Step]:
+    def forget(self, ticket: str) -> list[Step]:
         return self._waiting.pop(ticket, [])
 
-    def withdraw_where(self, condition: Callable[[Step], bool]) -> list[Step]:
-        tickets = [ticket for ticket, steps in self._waiting.items() if condition(steps[0])]
-        return [step for ticket in tickets for step in self.withdraw(ticket)]
+    def forget_where(self, condition: Callable[[Step], bool]) -> list[Step]:
+        """For steps that the board will never start."""
+        return [step for ticket in self._tickets_where(condition) for step in self.forget(ticket)]
+
+    def withdraw(self, needs: Needs, condition: Callable[[Step], bool]) -> list[Step]:
+        """Takes waiting steps off the board, where they could otherwise run unseen."""
+        assert self.session
+        tickets = self._tickets_where(lambda step: step.needs == needs and condition(step))
+        withdrawn = self.session.board.withdraw(self.session.name, needs, tickets)
+        return [step for ticket in withdrawn for step in self.forget(ticket)]
 
     def post(self, work: Sequence[tuple[Step, Action]]) -> None:
         session = self.session or self._open_session()
@@ -98,6 +105,9 @@ class Dispatcher:
         self.session, self._waiting, self._used_ids, self._revisable = None, {}, set(), []
         self._uploads.doubt()
         return steps, old
+
+    def _tickets_where(self, condition: Callable[[Step], bool]) -> list[str]:
+        return [ticket for ticket, steps in self._waiting.items() if all(map(condition, steps))]
 
     def _open_session(self) -> Session:
         board = self._services.board

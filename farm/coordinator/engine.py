@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from farm.action import Action, Result
-from farm.board.messages import Event, Outcome
+from farm.board.messages import PROTOCOL, Event, Outcome, WorkerInfo
 from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.explain import Explainer
@@ -71,6 +71,7 @@ class Engine:
             self._apply(event)
         if news.workers is not None:
             self.dispatcher.placement.observe(news.workers)
+            self._warn_of_other_protocols(news.workers)
             self._drop_what_no_worker_can_take()
         if news.forgotten:
             self._post_again()
@@ -126,7 +127,7 @@ class Engine:
         if event.what == "halted":
             self._halted = True
         elif event.outcome:
-            for step in self.dispatcher.withdraw(event.ticket):
+            for step in self.dispatcher.forget(event.ticket):
                 step.record.attempts, step.record.worker = event.attempts, event.worker
                 self._conclude(step, event.outcome)
         for step in self.dispatcher.steps_of(event.ticket):
@@ -137,7 +138,7 @@ class Engine:
                 record.attempts = event.attempts
             self._recorder.set_state(step, "running" if event.what == "started" else "waiting")
         if self._halted and event.what in ("halted", "requeued"):
-            for step in self.dispatcher.withdraw_where(_will_not_start):
+            for step in self.dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
@@ -204,6 +205,11 @@ class Engine:
         self.advance()
         if old:
             old.close()
+
+    def _warn_of_other_protocols(self, workers: Sequence[WorkerInfo]) -> None:
+        for worker in workers:
+            if worker.protocol != PROTOCOL:
+                self._recorder.warn(f"The worker {worker.name} gets no work: it {worker.paused}.")
 
     def _drop_what_no_worker_can_take(self) -> None:
         for step, message in self._shortage.withdraw_hopeless():

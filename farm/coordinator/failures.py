@@ -24,4 +24,6 @@ def describe_failure(record: StepRecord, outcome: Outcome) -> str:
     message = outcome.message
     if outcome.fault not in _OWN_FAULTS or attempts:
         message = f"on {record.worker}, {message}"
+    if outcome.fault == "damaged":
+        message += ". Check whether the compile writes to it, or something cleans the scratch folder."
     return "; then ".join([*(f"on {attempt.worker}, {attempt.message}" for attempt in attempts), message])

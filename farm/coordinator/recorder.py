@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from farm.coordinator.steps import Step, Target
-from farm.errors import Cancelled, Exit, FarmError
+from farm.errors import Cancelled, Crash, Exit, FarmError
 from farm.record import (
     UNFINISHED,
+    UNSUCCESSFUL,
     BuildRecord,
     BuildState,
     Delivery,
@@ -93,12 +94,16 @@ class Recorder:
         self._services.journals.append(self.build, self._changed.values(), targets)
         self._changed, self._saved_targets = {}, self._saved_targets + len(targets)
 
-    def conclude(self, error: FarmError | None) -> None:
+    def conclude(self, error: FarmError | None, *, stopped: bool) -> None:
+        """A build is `stopped` if its producer no longer wants what is unfinished."""
         build = self.build
         for record in self.journal.steps.values():
             if record.state in UNFINISHED:
                 record.state = "not_run"
-        code = _exit_code({record.state for record in self.journal.steps.values()}, error)
+        states = {record.state for record in self.journal.steps.values()}
+        if "not_run" in states and not (error or stopped or states.intersection(UNSUCCESSFUL)):
+            error = FarmError("Some steps did not run, although none failed. Run the build again.")
+        code = _exit_code(states, error)
         build.exit_code, build.state, build.error = int(code), _STATES.get(code, "error"), str(error or "")
         build.updated, build.counts = time.time(), self.journal.count()
         build.socket = build.seconds_left = None
@@ -117,7 +122,7 @@ def owner() -> str:
 
 
 def _exit_code(states: set[StepState], error: FarmError | None) -> Exit:
-    if isinstance(error, Cancelled) or (error and error.exit_code == Exit.BAD_INPUT):
+    if isinstance(error, Cancelled | Crash) or (error and error.exit_code == Exit.BAD_INPUT):
         return error.exit_code
     if states & {"failed", "timed_out"}:
         return Exit.FAILED

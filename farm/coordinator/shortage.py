@@ -35,9 +35,9 @@ class Shortage:
         fix = "Start such a worker, or pass --wait." if is_remote else "Use a farm that has one."
 
         def is_lost(step: Step) -> bool:
-            return step.record.state == "waiting" and step.needs == needs and (step.optional or not patient)
+            return step.record.state == "waiting" and (step.optional or not patient)
 
-        for step in self._dispatcher.withdraw_where(is_lost):
+        for step in self._dispatcher.withdraw(needs, is_lost):
             yield step, f"no worker has {wanted}" + ("" if step.optional else f". {fix} {workers}")
         if patient and needs not in self._awaited:
             self._awaited.add(needs)

@@ -5,6 +5,7 @@ Under `.farm/`, it has a lock, a staging folder, and a note for each folder that
 
 import contextlib
 import os
+import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Literal
@@ -14,9 +15,11 @@ from pydantic import BaseModel, ValidationError
 from farm.action import File, digest_of
 from farm.blob_files import has_contents, write_blobs
 from farm.errors import FarmError, InputError
-from farm.files import remove_tree, write_atomically
+from farm.files import as_text, remove_tree, write_atomically
+from farm.record import Delivery
 from farm.root_lock import lock_root
 from farm.store.store import Store
+from farm.write_order import WriteOrder
 
 LOG_FOLDER = "job_logs"
 NOTES = ".farm/jobs"
@@ -37,7 +40,8 @@ class JobOutput:
         self.path = path
         self._job_file = job_file
         self._store = store
-        self._note = Note(file=os.path.relpath(job_file, path.resolve()))
+        self._note = Note(file=as_text(os.path.relpath(job_file, path.resolve())))
+        self._orders: dict[str, WriteOrder] = {}
         self._staging = path / ".farm/job-staging"
 
     def open(self, names: Collection[str]) -> None:
@@ -46,39 +50,54 @@ class JobOutput:
             raise InputError(f"{self.path} holds the job file and its inputs. Choose another --output.")
         for name in names:
             self._check_owner(name)
+            self._orders[name] = WriteOrder(
+                self.path / f".farm/job-order/{name}.json", self._note.file, time.time()
+            )
         with self._writing():
             (self.path / NOTES).mkdir(exist_ok=True)
 
     def has_files(self, name: str) -> bool:
         return any(files for _, _, files in os.walk(self.path / name))
 
-    def publish(self, name: str, files: Mapping[str, File], folders: Collection[str]) -> bool:
-        """Makes the job's folder hold just these. False if it already did."""
-        place, staged = self.path / name, self._staging / "new"
+    def has_later(self, name: str) -> bool:
+        """Whether a run that read its inputs after this one has published the job."""
+        self._orders[name].load()
+        return self._orders[name].has_later(name) and (self.path / name).exists()
+
+    def publish(self, name: str, files: Mapping[str, File], folders: Collection[str]) -> Delivery:
+        """Makes the job's folder hold just these, unless a later run has filled it."""
+        place = self.path / name
         parents = {str(parent) for path in files for parent in PurePosixPath(path).parents}
         every_folder = {".", *folders, *parents}
         with self._writing():
             self._check_owner(name)
+            if self.has_later(name):
+                return "kept_previous"
             if self._note_of(name) != self._note:
                 write_atomically(self._note_path(name), self._note.model_dump_json().encode())
-            if _holds(place, files, every_folder):
-                return False
-            for folder in every_folder:
-                (staged / folder).mkdir(parents=True, exist_ok=True)
-            write_blobs(self._store, {staged / path: file for path, file in files.items()})
-            for path in (staged / path for path, file in files.items() if file.executable):
-                mode = path.stat().st_mode
-                path.chmod(mode | (mode & 0o444) >> 2)
-            with contextlib.suppress(FileNotFoundError):
-                place.rename(self._staging / "old")
-            staged.rename(place)
-        return True
+            if not (current := _holds(place, files, every_folder)):
+                self._replace(place, files, every_folder)
+            self._orders[name].note(name)
+            self._orders[name].save()
+        return "unchanged" if current else "published"
 
     def keep_log(self, step: str, text: str) -> None:
         path, data = self.path / LOG_FOLDER / f"{step}.log", text.encode(errors="backslashreplace")
         if not has_contents(path, File(digest=digest_of(data))):
             with self._writing():
                 write_atomically(path, data)
+
+    def _replace(self, place: Path, files: Mapping[str, File], folders: Collection[str]) -> None:
+        staged = self._staging / "new"
+        for folder in folders:
+            (staged / folder).mkdir(parents=True, exist_ok=True)
+        write_blobs(self._store, {staged / path: file for path, file in files.items()})
+        for path in (staged / path for path, file in files.items() if file.executable):
+            mode = path.stat().st_mode
+            path.chmod(mode | (mode & 0o444) >> 2)
+        with contextlib.suppress(FileNotFoundError):
+            place.rename(self._staging / "old")
+        staged.rename(place)
 
     def _check_owner(self, name: str) -> None:
         place, fix = self.path / name, "Move it away, rename the job, or choose another --output."

@@ -5,9 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from farm.action import File
+from farm.action import File, Inputs
 from farm.board.messages import CacheUse
 from farm.coordinator.build import Build
+from farm.files import same_files
 from farm.jobs.hosts import Hosts
 from farm.jobs.job import CANN_LABEL, Job
 from farm.jobs.output import JobOutput
@@ -28,8 +29,9 @@ def add_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool 
         return build.snapshot.add_file(file.parent / path)
 
     @functools.cache
-    def snapshot_all(paths: tuple[str, ...]) -> dict[str, File]:
-        return {path: snapshot(path) for path in paths}
+    def snapshot_all(paths: tuple[str, ...]) -> Inputs:
+        files = {path: snapshot(path) for path in paths}
+        return Inputs(files=files, links=same_files({path: file.parent / path for path in paths}))
 
     hosts = Hosts(build, jobs)
     targets: dict[str, JobTarget] = {}

@@ -35,7 +35,7 @@ class JobTarget(Target):
         build: Build,
         job: Job,
         terms: Terms,
-        inputs: Mapping[str, File],
+        inputs: Inputs,
         awaited: Sequence["JobTarget"],
         output: JobOutput,
     ) -> None:
@@ -82,7 +82,9 @@ class JobTarget(Target):
 
     def _action(self) -> Action:
         job = self._job
-        inputs = Inputs(files={**self._inputs, **self._received()})
+        received = self._received()
+        links = {path: first for path, first in self._inputs.links.items() if path not in received}
+        inputs = Inputs(files=self._inputs.files | received, links=links)
         _check_no_file_is_a_folder(inputs.files, job.cwd)
         notes = {"requires": ",".join(job.requires), "cores": job.cores, "devices": job.devices}
         return Action(
@@ -116,11 +118,14 @@ class JobTarget(Target):
 
     def _publish(self) -> Delivery:
         folders = [self._folder_of(step) for step in self.steps if step.result]
-        return "published" if self._output.publish(self.name, self.outputs, folders) else "unchanged"
+        delivery = self._output.publish(self.name, self.outputs, folders)
+        if delivery == "kept_previous":
+            self._build.warn(f"A later run has written to {self._output.path}. What it published stays.")
+        return delivery
 
     def _keep_logs(self) -> None:
         """A step that did not succeed ends its log with the reason, so no earlier log passes for its own."""
-        for step in self.steps:
+        for step in () if self._output.has_later(self.name) else self.steps:
             record = step.record
             text = self._build.services.store.get(record.log).decode() if record.log else ""
             if step.result is None:

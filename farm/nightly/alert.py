@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.commands import CommandFailed, Commands
 from farm.errors import FarmError
 from farm.logs import redact
-from farm.nightly.commands import CommandFailed, Commands
 from farm.nightly.config import Nightly
 from farm.nightly.verdict import SUMMARY_JSON, SUMMARY_TEXT
 from farm.report.words import printable

@@ -4,8 +4,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from farm.commands import CommandFailed
 from farm.errors import InputError
-from farm.nightly.commands import CommandFailed
 from farm.record import StepRecord
 
 HOST = "coordinator"

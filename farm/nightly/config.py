@@ -12,35 +12,12 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from farm.cann.profiles import choose_profile
 from farm.cann.socs import short_name
 from farm.errors import InputError
-from farm.settings import Commas, Name, Seconds
+from farm.settings import LIKE_SOC, Command, Commas, Name, PerSocCommand, Seconds, Text, for_soc
 from farm.toml_file import Location, read_toml, validate
-
-# `${soc}` is a shell's variable.
-_SOC = re.compile(r"(?<!\$)\{soc\}")
-_LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
-
-
-def _arguments(command: Any) -> Any:
-    if isinstance(command, str):
-        # With -e, a script of several lines cannot fail in the middle and still pass.
-        return ["/bin/sh", "-ec", command] if command.strip() else []
-    return command
-
-
-def _runnable(command: list[str]) -> list[str]:
-    if not command or not command[0]:
-        raise ValueError('it names no program. Write one, as in ["make", "package"], or leave the key out')
-    return command
-
-
-def _per_soc(command: list[str]) -> list[str]:
-    if slips := set(_LIKE_SOC.findall(" ".join(command))) - {"{soc}"}:
-        raise ValueError(f"{min(slips)} would not be replaced. Write {{soc}}")
-    return command
 
 
 def _once(command: list[str]) -> list[str]:
-    if _LIKE_SOC.search(" ".join(command)):
+    if LIKE_SOC.search(" ".join(command)):
         raise ValueError("only prepare runs once for each SOC, so only it can have {soc}. Name the SOCs")
     return command
 
@@ -55,9 +32,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Place = Annotated[Text, Field(min_length=1)]
-Command = Annotated[list[Text], BeforeValidator(_arguments), AfterValidator(_runnable)]
 Soc = Annotated[Name, AfterValidator(short_name)]
 
 
@@ -70,7 +45,7 @@ class TreeConfig(_Table):
     name: Annotated[str, AfterValidator(_fit_for_a_file)] | None = None
     socs: Annotated[list[Soc], Commas, Field(min_length=1)]
     profile: str | None = None
-    prepare: Annotated[Command, AfterValidator(_per_soc)] | None = None
+    prepare: PerSocCommand | None = None
     package: Annotated[Command, AfterValidator(_once)] | None = None
 
     @property
@@ -82,7 +57,7 @@ class TreeConfig(_Table):
         return self.name or self.folder.name
 
     def prepare_for(self, soc: str) -> list[str]:
-        return [_SOC.sub(soc, word) for word in self.prepare or []]
+        return for_soc(self.prepare or [], soc)
 
 
 class Nightly(_Table):

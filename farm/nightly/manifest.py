@@ -10,19 +10,19 @@ from pydantic import BaseModel
 from farm import __version__
 from farm.action import digest_of
 from farm.nightly.matrix import Cell
-from farm.record import SUCCEEDED, BuildState, Journal, StepState
+from farm.record import SUCCEEDED, BuildState, Journal, StepState, Text
 
 MANIFEST_FILE = "manifest.json"
 
 
 class CellManifest(BaseModel):
-    tree: str
+    tree: Text
     soc: str
-    path: str
+    path: Text
     commit: str | None
     # Every kernel was built and published.
     complete: bool
-    output: str | None
+    output: Text | None
     prepare_seconds: float
     compile_seconds: float
     # The SHA-256 of each file that the runtime reads, by its path in the output root.

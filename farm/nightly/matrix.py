@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.cann.plan import Plan, plan_builds, shared_script_warnings
-from farm.cann.tree import find_tree
+from farm.cann.tree import CMAKE_CACHE, find_tree
+from farm.commands import Commands
 from farm.coordinator.build import Build
 from farm.coordinator.steps import Target
 from farm.errors import InputError
@@ -17,8 +18,8 @@ from farm.jobs.producer import add_jobs
 from farm.kernels import CompileOptions
 from farm.nightly.archive import Run
 from farm.nightly.chores import chore, doing
-from farm.nightly.commands import Commands
 from farm.nightly.config import TreeConfig
+from farm.preparing import tree_lock
 from farm.publish import OutputRoot
 from farm.record import StepRecord
 from farm.submit import add_plan, default_root, start_publishing
@@ -74,8 +75,10 @@ class Matrix:
         added = []
         for cell in row:
             with doing(cell.preparing):
-                plan = self._prepare(build, cell)
-                added.append((cell, plan, self._add(build, cell, plan, toolkit)))
+                self._prepare(build, cell)
+                with tree_lock(cell.tree.folder.resolve(), build.say, preparing=False):
+                    plan = self._plan(build, cell)
+                    added.append((cell, plan, self._add(build, cell, plan, toolkit)))
             if not cell.root:
                 build.record.outputs = [str(joined.root) for joined in self.cells if joined.root]
                 build.say(f"{cell.preparing.name}: {cell.preparing.message}")
@@ -87,7 +90,7 @@ class Matrix:
         for cell, plan, root in sorted(added, key=lambda one: one[2].path.resolve()):
             start_publishing(build, plan, root, cell.scope)
 
-    def _prepare(self, build: Build, cell: Cell) -> Plan:
+    def _prepare(self, build: Build, cell: Cell) -> None:
         folder = cell.tree.folder
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Correct the tree's path in the nightly file.")
@@ -97,8 +100,11 @@ class Matrix:
                 self._commands.run(command, folder, self._run.log(f"prepare/{cell.tree.label}.{cell.soc}"))
         finally:
             cell.commit = _commit_of(folder)
-        if not (folder / "build/CMakeCache.txt").is_file():
-            raise InputError(f"{folder} has no build/CMakeCache.txt. Have its prepare command run cmake.")
+
+    def _plan(self, build: Build, cell: Cell) -> Plan:
+        folder = cell.tree.folder
+        if not (folder / CMAKE_CACHE).is_file():
+            raise InputError(f"{folder} has no {CMAKE_CACHE}. Have its prepare command run `farm prepare`.")
         (plan,) = plan_builds(find_tree(folder, cell.tree.profile or build.settings.profile), [cell.soc], [])
         if not plan.operators:
             raise InputError(" ".join([f"{folder} has no kernels for {cell.soc}.", *plan.warnings[:3]]))
@@ -109,7 +115,9 @@ class Matrix:
         targets: list[Target] = []
         path = default_root(plan.tree, cell.soc, simulate=build.services.simulate)
         _check_writable(path)
-        root = add_plan(build, plan, path, toolkit, self._options, targets.append)
+        # make knows better than file times do which sources the library has.
+        options = replace(self._options, tolerated={"library"}) if cell.tree.prepare else self._options
+        root = add_plan(build, plan, path, toolkit, options, targets.append)
         for target in targets:
             target.scope = cell.scope
             build.add(target)

@@ -1,11 +1,14 @@
 """One night from start to end: build, package, compare and archive."""
 
+import contextlib
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from farm.commands import Commands
 from farm.coordinator.build import Producer
+from farm.crashes import as_farm_error
 from farm.errors import Exit, FarmError
 from farm.files import write_atomically
 from farm.jobs.job import Job
@@ -13,7 +16,6 @@ from farm.kernels import CompileOptions
 from farm.nightly.archive import Archive
 from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of
 from farm.nightly.chores import chore, doing
-from farm.nightly.commands import Commands
 from farm.nightly.config import Nightly
 from farm.nightly.manifest import MANIFEST_FILE, CellManifest, describe_cell, manifest_of
 from farm.nightly.matrix import Matrix
@@ -44,6 +46,17 @@ class Night:
             journal = build(matrix.produce)
         finally:
             commands.stop()
+        try:
+            return self._finish(journal, matrix)
+        except Exception as cause:
+            # The build's journal is closed already, and must not call this night a success.
+            error, record = as_farm_error(cause), journal.build
+            record.state, record.exit_code, record.error = "error", error.exit_code.value, str(error)
+            with contextlib.suppress(FarmError):
+                self._services.journals.conclude(journal)
+            raise error from None
+
+    def _finish(self, journal: Journal, matrix: Matrix) -> Verdict:
         cells = [describe_cell(cell, journal) for cell in matrix.cells]
         try:
             self._package(cells)

@@ -9,13 +9,16 @@ from pathlib import Path
 from farm.action import digest_of
 from farm.cann.toolkit import SIMULATOR_FILE
 from farm.errors import FarmError
+from farm.files import PLAIN_FOLDER, own_folder
 
 
 def simulated_environment(home: Path) -> dict[str, str]:
     """A compiler environment whose asc_opc is the simulator, in a tiny toolkit under `home`."""
     source = Path(__file__).with_name("compiler.py").read_bytes()
     # Installations of the farm that share a home must not rewrite a toolkit that another is using.
-    toolkit = home.absolute() / f"simulator-{digest_of(source + os.fsencode(sys.executable))[:12]}"
+    name = f"simulator-{digest_of(source + os.fsencode(sys.executable))[:12]}"
+    # PATH cannot name a folder that has a colon.
+    toolkit = (own_folder(PLAIN_FOLDER) if ":" in str(home) else home.absolute()) / name
     command = shlex.join([sys.executable, "-IS", str(toolkit / SIMULATOR_FILE)])
     try:
         _install(toolkit / SIMULATOR_FILE, source)

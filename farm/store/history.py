@@ -60,4 +60,4 @@ class History:
         self._store.save("history", values)
 
     def _key(self, target: tuple[str, str]) -> str:
-        return digest_of("\0".join((*target, *self._realm)).encode())
+        return digest_of("\0".join((*target, *self._realm)).encode(errors="surrogateescape"))

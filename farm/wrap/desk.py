@@ -3,13 +3,14 @@
 import os
 import shutil
 import threading
-from collections.abc import Mapping
 
 from farm.cann.invocation import Invocation, NotUnderstood, parse_invocation
+from farm.cann.library import SearchPaths
 from farm.cann.tree import Tree, find_tree
 from farm.coordinator.build import Build, BuildOver
 from farm.coordinator.steps import Step
-from farm.errors import FarmError, InputError
+from farm.crashes import as_farm_error
+from farm.errors import Crash, FarmError, InputError
 from farm.kernels import CompileOptions
 from farm.logs import redact
 from farm.report.summary import failure_text
@@ -35,6 +36,7 @@ class Desk:
         self.tally = Tally()
         # Why calls failed that have no failed step to show for it.
         self.refusals: list[str] = []
+        self.crash: Crash | None = None
         self.concluded = threading.Event()
         self._build, self._options = build, options
         self._orders, self._courier = Orders(build), Courier(build.services.store)
@@ -48,15 +50,15 @@ class Desk:
     def answer(self, call: Call) -> Reply:
         try:
             return self._serve(call, parse_invocation(call.args, call.cwd))
-        except NotUnderstood as reason:
+        except NotUnderstood as why:
             if call.compiler:
-                self.tally.passed_on.append(str(reason))
+                self.tally.passed_on.append(str(why))
                 return Reply(None)
-            return self._refuse(f"{reason} Only the real asc_opc can take this call, and none is on PATH.")
-        except FarmError as error:
-            return self._refuse(redact(str(error)))
-        except OSError as error:
-            return self._refuse(f"{error.strerror}: {error.filename or self._build.settings.home}.")
+            return self._refuse(f"{why} Only the real asc_opc can take this call, and none is on PATH.")
+        except Exception as error:
+            if isinstance(reason := as_farm_error(error), Crash):
+                self.crash = reason
+            return self._refuse(redact(str(reason)))
 
     def _refuse(self, reason: str) -> Reply:
         self.tally.failed.append(reason)
@@ -116,7 +118,7 @@ class Desk:
         reports = (f"{failure_text(self._build.record.id, [step.record])}\n" for step in failures)
         return Reply(1, out=log, err="".join(reports))
 
-    def _order(self, invocation: Invocation, tree: Tree, variables: Mapping[str, str]) -> list[Step]:
+    def _order(self, invocation: Invocation, tree: Tree, variables: SearchPaths) -> list[Step]:
         with self._scanning:
             if self._build.over.is_set():
                 raise BuildOver

@@ -1,7 +1,6 @@
 """Queues all of an output root's command list, so that a caller's `make -j` does not cap the farm."""
 
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -9,10 +8,10 @@ from pathlib import Path
 from farm.cann.command_lists import read_invocations
 from farm.cann.commands import COMPILE_COMMANDS
 from farm.cann.invocation import Invocation
-from farm.cann.survey import Stamp, stamp
+from farm.cann.library import SearchPaths
 from farm.cann.tree import Tree
-from farm.coordinator.build import BuildOver
-from farm.errors import FarmError, InputError
+from farm.errors import InputError
+from farm.files import Stamp, stamp
 from farm.wrap.orders import Orders
 from farm.wrap.scans import Scans
 
@@ -24,7 +23,7 @@ class Prefetcher:
         self._reading: set[Path] = set()
         self._lock = threading.Lock()
 
-    def follow(self, call: Invocation, tree: Tree, variables: Mapping[str, str]) -> None:
+    def follow(self, call: Invocation, tree: Tree, variables: SearchPaths) -> None:
         """Starts on the list of the call's root, if it is new or was written again."""
         path = call.output.parent.parent / "opc_cmd" / COMPILE_COMMANDS
         current = stamp(str(path))
@@ -36,9 +35,9 @@ class Prefetcher:
         arguments = path, tree, call.soc, variables
         threading.Thread(target=self._queue, args=arguments, name="prefetch", daemon=True).start()
 
-    def _queue(self, path: Path, tree: Tree, soc: str, variables: Mapping[str, str]) -> None:
+    def _queue(self, path: Path, tree: Tree, soc: str, variables: SearchPaths) -> None:
         """Whatever is wrong here is told to the caller that asks for it, if one does."""
-        with suppress(FarmError, OSError, BuildOver):
+        with suppress(Exception):
             maker = self._scans.fresh(tree, soc, variables)
             listed = (call for call in read_invocations(path) if call.soc == soc)
             for _, group in groupby(listed, key=lambda call: call.script):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farm.coordinator.build import Build
 from farm.coordinator.recorder import Observer
-from farm.errors import Cancelled, Exit, FarmError
+from farm.errors import Cancelled, Crash, Exit, FarmError
 from farm.kernels import CompileOptions
 from farm.record import Journal
 from farm.report.words import counted, printable
@@ -47,7 +47,7 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
             child.interrupt()
             child.finish_off()
             return Wrapped(child.status or Exit.INTERRUPTED, journal, desk.tally)
-    return Wrapped(child.status, journal, desk.tally)
+    return Wrapped(Exit.FARM if isinstance(build.error, Crash) else child.status, journal, desk.tally)
 
 
 def _attend(child: Child, desk: Desk, build: Build) -> None:
@@ -56,6 +56,8 @@ def _attend(child: Child, desk: Desk, build: Build) -> None:
         child.interrupt()
         build.services.lose_patience()
         raise Cancelled("Interrupted.")
+    if desk.crash:
+        raise desk.crash
     if desk.refusals:
         # Otherwise the reports and `farm status` would call this build a success.
         raise FarmError(

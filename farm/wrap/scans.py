@@ -1,23 +1,18 @@
 """Looks at a tree afresh for each call, since a long command can change it at any time."""
 
-import os
-import time
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
 from farm.action import File
+from farm.cann.library import SearchPaths
 from farm.cann.originals import Originals
-from farm.cann.survey import Stamp, stamp
 from farm.cann.tree import Tree
 from farm.coordinator.build import Build
+from farm.files import Stamp, is_settled, stamp
 from farm.kernels import CompileOptions, KernelSteps
 from farm.snapshot import Snapshot
 from farm.toolkits import Choice
-
-TILING_VARIABLES = ("ASCEND_CUSTOM_OPP_PATH", "ASCEND_OPP_PATH", "LD_LIBRARY_PATH")
-# File times can be this coarse, so a younger file could change again and keep its stamp.
-SETTLED_SECONDS = 3
 
 
 class StampedSnapshot(Snapshot):
@@ -37,11 +32,11 @@ class StampedSnapshot(Snapshot):
         return digest in self._snapshot
 
     def add_file(self, path: Path | str) -> File:
-        now, current, known = time.time(), stamp(str(path)), self._known.get(str(path))
+        current, known = stamp(path), self._known.get(str(path))
         if known and known[0] == current:
             return known[1]
-        file = self._snapshot.add_file(path)
-        if current and max(current[2:]) / 1e9 < now - SETTLED_SECONDS:
+        settled, file = is_settled(current), self._snapshot.add_file(path)
+        if current and settled:
             self._known[str(path)] = current, file
         return file
 
@@ -53,7 +48,7 @@ class Scans:
         # These only word logs, and finding them takes a walk over the whole tree.
         self._originals = cache(Originals)
 
-    def fresh(self, tree: Tree, soc: str, variables: Mapping[str, str]) -> KernelSteps:
+    def fresh(self, tree: Tree, soc: str, variables: SearchPaths) -> KernelSteps:
         """Every include is resolved anew, so a header that now hides another is noticed too."""
         maker = self._maker(tree, soc, variables)
         if not (maker.library.watched and maker.library.env.keys() - {"LD_LIBRARY_PATH"}):
@@ -62,13 +57,14 @@ class Scans:
         maker.originals = self._originals(tree)
         return maker
 
-    def _maker(self, tree: Tree, soc: str, variables: Mapping[str, str] | None) -> KernelSteps:
+    def _maker(self, tree: Tree, soc: str, variables: SearchPaths | None) -> KernelSteps:
         return KernelSteps(tree, soc, self._snapshot, self._settings, self._toolkit, self._options, variables)
 
 
-def tiling_variables(variables: Mapping[str, str], cwd: Path) -> dict[str, str]:
-    """A caller's, with each folder absolute."""
-    return {
-        name: ":".join(os.path.join(cwd, folder) for folder in variables.get(name, "").split(":") if folder)
-        for name in TILING_VARIABLES
+def tiling_variables(variables: Mapping[str, str], cwd: Path) -> SearchPaths:
+    """A caller's, with each folder absolute. The compiler does not split ASCEND_OPP_PATH."""
+    paths = {
+        name: variables.get(name, "").split(":") for name in ("ASCEND_CUSTOM_OPP_PATH", "LD_LIBRARY_PATH")
     }
+    paths["ASCEND_OPP_PATH"] = [variables.get("ASCEND_OPP_PATH", "")]
+    return {name: [cwd / folder for folder in folders if folder] for name, folders in paths.items()}

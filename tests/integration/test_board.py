@@ -213,3 +213,15 @@ def test_a_pulse_notices_lost_tickets_and_lost_events(board):
     assert board.pulse("one", posted=1, heard=1)
     assert not board.pulse("one", posted=2, heard=1) and not board.pulse("one", posted=1, heard=2)
     assert not board.pulse("unknown")
+
+
+def test_only_a_waiting_ticket_is_withdrawn_and_only_for_its_build(board):
+    board.start("one", shard("running", 3), shard("shared", 2), shard("own", 1))
+    board.start("two", shard("shared"))
+    assert board.take() == "running"
+    for _ in range(2):
+        assert board.withdraw("one", COMPILE, ["running", "shared", "own"]) == ["shared", "own"]
+    assert [lane.build for lane in board.lanes()] == ["two"]
+    assert board.take_all() == ["shared"]
+    assert board.end("shared") and board.end("running")
+    assert board.story("one") == ["started running", "finished running"]

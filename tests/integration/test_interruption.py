@@ -67,7 +67,7 @@ def test_a_crash_at_any_step_of_publishing_leaves_nothing_misnamed(site, demo, m
     fewer = {name: file for name, file in files.items() if Path(name).stem == kept}
 
     def publish(files, listing, steps_allowed):
-        root = OutputRoot(demo.root, plan.soc, demo.tree, store, simulated=True)
+        root = OutputRoot(demo.root, plan, store, simulated=True)
         root.open("a test", print)
         allowed = iter(range(steps_allowed))
 

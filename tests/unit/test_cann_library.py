@@ -7,6 +7,7 @@ from farm.cann.library import CUSTOM_LIBRARY, Library, tiling_library
 from farm.cann.tree import find_tree
 from farm.errors import InputError
 from farm.snapshot import Snapshot
+from farm.wrap.scans import tiling_variables
 
 BUILT_IN = f"build/opp/op_impl/built-in/ai_core/tbe/op_tiling/lib/linux/{platform.machine()}"
 
@@ -23,7 +24,9 @@ def make_tree(root, project):
 
 
 def library(tree, env=None):
-    return tiling_library(tree, "ascend950", Snapshot(), env)
+    return tiling_library(
+        tree, "ascend950", Snapshot(), None if env is None else tiling_variables(env, tree.root)
+    )
 
 
 def test_custom_layout_has_the_library_and_the_op_info_store(tmp_path):
@@ -75,3 +78,9 @@ def test_callers_variables_decide_instead_of_the_profile(tmp_path):
     assert found.watched == {f"custom_opp/0/{CUSTOM_LIBRARY}": digest_of(b"vendor")}
     assert found.env == {"ASCEND_CUSTOM_OPP_PATH": f"{SANDBOX}/custom_opp/0"}
     assert library(tree, {}) == Library()
+
+
+@pytest.mark.parametrize("project", ["math", "nn"])
+def test_a_colon_in_the_trees_path_changes_nothing(tmp_path, project):
+    plain, odd = (library(make_tree(tmp_path / name, project)) for name in ("plain", "run-02:30"))
+    assert odd == plain and odd.watched

@@ -1,5 +1,4 @@
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -7,10 +6,10 @@ import pytest
 from farm.action import SANDBOX
 from farm.cann.originals import Originals
 from farm.cann.plan import plan_builds
-from farm.cann.prepare import DEFAULT_TARGETS, prepare
+from farm.cann.staleness import Staleness
 from farm.cann.tree import find_tree
 from farm.demo import write_demo_tree
-from farm.errors import InputError
+from tests.unit.cann_trees import write
 
 
 @pytest.fixture
@@ -20,8 +19,9 @@ def tree(tmp_path):
 
 
 def stale(tree):
-    sources = [str(path.relative_to(tree.root)) for path in tree.tbe.glob("ascendc/*/*")]
-    return Originals(tree).stale(plan_builds(tree, ["ascend950"], [])[0].operators, sources)
+    sources = [str(path.relative_to(tree.root)) for path in tree.tbe.glob("ascendc/**/*.*")]
+    staleness, operators = Staleness(tree, Originals(tree)), plan_builds(tree, ["ascend950"], [])[0].operators
+    return [found.message for operator in operators for found in staleness.of_copies(operator, sources)]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,46 @@ def test_edited_original_is_stale_but_other_line_endings_are_not(tree, copy, ori
     path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert stale(tree) == []
     path.write_text("edited")
-    assert stale(tree) == [(tree.tbe / copy, path)]
+    assert stale(tree) == [f"{tree.tbe / copy} differs from its original, {path}."]
+
+
+@pytest.mark.parametrize(
+    ("copies", "originals"),
+    [
+        ("add", "math/add/op_kernel"),
+        ("common", "math/common/op_kernel"),
+        ("inc", "common/inc/op_kernel"),
+        ("common/cmct", "matmul/common/cmct"),
+        ("common/atvoss", "third_party/opbase/pkg_inc/op_common/atvoss"),
+        ("common/op_kernel", "third_party/opbase/include/op_common/op_kernel"),
+        ("common/blaze", "third_party/ops-tensor/include/blaze"),
+        ("common/tensor_api/impl/c_api", "third_party/ops-tensor/include/tensor_api/impl/c_api"),
+    ],
+)
+def test_a_file_that_is_edited_added_or_deleted_is_stale_in_each_copied_folder(tree, copies, originals):
+    copy, original = tree.tbe / "ascendc" / copies / "sub/x.h", tree.root / originals / "sub/x.h"
+    for path in (copy, original, copy.with_name("y.h"), original.with_name("y.h")):
+        write(path, "same")
+    for litter in (".x.h.swp", "x.h~", "README.md"):
+        write(original.with_name(litter), "")
+    assert stale(tree) == []
+    original.write_text("edited")
+    assert stale(tree) == [f"{copy} differs from its original, {original}."]
+    original.unlink()
+    assert stale(tree) == [f"{original} was deleted, but its copy is still at {copy}."]
+    copy.rename(original)
+    assert stale(tree) == [f"{original} was added, and has no copy at {copy}."]
+
+
+def test_copies_from_a_repository_that_cannot_be_found_are_not_judged(tree):
+    write(tree.tbe / "ascendc/common/atvoss/x.h", "")
+    assert stale(tree) == []
+
+
+def test_a_deleted_key_ini_is_stale(tree):
+    (original := tree.root / "math/add/op_host/config/ascend950/add_simplified_key.ini").unlink()
+    (message,) = stale(tree)
+    assert message.startswith(f"{original} was deleted")
 
 
 def test_namesakes_and_experiments_do_not_make_a_copy_stale(tree):
@@ -68,18 +107,3 @@ def test_log_names_extra_inputs_and_puts_no_scratch_file_in_the_tree(tree):
     originals = Originals(tree, [Path("/opt/a"), Path("/opt/b")])
     text = originals.localise(f"from {SANDBOX}/work/k.cpp:3: {SANDBOX}/extra/1/sub/x.h:1:2: error")
     assert text == "from work/k.cpp:3: /opt/b/sub/x.h:1:2: error"
-
-
-@pytest.mark.skipif(not (shutil.which("cmake") and shutil.which("make")), reason="needs cmake and make")
-def test_prepare_builds_each_target_and_names_one_that_fails(tmp_path, capfd):
-    names = ["gen_bin_scripts", "ophost_cv", "prepare_binary_compile_a", "prepare_binary_compile_b"]
-    targets = "".join(f"add_custom_target({name} COMMAND echo {name} >> made)\n" for name in names)
-    (tmp_path / "CMakeLists.txt").write_text(
-        f"cmake_minimum_required(VERSION 3.16)\nproject(cv NONE)\n{targets}"
-    )
-    subprocess.run(["cmake", "-B", "build"], cwd=tmp_path, check=True, capture_output=True)
-    prepare(find_tree(tmp_path), ["a", "b"], DEFAULT_TARGETS)
-    assert (tmp_path / "build/made").read_text().split() == names
-    assert capfd.readouterr().out == ""
-    with pytest.raises(InputError, match="--target prepare_binary_compile_c"):
-        prepare(find_tree(tmp_path), ["c"], DEFAULT_TARGETS[2:])

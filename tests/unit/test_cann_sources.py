@@ -83,11 +83,52 @@ def test_include_is_found_however_it_is_written(tmp_path, text):
     assert found(tmp_path) == {"op/op.cpp", "op/a.h"}
 
 
-def test_new_header_shadows_one_further_along_the_search(tmp_path):
-    make_tree(tmp_path, {"op/op.cpp": '#include "sub/a.h"', "op/sub/a.h": '#include "b.h"'})
-    for header in ("common/b.h", "op/b.h", "op/sub/b.h"):
-        write(tmp_path / A, {header: ""})
-        assert found(tmp_path) == {"op/op.cpp", "op/sub/a.h", header}
+@pytest.mark.parametrize(
+    "text",
+    [
+        '%:include "a.h"',
+        '??=include "a.h"',
+        '#inc??/\nlude "a.h"',
+        '// what??/\n#include "a.h"',
+        '\u00a0#\0include\u3000"a.h"',
+        '#import "a.h"',
+        'char data[] = {\n#embed "a.h" limit(4)\n};',
+        '#if __has_embed("a.h" limit(1))\n#endif',
+        '#ifdef __has_include\n#if defined __has_include && __has_include_next("a.h")\n#endif\n#endif',
+        '#define HAS_A __has_include("a.h")',
+        '#pragma GCC dependency "a.h"',
+        '_Pragma("clang dependency \\"a.h\\"")',
+        "export import <a.h>;",
+        r'asm(".incbin \"a.h\"");',
+        r'__asm__("nop\n.include\t\"a.h\"\n");',
+        'asm(".IN"\n    "CBIN \\"a" ".h\\", 4");',
+        r'asm("\x2e" "incbin \42" "a.h\42");',
+        'asm(R"(.incbin "a.h")");',
+        '#include "a.h"\nbool b = options.include && __has_builtin(x); int important = import_of(b);',
+    ],
+)
+def test_every_way_to_name_a_file_is_followed(tmp_path, text):
+    make_tree(tmp_path, {"op/op.cpp": text, "op/a.h": "", "op/b.h": ""})
+    assert found(tmp_path) == {"op/op.cpp", "op/a.h"}
+
+
+def test_every_match_in_the_search_folders_counts_unless_one_is_beside_the_includer(tmp_path):
+    sources = {"op/op.cpp": '#include "sub/a.h"', "op/sub/a.h": '#include "b.h"'}
+    matches = dict.fromkeys(["op/b.h", "common/b.h", "common/tensor_api/include/b.h"], "")
+    make_tree(tmp_path, sources | matches)
+    assert found(tmp_path) == {*sources, *matches}
+    write(tmp_path / A, {"op/sub/b.h": ""})
+    assert found(tmp_path) == {*sources, "op/sub/b.h"}
+
+
+def test_only_the_names_of_one_file_are_links(tmp_path):
+    names = ["a.h", "equal.h", "hard.h", "soft.h", "way/a.h"]
+    includes = "".join(f'#include "{name}"\n' for name in names)
+    folder = make_tree(tmp_path, {"op/op.cpp": includes, "op/a.h": "x", "op/equal.h": "x"}) / A / "op"
+    (folder / "hard.h").hardlink_to(folder / "a.h")
+    (folder / "soft.h").symlink_to("a.h")
+    (folder / "way").symlink_to(".")
+    assert scan(tmp_path).inputs.links == {f"{A}/op/{name}": f"{A}/op/a.h" for name in names[2:]}
 
 
 def test_empty_folders_that_an_include_passes_through_are_listed(tmp_path):
@@ -99,15 +140,49 @@ def test_empty_folders_that_an_include_passes_through_are_listed(tmp_path):
     assert scan(tmp_path).inputs.folders == (f"{A}/common", f"{A}/op/hollow")
 
 
-def test_include_that_leaves_the_tree_is_left_out(tmp_path):
-    write(tmp_path, {"outside.h": ""})
-    root = make_tree(tmp_path / "tree", {"op/op.cpp": '#include "../../../../../outside.h"'})
+@pytest.mark.parametrize("way", ["{}/outside.h", "../../../../../outside.h"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '#include "@"',
+        '#if __has_include("@")',
+        r'asm(".incbin \"@\"");',
+        '#define NAME "@"\n#include NAME',
+        "#define TEXT(x) #x\n#include TEXT(@)",
+        '#define NAME "@"\nasm(".incbin \\"" NAME "\\"");',
+    ],
+)
+def test_a_file_outside_the_tree_is_refused_if_it_exists(tmp_path, text, way):
+    root = make_tree(tmp_path / "tree", {"op/op.cpp": text.replace("@", way.format(tmp_path))})
     assert found(root) == {"op/op.cpp"}
+    write(tmp_path, {"outside.h": ""})
+    with pytest.raises(InputError, match=f"op.cpp names {tmp_path}/outside.h by "):
+        scan(root)
 
 
-def test_absolute_include_is_refused(tmp_path):
-    make_tree(tmp_path, {"op/op.cpp": f'#include "{tmp_path}/{SCRIPT}"'})
-    with pytest.raises(InputError, match="absolute path"):
+def test_a_macro_is_followed_out_of_the_kernel_sources(tmp_path):
+    script = NAMES + r"""options = ['-DOTHER="../../../../other.h"']"""
+    make_tree(tmp_path, {"op/op.cpp": '#define TOP "../../../../top.h"\n#include TOP'}, script)
+    write(
+        tmp_path, {"top.h": '#define NEXT "next.h"\n#include NEXT', "next.h": "", "other.h": "", "no.h": ""}
+    )
+    assert found(tmp_path) == {"op/op.cpp", "top.h", "next.h", "other.h"}
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "@flags.txt",
+        "-include-pch a.pch",
+        "--sysroot=/opt",
+        "-ivfsoverlay a.yaml",
+        "-fmodules",
+        "-iprefix /opt/",
+    ],
+)
+def test_an_option_that_cannot_be_followed_is_refused(tmp_path, option):
+    make_tree(tmp_path, {"op/op.cpp": ""}, f"{NAMES}options = {['-O2', *option.split()]}")
+    with pytest.raises(InputError, match=f"op.py has the compile option {option}"):
         scan(tmp_path)
 
 
@@ -126,6 +201,12 @@ def test_symlinked_folder_is_mirrored_as_plain_files(tmp_path):
     ("source", "script"),
     [
         ("#include HEADER", NAMES),
+        ("#include $HEADER", NAMES),
+        ("#define HAS(x) __has_include(<x.h>)", NAMES),
+        ("#define HAS __has_include", NAMES),
+        ('#if JOIN(__has_, include)("b.h")', NAMES),
+        ('#pragma include_alias("x.h", "y.h")', NAMES),
+        ('#define DATA(name) ".incbin " #name', NAMES),
         ("", "src = choose()"),
         ("", "def broken("),
         ("", NAMES + 'options.append("-include")\noptions.append(header)'),
@@ -154,6 +235,10 @@ def test_generated_script_is_understood(tmp_path):
         '["-I",\n"@/build/../inc"]',
         """'{"compile_options": ["-I@/inc"]}'""",
         '["-include", "@/inc/a.h"]',
+        '["-Xclang", "-include", "-Xclang", "@/inc/a.h"]',
+        '["--include-directory=@/inc"]',
+        '["--imacros=@/inc/a.h"]',
+        '["-Wa,-I@/inc"]',
     ],
 )
 def test_absolute_option_into_the_tree_does_not_tie_it_to_its_place(tmp_path, option):
@@ -200,19 +285,20 @@ def random_sources(rng):
     return sources
 
 
-def read_by_gcc(folder):
-    command = ["gcc", "-E", "-M", "-MG", "-nostdinc", "-Iop", "-Icommon", "-xc", "op/op.cpp"]
+def read_by_gcc(folder, search):
+    command = ["gcc", "-E", "-M", "-MG", "-nostdinc", *search, "-xc", "op/op.cpp"]
     rule = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stdout
     return {os.path.normpath(word) for word in rule.split() if (folder / word).is_file() and "/" in word}
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is the independent check")
 @pytest.mark.parametrize("seed", range(25))
-def test_scan_agrees_with_gcc_and_its_sandbox_preprocesses_alike(tmp_path, seed):
+def test_the_sandbox_preprocesses_like_the_tree_in_any_search_order(tmp_path, seed):
     root = make_tree(tmp_path / "tree", random_sources(random.Random(seed)))
     snapshot, sandbox = Snapshot(), tmp_path / "sandbox"
     inputs = scan(root, snapshot).inputs
     write(sandbox, {path: snapshot.read(file.digest).decode() for path, file in inputs.files.items()})
     for folder in inputs.folders:
         (sandbox / folder).mkdir(parents=True)
-    assert found(root) == read_by_gcc(root / A) == read_by_gcc(sandbox / A)
+    for search in (["-Iop", "-Icommon"], ["-Icommon", "-Iop"], ["-Icommon"]):
+        assert found(root) >= read_by_gcc(root / A, search) == read_by_gcc(sandbox / A, search)

@@ -1,3 +1,4 @@
+import os
 import re
 import sys
 
@@ -17,6 +18,21 @@ READ_BY_A_COMPILE = [
     "opp/vendors/acme/op_impl/ai_core/tbe/op_tiling/liboptiling.so",
     "opp/built-in/op_impl/ai_core/tbe/config/ascend950/aic-ascend950-ops-info.json",
     f"opp/built-in/op_impl/ai_core/tbe/op_tiling/lib/linux/{ARCH}/liboptiling.so",
+]
+UNKNOWN_TO_THE_FIRST_RELEASE = [
+    "bin/opc",
+    "bin/llvm-objcopy",
+    f"{ARCH}-linux/asc/impl/basic_api/kernel_utils.h",
+    f"{ARCH}-linux/tikcpp/tikcfw/kernel_operator.h",
+    "compiler/tikcpp/tikcfw/kernel_operator.h",
+    "include/ascendc/basic_api/kernel_tensor.h",
+    "pkg_inc/op_common/op_kernel/math_util.h",
+    "lib/clang/15.0.5/include/__clang_cce_types.h",
+    "python/site-packages/asc_op_compile_base/asc_op_compiler/compile_op.py",
+    "python/site-packages/opc_tool/opc.py",
+    "opp/built-in/op_impl/ai_core/tbe/impl/util/platform_adapter.py",
+    f"{ARCH}-linux/data/platform_config/Ascend910B1.ini",
+    "share/info/metadef/version.info",
 ]
 
 
@@ -50,7 +66,7 @@ def test_id_suits_a_queue_name_and_ignores_the_install_path(tmp_path):
     assert not one.simulated
 
 
-@pytest.mark.parametrize("name", READ_BY_A_COMPILE)
+@pytest.mark.parametrize("name", READ_BY_A_COMPILE + UNKNOWN_TO_THE_FIRST_RELEASE)
 def test_file_that_changes_or_appears_makes_another_toolkit(tmp_path, name):
     home = install(tmp_path / "cann")
     before = find(home)
@@ -59,6 +75,40 @@ def test_file_that_changes_or_appears_makes_another_toolkit(tmp_path, name):
     put(home / name, "something else")
     assert before.changed()
     assert find(home).id != before.id
+
+
+@pytest.mark.parametrize("name", UNKNOWN_TO_THE_FIRST_RELEASE)
+def test_a_patch_by_hand_changes_the_id_but_not_the_former_one(tmp_path, name):
+    home = install(tmp_path / "cann")
+    bare = find(home)
+    put(home / name, "one=1")
+    before = find(home)
+    put(home / name, "one=2")
+    os.utime(home / name, (0, 0))
+    assert before.changed() and find(home).id != before.id
+    assert bare.id == bare.former_id == find(home).former_id
+
+
+def test_a_toolkits_place_links_and_bytecode_do_not_set_it_apart(tmp_path):
+    homes = [install(tmp_path / name) for name in ("one", "two")]
+    for home in homes:
+        put(home / f"{ARCH}-linux/include/a.h", "header")
+        (home / "include").symlink_to(home / f"{ARCH}-linux/include")
+        (home / "include/loop").symlink_to(home / "include")
+        put(home / "python/site-packages/tbe/a.py", "code")
+        put(home / "python/site-packages/tbe-1.dist-info/direct_url.json", str(home))
+    one = find(homes[0])
+    put(homes[0] / "python/site-packages/tbe/__pycache__/a.pyc", "")
+    assert not one.changed()
+    assert one.id == find(homes[1], PYTHONPATH=f"{homes[1]}/python/site-packages").id != one.former_id
+
+
+def test_the_compilers_packages_count_wherever_pythonpath_has_them(tmp_path):
+    home, packages = install(tmp_path / "cann"), tmp_path / "packages"
+    put(packages / "numpy/a.py", "")
+    assert find(home, PYTHONPATH=str(packages)).id == find(home).id
+    put(packages / "tbe/a.py", "")
+    assert find(home, PYTHONPATH=str(packages)).id != find(home).id
 
 
 def test_repointed_link_is_noticed(tmp_path):

@@ -57,7 +57,7 @@ def test_every_error_is_reported(tree):
 
 def test_a_copy_that_differs_from_its_original_is_an_error(tree):
     original = write(tree.root / "math/add/op_kernel/add.cpp", "// edited\n")
-    assert_finds(tree, [], 1, f"differs from {original}")
+    assert_finds(tree, [], 1, f"differs from its original, {original}")
 
 
 def test_operators_that_collide_in_the_index_are_warnings(tree):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from farm.cann.commands import emit_commands
 from farm.cann.hashed_name import hashed_name
 from farm.cann.limits import MAX_FILE_BYTES, MAX_KERNELS_PER_OPERATOR, MAX_NESTING
 from farm.cann.text import read_json
@@ -209,3 +210,68 @@ def test_an_unreadable_dynamic_flag_is_a_warning(tree):
     tree.add("Add")
     append(tree.config / f"aic-{SOC}-ops-info.ini", '[Mul]\ndynamicShapeSupport.flag="true"')
     assert "[Mul] is skipped" in tree.plans()[0].warnings[0]
+
+
+def configure(tree, **options):
+    append(
+        tree.root / "build/CMakeCache.txt",
+        "".join(f"{name}:STRING={value}\n" for name, value in options.items()),
+    )
+
+
+def test_only_the_configured_socs_are_built(tree):
+    tree.add("Add")
+    tree.add("Abs", soc="ascend950")
+    assert [plan.soc for plan in tree.plans()] == [SOC, "ascend950"]
+    configure(tree, ASCEND_COMPUTE_UNIT="Ascend950;")
+    assert [plan.soc for plan in tree.plans()] == ["ascend950"]
+    assert f"farm prepare --soc {SOC}" in refusal(tree, socs=[SOC])
+
+
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        ({"ENABLE_OOM": "FALSE", "ENABLE_DUMP_CCE": "OFF", "BISHENG_FLAGS": ""}, {}),
+        (
+            {"ENABLE_DUMP_CCE": "TRUE", "ENABLE_OOM": "ON", "ENABLE_MSSANITIZER": "TRUE"},
+            {"op_debug_config": "sanitizer,oom,dump_cce"},
+        ),
+        ({"ENABLE_OOM": "TRUE", "BISHENG_FLAGS": "ccec_g,dump_loc"}, {"op_debug_config": "ccec_g,dump_loc"}),
+        ({"KERNEL_TEMPLATE_INPUT": "'A=1,2;B=3'"}, {"kernel-template-input": "A=1,2;B=3"}),
+    ],
+)
+def test_the_caches_debug_options_become_flags(tree, options, flags):
+    tree.add("Add")
+    plain = tree.operator().kernels[0].flags
+    configure(tree, **options)
+    assert tree.operator().kernels[0].flags == plain | flags
+
+
+def test_a_bad_debug_option_in_the_cache_is_named(tree):
+    tree.add("Add")
+    configure(tree, BISHENG_FLAGS="omm")
+    assert "CMakeCache.txt: BISHENG_FLAGS: 'omm' is not a debug option" in refusal(tree)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "warning"),
+    [
+        ("--op_mode=dynamic", "--op_mode=dynamic --debug_dir=/x --kernel-template-input=''", None),
+        ("key_mode=0", "key_mode=1", "Add has --simplified_key_mode 0; upstream has 1."),
+        ("--op_mode=dynamic", "--op_mode=dynamic --new=1", "Add has --new (none); upstream has 1."),
+        (
+            "=high_performance,",
+            "=high_precision,",
+            "Add has the modes high_performance; upstream has high_pre",
+        ),
+        ("add.py", "add_apt.py", "Add has the script add.py; upstream has add_apt.py."),
+        (f"{SOC}/add/ ", f"{SOC}/mul/ ", "Upstream does not compile Add.\n    Upstream also compiles mul."),
+    ],
+)
+def test_the_plan_is_compared_with_upstreams_commands(tree, old, new, warning):
+    tree.add("Add")
+    emit_commands(tree.plans()[0], tree.output, tree.output / "opc_cmd", None, {})
+    assert tree.plans()[0].warnings == []
+    commands = tree.output / "opc_cmd/opc_cmd.sh"
+    commands.write_text(commands.read_text().replace(old, new))
+    assert [warning in found for found in tree.plans()[0].warnings] == ([True] if warning else [])

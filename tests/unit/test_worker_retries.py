@@ -27,7 +27,7 @@ def retry_on_a(fault, *earlier, others="b", peak=0, **other):
     return next_attempt(Outcome(fault=fault, memory=peak), claim, claim.leases[0], "a", lambda: roster)
 
 
-@pytest.mark.parametrize("fault", ["source", "timeout", "missing"])
+@pytest.mark.parametrize("fault", ["source", "timeout", "missing", "crash"])
 def test_these_faults_are_never_retried(fault):
     assert retry_on_a(fault) is None
 
@@ -35,6 +35,11 @@ def test_these_faults_are_never_retried(fault):
 def test_a_kill_gets_three_attempts_even_on_a_lone_host():
     assert retry_on_a("killed", ("a", "killed"), ("b", "lost"), others="")
     assert retry_on_a("killed", ("a", "killed"), ("b", "killed")) is None
+
+
+def test_damaged_inputs_get_three_attempts_even_on_a_lone_host():
+    assert retry_on_a("damaged", ("a", "damaged"), others="").memory == 100
+    assert retry_on_a("damaged", ("a", "damaged"), ("a", "damaged")) is None
 
 
 def test_a_kill_doubles_the_larger_of_the_reservation_and_the_peak():

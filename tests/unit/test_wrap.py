@@ -14,7 +14,7 @@ from farm.wrap import scans
 
 
 def test_a_settled_file_is_read_again_when_only_its_change_time_tells(tmp_path, monkeypatch):
-    monkeypatch.setattr(scans, "SETTLED_SECONDS", -1)
+    monkeypatch.setattr("farm.files.SETTLED_SECONDS", -1)
     snapshot, path = scans.StampedSnapshot(Snapshot()), tmp_path / "a.h"
     path.write_text("one")
     before, first = path.stat(), snapshot.add_file(path)

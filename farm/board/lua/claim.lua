@@ -2,7 +2,7 @@
 -- The cost grows with the number of lanes, never with their length.
 local offer = arg.offer
 local registered = call('HGET', 'farm:workers', offer.worker)
-if not registered or call('SISMEMBER', P .. 'drained', offer.worker) == 1
+if not registered or call('SISMEMBER', DRAINED, offer.worker) == 1
   or call('HEXISTS', P .. 'quarantine', offer.worker) == 1 then return nil end
 local me = cjson.decode(registered)
 -- A field of a build's hash: the Needs of the lane that this worker is making room for.
@@ -29,26 +29,6 @@ local function is_for_another(needs)
   return false
 end
 
--- Finds the lane's first shard that still has free tickets, and discards those before it.
-local function find_head(lane)
-  while true do
-    local head = call('ZREVRANGE', lane.key, 0, 0, 'WITHSCORES')
-    if #head == 0 then
-      call('SREM', P .. 'lanes', lane.name)
-      return false
-    end
-    lane.shard, lane.rank, lane.ids, lane.memory = head[1], tonumber(head[2]), {}, 0
-    for id in lane.shard:gmatch('%S+') do
-      local needs, token, memory = unpack(call('HMGET', ticket_key(id), 'needs', 'token', 'memory'))
-      if needs == lane.needs_text and not token then
-        lane.ids[#lane.ids + 1], lane.memory = id, math.max(lane.memory, tonumber(memory))
-      end
-    end
-    if #lane.ids > 0 then return true end
-    call('ZREM', lane.key, lane.shard)
-  end
-end
-
 local function suitable_lane(name)
   local build, needs_text = name:match('^(%S+) (.*)$')
   local needs = cjson.decode(needs_text)
@@ -58,7 +38,7 @@ local function suitable_lane(name)
   -- A halted build still gets the lists of the operators that it has completed.
   if not priority or (halted and not offer.light) then return end
   local lane = {
-    name = name, key = P .. 'lane:' .. name, build = build, needs_text = needs_text,
+    name = name, build = build, needs_text = needs_text,
     priority = tonumber(priority), running = tonumber(running), opened = tonumber(opened),
     cores = needs.cores or 0, devices = needs.devices or 0, promised = room == needs_text,
   }

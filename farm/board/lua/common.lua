@@ -4,10 +4,12 @@
 --   farm:workers              hash: name -> WorkerInfo
 --   farm:worker-expiry        sorted set: name -> when it counts as gone
 --   farm:protocols            sorted set: protocol -> when its last coordinator counts as gone
+--   farm:board:1:drained      set of workers; it keeps its first name, so that the marks outlast an upgrade
 -- Under farm:board:<protocol>:
 --   clock                     hash: last (heartbeat from anyone), grace (nothing expires before it)
 --   builds                    sorted set: build -> expiry
---   build:<build>             hash: priority, fail_fast, halted, running, opened, and room:<worker> (see claim.lua)
+--   build:<build>             hash: priority, fail_fast, halted, running, opened, room:<worker> (see claim.lua),
+--                             and withdrawn:<ticket> (see withdraw.lua)
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
@@ -16,11 +18,11 @@
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
 --                             while leased also token, worker; once begun also slot, payer
 --   leases                    sorted set: ticket id -> expiry
---   drained                   set of workers
 --   quarantine                hash: worker -> Quarantine
 
 local call, arg = redis.call, cjson.decode(ARGV[1])
 local P = 'farm:board:' .. arg.protocol .. ':'
+local DRAINED = 'farm:board:1:drained'
 local time = call('TIME')
 local now = time[1] + time[2] / 1e6
 
@@ -52,6 +54,28 @@ end
 local function enqueue(build, needs, shard, rank)
   call('SADD', P .. 'lanes', build .. ' ' .. needs)
   call('ZADD', P .. 'lane:' .. build .. ' ' .. needs, rank, shard)
+end
+
+-- Finds the lane's first shard that still has free tickets for its build, and discards those before it.
+local function find_head(lane)
+  lane.key = P .. 'lane:' .. lane.name
+  while true do
+    local head = call('ZREVRANGE', lane.key, 0, 0, 'WITHSCORES')
+    if #head == 0 then
+      call('SREM', P .. 'lanes', lane.name)
+      return false
+    end
+    lane.shard, lane.rank, lane.ids, lane.memory = head[1], tonumber(head[2]), {}, 0
+    for id in lane.shard:gmatch('%S+') do
+      local needs, token, memory, wanted =
+        unpack(call('HMGET', ticket_key(id), 'needs', 'token', 'memory', 'want:' .. lane.build))
+      if wanted and needs == lane.needs_text and not token then
+        lane.ids[#lane.ids + 1], lane.memory = id, math.max(lane.memory, tonumber(memory))
+      end
+    end
+    if #lane.ids > 0 then return true end
+    call('ZREM', lane.key, lane.shard)
+  end
 end
 
 local function halt(build)
@@ -111,17 +135,19 @@ local function close(build)
   call('SADD', P .. 'closing', build)
 end
 
+local function drop_want(id, build)
+  if call('HDEL', ticket_key(id), 'want:' .. build) == 1 and #wanters(id) == 0 then
+    end_lease(id)
+    call('DEL', ticket_key(id))
+  end
+end
+
 -- Drops a closed build's tickets a part at a time, so that a large one stalls nobody. True if more remain.
 local function drop_unwanted()
   local build = call('SRANDMEMBER', P .. 'closing')
   if not build then return false end
   local ids = call('SPOP', P .. 'posted:' .. build, DROPS_PER_CALL)
-  for _, id in ipairs(ids) do
-    if call('HDEL', ticket_key(id), 'want:' .. build) == 1 and #wanters(id) == 0 then
-      end_lease(id)
-      call('DEL', ticket_key(id))
-    end
-  end
+  for _, id in ipairs(ids) do drop_want(id, build) end
   if #ids < DROPS_PER_CALL then call('SREM', P .. 'closing', build) end
   return true
 end

@@ -19,5 +19,5 @@ for _, protocol in ipairs(call('ZRANGEBYSCORE', 'farm:protocols', now, '+inf')) 
   if tonumber(protocol) ~= arg.protocol then others[#others + 1] = protocol end
 end
 return string.format('{"revoked":[%s],"drained":%s,"quarantine":%s,"other_protocols":[%s]}',
-  table.concat(revoked, ','), tostring(call('SISMEMBER', P .. 'drained', arg.name) == 1),
+  table.concat(revoked, ','), tostring(call('SISMEMBER', DRAINED, arg.name) == 1),
   call('HGET', P .. 'quarantine', arg.name) or 'null', table.concat(others, ','))

@@ -1,4 +1,4 @@
-"""Runs a nightly file's commands, so that none outlives its time limit or the nightly."""
+"""Runs commands on the submitter's host, so that none outlives its time limit or farm."""
 
 import contextlib
 import os
@@ -18,6 +18,7 @@ from farm.report.words import duration
 from workers.guardian import Guardian, kill_group
 
 SECRET_VARIABLES = ("FARM_REDIS_URL", "FARM_STORE")
+STDERR = 2
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 5
 TAIL_BYTES = 8192
@@ -40,16 +41,20 @@ class Commands:
     _stopping: threading.Event = field(default_factory=threading.Event)
     _busy: threading.Lock = field(default_factory=threading.Lock)
 
-    def run(self, args: Sequence[str], cwd: Path, log: Path, stdin: Path = Path(os.devnull)) -> None:
-        log.parent.mkdir(parents=True, exist_ok=True)
+    def run(
+        self, args: Sequence[str], cwd: Path, log: Path | None = None, stdin: Path = Path(os.devnull)
+    ) -> None:
+        """With no log, the output goes to stderr."""
+        if log:
+            log.parent.mkdir(parents=True, exist_ok=True)
         with self._busy, self._started(args, cwd, log, stdin) as process:
             in_time = _ends_within(process, self.timeout, self._stopping)
         if self._stopping.is_set():
             raise Cancelled("Interrupted.")
         if not in_time or process.returncode:
             ending = _ending(process.returncode) if in_time else self._too_long()
-            message = f"`{shlex.join(args)}` {ending}. Its output is in {log}."
-            raise CommandFailed(message, _tail(log), timed_out=not in_time)
+            message = f"`{shlex.join(args)}` {ending}. Its output is {f'in {log}' if log else 'above'}."
+            raise CommandFailed(message, _tail(log) if log else "", timed_out=not in_time)
 
     def stop(self) -> None:
         """Ends the command that another thread is running, and returns once it has gone."""
@@ -62,16 +67,17 @@ class Commands:
 
     @contextlib.contextmanager
     def _started(
-        self, args: Sequence[str], cwd: Path, log: Path, stdin: Path
+        self, args: Sequence[str], cwd: Path, log: Path | None, stdin: Path
     ) -> Iterator[subprocess.Popen[bytes]]:
-        env = {name: value for name, value in os.environ.items() if name.upper() not in SECRET_VARIABLES}
+        given = {**os.environ, **self.variables, "PWD": str(cwd)}
+        env = {name: value for name, value in given.items() if name.upper() not in SECRET_VARIABLES}
         with contextlib.closing(Guardian(Path(tempfile.mkdtemp(prefix="farm-")))) as guardian:
-            with open(stdin, "rb") as source, open(log, "wb") as output:
+            with open(stdin, "rb") as source, open(log or os.dup(STDERR), "wb") as output:
                 try:
                     process = subprocess.Popen(
                         args,
                         cwd=cwd,
-                        env={**env, **self.variables, "PWD": str(cwd)},
+                        env=env,
                         stdin=source,
                         stdout=output,
                         stderr=output,
@@ -79,7 +85,7 @@ class Commands:
                     )
                 except OSError as error:
                     raise CommandFailed(
-                        f"Cannot run {args[0]} in {cwd}: {error.strerror}. Correct the nightly file."
+                        f"Cannot run {args[0]} in {cwd}: {error.strerror}. Correct the command."
                     ) from error
             guardian.watch(process.pid)
             try:

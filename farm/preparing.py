@@ -1,0 +1,107 @@
+"""Prepares a tree in the way that the settings ask for, and keeps builds from reading it meanwhile."""
+
+import contextlib
+import fcntl
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from farm.cann.environment import toolkit_environment
+from farm.cann.names import checked_name
+from farm.cann.prepare import DEFAULT_TARGETS, CmakePreparer
+from farm.cann.socs import CHIPS, short_name
+from farm.cann.staleness import StaleKind
+from farm.cann.text import read_text
+from farm.cann.tree import CMAKE_LISTS, Tree, open_tree
+from farm.demo import is_demo, refresh_copies
+from farm.errors import InputError, suggestion
+from farm.settings import Settings, for_soc
+
+# Names the tree that a farm further out has locked, for a farm within its `prepare` command.
+LOCKED_TREE = "FARM_LOCKED_TREE"
+
+
+@contextlib.contextmanager
+def tree_lock(root: Path, say: Callable[[str], None], *, preparing: bool) -> Iterator[None]:
+    """Several builds may read a tree at once, but none while it is prepared.
+
+    The folder itself is locked, since a prepare command may delete any file under build/.
+    """
+    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if preparing else fcntl.LOCK_SH
+    try:
+        # Some network file systems cannot lock a folder.
+        with contextlib.suppress(OSError):
+            try:
+                if os.environ.get(LOCKED_TREE) != str(root):
+                    fcntl.flock(folder, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say(f"Waiting for another farm, which is preparing or reading {root}.")
+                fcntl.flock(folder, kind)
+        yield
+    finally:
+        os.close(folder)
+
+
+def prepare_tree(
+    root: Path, socs: Sequence[str], settings: Settings, say: Callable[[str], None]
+) -> set[StaleKind]:
+    """Returns the kinds of stale file that are only worth a warning afterwards."""
+    from farm.commands import Commands
+
+    if is_demo(root):
+        refresh_copies(root)
+        return set()
+    tree, env = open_tree(root, settings.profile), toolkit_environment(settings.toolkit_env)
+    socs = [_checked_soc(soc, tree) for soc in dict.fromkeys(map(short_name, socs))]
+    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0)))}
+    commands = Commands(math.inf, jobs | env | {LOCKED_TREE: str(root)})
+    if settings.prepare and os.environ.get(LOCKED_TREE) != str(root):
+        for command in _commands_for(settings.prepare, socs or tree.configured_socs()):
+            commands.run(command, root)
+        # make knows better than file times do which sources the library has.
+        return {"library"}
+    if not shutil.which("cmake", path=env.get("PATH")):
+        raise InputError("Preparing needs cmake, which is not on PATH. Install it: sudo apt install cmake")
+
+    def run(command: Sequence[str]) -> None:
+        try:
+            commands.run(command, root)
+        except InputError as error:
+            raise InputError(f"Cannot prepare {root}: {error} {_advice(command, env)}") from None
+
+    targets = settings.prepare_targets or DEFAULT_TARGETS
+    return CmakePreparer(tree, settings.cmake_args, targets, env.get("ASCEND_HOME_PATH"), run, say).prepare(
+        socs
+    )
+
+
+def _commands_for(command: Sequence[str], socs: Sequence[str]) -> list[tuple[str, ...]]:
+    if not socs and for_soc(command, "") != list(command):
+        raise InputError(
+            "The setting `prepare` has {soc}, and the tree is not configured for one. Pass --soc."
+        )
+    return list(dict.fromkeys(tuple(for_soc(command, soc)) for soc in socs or [""]))
+
+
+def _checked_soc(soc: str, tree: Tree) -> str:
+    """A misspelt SOC would cost the prepared tree, and minutes of configuring."""
+    lists = tree.root / CMAKE_LISTS
+    is_known = soc in CHIPS or soc in tree.configured_socs()
+    if (
+        not is_known
+        and (hint := suggestion(soc, CHIPS))
+        and lists.is_file()
+        and soc not in read_text(lists, "replace")
+    ):
+        raise InputError(f"Neither farm nor {lists} knows the SOC {soc!r}.{hint}")
+    return checked_name(soc, "--soc")
+
+
+def _advice(command: Sequence[str], env: dict[str, str]) -> str:
+    if "--build" in command:
+        return "If the target is unknown, no operator may support this SOC; a fork can set `prepare_targets`."
+    if not env.get("ASCEND_HOME_PATH"):
+        return "ASCEND_HOME_PATH is not set: source the toolkit's set_env.sh first."
+    return "The setting `cmake_args` adds options, and `prepare` names a command to run instead."

@@ -1,0 +1,97 @@
+"""A made-up operator repository with real cmake, and a toolkit whose compiler is the simulator's."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from farm.simulator import compiler
+from tests.trees import contents
+from tests.unit.cann_trees import entry, write
+
+SOC = "ascend950"
+CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
+OPBASE_HEADER = "third_party/opbase/pkg_inc/op_common/atvoss/elewise.h"
+ABS_CONFIG = f"math/abs/op_host/config/{SOC}"
+
+
+def operator_files(name, *includes):
+    return {
+        f"math/{name}/op_host/{name}_def.cpp": f"{name.title()} float16\n",
+        f"math/{name}/op_host/{name}_tiling.cpp": f"// The tiling of {name}\n",
+        f"math/{name}/op_kernel/{name}.cpp": "".join(
+            f'#include "{one}"\n' for one in (f"{name}.h", *includes)
+        ),
+        f"math/{name}/op_kernel/{name}.h": f"// {name}\n",
+    }
+
+
+def options(**by_soc):
+    return [{"name": "Add", "compute_units": [soc], "options": text} for soc, text in by_soc.items()]
+
+
+SOURCES = {
+    **operator_files("add", "atvoss/elewise.h", "../inc/util.h", "optional.h"),
+    **operator_files("abs"),
+    "math/add/op_kernel/optional.h": "// The simulator goes on without a header that is missing.\n",
+    f"{ABS_CONFIG}/abs_binary.json": {"op_type": "Abs", "op_list": [entry("Abs_listed")]},
+    f"{ABS_CONFIG}/abs_simplified_key.ini": "[Abs]\ndefault=0\n",
+    "common/inc/op_kernel/util.h": "// util\n",
+    "common/src/shared.cpp": "// Host code for all\n",
+    OPBASE_HEADER: "// elewise\n",
+    "scripts/kernel/binary_config/all_ops_impl_mode.ini": "",
+    CONFIG: options(ascend950="-DNEW_CHIP", ascend910b="-DOLD_CHIP"),
+}
+
+
+class Toolkit:
+    """Each call adds a line to `calls`: the chip, the script's name and its options."""
+
+    def __init__(self, site):
+        self.home, self.calls = site.folder / "cann", site.folder / "calls"
+        line = '"${a#*=} ${1##*/} $(grep options "$1")"'
+        note = f"for a; do case $a in --soc*) echo {line} >> {self.calls}; esac; done"
+        run = f'exec {sys.executable} -IS {compiler.__file__} "$@"'
+        write(self.home / "bin/asc_opc", f"#!/bin/sh\n{note}\n{run}\n").chmod(0o755)
+        write(self.home / "compiler/version.info", "Version=9.1.0\n")
+        self.env = {"ASCEND_HOME_PATH": str(self.home), "PATH": f"{self.home}/bin:{site.env['PATH']}"}
+        exports = f"export ASCEND_HOME_PATH={self.home} PATH={self.home}/bin:$PATH\n"
+        self.set_env = write(self.home / "set_env.sh", exports)
+
+
+class Checkout:
+    def __init__(self, root, like=None):
+        self.root, self.build = root, root / "build"
+        template = like.root if like else Path(__file__).with_name("programs") / "operator-repository"
+        shutil.copytree(template, root, symlinks=True, ignore=shutil.ignore_patterns("build"))
+        self.change({} if like else SOURCES)
+
+    def change(self, files):
+        """None deletes a file or folder."""
+        for name, content in files.items():
+            path = self.root / name
+            if content is not None:
+                write(path, content)
+            elif path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+    def events(self):
+        """What cmake has done since the last call: "configure", or "compile NAME" for the tiling library."""
+        lines = (self.build / "events").read_text().splitlines()
+        (self.build / "events").write_text("")
+        return lines
+
+    def output(self, soc=SOC):
+        return self.build / "binary" / soc / "bin"
+
+    def result(self):
+        """All that preparing and building have made, without the place of the tree."""
+        files = {**contents(self.build / "tbe"), **contents(self.output())}
+        files["library"] = (self.build / "libophost_math.so").read_bytes()
+        return {name: data.replace(bytes(self.root), b"") for name, data in files.items()}
+
+    def support_info(self, kernel, soc=SOC):
+        (path,) = self.output(soc).glob(f"{soc}/*/{kernel}_high_performance.json")
+        return json.loads(path.read_text())["supportInfo"]

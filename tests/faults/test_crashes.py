@@ -1,0 +1,81 @@
+"""Exceptions that nobody expected, planted in one function at a time."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.faults.farm_under_test import ONE, logged
+from tests.unit.cann_trees import write
+
+
+def start_with_bug(site, place, *args, **env):
+    module, _, function = place.partition(":")
+    code = (
+        f"import {module} as m; m.{function} = lambda *_, **__: 1 / 0; from farm.cli.main import main; main()"
+    )
+    return site.spawn([sys.executable, "-c", code, *args], **env)
+
+
+def assert_saved(text):
+    line = next(line for line in text.splitlines() if "The traceback is in" in line)
+    path = Path(line.partition("The traceback is in ")[2].split()[0].rstrip("'\""))
+    assert "ZeroDivisionError" in line and "Traceback" in path.read_text() and path.parent.name == "crashes"
+
+
+@pytest.mark.parametrize(
+    ("place", "has_journal"),
+    [
+        ("farm.cann.plan:Planner.plan", False),
+        ("farm.cann.sources:SourceScanner.sources", True),
+        ("farm.board.board:Board.events", True),
+        ("farm.publish:OutputRoot.publish", True),
+        ("farm.publish:build_index", True),
+    ],
+)
+def test_a_command_exits_3_with_its_journal_closed_and_its_reports_written(site, demo, place, has_journal):
+    build = start_with_bug(site, place, "submit", *demo.flags, "--ops", "Relu", "--junit", "j.xml", "--json")
+    assert_saved(build.wait(3).stderr)
+    assert build.json["exit_code"] == 3 and "ZeroDivisionError" in (site.folder / "j.xml").read_text()
+    builds = site.farm("status", "--json").json["builds"]
+    assert [one["state"] for one in builds] == ["error"] * has_journal
+    assert not site.leftovers()
+
+
+def test_a_night_that_crashes_after_its_build_is_no_success(site, demo):
+    text = 'archive = "archive"\non_failure = "cat > told"\n[[tree]]\npath = "demo"\nsocs = ["ascend950"]\n'
+    file = write(site.folder / "nightly.toml", text)
+    night = start_with_bug(site, "farm.nightly.night:manifest_of", "nightly", file, "--simulate")
+    assert_saved(night.wait(3).stderr)
+    assert_saved((site.folder / "told").read_text())
+    assert site.farm("status", "last", "--json").json["state"] == "error"
+
+
+def test_wrap_exits_3_even_if_its_command_ignores_the_failed_call(site, cv):
+    wrapped = start_with_bug(
+        site, "farm.wrap.desk:parse_invocation", "wrap", "--", "sh", "-c", "asc_opc; true"
+    )
+    assert_saved(wrapped.wait(3).stderr)
+
+
+def test_a_bug_in_a_step_fails_that_step_and_the_worker_goes_on(site, farm, cv):
+    worker = start_with_bug(site, "workers.compile:judge_compile", "worker", "--name", "a", "--soc", cv.soc)
+    logged(worker, "worker_started")
+    (failure,) = farm.submit(ONE, "--json").wait(3).json["failures"]
+    assert_saved(failure["message"])
+    assert failure["state"] == "error" and farm.paused("a") == ""
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "workers.process:Supervisor._measure",
+        "workers.upkeep:Upkeep._make_space",
+        "workers.slots:Slots._report",
+        "workers.daemon:Daemon._info",
+    ],
+)
+def test_a_bug_in_any_other_thread_ends_the_worker(site, farm, cv, place):
+    worker = start_with_bug(site, place, "worker", "--soc", cv.soc)
+    farm.submit(ONE, "--wait")
+    assert_saved(worker.wait(3, patience=60).stderr)

@@ -1,0 +1,72 @@
+"""Writes what a real repository's generators do. A definition is one line: a type, and its dtypes."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+CHIPS = {"ascend910b": "Ascend910B1", "ascend950": "Ascend950PR_9599"}
+BUILD = Path(sys.argv[1])
+TBE = BUILD / "tbe"
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def define(*paths):
+    for path in map(Path, paths):
+        write(BUILD / "autogen" / path.parents[1].name, path.read_text().partition("\n")[0])
+
+
+def scripts(soc, *names):
+    defined = {name: (BUILD / "autogen" / name).read_text().split() for name in names}
+    sections = (
+        f"[{words[0]}]\ndynamicShapeSupport.flag=true\ndtypes={words[1:]}\n" for words in defined.values()
+    )
+    info = "".join(sections)
+    for any_soc in CHIPS:
+        write(TBE / f"config/aic-{any_soc}-ops-info.ini", info)
+    configs = json.loads((ROOT / "scripts/kernel/binary_config/ascendc_config.json").read_text())
+    for name, (op_type, *dtypes) in defined.items():
+        options = [
+            config["options"]
+            for config in configs
+            if config["name"] == op_type and soc in config["compute_units"]
+        ]
+        lines = {"src_dir_ex": name, "src_dir": name, "src_file": f"{name}.cpp", "options": " ".join(options)}
+        write(
+            TBE / f"dynamic/{name}.py",
+            "".join(f'ascendc_{key} = "{value}"\n' for key, value in lines.items()),
+        )
+        tensors = [
+            {"name": "x", "index": 0, "dtype": dtype, "format": "ND", "shape": [-2]} for dtype in dtypes
+        ]
+        kernels = [
+            {"bin_filename": f"{op_type}_{t['dtype']}", "inputs": [t], "outputs": [t]} for t in tensors
+        ]
+        if not (generated := BUILD / f"binary/{soc}/gen/{name}/{name}_binary.json").exists():
+            write(generated, json.dumps({"op_type": op_type, "op_list": kernels}))
+    write(TBE / soc / ".gen_timestamp", "")
+
+
+def commands(soc, oom):
+    root = BUILD / f"binary/{soc}/bin"
+    (root / "opc_cmd").mkdir(parents=True, exist_ok=True)
+    for generated in sorted(BUILD.glob(f"binary/{soc}/gen/*")):
+        name, own = generated.name, ROOT / f"math/{generated.name}/op_host/config/{soc}"
+        source = own if (own / f"{name}_binary.json").exists() else generated
+        shutil.copytree(source, TBE / f"config/{soc}/{name}", dirs_exist_ok=True)
+        with open(root / "opc_cmd/opc_cmd.sh", "a") as file:
+            print(
+                f"asc_opc {TBE}/dynamic/{name}.py --main_func={name} --soc_version={CHIPS[soc]}",
+                f"--output={root}/{soc}/{name}/ --impl_mode=high_performance,optional",
+                "--simplified_key_mode=0 --op_mode=dynamic",
+                "--op_debug_config=oom" if oom == "TRUE" else "",
+                file=file,
+            )
+
+
+{"define": define, "scripts": scripts, "commands": commands}[sys.argv[2]](*sys.argv[3:])
