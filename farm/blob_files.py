@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from farm.action import File, digest_of
+from farm.files import read_file
 from farm.store.store import Store
 
 FETCH_BATCH = 64
@@ -11,8 +12,7 @@ FETCH_BATCH = 64
 
 def has_contents(path: Path | str, file: File) -> bool:
     try:
-        with open(path, "rb", buffering=0) as existing:
-            return digest_of(existing.readall()) == file.digest
+        return digest_of(read_file(path)) == file.digest
     except OSError:
         return False
 

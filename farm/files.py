@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import secrets
 import shutil
@@ -54,6 +55,18 @@ def same_files(paths: Mapping[str, Path | str]) -> dict[str, str]:
         if first.setdefault((status.st_dev, status.st_ino), name) != name:
             links[name] = first[status.st_dev, status.st_ino]
     return links
+
+
+def read_file(path: Path | str) -> bytes:
+    """With half the system calls of `open`. A build reads thousands, and each call may switch threads."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # A byte more than it has, so that one call also shows the end.
+        size = os.fstat(descriptor).st_size
+        data = os.read(descriptor, size + 1)
+        return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
+    finally:
+        os.close(descriptor)
 
 
 def write_atomically(path: Path | str, data: bytes, *, staging: Path | str | None = None) -> None:

@@ -1,11 +1,9 @@
-"""Prepares a tree in the way that the settings ask for, and keeps builds from reading it meanwhile."""
+"""Prepares a tree in the way that the settings ask for."""
 
-import contextlib
-import fcntl
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from farm.cann.environment import toolkit_environment
@@ -15,41 +13,17 @@ from farm.cann.socs import CHIPS, short_name
 from farm.cann.staleness import StaleKind
 from farm.cann.text import read_text
 from farm.cann.tree import CMAKE_LISTS, Tree, open_tree
+from farm.commands import Commands
 from farm.demo import is_demo, refresh_copies
 from farm.errors import InputError, suggestion
+from farm.root_lock import LOCKED_TREE
 from farm.settings import Settings, for_soc
-
-# Names the tree that a farm further out has locked, for a farm within its `prepare` command.
-LOCKED_TREE = "FARM_LOCKED_TREE"
-
-
-@contextlib.contextmanager
-def tree_lock(root: Path, say: Callable[[str], None], *, preparing: bool) -> Iterator[None]:
-    """Several builds may read a tree at once, but none while it is prepared.
-
-    The folder itself is locked, since a prepare command may delete any file under build/.
-    """
-    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if preparing else fcntl.LOCK_SH
-    try:
-        # Some network file systems cannot lock a folder.
-        with contextlib.suppress(OSError):
-            try:
-                if os.environ.get(LOCKED_TREE) != str(root):
-                    fcntl.flock(folder, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say(f"Waiting for another farm, which is preparing or reading {root}.")
-                fcntl.flock(folder, kind)
-        yield
-    finally:
-        os.close(folder)
 
 
 def prepare_tree(
     root: Path, socs: Sequence[str], settings: Settings, say: Callable[[str], None]
 ) -> set[StaleKind]:
     """Returns the kinds of stale file that are only worth a warning afterwards."""
-    from farm.commands import Commands
-
     if is_demo(root):
         refresh_copies(root)
         return set()

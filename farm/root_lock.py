@@ -1,12 +1,15 @@
-"""Lets one process at a time write to an output root, a folder of jobs' outputs or an archive."""
+"""Lets one process at a time write to an output root, a folder of jobs' outputs, an archive or a tree."""
 
+import contextlib
 import fcntl
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 POLL_SECONDS = 0.1
+# Names the tree that a farm further out has locked, for a farm within its `prepare` command.
+LOCKED_TREE = "FARM_LOCKED_TREE"
 
 
 def lock_root(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
@@ -28,3 +31,24 @@ def lock_root(path: Path, holder: str, waiting_for: Callable[[str], None]) -> in
         os.write(lock, holder.encode())
         os.ftruncate(lock, len(holder.encode()))
         return lock
+
+
+@contextlib.contextmanager
+def tree_lock(root: Path, say: Callable[[str], None], *, preparing: bool) -> Iterator[None]:
+    """Several builds may read a tree at once, but none while it is prepared.
+
+    The folder itself is locked, since a prepare command may delete any file under build/.
+    """
+    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if preparing else fcntl.LOCK_SH
+    try:
+        # Some network file systems cannot lock a folder.
+        with contextlib.suppress(OSError):
+            try:
+                if os.environ.get(LOCKED_TREE) != str(root):
+                    fcntl.flock(folder, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say(f"Waiting for another farm, which is preparing or reading {root}.")
+                fcntl.flock(folder, kind)
+        yield
+    finally:
+        os.close(folder)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from farm.action import File, digest_of
 from farm.errors import FarmError, InputError
+from farm.files import read_file
 
 MAX_FILE_BYTES = 2 << 30
 
@@ -24,6 +25,7 @@ class Snapshot:
         except OSError as error:
             raise self._unwritable(error) from error
         self._places: dict[str, tuple[int, int]] = {}
+        self._size = 0
         self._lock = threading.Lock()
 
     def add(self, data: bytes) -> str:
@@ -31,12 +33,13 @@ class Snapshot:
         with self._lock:
             if digest not in self._places:
                 try:
-                    offset = self._spool.seek(0, os.SEEK_END)
-                    self._spool.write(data)
-                    self._spool.flush()
+                    written = 0
+                    while written < len(data):
+                        written += os.pwrite(self._spool.fileno(), data[written:], self._size + written)
                 except OSError as error:
                     raise self._unwritable(error) from error
-                self._places[digest] = offset, len(data)
+                self._places[digest] = self._size, len(data)
+                self._size += len(data)
         return digest
 
     def add_file(self, path: Path | str) -> File:
@@ -44,17 +47,20 @@ class Snapshot:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
                 raise InputError(f"{path} cannot be an input: only regular files of up to 2 GiB can.")
-            with open(path, "rb") as file:
-                data = file.read()
+            data = read_file(path)
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Restore it or mend its mode.") from error
         return File(digest=self.add(data), executable=bool(status.st_mode & stat.S_IXUSR))
 
     def read(self, digest: str) -> bytes:
         offset, size = self._places[digest]
-        with self._lock:
-            self._spool.seek(offset)
-            return self._spool.read(size)
+        data = os.pread(self._spool.fileno(), size, offset)
+        # One call reads a little less than 2 GiB at most.
+        return (
+            data
+            if len(data) == size
+            else data + os.pread(self._spool.fileno(), size - len(data), offset + len(data))
+        )
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._places

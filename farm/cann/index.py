@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from farm.cann.filing import Filing
+from farm.files import read_file
 
 Item = dict[str, Any]
 
@@ -64,8 +65,7 @@ def _folder(path: str) -> str:
 
 
 def _load(path: str | Path) -> Any:
-    with open(path, "rb", buffering=0) as file:
-        return json.loads(file.read())
+    return json.loads(read_file(path))
 
 
 def _operator(described: Mapping[str, Any]) -> str:

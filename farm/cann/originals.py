@@ -16,6 +16,7 @@ from farm.cann.sources import mounts
 from farm.cann.steps import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.tree import Tree
 from farm.errors import InputError
+from farm.files import read_file
 
 MAX_DEPTH = 4
 # What cmake copies to ascendc/ besides each operator's op_kernel: the repository, and the folder in it.
@@ -237,7 +238,7 @@ def _is_same_kind(copy: os.DirEntry[str], original: str) -> bool:
 
 def _same(copy: str, original: str) -> bool:
     try:
-        one, other = Path(copy).read_bytes(), Path(original).read_bytes()
+        one, other = read_file(copy), read_file(original)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Restore it.") from error
     return one == other or _plain(one) == _plain(other)

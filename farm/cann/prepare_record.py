@@ -14,7 +14,7 @@ from typing import Literal
 from farm.action import digest_of
 from farm.cann.debug import CACHE_OPTIONS
 from farm.cann.tree import Tree
-from farm.files import Stamp, is_settled, stamp, write_atomically
+from farm.files import Stamp, is_settled, read_file, stamp, write_atomically
 
 VERSION = 1
 RECORD_NAME = ".farm-prepared.json"
@@ -85,7 +85,7 @@ def library_mark(tree: Tree) -> list[int]:
 def _digest(path: str) -> str:
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
-            return digest_of(Path(path).read_bytes())
+            return digest_of(read_file(path))
     return ""
 
 

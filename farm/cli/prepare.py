@@ -9,8 +9,9 @@ from farm.cann.plan import plan_builds
 from farm.cann.tree import find_root, find_tree
 from farm.cli import options
 from farm.cli.printing import say
-from farm.preparing import prepare_tree, tree_lock
+from farm.preparing import prepare_tree
 from farm.report.words import counted
+from farm.root_lock import tree_lock
 
 
 @click.command("prepare")

@@ -15,7 +15,7 @@ from farm.cli import options
 from farm.cli.building import conclude, reports, run_build
 from farm.cli.printing import say
 from farm.cli.selecting import compile_options, selected_plans, services_for, title
-from farm.preparing import prepare_tree, tree_lock
+from farm.root_lock import tree_lock
 from farm.settings import Settings
 from farm.submit import output_roots, submit
 
@@ -52,6 +52,8 @@ def command(**flags: Any) -> None:
             root = find_root(flags["tree"] or Path())
             reading.enter_context(tree_lock(root, say, preparing=flags["prepare"]))
             if flags["prepare"]:
+                from farm.preparing import prepare_tree
+
                 compiling = replace(compiling, tolerated=prepare_tree(root, flags["soc"], settings, say))
             roots = output_roots(selected_plans(flags, settings), flags["output"], simulate=flags["simulate"])
         plans = [plan for plan, _ in roots]

@@ -19,9 +19,9 @@ from farm.kernels import CompileOptions
 from farm.nightly.archive import Run
 from farm.nightly.chores import chore, doing
 from farm.nightly.config import TreeConfig
-from farm.preparing import tree_lock
 from farm.publish import OutputRoot
 from farm.record import StepRecord
+from farm.root_lock import tree_lock
 from farm.submit import add_plan, default_root, start_publishing
 from farm.toolkits import Choice, choose_toolkit
 

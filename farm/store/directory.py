@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.files import write_atomically
+from farm.files import read_file, write_atomically
 from farm.store.backend import FORMAT, Entry, Shelf
 
 _KEY = re.compile(r"\.?[\w-][\w.-]*")
@@ -74,8 +74,7 @@ class DirectoryBackend:
 
 def _read(path: str) -> bytes | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
+        return read_file(path)
     except FileNotFoundError:
         return None
 
