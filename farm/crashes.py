@@ -4,12 +4,14 @@ import contextlib
 import os
 import sys
 import tempfile
+import threading
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 from farm import __version__
-from farm.errors import Crash, FarmError
+from farm.errors import Crash, FarmError, InputError
 from farm.logs import redact
 
 LONGEST_CAUSE = 200
@@ -22,11 +24,18 @@ def save_tracebacks_in(home: Path) -> None:
     _folders[:] = [home / "crashes"]
 
 
+def on_thread_crash(tell: Callable[[BaseException], object]) -> None:
+    """Otherwise Python would print the traceback, and the process would go on without the thread."""
+    threading.excepthook = lambda crash: crash.exc_value and tell(crash.exc_value)
+
+
 def as_farm_error(error: BaseException) -> FarmError:
     if isinstance(error, FarmError):
         return error
     if isinstance(error, OSError) and error.strerror:
         return FarmError(f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}.")
+    if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
+        return InputError(f"This locale cannot write {error.object[:LONGEST_CAUSE]!a}. Use a UTF-8 locale.")
     cause = " ".join(redact(f"{type(error).__name__}: {error}").split())[:LONGEST_CAUSE]
     text = redact(f"farm {__version__}, Python {sys.version}\n{''.join(traceback.format_exception(error))}")
     return Crash(f"This is a bug in farm ({cause}). Please report it. {_save(text)}")

@@ -1,7 +1,7 @@
 """The errors that end a command, and the exit codes."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
 
@@ -40,3 +40,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     similar = difflib.get_close_matches(word.lower(), spellings)
     best = list(dict.fromkeys(containing[:3] + similar))[:4]
     return f" Did you mean {', '.join(spellings[name] for name in best)}?" if best else ""
+
+
+def first_few(lines: Sequence[str], most: int = 10) -> list[str]:
+    return [*lines[:most], *([f"There are {len(lines) - most} more."] if len(lines) > most else [])]

@@ -1,7 +1,8 @@
-"""Writing and removing files so that a crash leaves nothing half done."""
+"""Reading, stamping, writing and removing files. A crash leaves no write half done."""
 
 import contextlib
 import errno
+import hashlib
 import io
 import os
 import secrets
@@ -10,14 +11,27 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 # File times can be this coarse.
 SETTLED_SECONDS = 3
 # For what cannot lie in a home whose path has special characters.
 PLAIN_FOLDER = Path(f"/var/tmp/farm-{os.getuid()}")
 
-# Inode, size, mtime and ctime. No program can change a file and keep them all.
-Stamp = tuple[int, int, int, int] | None
+BLOCK_BYTES = 1 << 20
+
+
+class FileStamp(NamedTuple):
+    """No program can change a file and keep all of these. The times are in nanoseconds."""
+
+    inode: int
+    size: int
+    mtime: int
+    ctime: int
+
+
+# None for a path that leads nowhere.
+Stamp = FileStamp | None
 
 
 def stamp(path: Path | str) -> Stamp:
@@ -25,12 +39,24 @@ def stamp(path: Path | str) -> Stamp:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def modified_at(path: Path | str) -> int:
+    return mark.mtime if (mark := stamp(path)) else 0
+
+
+def digest_of_file(path: Path | str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def is_settled(mark: Stamp) -> bool:
     """Whether the file is old enough that a further change would give it another stamp."""
-    return mark is None or mark[3] / 1e9 < time.time() - SETTLED_SECONDS
+    return mark is None or mark.ctime / 1e9 < time.time() - SETTLED_SECONDS
 
 
 def as_text(name: str) -> str:

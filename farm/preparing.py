@@ -6,9 +6,11 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from farm.cann.cmake_options import CmakeOptions
 from farm.cann.environment import toolkit_environment
 from farm.cann.names import checked_name
 from farm.cann.prepare import DEFAULT_TARGETS, CmakePreparer
+from farm.cann.prepare_record import drop_unfinished_record
 from farm.cann.socs import CHIPS, short_name
 from farm.cann.staleness import StaleKind
 from farm.cann.text import read_text
@@ -34,6 +36,7 @@ def prepare_tree(
     if settings.prepare and os.environ.get(LOCKED_TREE) != str(root):
         for command in _commands_for(settings.prepare, socs or tree.configured_socs()):
             commands.run(command, root)
+        drop_unfinished_record(tree)
         # make knows better than file times do which sources the library has.
         return {"library"}
     if not shutil.which("cmake", path=env.get("PATH")):
@@ -45,10 +48,8 @@ def prepare_tree(
         except InputError as error:
             raise InputError(f"Cannot prepare {root}: {error} {_advice(command, env)}") from None
 
-    targets = settings.prepare_targets or DEFAULT_TARGETS
-    return CmakePreparer(tree, settings.cmake_args, targets, env.get("ASCEND_HOME_PATH"), run, say).prepare(
-        socs
-    )
+    options = CmakeOptions(tree, settings.cmake_args, env.get("ASCEND_HOME_PATH"))
+    return CmakePreparer(tree, options, settings.prepare_targets or DEFAULT_TARGETS, run, say).prepare(socs)
 
 
 def _commands_for(command: Sequence[str], socs: Sequence[str]) -> list[tuple[str, ...]]:

@@ -73,7 +73,6 @@ class OutputRoot:
         self.is_open = False
         try:
             with self._writing():
-                self._order.save()
                 # A folder without its list was being published when a build was killed.
                 unlisted = [
                     f for f, note in self._published.items() if not self._list(note.list_name).exists()
@@ -84,6 +83,9 @@ class OutputRoot:
                     (self._config / INDEX_NAME).unlink(missing_ok=True)
                 else:
                     self.keep_current(self._config / INDEX_NAME, index.data)
+                # All that was replaced is noted already, so a full disk need not fail this build.
+                with contextlib.suppress(OSError):
+                    self._order.save()
                 return index.warnings
         finally:
             remove_tree(self._staging)
@@ -96,7 +98,7 @@ class OutputRoot:
         """Whether a build that read the tree after this one has published the operator, or removed it."""
         folders = {operator.folder, *self._folders_of(operator)} & self._published.keys()
         # Without its list, that build was killed before it had published.
-        return self._order.is_gone(operator.folder) or any(
+        return self._order.was_dropped_later(operator.folder) or any(
             self._order.has_later(folder) and self._list(self._published[folder].list_name).exists()
             for folder in folders
         )
@@ -132,7 +134,7 @@ class OutputRoot:
 
     def remove_all_but(self, folders: Collection[str]) -> Iterator[str]:
         """Removes the other operators that this tree once published here, and yields their types."""
-        self._order.note_whole(folders)
+        self._order.note_complete(folders)
         for folder, note in list(self._published.items()):
             if note.tree == self._tree and folder not in folders and not self._order.has_later(folder):
                 self._remove(folder)

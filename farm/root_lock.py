@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 POLL_SECONDS = 0.1
-# Names the tree that a farm further out has locked, for a farm within its `prepare` command.
+# Names the tree whose `prepare` command is running. A farm within that command neither waits for the
+# tree's lock nor runs the command again.
 LOCKED_TREE = "FARM_LOCKED_TREE"
 
 

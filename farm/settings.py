@@ -40,7 +40,9 @@ def _split_commas(value: Any) -> Any:
 
 def _split_options(value: Any) -> Any:
     """As a shell would, and also at the commas that join other lists."""
-    return shlex.split(re.sub(r",\s*(?=-D)", " ", value)) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return [option for word in shlex.split(value) for option in re.split(r",(?=-[DUG])", word)]
 
 
 def _arguments(command: Any) -> Any:
@@ -85,8 +87,8 @@ AnyCase = BeforeValidator(_lower)
 Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
-Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Command = Annotated[list[Text], BeforeValidator(_arguments), AfterValidator(_runnable)]
+Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Command = Annotated[list[Argument], BeforeValidator(_arguments), AfterValidator(_runnable)]
 PerSocCommand = Annotated[Command, AfterValidator(_per_soc)]
 Probes = dict[Name, Annotated[list[str], Field(min_length=1)]]
 
@@ -111,7 +113,7 @@ class Settings(BaseModel):
     priority: Annotated[Priority, AnyCase] = "interactive"
     toolkit: str | None = None
     wait: bool = False
-    cmake_args: Annotated[list[Text], BeforeValidator(_split_options)] = []
+    cmake_args: Annotated[list[Argument], BeforeValidator(_split_options)] = []
     prepare: PerSocCommand | None = None
     prepare_targets: Annotated[list[str], Commas] | None = None
     extra_inputs: Annotated[list[Place], Commas] = []

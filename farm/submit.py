@@ -87,7 +87,7 @@ def add_plan(
     if maker.tolerated:
         build.warn(
             f"{describe_stale(maker.tolerated)}\nPreparing did not change that, so it is built as it is. "
-            f"Check the setting `prepare_targets`, or delete {plan.tree.tbe} and prepare again."
+            f"Check how your settings prepare the tree, or delete {plan.tree.tbe} and prepare again."
         )
     return root
 

@@ -20,7 +20,7 @@ class _Times(BaseModel):
     version: Literal[1] = 1
     parts: dict[str, float] = {}
     # By source: the last build that had all of it, and the parts that it had then.
-    wholes: dict[str, tuple[float, list[str]]] = {}
+    complete_builds: dict[str, tuple[float, list[str]]] = {}
 
 
 class WriteOrder:
@@ -29,7 +29,7 @@ class WriteOrder:
     def __init__(self, path: Path, source: str, read_at: float) -> None:
         self._path, self._source, self._read_at = path, source, read_at
         self.load()
-        known = [*self._times.parts.values(), *(at for at, _ in self._times.wholes.values())]
+        known = [*self._times.parts.values(), *(at for at, _ in self._times.complete_builds.values())]
         # These come from a clock that was ahead of this one, and would hold back every build until then.
         self._misdated = {at for at in known if at > time.time()}
 
@@ -44,17 +44,17 @@ class WriteOrder:
     def has_later(self, part: str) -> bool:
         return self._is_later(self._times.parts.get(part, 0))
 
-    def is_gone(self, part: str) -> bool:
+    def was_dropped_later(self, part: str) -> bool:
         """Whether a later build has found that the source no longer has this part."""
-        whole_at, parts = self._times.wholes.get(self._source, (0, []))
-        return self._is_later(whole_at) and part not in parts
+        read_at, parts = self._times.complete_builds.get(self._source, (0, []))
+        return self._is_later(read_at) and part not in parts
 
     def note(self, part: str) -> None:
         self._times.parts[part] = self._read_at
 
-    def note_whole(self, parts: Collection[str]) -> None:
-        if not self._is_later(self._times.wholes.get(self._source, (0, []))[0]):
-            self._times.wholes[self._source] = self._read_at, sorted(parts)
+    def note_complete(self, parts: Collection[str]) -> None:
+        if not self._is_later(self._times.complete_builds.get(self._source, (0, []))[0]):
+            self._times.complete_builds[self._source] = self._read_at, sorted(parts)
 
     def _is_later(self, at: float) -> bool:
         return at > self._read_at and at not in self._misdated

@@ -19,9 +19,6 @@ def run_compile(executor: Executor, run: Run, sandbox: Sandbox, opens: Opens, co
     with opens.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
         ended = executor.execute(run, sandbox, command)
         opened = was_opened()
-    # The compiler goes on without its tiling library, and so might without anything else.
-    if not ended.timed_out and (path := sandbox.damaged_input()):
-        raise Failed("damaged", f"its input {path} was changed or deleted while it ran")
     if verdict := judge_compile(ended, run.log, output, action.name, disk_is_full=executor.disk_is_full()):
         raise Failed(*verdict)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]

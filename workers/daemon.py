@@ -10,7 +10,7 @@ from typing import NoReturn
 from farm import __version__
 from farm.board.messages import PROTOCOL, Offer, Orders, WorkerInfo
 from farm.board.queues import shared_queue
-from farm.crashes import as_farm_error
+from farm.crashes import as_farm_error, on_thread_crash
 from farm.errors import Exit, FarmError
 from farm.link import RedisAway
 from farm.logs import log
@@ -60,7 +60,7 @@ class Daemon:
         self._scratch, self._capacity, self._upkeep = scratch, capacity, upkeep
         self._room = threading.Event()
         self._crash: BaseException | None = None
-        threading.excepthook = lambda thread: self._note_crash(thread.exc_value)
+        on_thread_crash(self._note_crash)
         self._guardian = Guardian(scratch.folder)
         self._supervisor = Supervisor(self._guardian)
         self._runner = Runner(
@@ -109,7 +109,7 @@ class Daemon:
             self._room.wait(next_beat - time.monotonic())
             self._room.clear()
 
-    def _note_crash(self, error: BaseException | None) -> None:
+    def _note_crash(self, error: BaseException) -> None:
         """A worker with a dead thread would look healthy. It ends instead, and systemd starts it again."""
         self._crash = self._crash or error
         self._room.set()

@@ -19,11 +19,11 @@ class Equipment:
     toolkit: Toolkit | None
     tags: list[str]
 
-    def has(self, toolkit: str, *, look: bool) -> bool:
-        """Whether that toolkit is as it was when probed: by a `look` at its files now, or by the last one."""
+    def has(self, toolkit: str, *, look_again: bool) -> bool:
+        """Whether that toolkit is still on disk as it was when probed."""
         if self.toolkit is None or self.toolkit.id != toolkit:
             return False
-        return not (self.toolkit.changed() if look else self.toolkit.survey.found_changed)
+        return not self.toolkit.changed(look_again=look_again)
 
     def without_toolkit(self) -> "Equipment":
         tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", CANN_LABEL)]

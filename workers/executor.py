@@ -44,7 +44,7 @@ class Executor:
     def execute(self, run: Run, sandbox: Sandbox, command: Command) -> Ended:
         """Leaves the program's log, time and memory in `run`."""
         is_job = sandbox.action.kind == "job"
-        _check_still_valid(run, sandbox.action, look=False)
+        _check_still_valid(run, sandbox.action, look_again=False)
         with open(log_path(sandbox), "w+b") as log:
             try:
                 ended = self._supervisor.run(command, log, log, run.ticket.timeout, run.abort)
@@ -57,7 +57,10 @@ class Executor:
             run.log = sandbox.anonymise(read_clipped(log))
         run.seconds, run.memory = ended.seconds, ended.memory
         # No change restores a file's stamp, so one look at the end covers the whole run.
-        _check_still_valid(run, sandbox.action, look=True)
+        _check_still_valid(run, sandbox.action, look_again=True)
+        # The compiler goes on without its tiling library, and any program might without any input.
+        if not ended.timed_out:
+            sandbox.check_inputs(self._cache)
         return ended
 
     def disk_is_full(self) -> bool:
@@ -89,6 +92,8 @@ def log_path(sandbox: Sandbox) -> Path:
     return sandbox.root.with_name("log")
 
 
-def _check_still_valid(run: Run, action: Action, *, look: bool) -> None:
-    if run.abort.is_set() or (action.toolkit and not run.equipment.has(action.toolkit, look=look)):
+def _check_still_valid(run: Run, action: Action, *, look_again: bool) -> None:
+    if run.abort.is_set() or (
+        action.toolkit and not run.equipment.has(action.toolkit, look_again=look_again)
+    ):
         raise Abandoned

@@ -5,6 +5,7 @@ import fcntl
 import os
 import shutil
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +13,6 @@ from typing import BinaryIO, NamedTuple
 
 from farm.files import Stamp, stamp
 from farm.store.store import MissingBlob, Store
-from workers.run import Failed
 
 FETCH_BATCH = 32
 LARGE_FILE_BYTES = 1 << 20
@@ -37,6 +37,7 @@ class InputCache:
         self._limit = limit
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._total = 0
+        self._found_damaged: dict[str, float] = {}
         # Held while fetching too, so that slots which start together fetch a large library once.
         self._lock = threading.Lock()
 
@@ -48,9 +49,6 @@ class InputCache:
             source, size = self._open(digest)
             with source, open(path, "wb") as target:
                 _copy(source, target, size)
-                status = os.fstat(source.fileno())
-            if (status.st_size, status.st_mtime_ns) != (size, 0):
-                raise Failed("damaged", f"the worker's copy of an input changed while it was read: {digest}")
         with self._lock:
             self._shrink(self._limit)
 
@@ -58,10 +56,21 @@ class InputCache:
         with self._lock:
             self._shrink(0)
 
+    def was_damaged(self, digest: str, since: float) -> bool:
+        with self._lock:
+            self._check(digest)
+            return self._found_damaged.get(digest, 0) > since
+
+    def _check(self, digest: str) -> None:
+        if digest in self._entries and self._entries[digest].stamp != stamp(f"{self._folder}/{digest}"):
+            self._found_damaged[digest] = time.monotonic()
+            self._remove(digest)
+
     def _open(self, digest: str) -> tuple[BinaryIO, int]:
         path = f"{self._folder}/{digest}"
         with self._lock:
-            if digest not in self._entries or self._entries[digest].stamp != stamp(path):
+            self._check(digest)
+            if digest not in self._entries:
                 self._fetch([digest])
             self._entries.move_to_end(digest)
             return open(path, "rb", buffering=0), self._entries[digest].size
@@ -80,7 +89,6 @@ class InputCache:
 
     def _write(self, digest: str, data: bytes) -> None:
         path = self._folder / digest
-        self._remove(digest)
         try:
             path.write_bytes(data)
             path.chmod(0o444)

@@ -3,13 +3,14 @@
 import contextlib
 import itertools
 import os
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from farm.action import SANDBOX, Action, File, Inputs, digest_of
-from farm.files import is_utf8, stamp
+from farm.files import digest_of_file, is_utf8, stamp
 from farm.globs import Finder
 from farm.snapshot import MAX_FILE_BYTES
 from workers.input_cache import InputCache
@@ -28,6 +29,7 @@ class Sandbox:
         self.root = folder.path / "sandbox"
         self._copies = folder.copies
         self._folders: Sequence[str] = ()
+        self._filled = 0.0
 
     def fill(self, inputs: Inputs, cache: InputCache, *folders: str, writable: bool) -> None:
         """Of what was in the sandbox before, only untouched copies of the same inputs stay."""
@@ -45,17 +47,29 @@ class Sandbox:
         wanted = {names[path] for path in files if not self._is_intact(path)}
         for path in copies.keys() & set(itertools.chain(*wanted)):
             (self.root / path).unlink(missing_ok=True)
-        cache.copy({f"{self.root}/{first}": files[first].digest for first, *_ in wanted})
-        for group in wanted:
-            self._seal(group, files[group[0]], writable=writable)
-        for path, text in action.texts.items():
-            (self.root / path).write_bytes(data := self.expand(text).encode())
-            self._seal((path,), File(digest=digest_of(data)), writable=writable)
+        self._filled = time.monotonic()
+        try:
+            cache.copy({f"{self.root}/{first}": files[first].digest for first, *_ in wanted})
+            for group in wanted:
+                self._seal(group, files[group[0]], writable=writable)
+            for path, text in action.texts.items():
+                (self.root / path).write_bytes(data := self.expand(text).encode())
+                self._seal((path,), File(digest=digest_of(data)), writable=writable)
+        except FileNotFoundError as error:
+            raise Failed(
+                "damaged", self.anonymise(f"{error.filename} was deleted while it was copied")
+            ) from None
 
-    def damaged_input(self) -> str | None:
-        """An input that has been changed, replaced or removed since the sandbox was filled."""
-        lost = (folder for folder in self._folders if not os.path.isdir(f"{self.root}/{folder}"))
-        return next(itertools.chain(itertools.filterfalse(self._is_intact, self._copies), lost), None)
+    def check_inputs(self, cache: InputCache) -> None:
+        """Fails if an input has been changed, replaced or removed since the sandbox was filled."""
+        damaged = [path for path in self._copies if not self._is_intact(path)]
+        if self.action.kind == "job":
+            # A job may change its own inputs. If the worker's copy is spoiled too, something else did.
+            damaged = [path for path in damaged if cache.was_damaged(self._copies[path].digest, self._filled)]
+        else:
+            damaged += (folder for folder in self._folders if not os.path.isdir(f"{self.root}/{folder}"))
+        if damaged:
+            raise Failed("damaged", f"its input {damaged[0]} was changed or deleted while it ran")
 
     def command(self, base: Mapping[str, str]) -> Command:
         env = {name: self.expand(value) for name, value in self.action.env.items()}
@@ -112,7 +126,11 @@ class Sandbox:
             except OSError:
                 # Some file systems have no hard links, and all have a limit.
                 os.symlink(first, other)
-        self._copies.update(dict.fromkeys(names, Copy(file.digest, names, stamp(first))))
+        copy = Copy(file.digest, names, stamp(first))
+        # The stamp vouches only for what comes after it.
+        if digest_of_file(first) != file.digest:
+            raise Failed("damaged", f"its input {names[0]} was changed while it was copied")
+        self._copies.update(dict.fromkeys(names, copy))
 
     def _check_encoding(self, paths: Sequence[str]) -> None:
         """A source names its headers in bytes, which another locale would not give them."""

@@ -75,11 +75,11 @@ class Upkeep:
 
     def _has_changed(self, toolkit: Toolkit) -> bool:
         """A real toolkit has thousands of files, so it is looked at less often than every tick."""
-        if time.monotonic() >= self._next_look:
-            start = time.thread_time()
-            toolkit.changed()
-            self._next_look = time.monotonic() + (time.thread_time() - start) / LOOKING_SHARE
-        return toolkit.survey.found_changed
+        if time.monotonic() < self._next_look:
+            return toolkit.changed(look_again=False)
+        start, changed = time.thread_time(), toolkit.changed()
+        self._next_look = time.monotonic() + (time.thread_time() - start) / LOOKING_SHARE
+        return changed
 
     def _passes_probation(self, runner: Runner, quarantine: Quarantine | None) -> bool:
         if quarantine is None:

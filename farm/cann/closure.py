@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cache
 
 from farm.action import File, Inputs
@@ -24,12 +24,16 @@ class Headers:
         self._host_folders = tuple(host_folders)
         self._find = cache(_find)
         self.file = cache(self._file)
+        self.is_linked = cache(self._is_linked)
         self.includes = cache(lambda host: find_includes(self._read(host)))
         self.possible_names = cache(lambda host: possible_names(self._read(host)))
 
     def on_every_host(self, path: str) -> bool:
         """Whether an absolute path is the toolkit's, which workers have too."""
         return any(path_within(path, folder) for folder in self._host_folders)
+
+    def _is_linked(self, folder: str) -> bool:
+        return bool(folder) and (os.path.islink(folder) or self.is_linked(folder.rpartition("/")[0]))
 
     def resolve(self, include: Include, includer: Place, search: SearchFolders) -> list[Place]:
         form, name = include
@@ -74,8 +78,9 @@ class Closure:
         self._files: dict[str, File] = {}
         self._hosts: dict[str, str] = {}
         self._folders: set[str] = set()
-        # The files in which a macro gives the name of a file.
-        self.computing: set[Place] = set()
+        # Each file that was scanned, with the search folders that it was scanned for.
+        self._scanned: set[tuple[Place, SearchFolders]] = set()
+        self.has_computed_include = False
 
     def add_folder(self, folder: Place) -> None:
         self._folders.update((folder.inside, *folder.passed))
@@ -84,10 +89,7 @@ class Closure:
         _check_name(place.inside, place.host)
         file = self._headers.file(place.host)
         if self._files.setdefault(place.inside, file).digest != file.digest:
-            raise InputError(
-                f"{place.inside} names two different files, as an include leaves a symlinked folder by '..'. "
-                f"Include {place.host} by a path that does not."
-            )
+            raise _two_meanings(place.inside, place.host)
         self._hosts.setdefault(place.inside, place.host)
         self._folders.update(place.passed)
 
@@ -100,28 +102,45 @@ class Closure:
             self.add_file(place)
             if (place.inside, place.host) not in seen:
                 seen.add((place.inside, place.host))
+                self._scanned.add((place, search))
                 waiting += self._included_by(place, search)
 
     def add_whole(self, folders: Iterable[Place], search: SearchFolders) -> None:
         files = []
-        for place in (place for folder in folders for place in folder.walk()):
+        outermost: list[Place] = []
+        for folder in sorted(folders):
+            if not any(f"{folder.inside}/".startswith(f"{outer.inside}/") for outer in outermost):
+                outermost.append(folder)
+        for place in (place for folder in outermost for place in folder.walk()):
             if os.path.isdir(place.host):
                 self.add_folder(place)
             else:
                 files.append(place)
         self.add_reachable(files, search)
 
-    def add_computed(self, defined: Iterable[str], search: SearchFolders) -> None:
-        """Follows each name that a macro could give, which finds those that lead out of the whole folders."""
-        count = 0
-        while self.computing and count < (count := len(self._files)):
-            names = set(defined).union(*map(self._headers.possible_names, self._hosts.values()))
-            for place in {place.parent: place for place in sorted(self.computing)}.values():
-                includes = (Include(Form.ANYWHERE, name) for name in sorted(names))
-                found = [one for include in includes for one in self._headers.resolve(include, place, search)]
+    def add_computed(self, defined: Set[Include], search: SearchFolders) -> list[Place]:
+        """Follows each name that a macro could give. Returns the folders that one could be found in."""
+        known = 0
+        while known < len(self._files):
+            known, places = len(self._files), {place.parent: place for place, _ in sorted(self._scanned)}
+            names = sorted(
+                {*defined}.union(*map(self._headers.possible_names, self._hosts.values())), key=str
+            )
+            for form, name in names:
+                include = Include(Form.ANYWHERE, name)
+                found = [
+                    one for place in places.values() for one in self._headers.resolve(include, place, search)
+                ]
+                if form is Form.COMPUTED and "../" in name and not found:
+                    raise InputError(
+                        f"A macro may turn {name} into the name of a file, and farm cannot tell which. "
+                        f"Write the name in quotes, in {min(self._hosts.values())} or what it includes."
+                    )
                 self.add_reachable(found, search)
+        return list(places)
 
     def inputs(self) -> Inputs:
+        self._check_linked_folders()
         implied = {""}
         for path in (*self._files, *self._folders):
             while (path := path.rpartition("/")[0]) not in implied:
@@ -130,6 +149,23 @@ class Closure:
         for folder in folders:
             _check_name(folder, folder)
         return Inputs(files=dict(sorted(self._files.items())), folders=folders, links=self._links())
+
+    def _check_linked_folders(self) -> None:
+        """In the sandbox a linked folder is a plain one, from which '..' leads to another place."""
+        folders = {host.rpartition("/")[0] for host in self._hosts.values()}
+        if not any(map(self._headers.is_linked, folders)):
+            return
+        for place, search in self._scanned:
+            for include in self._headers.includes(place.host):
+                found = {one.inside for one in self._headers.resolve(include, place, search)}
+                near = () if include.form is Form.ANGLED else (place.parent,)
+                for folder in (*near, *search):
+                    inside = os.path.normpath(os.path.join(folder.inside, include.name))
+                    # A way through a folder that does not exist fails in the sandbox too.
+                    if inside in self._files and _lacks_only_the_file(f"{folder.host}/{include.name}"):
+                        raise _two_meanings(inside, self._hosts[inside])
+                    if inside in found and include.form is Form.QUOTED and folder in near:
+                        break
 
     def _links(self) -> dict[str, str]:
         equal: dict[str, dict[str, str]] = defaultdict(dict)
@@ -140,9 +176,20 @@ class Closure:
     def _included_by(self, place: Place, search: SearchFolders) -> Iterator[Place]:
         for include in self._headers.includes(place.host):
             if include.form is Form.COMPUTED:
-                self.computing.add(place)
+                self.has_computed_include = True
             else:
                 yield from self._headers.resolve(include, place, search)
+
+
+def _lacks_only_the_file(path: str) -> bool:
+    return not os.path.isfile(path) and ("/../" not in path or os.path.isdir(path.rpartition("/../")[0]))
+
+
+def _two_meanings(inside: str, host: str) -> InputError:
+    return InputError(
+        f"{inside} names two different files, as an include leaves a symlinked folder by '..'. "
+        f"Include {host} by a path that does not."
+    )
 
 
 def _check_name(inside: str, host: str) -> None:

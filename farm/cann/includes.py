@@ -24,42 +24,57 @@ class Include(NamedTuple):
 
 # clang also takes NUL, a byte order mark and Unicode's spaces for white space.
 _SPACE = b" \t\f\v\0" + bytes(range(0x80, 0x100))
-_GAP = rb"(?:[ \t\f\v\0\x80-\xff]|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/)*"
-_NAME = rb'(?:"(?P<quoted>[^"\r\n]*)"|<(?P<angled>[^>\r\n]*)>)'
+# A comment's length is bounded, or a file full of unclosed ones would take minutes.
+_IN_COMMENT = rb"(?:[^*]|\*(?!/))"
+_GAP = rb"(?:[ \t\f\v\0\x80-\xff]|/\*" + _IN_COMMENT + rb"{0,200}\*/)*"
+_LONG_COMMENT = rb"(?=/\*" + _IN_COMMENT + rb"{201})"
+_NAME = rb'(?:"(?P<quoted>[^"\r\n]*)(?<!\\)"|<(?P<angled>[^>\r\n]*)>)'
 _WORDS = rb"(?:include(?P<next>_next)?|import|embed|__include_macros|pragma" + _GAP + rb"include_alias)\b"
-_DIRECTIVE = re.compile(b"#" + _GAP + _WORDS + _GAP + _NAME + b"?")
+# It only looks ahead, so that a directive in a comment cannot swallow a real one.
+_DIRECTIVE = re.compile(b"#(?=" + _GAP + b"(?:" + _WORDS + _GAP + _NAME + b"?|" + _LONG_COMMENT + b"))")
 _HEADER_UNIT = re.compile(rb"import(?P<next>)" + _GAP + _NAME)
 # A bare `__has_` is the start of a pasted token.
 _PROBE = re.compile(
-    rb"__has(?:_(?:include(?P<next>_next)?|embed)?)?\b" + _GAP + rb"(?P<call>\(" + _GAP + _NAME + rb"?)?"
+    rb"__has(?:_(?:include(?P<next>_next)?|embed)?)?\b(?=" + _GAP + rb"(?P<call>\(" + _GAP + _NAME + rb"?)?)"
 )
+_ONLY_NAMED = re.compile(rb"\b(?:define|defined|ifn?def|elifn?def|undef)[\s(]*$")
+# In a macro's body or argument, or after a comment that hides the start of the line.
+_WITHIN_MACRO = re.compile(rb"\bdefine\b|\b(?!defined\b|if\b|elif\b)\w+\s*\([^()]*$|\*/")
 _DEPENDENCY = re.compile(rb"(?:GCC|clang)(?P<next>)" + _GAP + rb"dependency\b" + _GAP + _NAME + b"?")
-# Not `x.include`, which is C++, but `\n.include` within a string.
+# Not `x.include` or `{.include = 1}`, which are C++, but `\n.include` within a string.
 _ASSEMBLER = re.compile(
-    rb"""\.(?i:incbin|include)\b(?:(?<![\w)\]]\.include)|(?<=\\[nt]\.include))"""
+    rb"""\.(?i:incbin|include)\b(?:(?<![\w)\]]\.include)|(?<=\\[nrt]\.include))(?![ \t]*[={])"""
     rb"""(?:[ \t]|\\t)*(?:\\"(?P<escaped>[^"\\\r\n]+)\\"|"(?P<plain>[\w-]*[./][^"\\\s()]*)")?"""
 )
-_CONTINUATION = re.compile(rb"\\[ \t]*(?:\r\n?|\n)")
-_ADJACENT_STRINGS = re.compile(rb'(?<!\\)"\s*"')
+_CONTINUATION = re.compile(rb"\\[ \t\f\v]*(?:\r\n?|\n\r?)")
+_ADJACENT_STRINGS = re.compile(rb'(?<!\\)"(?:\s|//[^\n"]*\n|/\*[^*"]{0,200}\*/)*"')
 _NUMERIC_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{1,2})|\\([0-3]?[0-7]{1,2})")
-_COMMENT_OR_STRING = re.compile(rb'//[^\r\n]*|/\*.*?\*/|("(?:[^"\\\r\n]|\\.)*")', re.DOTALL)
-_PATHS = (re.compile(rb'"([^"\\\r\n]+)\\?"'), re.compile(rb"""(?<![^\s"'<(,=])([^\s"'<>(),=\\]+)"""))
+_COMMENT_OR_STRING = re.compile(rb'//[^\r\n]*|/\*.*?(?:\*/|\Z)|("(?:[^"\\\r\n]|\\.)*")', re.DOTALL)
+_STRING = re.compile(rb'"([^"\\\r\n]+)\\?"')
+_WORD = re.compile(rb"""[^\s"'<>(),=\\]+""")
+# How much of a line before a match is looked at.
+_LINE_BYTES = 1000
 
 
 def find_includes(data: bytes) -> list[Include]:
     """One inside a block comment is counted, which is harmless."""
-    readings = [data]
-    if b"??" in data or b"%:" in data:
+    readings = [_spliced(data)]
+    if b"??" in data:
         # Whether trigraphs count depends on a flag, so both readings do.
-        readings += [data.replace(b"%:", b"#"), _without_trigraphs(data).replace(b"%:", b"#")]
-    return list(dict.fromkeys(include for text in readings for include in _includes(_spliced(text))))
+        readings.append(_spliced(data.replace(b"??=", b"#").replace(b"??/", b"\\")))
+    readings += [text.replace(b"%:", b"#") for text in readings if b"%:" in text]
+    return list(dict.fromkeys(include for text in readings for include in _includes(text)))
 
 
-def possible_names(data: bytes) -> set[str]:
-    """All in a text that a macro could turn into the name of a file."""
+def possible_names(data: bytes) -> set[Include]:
+    """All in a text that a macro could make the name of a file. A bare word may hold further macros."""
     code = _COMMENT_OR_STRING.sub(lambda found: found[1] or b" ", _spliced(data))
-    words = {word for pattern in _PATHS for word in pattern.findall(_ADJACENT_STRINGS.sub(b"", code))}
-    return {os.fsdecode(word) for word in words if b"/" in word or b"." in word}
+    strings = {
+        word for pattern in (_STRING, _WORD) for word in pattern.findall(_ADJACENT_STRINGS.sub(b"", code))
+    }
+    bare = set(_WORD.findall(_COMMENT_OR_STRING.sub(b" ", code)))
+    forms = dict.fromkeys(strings, Form.ANYWHERE) | dict.fromkeys(bare, Form.COMPUTED)
+    return {Include(form, os.fsdecode(word)) for word, form in forms.items() if b"/" in word or b"." in word}
 
 
 def _includes(text: bytes) -> Iterator[Include]:
@@ -80,15 +95,13 @@ def _includes(text: bytes) -> Iterator[Include]:
 
 def _probed(found: re.Match[bytes]) -> Include | None:
     before = _line_before(found)
-    if before.endswith(b"define"):
-        # A stand-in for a compiler that lacks the operator.
+    if _ONLY_NAMED.search(before):
         return None
-    if not found["call"] and before.rstrip(b"( \t").endswith((b"def", b"defined")):
+    is_prose = before.startswith((b"//", b"/*", b"* ")) and b"*/" not in before
+    if is_prose or not (found["call"] or _WITHIN_MACRO.search(before.partition(b"//")[0])):
         return None
-    if found["quoted"] is None and re.search(rb"\bdefine\b", before):
-        # In a macro, `<x.h>` can hold a parameter.
-        return Include(Form.COMPUTED, "")
-    return _include(found)
+    # A macro's probe looks beside the file that uses it, and its name can hold a parameter.
+    return Include(Form.COMPUTED, "") if _WITHIN_MACRO.search(before) else _include(found)
 
 
 def _starts_line(found: re.Match[bytes], allowed: bytes = b"") -> bool:
@@ -97,8 +110,8 @@ def _starts_line(found: re.Match[bytes], allowed: bytes = b"") -> bool:
 
 
 def _line_before(found: re.Match[bytes]) -> bytes:
-    text, at = found.string, found.start()
-    return text[text.rfind(b"\n", 0, at) + 1 : at].rpartition(b"\r")[2].strip(_SPACE)
+    text = found.string[max(0, found.start() - _LINE_BYTES) : found.start()]
+    return text.rpartition(b"\n")[2].rpartition(b"\r")[2].strip(_SPACE)
 
 
 def _include(found: re.Match[bytes]) -> Include:
@@ -111,10 +124,6 @@ def _include(found: re.Match[bytes]) -> Include:
 
 def _spliced(text: bytes) -> bytes:
     return _CONTINUATION.sub(b"", text) if b"\\" in text else text
-
-
-def _without_trigraphs(text: bytes) -> bytes:
-    return text.replace(b"??=", b"#").replace(b"??/", b"\\")
 
 
 def _as_assembler_sees(text: bytes) -> bytes:

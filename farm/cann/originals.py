@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from farm.action import SANDBOX
-from farm.cann.checkout import dependency, entries, is_ignored, source_folders
 from farm.cann.plan import Operator
+from farm.cann.repository import SHARED_FOLDERS, Change, dependency, entries, is_ignored, source_folders
 from farm.cann.sources import mounts
 from farm.cann.steps import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.tree import Tree
@@ -19,19 +19,6 @@ from farm.errors import InputError
 from farm.files import read_file
 
 MAX_DEPTH = 4
-# What cmake copies to ascendc/ besides each operator's op_kernel: the repository, and the folder in it.
-SHARED_FOLDERS = {
-    "inc": ("", "common/inc/op_kernel"),
-    "common/cmct": ("", "matmul/common/cmct"),
-    "common/atvoss": ("opbase", "pkg_inc/op_common/atvoss"),
-    "common/op_kernel": ("opbase", "include/op_common/op_kernel"),
-    "common/blaze": ("ops-tensor", "include/blaze"),
-    **{
-        f"common/tensor_api/{side}/{api}": ("tensor_api", f"{side}/{api}")
-        for side in ("impl", "include")
-        for api in ("tensor_api", "c_api")
-    },
-}
 _SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"""/([^\s:'"`,;()<>\[\]]*)""")
 
 
@@ -40,7 +27,7 @@ class Mismatch(NamedTuple):
 
     copy: Path
     original: Path
-    how: Literal["changed", "added", "deleted"]
+    how: Change
 
     def __str__(self) -> str:
         return {
@@ -152,13 +139,14 @@ class Originals:
 
     def _added(self, place: str, folders: Sequence[str]) -> list[Mismatch]:
         """Of several folders with one name, cmake copies one. One of which nothing has a copy is not it."""
-        best: tuple[int, list[Mismatch]] = 0, []
+        candidates = []
         for folder in folders:
             pairs = [(f"{self._ascendc}/{place}/{name}", entry.path) for name, entry in _files(folder)]
             lacking = [pair for pair in pairs if not os.path.lexists(pair[0]) and os.path.exists(pair[1])]
-            if (len(pairs) - len(lacking), -len(lacking)) > (best[0], -len(best[1])):
-                best = len(pairs) - len(lacking), [Mismatch(Path(c), Path(o), "added") for c, o in lacking]
-        return best[1]
+            if copied := len(pairs) - len(lacking):
+                candidates.append((copied, -len(lacking), lacking))
+        *_, lacking = max(candidates, default=(0, 0, []))
+        return [Mismatch(Path(copy), Path(original), "added") for copy, original in lacking]
 
     def _deleted(self, folder: str) -> Iterator[Mismatch]:
         for entry in entries(f"{self._ascendc}/{folder}"):
@@ -199,7 +187,7 @@ class Originals:
 
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
-        """By a folder under ascendc/: those that it may be a copy of. None, if they cannot be found."""
+        """By a folder under ascendc/: those that it may be a copy of, as far as they exist."""
         sources = {
             name: [f"{one}/op_kernel" for one in folders] for name, folders in self.operator_folders.items()
         }

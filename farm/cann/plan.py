@@ -76,8 +76,6 @@ class Planner:
         self.ops_info = OpsInfo(tree, soc, self.warnings)
         self.rules = ModeRules(tree, soc, self.warnings)
         self._configured_flags = configured_flags(tree)
-        own = tree.own_scripts(soc)
-        self._scripts = own if own.is_dir() else tree.tbe / "dynamic"
         self.selected = [
             declared
             for declared in self.ops_info.declarations
@@ -135,7 +133,7 @@ class Planner:
         return {flag: value for flag, value in flags.items() if value is not None} | self._configured_flags
 
     def _script(self, declared: Declaration) -> Path:
-        script = self._scripts / f"{declared.op_file}.py"
+        script = self.tree.tbe / "dynamic" / f"{declared.op_file}.py"
         if not script.is_file():
             raise InputError(f"{script}, the script of {declared.type}, is missing. Run `farm prepare`.")
         return script
@@ -165,10 +163,12 @@ def planners(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[P
     declarations = [declared for planner in chosen for declared in planner.ops_info.declarations]
     for pattern in patterns:
         if not any(declared.matches(pattern) for declared in declarations):
+            limit = tree.cache.get("ASCEND_OP_NAME")
             known = {declared.name if "_" in pattern else declared.type for declared in declarations}
             raise InputError(
                 f"No operator of {', '.join(planner.soc for planner in chosen)} matches {pattern!r}."
                 + (suggestion(pattern.strip("*"), known) or " `farm plan` lists them.")
+                + (f" The cmake option ASCEND_OP_NAME limits the tree to {limit}." if limit else "")
                 + " A new operator needs --prepare."
             )
     return chosen
@@ -183,7 +183,7 @@ def shared_script_warnings(plans: Sequence[Plan]) -> list[str]:
     others = f" and {len(shared) - 1} more" if len(shared) > 1 else ""
     return [
         f"{' and '.join(socs)} share the script {min(shared).name}{others}. A script holds the compile "
-        "options of the SOC that was prepared last; for a release, prepare and build one SOC at a time."
+        "options of the SOC that was prepared last; for a release, build one SOC at a time with --prepare."
     ]
 
 

@@ -13,16 +13,18 @@ from typing import Literal
 
 from farm.action import digest_of
 from farm.cann.debug import CACHE_OPTIONS
+from farm.cann.repository import Change
 from farm.cann.tree import Tree
-from farm.files import Stamp, is_settled, read_file, stamp, write_atomically
+from farm.files import Stamp, is_settled, modified_at, read_file, stamp, write_atomically
 
 VERSION = 1
 RECORD_NAME = ".farm-prepared.json"
-Change = Literal["changed", "added", "deleted"]
 # These decide which operators are generated, and with which options.
 SELECTING_OPTIONS = ("ASCEND_COMPUTE_UNIT", "ASCEND_OP_NAME", "ASCEND_COMPILE_OPS", "ENABLE_EXPERIMENTAL")
 # By path: a stamp that vouches for the digest, if the file had one yet, and the digest.
 Digests = dict[str, tuple[list[int] | None, str]]
+# It differs from every digest, so the file counts as changed.
+UNKNOWN = None, "unknown"
 
 
 @dataclass
@@ -30,16 +32,22 @@ class PrepareRecord:
     """Plain JSON, since a name that is not UTF-8 must come back as it was."""
 
     version: int = VERSION
-    # False until the targets have all been built once.
-    finished: bool = False
+    # It is finished once the targets have all been built after configuring.
+    stage: Literal["configuring", "building", "finished"] = "configuring"
     sources: Digests = field(default_factory=dict)
+    # The latest ctime among them, which tells the time by the clock of the tree's file system.
+    latest_change: int = 0
     targets: list[str] = field(default_factory=list)
     cmake_args: list[str] = field(default_factory=list)
     cache: dict[str, str] = field(default_factory=dict)
-    # The tiling library's size and time, which tell whether somebody has built it again since.
+    # These tell whether somebody has made the tiling library or the ops-info again since.
     library: list[int] = field(default_factory=list)
+    ops_info: int = 0
     # Files that were unmatched even in a tree made from nothing, as in a fork that copies other folders.
     unmatched: list[str] = field(default_factory=list)
+
+    def describes(self, tree: Tree) -> bool:
+        return self.stage != "finished" or self.ops_info == ops_info_time(tree)
 
     def changes(self, sources: Digests) -> dict[str, Change]:
         found: dict[str, Change] = dict.fromkeys(self.sources.keys() - sources.keys(), "deleted")
@@ -67,6 +75,12 @@ def read_record(tree: Tree) -> PrepareRecord | None:
     return None
 
 
+def drop_unfinished_record(tree: Tree) -> None:
+    """For after a user's own command has prepared the tree."""
+    if (record := read_record(tree)) and record.stage != "finished":
+        _path(tree).unlink()
+
+
 def digest_sources(tree: Tree, stamps: Mapping[str, Stamp], known: Digests) -> Digests:
     digests: Digests = {}
     for path, mark in stamps.items():
@@ -79,7 +93,11 @@ def digest_sources(tree: Tree, stamps: Mapping[str, Stamp], known: Digests) -> D
 
 
 def library_mark(tree: Tree) -> list[int]:
-    return list((stamp(tree.library) or ())[1:3])
+    return [mark.size, mark.mtime] if (mark := stamp(tree.library)) else []
+
+
+def ops_info_time(tree: Tree) -> int:
+    return max((modified_at(tree.ops_info(soc)) for soc in tree.configured_socs() or tree.socs()), default=0)
 
 
 def _digest(path: str) -> str:

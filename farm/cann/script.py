@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice, product
 
 from farm.action import SANDBOX
-from farm.cann.includes import possible_names
+from farm.cann.includes import Include, possible_names
 
 # Stands for a value that the script gets from its host. It reads like the variables that options may hold.
 UNKNOWN = "$"
@@ -57,7 +57,7 @@ class Script:
     # Options that read files in a way that cannot be followed, each with the path that it gives.
     unfollowed: tuple[tuple[str, str], ...] = ()
     # What its -D options could give an include for a name.
-    defined_names: frozenset[str] = frozenset()
+    defined_names: frozenset[Include] = frozenset()
 
 
 def read_script(data: bytes, path: str) -> Script:
@@ -72,7 +72,7 @@ def read_script(data: bytes, path: str) -> Script:
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return Script()
     followed = [match for match in options if not match["unfollowed"]]
-    definitions = b" ".join(_DEFINITION.findall(data)).translate(None, b"\\\"'[]")
+    definitions = b" ".join(_DEFINITION.findall(data)).translate(None, b"\\'[]")
     return Script(
         sources=_source_names(names),
         include_folders=tuple(dict.fromkeys(match["path"] for match in followed if not match["forced"])),

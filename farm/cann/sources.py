@@ -79,8 +79,6 @@ class SourceScanner:
         inside = path_within(path, self._tree.root)
         if inside is None:
             raise InputError(f"The script {path} is outside the tree {self._tree.root}. Name its own tree.")
-        # A SOC's own scripts go where the shared ones would, so that both trees share results.
-        inside = re.sub(r"^build/tbe/dynamic-\w+/", "build/tbe/dynamic/", inside)
         # A script finds its sources from where it really lies.
         place = Place(inside, os.path.realpath(path))
         data = self._snapshot.read(self._headers.file(place.host).digest)
@@ -111,13 +109,21 @@ class SourceScanner:
             named = (Include(Form.ANGLED, name) for name in options.forced_names)
             forced = [found for include in named for found in self._headers.resolve(include, place, search)]
             closure.add_reachable([main, *options.forced_files, *forced], search)
-        if mains and options.understood and not closure.computing:
+        if mains and options.understood and not closure.has_computed_include:
             return
         everything = [home.folder(ASCENDC), *others, None if mains else home]
         anywhere = (*(main.parent for main in mains), *common, *others)
-        closure.add_whole(filter(None, everything), anywhere)
         closure.add_reachable(options.forced_files, anywhere)
-        closure.add_computed(script.defined_names, anywhere)
+        if closure.has_computed_include:
+            for folder in closure.add_computed(script.defined_names, anywhere):
+                if not f"{place.inside}/".startswith(f"{folder.inside}/".lstrip("/")):
+                    everything.append(folder)
+                else:
+                    # Below this folder lies all of the build, so only its own files are taken.
+                    closure.add_reachable(
+                        filter(None, map(folder.file, sorted(os.listdir(folder.host)))), anywhere
+                    )
+        closure.add_whole(filter(None, everything), anywhere)
 
     def _locate_options(self, script: Script, place: Place) -> _Options:
         options = _Options()

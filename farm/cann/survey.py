@@ -2,7 +2,6 @@
 
 import contextlib
 import fnmatch
-import hashlib
 import json
 import os
 import threading
@@ -12,11 +11,11 @@ from pathlib import Path
 
 from farm.action import digest_of
 from farm.errors import FarmError
-from farm.files import Stamp, stamp, write_atomically
+from farm.files import Stamp, digest_of_file, stamp, write_atomically
 
 LARGE_FILE_BYTES = 1 << 20
 # Python writes the first as it runs, and the others tell where and when a package was installed.
-_IGNORED_ENDINGS = ("__pycache__", ".pyc", ".dist-info", ".egg-info", ".pth", "site-packages/bin")
+_IGNORED_ENDINGS = ("__pycache__", ".dist-info", ".egg-info", ".pth", "site-packages/bin")
 
 # Each file's path and stamp, by its name. A name that leads to an earlier folder has that folder's name.
 Listing = dict[str, tuple[str, Stamp]]
@@ -64,7 +63,7 @@ class Survey:
 
     def digest(self, path: str) -> str:
         mark = self._stamps.setdefault(path, stamp(path))
-        if mark is None or mark[1] < LARGE_FILE_BYTES:
+        if mark is None or mark.size < LARGE_FILE_BYTES:
             return _hash_file(path)
         real = os.path.realpath(path)
         return self._recall(real, list(mark)) or self._remember(real, list(mark), _hash_file(path))
@@ -78,7 +77,11 @@ class Survey:
         place, mark = " ".join(folders.values()), digest_of(json.dumps(listing).encode())
         if known := self._recall(place, mark):
             return known
-        contents = {name: _hash_file(path) if found else path for name, (path, found) in listing.items()}
+        # What this user cannot read, its compiles cannot either.
+        readable = {
+            name: entry for name, entry in listing.items() if not entry[1] or os.access(entry[0], os.R_OK)
+        }
+        contents = {name: _hash_file(path) if found else path for name, (path, found) in readable.items()}
         return self._remember(place, mark, digest_of(json.dumps(contents).encode()))
 
     def _recall(self, place: str, mark: object) -> str | None:
@@ -114,7 +117,6 @@ def _listing(folders: dict[str, str]) -> Listing:
                 return
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError:
-            # What this user cannot list, its compiles cannot read either.
             return
         for entry in entries:
             if entry.path.endswith(_IGNORED_ENDINGS):
@@ -138,13 +140,9 @@ def _read_memo(memo: Path) -> dict[str, object]:
 
 
 def _hash_file(path: str) -> str:
-    digest = hashlib.sha256()
     try:
-        with open(path, "rb") as file:
-            while block := file.read(LARGE_FILE_BYTES):
-                digest.update(block)
+        return digest_of_file(path)
     except OSError as error:
         raise FarmError(
             f"Cannot read the toolkit's file {path}: {error.strerror}. Let this user read the toolkit."
         ) from error
-    return digest.hexdigest()

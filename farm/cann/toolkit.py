@@ -68,9 +68,9 @@ class Toolkit:
     parts: dict[str, str]
     survey: Survey = field(repr=False, compare=False)
 
-    def changed(self) -> bool:
+    def changed(self, *, look_again: bool = True) -> bool:
         """Whether a file of the fingerprint was touched, or has come or gone, since it was taken."""
-        return self.survey.changed()
+        return self.survey.changed() if look_again else self.survey.found_changed
 
 
 def is_simulated(toolkit_id: str) -> bool:
@@ -97,8 +97,12 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
         former |= _release(survey, home) | _operator_files(survey, env, home) | _variables(env, extra, home)
         parts = former | _tools(survey, [compiler, *programs.values()]) | _components(survey, home)
         parts |= _folders(survey, env, [home, own_home], list(programs.values()))
-    ids = (f"{version}-{digest_of(json.dumps(one, sort_keys=True).encode())[:16]}" for one in (parts, former))
-    return Toolkit(next(ids), next(ids), version, ARCH, Path(home), Path(compiler), simulated, parts, survey)
+    toolkit_id, former_id = _id(version, parts), _id(version, former)
+    return Toolkit(toolkit_id, former_id, version, ARCH, Path(home), Path(compiler), simulated, parts, survey)
+
+
+def _id(version: str, parts: Mapping[str, str]) -> str:
+    return f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}"
 
 
 def _home_of(compiler: str) -> str:

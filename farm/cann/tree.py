@@ -1,5 +1,6 @@
 """Finds an operator tree, and knows where things are in it and how cmake has configured it."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -37,6 +38,12 @@ class Tree:
     def library(self) -> Path:
         return self.build / f"libophost_{self.project}.so"
 
+    @property
+    def former_root(self) -> str | None:
+        """Where it was configured, if it has been moved or copied since."""
+        former = self.cache.get("CMAKE_HOME_DIRECTORY")
+        return former if former and os.path.realpath(former) != str(self.root) else None
+
     def is_on(self, option: str) -> bool:
         return not _FALSE.fullmatch(self.cache.get(option, ""))
 
@@ -55,10 +62,6 @@ class Tree:
 
     def ops_info(self, soc: str) -> Path:
         return self.tbe / "config" / f"aic-{soc}-ops-info.ini"
-
-    def own_scripts(self, soc: str) -> Path:
-        """Where preparing several SOCs keeps this one's scripts, since `dynamic` has room for one SOC's."""
-        return self.tbe / f"dynamic-{soc}"
 
     def output_root(self, soc: str) -> Path:
         return self.build / "binary" / soc / "bin"

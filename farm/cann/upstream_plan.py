@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING
 
 from farm.cann.modes import mode_of_flag
 from farm.cann.text import read_text
-from farm.errors import InputError
+from farm.errors import InputError, first_few
 
 if TYPE_CHECKING:
     from farm.cann.plan import Plan
 
-MOST_SHOWN = 10
 # Without these, the lines of one operator and mode are equal, so there are far fewer to parse.
 _PER_SHARD = re.compile(r"\s--(?:input_param|debug_dir)=\S*")
 # A tree's path can have any character, and upstream does not quote it.
@@ -22,7 +21,7 @@ _SCRIPT = re.compile(r"^\s*\S+ .*?([^/\s]+\.py)'?(?=\s)")
 _FOLDER = re.compile(r"\s'?--output=.*?([^/\s']+)/?'?(?=\s+'?--|\s*$)")
 
 # By output folder, then by mode: the flags.
-Commands = dict[str, dict[str, Mapping[str, str]]]
+Compiles = dict[str, dict[str, Mapping[str, str]]]
 
 
 def upstream_differences(plan: "Plan") -> list[str]:
@@ -34,13 +33,12 @@ def upstream_differences(plan: "Plan") -> list[str]:
         found = list(_differences(plan, _read_commands(path)))
     except (InputError, ValueError) as error:
         return [f"The plan was not compared with {path}: {error}"]
-    more = [f"There are {len(found) - MOST_SHOWN} more."] * (len(found) > MOST_SHOWN)
     lines = [f"The plan differs from upstream's own commands in {path}, and farm builds its plan."]
-    return ["\n    ".join([*lines, *found[:MOST_SHOWN], *more])] if found else []
+    return ["\n    ".join([*lines, *first_few(found)])] if found else []
 
 
-def _read_commands(path: Path) -> Commands:
-    commands: Commands = defaultdict(dict)
+def _read_commands(path: Path) -> Compiles:
+    commands: Compiles = defaultdict(dict)
     # The last line counts, as upstream adds to the file each time that it prepares.
     lines = reversed(dict.fromkeys(reversed(_PER_SHARD.sub("", read_text(path, "replace")).splitlines())))
     for line in lines:
@@ -54,7 +52,7 @@ def _read_commands(path: Path) -> Commands:
     return commands
 
 
-def _differences(plan: "Plan", theirs: Commands) -> Iterator[str]:
+def _differences(plan: "Plan", theirs: Compiles) -> Iterator[str]:
     for operator in plan.operators:
         ours = {kernel.mode: kernel.flags for kernel in operator.kernels}
         if operator.folder not in theirs:

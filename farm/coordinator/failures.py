@@ -25,5 +25,5 @@ def describe_failure(record: StepRecord, outcome: Outcome) -> str:
     if outcome.fault not in _OWN_FAULTS or attempts:
         message = f"on {record.worker}, {message}"
     if outcome.fault == "damaged":
-        message += ". Check whether the compile writes to it, or something cleans the scratch folder."
+        message += ". Check whether the step writes to it, or something cleans the scratch folder."
     return "; then ".join([*(f"on {attempt.worker}, {attempt.message}" for attempt in attempts), message])

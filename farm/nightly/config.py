@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from farm.cann.profiles import choose_profile
 from farm.cann.socs import short_name
 from farm.errors import InputError
-from farm.settings import LIKE_SOC, Command, Commas, Name, PerSocCommand, Seconds, Text, for_soc
+from farm.settings import LIKE_SOC, Argument, Command, Commas, Name, PerSocCommand, Seconds, for_soc
 from farm.toml_file import Location, read_toml, validate
 
 
@@ -32,7 +32,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Place = Annotated[Text, Field(min_length=1)]
+Place = Annotated[Argument, Field(min_length=1)]
 Soc = Annotated[Name, AfterValidator(short_name)]
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from farm.cann.plan import Plan, plan_builds, shared_script_warnings
-from farm.cann.tree import CMAKE_CACHE, find_tree
+from farm.cann.prepare_record import drop_unfinished_record
+from farm.cann.tree import CMAKE_CACHE, find_tree, open_tree
 from farm.commands import Commands
 from farm.coordinator.build import Build
 from farm.coordinator.steps import Target
@@ -98,6 +99,7 @@ class Matrix:
             if command := cell.tree.prepare_for(cell.soc):
                 build.say(f"Preparing {cell.scope}.")
                 self._commands.run(command, folder, self._run.log(f"prepare/{cell.tree.label}.{cell.soc}"))
+                drop_unfinished_record(open_tree(folder))
         finally:
             cell.commit = _commit_of(folder)
 

@@ -56,9 +56,13 @@ class Desk:
                 return Reply(None)
             return self._refuse(f"{why} Only the real asc_opc can take this call, and none is on PATH.")
         except Exception as error:
-            if isinstance(reason := as_farm_error(error), Crash):
-                self.crash = reason
-            return self._refuse(redact(str(reason)))
+            return self._refuse(redact(str(self.note_error(error))))
+
+    def note_error(self, error: BaseException) -> FarmError:
+        """A bug in any thread ends the build in error once the command has ended."""
+        if isinstance(reason := as_farm_error(error), Crash):
+            self.crash = reason
+        return reason
 
     def _refuse(self, reason: str) -> Reply:
         self.tally.failed.append(reason)

@@ -10,7 +10,8 @@ from farm.cann.commands import COMPILE_COMMANDS
 from farm.cann.invocation import Invocation
 from farm.cann.library import SearchPaths
 from farm.cann.tree import Tree
-from farm.errors import InputError
+from farm.coordinator.build import BuildOver
+from farm.errors import FarmError, InputError
 from farm.files import Stamp, stamp
 from farm.wrap.orders import Orders
 from farm.wrap.scans import Scans
@@ -37,7 +38,7 @@ class Prefetcher:
 
     def _queue(self, path: Path, tree: Tree, soc: str, variables: SearchPaths) -> None:
         """Whatever is wrong here is told to the caller that asks for it, if one does."""
-        with suppress(Exception):
+        with suppress(FarmError, OSError, BuildOver):
             maker = self._scans.fresh(tree, soc, variables)
             listed = (call for call in read_invocations(path) if call.soc == soc)
             for _, group in groupby(listed, key=lambda call: call.script):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from farm.coordinator.build import Build
 from farm.coordinator.recorder import Observer
+from farm.crashes import on_thread_crash
 from farm.errors import Cancelled, Crash, Exit, FarmError
 from farm.kernels import CompileOptions
 from farm.record import Journal
@@ -32,6 +33,7 @@ class Wrapped(NamedTuple):
 def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> Wrapped:
     build = Build(services, "wrap", printable(shlex.join(words)), [_Remarks()])
     desk = Desk(build, options)
+    on_thread_crash(desk.note_error)
     with ExitStack() as stack:
         shim = Shim()
         stack.callback(shim.close)

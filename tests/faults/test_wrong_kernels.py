@@ -80,6 +80,19 @@ def test_a_compile_that_writes_to_an_input_spoils_no_result(site, farm, gate, sc
     assert len(gate.calls) == 4
 
 
+def test_a_job_may_delete_its_input_but_runs_again_if_something_else_does(site):
+    hold, folder = site.folder / "hold", site.folder / "jobs"
+    wait = once(site, f"touch {hold}; while [ -e {hold} ]; do sleep 0.05; done")
+    job = shell("count", f"{wait}; cat large | wc -c > out; rm -f large", inputs=["large"], outputs=["out"])
+    write(folder / "large", bytes(2 << 20))
+    run = site.start("run", write_jobs(folder / "jobs.toml", job))
+    wait_for(hold.exists)
+    subprocess.run(["find", site.folder / "home/scratch", "-size", "+1M", "-delete"], check=True)
+    hold.unlink()
+    assert run.wait().stderr.count("trying again") == 1
+    assert int((folder / "job-output/jobs/count/out").read_text()) == 2 << 20
+
+
 def test_a_compile_that_always_writes_to_an_input_fails_and_names_it(farm, gate):
     gate.spoil("a", f"chmod u+w {LIBRARY}; echo more >> {LIBRARY}")
     farm.worker("a")

@@ -34,6 +34,7 @@ CHANGES = {
     "the options": ({CONFIG: options(ascend950="-DOTHER")}, True, []),
     "a new operator": (operator_files("mul"), True, ["mul_tiling"]),
     "a deleted operator": ({"math/abs": None}, True, []),
+    "a first kernel folder": ({"math/helpers/op_kernel/helpers.h": ""}, True, []),
     "a cmake file": ({"cmake/more.cmake": ""}, True, []),
 }
 
@@ -107,7 +108,12 @@ def test_a_change_is_refused_until_preparing_gives_what_a_fresh_checkout_does(si
 
 
 @pytest.mark.parametrize(
-    "change", [name for name in CHANGES if name not in ("deleted host code", "a deleted operator")]
+    "change",
+    [
+        name
+        for name in CHANGES
+        if name not in ("deleted host code", "a deleted operator", "a first kernel folder")
+    ],
 )
 def test_a_tree_that_was_prepared_by_hand_is_checked_too(site, checkout, change):
     files = CHANGES[change][0]
@@ -154,6 +160,74 @@ def test_a_change_that_comes_with_an_old_time_is_built(site, checkout):
     assert b"backup" in checkout.result()["library"]
 
 
+@pytest.mark.parametrize("built_by", ["hand", "a prepare that fails"])
+def test_an_experiment_that_is_taken_back_with_its_old_time_leaves_the_library(site, checkout, built_by):
+    append(
+        checkout.root / "CMakeLists.txt", "add_custom_command(TARGET ophost_math COMMAND test ! -e fail)\n"
+    )
+    prepare(site, checkout)
+    kept = shutil.copy2(checkout.root / ADD_TILING, site.folder)
+    checkout.change({ADD_TILING: "// an experiment"})
+    if built_by == "hand":
+        site.spawn(["cmake", "--build", "build", "--target", "ophost_math"], checkout.root).wait()
+    else:
+        (checkout.build / "fail").touch()
+        prepare(site, checkout, code=2)
+        (checkout.build / "fail").unlink()
+    shutil.move(kept, checkout.root / ADD_TILING)
+    assert ADD_TILING in submit(site, checkout, code=2).stderr
+    submit(site, checkout, "--prepare")
+    assert b"experiment" not in checkout.result()["library"]
+
+
+def test_a_configuring_that_fails_leaves_no_option_behind_and_costs_no_compile(site, checkout):
+    prepare(site, checkout)
+    prepare(site, checkout, code=2, FARM_CMAKE_ARGS="-DENABLE_OOM=TRUE -DASCEND_OP_NAME=bad")
+    checkout.events()
+    submit(site, checkout, "--prepare")
+    assert checkout.events() == ["configure"]
+    assert "op_debug_config" not in checkout.support_info("Add_float16")
+
+
+def test_an_option_that_brings_more_sources_into_view_works_at_once(site, checkout):
+    checkout.change({"examples/demo/CMakeLists.txt": ""})
+    submit(site, checkout, "--prepare", "--soc", SOC, FARM_CMAKE_ARGS="-DASCEND_OP_NAME=add")
+    assert "limits the tree to add" in submit(site, checkout, "--ops", "Mul", code=2).stderr
+    submit(site, checkout, "--prepare")
+
+
+def test_a_definition_that_is_edited_and_restored_while_cmake_runs_counts_as_changed(site, checkout):
+    rewrite = f"cp {ADD_DEFINITION} kept COMMAND mv kept {ADD_DEFINITION} WORKING_DIRECTORY {checkout.root}"
+    append(checkout.root / "CMakeLists.txt", f"add_custom_command(TARGET ophost_math COMMAND {rewrite})\n")
+    assert ADD_DEFINITION in submit(site, checkout, "--prepare", code=2).stderr
+
+
+def test_other_ways_to_prepare_take_over_from_farms_own(site, checkout):
+    prepare(site, checkout, code=2, FARM_CMAKE_ARGS="-DASCEND_OP_NAME=bad")
+    targets = "ophost_{project},gen_bin_scripts,prepare_binary_compile_{soc}"
+    submit(site, checkout, "--prepare", FARM_PREPARE_TARGETS=targets)
+    command = (
+        "rm -rf build/autogen build/tbe/* build/binary/*/gen; cmake -UASCEND_OP_NAME build; "
+        "for t in gen_bin_scripts ophost_math prepare_binary_compile_{soc}; "
+        "do cmake --build build -t $t; done"
+    )
+    checkout.change({ADD_DEFINITION: "Add int8"})
+    submit(site, checkout, "--prepare", FARM_PREPARE=command)
+    assert checkout.support_info("Add_int8")
+    prepare(site, checkout, code=2, FARM_CMAKE_ARGS="-DASCEND_OP_NAME=bad")
+    submit(site, checkout, "--prepare", FARM_PREPARE=command)
+
+
+def test_tiling_code_may_include_the_headers_of_other_operators_and_libraries(site, checkout):
+    append(checkout.root / ADD_TILING, '#include "abs/op_kernel/abs.h"\n#include "add_proto.h"\n')
+    headers = ["math/add/op_graph/add_proto.h", "math/abs/op_kernel/abs.h", "math/add/op_api/unused.h"]
+    checkout.change(dict.fromkeys(headers, ""))
+    prepare(site, checkout)
+    checkout.change(dict.fromkeys(headers, "// edited"))
+    refused = submit(site, checkout, "--ops", "Add", code=2).stderr
+    assert [f"{header} has changed since" in refused for header in headers] == [True, True, False]
+
+
 def test_the_users_options_survive_and_those_of_cmake_args_come_and_go(site, checkout):
     prepare_by_hand(site, checkout, "-DENABLE_OOM=TRUE", soc="ascend910b")
     assert (
@@ -169,20 +243,19 @@ def test_the_users_options_survive_and_those_of_cmake_args_come_and_go(site, che
 
 
 def test_each_soc_is_built_with_its_own_options_or_refused(site, checkout, toolkit):
+    assert "once for each" in submit(site, checkout, "--prepare", "--soc", f"ascend910b,{SOC}", code=2).stderr
+    assert not checkout.build.exists()
     prepare_by_hand(site, checkout, soc="ascend910b;ascend950")
-    for flags in ([], ["--soc", SOC]):
+    for flags in ([], ["--soc", SOC], ["--prepare"]):
         assert "may hold the compile options of" in submit(site, checkout, *flags, code=2).stderr
-    submit(site, checkout, "--prepare")
-    calls = sorted(line for line in toolkit.calls.read_text().splitlines() if "add.py" in line)
+    for soc in ("ascend910b", SOC):
+        submit(site, checkout, "--prepare", "--soc", soc)
+    calls = [line for line in toolkit.calls.read_text().splitlines() if "add.py" in line]
     assert [(call.split()[0], call.split('"')[1]) for call in calls] == [
         ("Ascend910B1", "-DOLD_CHIP"),
         ("Ascend950PR_9599", "-DNEW_CHIP"),
     ]
-    checkout.events()
-    submit(site, checkout, "--prepare", "--soc", SOC)
-    assert checkout.events() == []
-    alone = Checkout(site.folder / "alone")
-    assert submit(site, alone, "--prepare", "--soc", SOC, "--json").json["counts"]["cached"] == 2
+    assert checkout.support_info("Add_float16", "ascend910b")
 
 
 def test_scripts_that_another_soc_wrote_last_are_refused(site, checkout):
@@ -196,6 +269,7 @@ def test_a_copied_tree_is_prepared_in_its_own_place(site, checkout):
     before, copy = checkout.result(), Checkout(site.folder / "copy")
     shutil.copytree(checkout.build, copy.build)
     copy.change({ADD_TILING: "// the copy's own", OPBASE_HEADER: "// the copy's own"})
+    assert "was prepared in another place" in submit(site, copy, code=2).stderr
     submit(site, copy, "--prepare")
     assert checkout.result() == before
     assert_like_a_fresh_one(site, copy)

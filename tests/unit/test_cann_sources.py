@@ -95,7 +95,9 @@ def test_include_is_found_however_it_is_written(tmp_path, text):
         'char data[] = {\n#embed "a.h" limit(4)\n};',
         '#if __has_embed("a.h" limit(1))\n#endif',
         '#ifdef __has_include\n#if defined __has_include && __has_include_next("a.h")\n#endif\n#endif',
-        '#define HAS_A __has_include("a.h")',
+        '// was: #include /*old\n#include "a.h"\n/* new */',
+        '%\\\n:inc\\\f\nlude "a.h"',
+        '// Guard it with __has_include when porting.\n#include "a.h"\nA a = {.include = 1};',
         '#pragma GCC dependency "a.h"',
         '_Pragma("clang dependency \\"a.h\\"")',
         "export import <a.h>;",
@@ -148,7 +150,6 @@ def test_empty_folders_that_an_include_passes_through_are_listed(tmp_path):
         '#if __has_include("@")',
         r'asm(".incbin \"@\"");',
         '#define NAME "@"\n#include NAME',
-        "#define TEXT(x) #x\n#include TEXT(@)",
         '#define NAME "@"\nasm(".incbin \\"" NAME "\\"");',
     ],
 )
@@ -161,12 +162,22 @@ def test_a_file_outside_the_tree_is_refused_if_it_exists(tmp_path, text, way):
 
 
 def test_a_macro_is_followed_out_of_the_kernel_sources(tmp_path):
-    script = NAMES + r"""options = ['-DOTHER="../../../../other.h"']"""
-    make_tree(tmp_path, {"op/op.cpp": '#define TOP "../../../../top.h"\n#include TOP'}, script)
-    write(
-        tmp_path, {"top.h": '#define NEXT "next.h"\n#include NEXT', "next.h": "", "other.h": "", "no.h": ""}
-    )
-    assert found(tmp_path) == {"op/op.cpp", "top.h", "next.h", "other.h"}
+    script = NAMES + r"""options = ['-DOTHER="../../../../other/a.h"']"""
+    sources = {"op/op.cpp": "#include TEXT(../../../../lib/top.h)", "unrelated/a.h": f'"{__file__}"'}
+    outside = {"lib/top.h": "#include HEADER(impl)", "lib/impl.h": "", "lib/sub/x.h": "", "other/a.h": ""}
+    write(make_tree(tmp_path, sources, script), outside | {"unused/a.h": ""})
+    assert found(tmp_path) == {*sources, *outside}
+    write(tmp_path / A, {"op/op.cpp": "#include TEXT(../../../../ARCH/top.h)"})
+    with pytest.raises(InputError, match=r"ARCH/top\.h into the name of a file"):
+        scan(tmp_path)
+
+
+def test_a_file_that_only_the_sandbox_would_find_beside_a_linked_folder_is_refused(tmp_path):
+    root = make_tree(tmp_path / "tree", {"op/op.cpp": '#include "link/a.h"\n#include "x.h"', "op/x.h": ""})
+    write(tmp_path, {"far/inner/a.h": '#if __has_include("../x.h")'})
+    (root / A / "op/link").symlink_to(tmp_path / "far/inner")
+    with pytest.raises(InputError, match="leaves a symlinked folder"):
+        scan(root)
 
 
 @pytest.mark.parametrize(
@@ -203,7 +214,10 @@ def test_symlinked_folder_is_mirrored_as_plain_files(tmp_path):
         ("#include HEADER", NAMES),
         ("#include $HEADER", NAMES),
         ("#define HAS(x) __has_include(<x.h>)", NAMES),
-        ("#define HAS __has_include", NAMES),
+        ("#define my_def __has_include", NAMES),
+        ('#define HAS_B __has_include("b.h")', NAMES),
+        ("#if SAME(__has_include(<NAME.h>))", NAMES),
+        ("#/*" + "long" * 100 + '*/include "b.h"', NAMES),
         ('#if JOIN(__has_, include)("b.h")', NAMES),
         ('#pragma include_alias("x.h", "y.h")', NAMES),
         ('#define DATA(name) ".incbin " #name', NAMES),

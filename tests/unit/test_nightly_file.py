@@ -21,7 +21,7 @@ def test_the_example_loads_with_paths_relative_to_it():
         ("ops-math", CONFIGS),
         ("nn", CONFIGS),
     ]
-    assert "prepare_binary_compile_ascend950" in nightly.tree[0].prepare_for("ascend950")[-1]
+    assert "--soc=ascend950" in nightly.tree[0].prepare_for("ascend950")[-1]
 
 
 def test_only_the_soc_is_substituted_and_arguments_stay_whole(tmp_path):

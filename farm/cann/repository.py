@@ -5,15 +5,33 @@ import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from pathlib import Path
+from typing import Literal
 
 from farm.cann.tree import BINARY_CONFIG, CMAKE_LISTS, Tree
 from farm.files import Stamp, stamp
 
+Change = Literal["changed", "added", "deleted"]
+# What cmake copies to ascendc/ besides each operator's op_kernel: the repository, and the folder in it.
+SHARED_FOLDERS = {
+    "inc": ("", "common/inc/op_kernel"),
+    "common/cmct": ("", "matmul/common/cmct"),
+    "common/atvoss": ("opbase", "pkg_inc/op_common/atvoss"),
+    "common/op_kernel": ("opbase", "include/op_common/op_kernel"),
+    "common/blaze": ("ops-tensor", "include/blaze"),
+    **{
+        f"common/tensor_api/{side}/{api}": ("tensor_api", f"{side}/{api}")
+        for side in ("impl", "include")
+        for api in ("tensor_api", "c_api")
+    },
+}
 # Nothing in these reaches a kernel or the tiling library.
 _UNUSED_FOLDERS = {
     *("build", "build_out", "docs", "examples", "experimental", "tests", "third_party", "torch_extension"),
-    *("framework", "op_api", "op_graph", "op_kernel_aicpu"),
+    "op_kernel_aicpu",
 }
+# These make other libraries, but tiling code may include their headers.
+_HEADER_FOLDERS = {"framework", "op_api", "op_graph"}
+_COPIED = tuple(f"{folder}/" for _, folder in SHARED_FOLDERS.values())
 _OPERATOR_PARTS = ("op_kernel", "op_host", "op_tiling")
 _IGNORED = re.compile(r"[.#].*|__pycache__|.*(?:~|\.md|\.bak|\.orig|\.rej|\.pyc)")
 _DEFINITION = re.compile(r"_def(?:_\w+)?\.cpp$")
@@ -29,26 +47,36 @@ class Role(Enum):
     DEFINITION = auto()
     RULE = auto()
     LIBRARY = auto()
+    # It matters only if a definition or the library includes it.
+    HEADER = auto()
 
 
 def role_of(path: str) -> Role | None:
     """`path` is relative to the tree's root."""
     *folders, name = path.split("/")
+    if _HEADER_FOLDERS.intersection(folders) and "op_kernel" not in folders:
+        return Role.HEADER if is_header(name) else None
     if name == CMAKE_LISTS or name.endswith(".cmake") or _GENERATOR.fullmatch(path):
         return Role.RULE
-    if "op_kernel" in folders or path.startswith("matmul/common/cmct/"):
+    if "op_kernel" in folders or any(folder in path for folder in _COPIED):
         return Role.KERNEL
     if "op_host/config/" in path:
         return Role.CONFIG
     if _DEFINITION.search(name) or path == f"{BINARY_CONFIG}/ascendc_config.json":
         return Role.DEFINITION
-    if "op_common" in folders:
-        return Role.KERNEL if "pkg_inc/op_common/atvoss/" in path else Role.LIBRARY
-    return Role.LIBRARY if {"op_host", "op_tiling", "common"}.intersection(folders) else None
+    return Role.LIBRARY if {"op_host", "op_tiling", "common", "op_common"}.intersection(folders) else None
+
+
+def is_header(path: str) -> bool:
+    return path.endswith((".h", ".hpp", ".inc"))
+
+
+def is_in_opbase(path: str) -> bool:
+    return any(f"/{part}/" in path for part in _OPBASE_HOST_CODE)
 
 
 def operator_names(tree: Tree, path: str) -> set[str]:
-    """The operators that a source belongs to. None means that it is shared."""
+    """The operators that a source belongs to. A shared source belongs to none."""
     *folders, name = path.split("/")
     parts = [at for at, folder in enumerate(folders) if at and folder in _OPERATOR_PARTS]
     if parts:
