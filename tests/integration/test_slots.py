@@ -11,7 +11,7 @@ from workers.slots import Slots
 def test_while_claims_are_slow_surplus_tasks_return_and_leave_celery_its_threads(site):
     server = site.redis()
     board = Board(Link(server.url, patience=5), lease=10)
-    slots = Slots("a", board, None, Capacity(Settings(slots=2)), lambda: None)
+    slots = Slots("a", board, None, Capacity(Settings(slots=2)), lambda: None, print)
     slots.accepting = True
     tasks = [threading.Thread(target=slots.work, kwargs={"light": False}, daemon=True) for _ in range(20)]
     server.client.client_pause(60_000)
