@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from farm.errors import FarmError
-from farm.files import short_temporary_folder
 from farm.settings import Settings
-from workers.guardian import Guardian
+from farm.system.files import short_temporary_folder
+from farm.system.guardian import Guardian
 
 START_SECONDS = 30
 WORKER_START_SECONDS = 300

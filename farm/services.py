@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.errors import InputError
-from farm.logs import redact_url
 from farm.settings import REDIS_SCHEMES, Settings
 from farm.store.directory import DirectoryBackend
 from farm.store.journals import Journals
 from farm.store.store import Store
+from farm.system.logging import redact_url
 
 # A build that changes nothing needs none of these, and they take a while to import.
 if TYPE_CHECKING:
     from farm.board.board import Board
     from farm.embedded import Embedded
-    from farm.link import Link
+    from farm.system.redis_client import Link
 
 
 class Services:
@@ -68,7 +68,7 @@ class Services:
         return Board(self.link(url), self.settings.lease)
 
     def link(self, url: str) -> "Link":
-        from farm.link import Link
+        from farm.system.redis_client import Link
 
         if url not in self._links:
             self._links[url] = Link(url, self.settings.redis_grace)

@@ -22,8 +22,8 @@ from pydantic import (
 )
 
 from farm.cann.socs import short_name
-from farm.logs import log
-from farm.toml_file import Location, read_toml, validate
+from farm.system.logging import log
+from farm.system.text_files import Location, read_toml, validate
 
 Priority = Literal["interactive", "nightly"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.files import remove_tree
+from farm.system.files import remove_tree
 from tests.harness import Site, unavailable
 from tests.trees import Demo, Entry, corpus_location
 

@@ -4,8 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+from farm.system.host import usable_cores
 from tests.harness import unavailable
-from workers.host import usable_cores
 
 TESTS = Path(__file__).parent
 

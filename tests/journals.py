@@ -3,7 +3,7 @@
 import random
 import time
 
-from farm.record import BuildRecord, Journal, StepRecord
+from farm.journal import BuildRecord, Journal, StepRecord
 
 
 def journal_of(*steps, **fields):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from farm.demo import write_demo_tree
+from farm.simulator.demo_tree import write_demo_tree
 
 
 def corpus_location():

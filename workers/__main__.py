@@ -3,9 +3,9 @@
 import json
 import sys
 
-from farm.crashes import as_farm_error, save_tracebacks_in
-from farm.logs import configure_logs
 from farm.settings import Settings
+from farm.system.crashes import as_farm_error, save_tracebacks_in
+from farm.system.logging import configure_logs
 from workers.daemon import serve
 
 if __name__ == "__main__":

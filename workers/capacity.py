@@ -5,7 +5,7 @@ from typing import NamedTuple
 from farm.board.messages import Claim, Offer
 from farm.errors import InputError
 from farm.settings import Settings
-from workers import host
+from farm.system import host
 
 
 class _Share(NamedTuple):

@@ -8,25 +8,25 @@ import time
 from typing import NoReturn
 
 from farm import __version__
+from farm.board.celery_app import shared_queue
 from farm.board.messages import PROTOCOL, Offer, Orders, WorkerInfo
-from farm.board.queues import shared_queue
-from farm.crashes import as_farm_error, on_thread_crash
 from farm.errors import Exit, FarmError
-from farm.link import RedisAway
-from farm.logs import log
 from farm.services import Services
 from farm.settings import Settings
-from workers import host
+from farm.system import host
+from farm.system.crashes import as_farm_error, on_thread_crash
+from farm.system.guardian import Guardian
+from farm.system.logging import log
+from farm.system.process import Supervisor
+from farm.system.redis_client import RedisAway
 from workers.capacity import Capacity
-from workers.consumer import CeleryWorker
-from workers.guardian import Guardian
+from workers.execute.runner import Runner
+from workers.identity import Scratch
+from workers.maintenance import Upkeep
 from workers.naming import take_name
-from workers.process import Supervisor
-from workers.runner import Runner
-from workers.scratch import Scratch
 from workers.signals import StopRequest
 from workers.slots import LIGHT_THREADS, Slots
-from workers.upkeep import Upkeep
+from workers.tasks import CeleryWorker
 
 HAND_BACK_SECONDS = 3
 STOPPING = "stopping"

@@ -7,10 +7,10 @@ import time
 
 from farm.board.messages import WorkerInfo
 from farm.errors import InputError
-from farm.link import RedisAway
-from farm.logs import log
 from farm.services import Services
-from workers.scratch import Scratch, scratch_root, take_scratch
+from farm.system.logging import log
+from farm.system.redis_client import RedisAway
+from workers.identity import Scratch, scratch_root, take_scratch
 
 COMPLAIN_EVERY_SECONDS = 60
 

@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass
 
 from farm.board.messages import Fault, Needs, Ticket
-from workers.equipment import Equipment
+from workers.capabilities import Equipment
 
 
 @dataclass

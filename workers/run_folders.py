@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.files import Stamp, remove_tree
+from farm.system.files import Stamp, remove_tree
 
 
 class Copy(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 from farm.board.board import Board
 from farm.board.messages import Claim, Lease, Offer, Outcome
 from farm.errors import FarmError
-from farm.logs import log
-from farm.record import Attempt
+from farm.journal import Attempt
+from farm.system.logging import log
+from workers.capabilities import Equipment
 from workers.capacity import Capacity
-from workers.equipment import Equipment
+from workers.execute.runner import Runner
 from workers.retries import hosts_proved_faulty, next_attempt
 from workers.run import Abandoned, Run
-from workers.runner import Runner
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
 LIGHT_THREADS = 2

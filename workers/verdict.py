@@ -4,9 +4,9 @@ import signal
 from pathlib import Path
 
 from farm.board.messages import Fault
-from farm.cann.compiler import read_log
-from farm.cann.verify import kernel_problem
-from workers.process import Ended
+from farm.cann.compiler.log import read_log
+from farm.cann.compiler.outputs import kernel_problem
+from farm.system.process import Ended
 
 Verdict = tuple[Fault, str] | None
 # How a shell reports a child that died of SIGKILL.

@@ -23,9 +23,9 @@ from farm.board.messages import (
     WorkerInfo,
 )
 from farm.errors import FarmError
-from farm.link import Link
-from farm.record import Attempt
+from farm.journal import Attempt
 from farm.settings import Priority
+from farm.system.redis_client import Link
 
 Message = TypeVar("Message", bound=BaseModel)
 

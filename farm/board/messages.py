@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from farm.action import Digest, Frozen, Kind, Result
-from farm.record import Attempt, Text
+from farm.journal import Attempt, Text
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
 PROTOCOL = 2

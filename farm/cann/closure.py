@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Set
 from functools import cache
 
 from farm.action import File, Inputs
-from farm.cann.includes import Form, Include, find_includes, possible_names
-from farm.cann.places import Place, path_within
+from farm.cann.inputs.includes import Form, Include, find_includes, possible_names
+from farm.cann.inputs.paths import Place, path_within
 from farm.errors import InputError
-from farm.files import is_utf8, same_files
-from farm.snapshot import Snapshot
+from farm.store.snapshot import Snapshot
+from farm.system.files import is_utf8, same_files
 
 # Their order differs between projects, compilers and SOCs, so a match in any of them counts.
 SearchFolders = tuple[Place, ...]

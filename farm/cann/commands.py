@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from farm.cann.debug import with_flags
-from farm.cann.plan import Kernel, Operator, Plan
+from farm.cann.compiler.debug_flags import with_flags
+from farm.cann.plan.plan import Kernel, Operator, Plan
 from farm.cann.shards import split
 from farm.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
-from farm.cann.text import read_text
+from farm.cann.parsing import read_text
 from farm.errors import InputError
 
 Ini = dict[str, dict[str, str]]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import groupby
 
-from farm.cann.plan import Kernel
+from farm.cann.plan.plan import Kernel
 
 
 def split(kernels: Sequence[Kernel], threads: int | None) -> list[list[Kernel]]:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from farm.cann.parsing import read_text
 from farm.cann.profiles import Profile, choose_profile
-from farm.cann.text import read_text
 from farm.errors import InputError
 
 CMAKE_CACHE = "build/CMakeCache.txt"

@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 import click
 
-from farm.cli import options
+from farm.cli.common import options
+from farm.cli.common.selection import look_ahead, selected_plans, services_for
 from farm.cli.printing import echo_json
-from farm.cli.selecting import look_ahead, selected_plans, services_for
-from farm.report.words import counted, size
+from farm.report.formatting import counted, size
 from farm.services import Services
 from farm.store.backend import Shelf
 from farm.store.eviction import Swept, sweep

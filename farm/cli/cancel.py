@@ -2,10 +2,10 @@
 
 import click
 
-from farm.cli.watching import build_argument, lookout, poll
+from farm.cli.common.status import build_argument, lookout, poll
 from farm.coordinator.recorder import owner
 from farm.errors import FarmError
-from farm.report.listings import BUILD_WORDS
+from farm.report.tables import BUILD_WORDS
 
 PATIENCE_SECONDS = 30
 

@@ -8,20 +8,20 @@ from typing import Any
 
 import click
 
-from farm.cann.audit import audit
-from farm.cann.environment import compiler_environment
-from farm.cann.findings import Finding
-from farm.cann.lint import lint
-from farm.cann.plan import Plan, planners
-from farm.cann.sources import SourceScanner
-from farm.cli import options
+from farm.cann.check.audit import audit
+from farm.cann.check.findings import Finding
+from farm.cann.check.lint import lint
+from farm.cann.compiler.environment import compiler_environment
+from farm.cann.inputs.sources import SourceScanner
+from farm.cann.plan.plan import Plan, planners
+from farm.cli.common import options
+from farm.cli.common.selection import selected_tree
 from farm.cli.printing import echo_json
-from farm.cli.selecting import selected_tree
 from farm.errors import Exit
+from farm.kernels.submit import output_paths
 from farm.provenance import read_provenance
-from farm.report.words import counted
-from farm.snapshot import Snapshot
-from farm.submit import output_paths
+from farm.report.formatting import counted
+from farm.store.snapshot import Snapshot
 
 
 @click.command("check")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from farm.cann.compare import Difference, compare_roots
+from farm.cann.check.compare import Difference, compare_roots
 from farm.cli.printing import echo_json
 from farm.errors import Exit
 

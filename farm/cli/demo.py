@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from farm.cann.plan import plan_builds
+from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
-from farm.cli import options
-from farm.cli.building import conclude, run_build
-from farm.demo import refresh_copies, write_demo_tree
-from farm.kernels import CompileOptions
+from farm.cli.common import options
+from farm.cli.common.build import conclude, run_build
+from farm.kernels.steps import CompileOptions
+from farm.kernels.submit import output_roots, submit
 from farm.services import Services
-from farm.submit import output_roots, submit
+from farm.simulator.demo_tree import refresh_copies, write_demo_tree
 
 
 @click.command("demo")

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from farm.cli import options
-from farm.cli.building import run_build
-from farm.cli.selecting import selected_plans, services_for, title
+from farm.cli.common import options
+from farm.cli.common.build import run_build
+from farm.cli.common.selection import selected_plans, services_for, title
 from farm.doctor.findings import Finding, exit_code, guarded, tally
 from farm.doctor.trial import Trial
 from farm.settings import Settings

@@ -2,8 +2,8 @@
 
 import click
 
-from farm.cli.watching import lookout, watch_worker, worker_argument
-from farm.report.words import counted
+from farm.cli.common.status import lookout, watch_worker, worker_argument
+from farm.report.formatting import counted
 
 
 @click.command("drain")

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from farm.cli import options
+from farm.cli.common import options
+from farm.cli.common.selection import look_ahead, selected_plans, services_for
 from farm.cli.printing import echo_json
-from farm.cli.selecting import look_ahead, selected_plans, services_for
-from farm.report.words import counted, printable
+from farm.report.formatting import counted, printable
 
 
 @click.command("explain")

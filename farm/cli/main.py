@@ -10,9 +10,9 @@ import sys
 import click
 
 from farm import __version__
-from farm.crashes import as_farm_error
 from farm.errors import Cancelled, FarmError, suggestion
-from farm.logs import configure_logs, redact
+from farm.system.crashes import as_farm_error
+from farm.system.logging import configure_logs, redact
 
 # Each is the `command` of the module of its name, imported only when it is needed.
 COMMANDS = {

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from farm.cli import options
-from farm.cli.building import conclude, reports, run_build
+from farm.cli.common import options
+from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.printing import say
-from farm.crashes import as_farm_error
 from farm.errors import Exit
-from farm.kernels import CompileOptions
+from farm.kernels.steps import CompileOptions
 from farm.nightly.config import Nightly, load_nightly
 from farm.services import Services
+from farm.system.crashes import as_farm_error
 
 if TYPE_CHECKING:
-    from farm.nightly.verdict import Verdict
+    from farm.nightly.summary import Verdict
 
 
 @click.command("nightly")
@@ -36,7 +36,7 @@ def command(**flags: Any) -> None:
     Example:
       farm nightly configs/nightly.toml --junit results.xml
     """
-    from farm.nightly.alert import Alert
+    from farm.nightly.hooks import Alert
 
     nightly = load_nightly(flags["file"])
     alert = Alert(nightly, flags["file"], say)
@@ -52,9 +52,9 @@ def command(**flags: Any) -> None:
 
 
 def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
-    from farm.jobs.loading import load_jobs
+    from farm.jobs.load import load_jobs
     from farm.nightly.archive import Archive
-    from farm.nightly.night import Night
+    from farm.nightly.nightly import Night
 
     own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
     socs = sorted({soc for tree in nightly.tree for soc in tree.socs})

@@ -7,13 +7,13 @@ from typing import Any
 import click
 
 from farm.cann.commands import emit_commands
-from farm.cann.plan import Operator, Plan
+from farm.cann.plan.plan import Operator, Plan
 from farm.cann.shards import split
-from farm.cli import options
+from farm.cli.common import options
+from farm.cli.common.selection import compile_options, look_ahead, selected_plans, services_for
 from farm.cli.printing import echo_json
-from farm.cli.selecting import compile_options, look_ahead, selected_plans, services_for
 from farm.errors import InputError
-from farm.report.words import counted, duration, printable
+from farm.report.formatting import counted, duration, printable
 from farm.settings import Settings
 
 
@@ -74,8 +74,8 @@ def _survey_cache(
     plans: list[Plan], flags: options.Flags, settings: Settings, rows: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """Adds the misses to each row, and returns the totals."""
-    from farm.outlook import expected_seconds
-    from workers.host import usable_cores
+    from farm.kernels.cache_preview import expected_seconds
+    from farm.system.host import usable_cores
 
     services = services_for(plans, flags, settings)
     kernels = look_ahead(services, plans, flags)
@@ -95,7 +95,7 @@ def _survey_cache(
 
 
 def _emit(plans: list[Plan], flags: options.Flags, settings: Settings) -> None:
-    from farm.submit import output_roots
+    from farm.kernels.submit import output_roots
 
     pattern = flags["emit_cmds"]
     if not pattern:

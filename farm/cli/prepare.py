@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from farm.cann.plan import plan_builds
+from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_root, find_tree
-from farm.cli import options
+from farm.cli.common import options
 from farm.cli.printing import say
-from farm.preparing import prepare_tree
-from farm.report.words import counted
-from farm.root_lock import tree_lock
+from farm.kernels.prepare import prepare_tree
+from farm.report.formatting import counted
+from farm.system.locks import tree_lock
 
 
 @click.command("prepare")

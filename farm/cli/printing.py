@@ -4,7 +4,7 @@ import json
 
 import click
 
-from farm.report.words import printable
+from farm.report.formatting import printable
 
 
 def echo_json(value: object) -> None:

@@ -9,19 +9,19 @@ from pathlib import Path
 import click
 
 from farm.action import Action, Inputs
-from farm.cann.toolkit import Toolkit, is_simulated
-from farm.cli import options
-from farm.cli.run_script import run_script
-from farm.cli.watching import build_argument, lookout
+from farm.cann.compiler.toolkit import Toolkit, is_simulated
+from farm.cli.common import options
+from farm.cli.common.status import build_argument, lookout
 from farm.errors import FarmError, InputError
-from farm.files import remove_tree
-from farm.report.steps import one_named
-from farm.report.words import STATE_WORDS, full_name, printable
+from farm.kernels.toolkit_choice import local_toolkit
+from farm.report.formatting import STATE_WORDS, full_name, printable
+from farm.report.step_logs import one_named
+from farm.repro import run_script
 from farm.store.store import MissingBlob, Store
-from farm.toolkits import local_toolkit
-from workers.input_cache import InputCache
+from farm.system.files import remove_tree
+from workers.execute.input_cache import InputCache
+from workers.execute.sandbox import Sandbox
 from workers.run_folders import RunFolder
-from workers.sandbox import Sandbox
 
 
 @click.command("repro")

@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from farm.action import DEVICE, SANDBOX
-from farm.cli import options
-from farm.cli.building import conclude, reports, run_build
+from farm.cli.common import options
+from farm.cli.common.build import conclude, reports, run_build
 from farm.jobs.job import Job
-from farm.jobs.loading import load_jobs
+from farm.jobs.load import load_jobs
 from farm.jobs.producer import add_jobs
-from farm.report.words import counted, printable, size
+from farm.report.formatting import counted, printable, size
 from farm.services import Services
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import click
 
-from farm.cli import options
+from farm.cli.common import options
+from farm.cli.common.status import complete_build, lookout
 from farm.cli.printing import echo_json
-from farm.cli.watching import complete_build, lookout
-from farm.record import Journal
-from farm.report.listings import build_json, builds_table, moment, table
+from farm.journal import Journal
+from farm.report.formatting import duration, full_name, printable
 from farm.report.summary import summary_json, summary_text
-from farm.report.words import duration, full_name, printable
+from farm.report.tables import build_json, builds_table, moment, table
 
 
 @click.command("status")

@@ -8,16 +8,16 @@ from typing import Any
 
 import click
 
-from farm.cann.command_lists import plan_from_commands
-from farm.cann.plan import Plan
+from farm.cann.plan.command_lists import plan_from_commands
+from farm.cann.plan.plan import Plan
 from farm.cann.tree import find_root
-from farm.cli import options
-from farm.cli.building import conclude, reports, run_build
+from farm.cli.common import options
+from farm.cli.common.build import conclude, reports, run_build
+from farm.cli.common.selection import compile_options, selected_plans, services_for, title
 from farm.cli.printing import say
-from farm.cli.selecting import compile_options, selected_plans, services_for, title
-from farm.root_lock import tree_lock
+from farm.kernels.submit import output_roots, submit
 from farm.settings import Settings
-from farm.submit import output_roots, submit
+from farm.system.locks import tree_lock
 
 
 @click.command("submit")
@@ -52,7 +52,7 @@ def command(**flags: Any) -> None:
             root = find_root(flags["tree"] or Path())
             reading.enter_context(tree_lock(root, say, preparing=flags["prepare"]))
             if flags["prepare"]:
-                from farm.preparing import prepare_tree
+                from farm.kernels.prepare import prepare_tree
 
                 compiling = replace(compiling, tolerated=prepare_tree(root, flags["soc"], settings, say))
             roots = output_roots(selected_plans(flags, settings), flags["output"], simulate=flags["simulate"])

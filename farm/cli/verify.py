@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from farm.cli import options
-from farm.cli.building import conclude, run_build
-from farm.cli.selecting import compile_options, selected_plans, services_for, title
+from farm.cli.common import options
+from farm.cli.common.build import conclude, run_build
+from farm.cli.common.selection import compile_options, selected_plans, services_for, title
 from farm.errors import Exit
-from farm.report.words import counted
-from farm.verify import verify
+from farm.kernels.recompile import verify
+from farm.report.formatting import counted
 
 
 @click.command("verify")

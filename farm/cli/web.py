@@ -5,7 +5,7 @@ import socket
 
 import click
 
-from farm.cli.watching import lookout
+from farm.cli.common.status import lookout
 from farm.errors import InputError
 
 

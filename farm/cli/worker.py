@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from farm.cli import options
+from farm.cli.common import options
 from farm.errors import InputError
 
 

@@ -2,10 +2,10 @@
 
 import click
 
-from farm.cli import options
+from farm.cli.common import options
+from farm.cli.common.status import lookout
 from farm.cli.printing import echo_json
-from farm.cli.watching import lookout
-from farm.report.listings import queue_json, queues_table, worker_json, workers_table
+from farm.report.tables import queue_json, queues_table, worker_json, workers_table
 
 
 @click.command("workers")

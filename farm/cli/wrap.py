@@ -6,15 +6,15 @@ from typing import Any
 import click
 
 from farm.cann.socs import CHIPS
-from farm.cli import options
-from farm.cli.building import reports, write_reports
+from farm.cli.common import options
+from farm.cli.common.build import reports, write_reports
 from farm.errors import FarmError
-from farm.kernels import CompileOptions
-from farm.logs import redact
+from farm.kernels.steps import CompileOptions
+from farm.report.formatting import printable
 from farm.report.summary import summary_text
-from farm.report.words import printable
 from farm.services import Services
-from farm.wrap.run import wrap
+from farm.system.logging import redact
+from farm.wrap.wrap import wrap
 
 
 @click.command("wrap", context_settings={"allow_interspersed_args": False})

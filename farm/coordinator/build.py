@@ -7,16 +7,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from farm.coordinator.engine import Engine
 from farm.coordinator.recorder import Observer, Recorder
+from farm.coordinator.scheduler import Engine
 from farm.coordinator.steps import Step, Target
-from farm.crashes import as_farm_error
 from farm.errors import Cancelled, Crash, FarmError
-from farm.record import Delivery, Journal
+from farm.journal import Delivery, Journal
 from farm.services import Services
-from farm.snapshot import Snapshot
 from farm.store.eviction import Pin, sweep_if_due
 from farm.store.history import History
+from farm.store.snapshot import Snapshot
+from farm.system.crashes import as_farm_error
 
 Message = Callable[[], object]
 Producer = Callable[["Build"], None]

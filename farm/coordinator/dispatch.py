@@ -144,7 +144,7 @@ class Dispatcher:
 
     def _wake(self, shards: Counter[Needs]) -> None:
         """A woken slot goes on while there is work, so one message for each idle slot is enough."""
-        from farm.board.queues import queue_for, wake
+        from farm.board.celery_app import queue_for, wake
 
         for needs, count in shards.items():
             workers = self.placement.suitable(needs)
@@ -153,7 +153,7 @@ class Dispatcher:
 
     @cached_property
     def _celery(self) -> "Celery":
-        from farm.board.queues import celery_app
+        from farm.board.celery_app import celery_app
 
         return celery_app(self._services.board.link)
 

@@ -1,7 +1,7 @@
 """Whose fault an unsuccessful run was, and how to tell the user."""
 
 from farm.board.messages import Fault, Outcome
-from farm.record import StepRecord, StepState
+from farm.journal import StepRecord, StepState
 
 _OWN_FAULTS: dict[Fault | None, StepState] = {
     "source": "failed",

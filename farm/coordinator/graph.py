@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from farm.action import Result
 from farm.coordinator.recorder import Recorder
 from farm.coordinator.steps import Step, Target
-from farm.record import UNFINISHED, StepState
+from farm.journal import UNFINISHED, StepState
 
 
 class Graph:

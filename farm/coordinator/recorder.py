@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from farm.coordinator.steps import Step, Target
 from farm.errors import Cancelled, Crash, Exit, FarmError
-from farm.record import (
+from farm.journal import (
     UNFINISHED,
     UNSUCCESSFUL,
     BuildRecord,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from farm.action import SANDBOX, Action, Result
 from farm.board.messages import CacheUse, Needs
-from farm.record import Delivery, StepRecord
+from farm.journal import Delivery, StepRecord
 
 
 @dataclass(eq=False, slots=True)

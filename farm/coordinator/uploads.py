@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from farm.action import Action, Inputs
-from farm.snapshot import Snapshot
+from farm.store.snapshot import Snapshot
 from farm.store.store import Store
 
 BATCH_BYTES = 8 << 20

@@ -3,16 +3,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.socs import short_name
-from farm.cann.toolkit import Toolkit
+from farm.doctor.checks import check_store, check_workers
 from farm.doctor.findings import Finding, guarded, softened
 from farm.doctor.host import check_capacity, check_home, check_scratch, check_settings
 from farm.doctor.redis import check_embedded, check_redis
-from farm.doctor.services import check_store, check_workers
 from farm.doctor.toolkit import check_toolkit
+from farm.kernels.toolkit_choice import local_toolkit
 from farm.services import Services
 from farm.settings import REDIS_SCHEMES, Settings
-from farm.toolkits import local_toolkit
 
 
 class Checkup:

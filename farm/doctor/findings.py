@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from farm.errors import Exit, FarmError
-from farm.logs import redact
-from farm.report.words import counted, printable
+from farm.report.formatting import counted, printable
+from farm.system.logging import redact
 
 Level = Literal["ok", "warning", "problem"]
 

@@ -11,13 +11,13 @@ from pydantic import ByteSize, SecretStr
 from farm import __version__
 from farm.board.messages import PROTOCOL
 from farm.doctor.findings import Finding, ok, problem, warning
-from farm.logs import redact_url
-from farm.report.words import counted, size
+from farm.report.formatting import counted, size
 from farm.settings import Settings, settings_file
-from workers import host
+from farm.system import host
+from farm.system.logging import redact_url
 from workers.capacity import Capacity
-from workers.opens import Opens
-from workers.scratch import scratch_root, take_scratch
+from workers.execute.open_watcher import Opens
+from workers.identity import scratch_root, take_scratch
 
 
 def check_settings(settings: Settings, near: Path | None) -> Iterator[Finding]:

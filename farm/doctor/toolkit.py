@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 
-from farm.cann.toolkit import VERSION_FILES, Toolkit
+from farm.cann.compiler.toolkit import VERSION_FILES, Toolkit
 from farm.doctor.findings import Finding, ok, problem, warning
 
 # What asc_opc starts. Ascend 310P has ccec where the others have bisheng.

@@ -5,19 +5,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from farm.action import Action, Inputs
-from farm.cann.plan import Operator, Plan
+from farm.cann.plan.plan import Operator, Plan
 from farm.coordinator.build import Build
 from farm.coordinator.steps import Step
-from farm.doctor.assumptions import REPORT_IT, check_result, check_run
-from farm.doctor.evidence import Evidence, witnessed
 from farm.doctor.findings import Finding, ok, problem, warning
+from farm.doctor.trial_checks import REPORT_IT, check_result, check_run
+from farm.doctor.trial_report import Evidence, witnessed
 from farm.errors import Cancelled, Exit, InputError
-from farm.kernels import CompileOptions, KernelSteps, KernelTarget
-from farm.record import Journal, StepRecord
+from farm.journal import Journal, StepRecord
+from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
+from farm.kernels.toolkit_choice import choose_toolkit
 from farm.services import Services
-from farm.snapshot import Snapshot
+from farm.store.snapshot import Snapshot
 from farm.store.store import Store
-from farm.toolkits import choose_toolkit
 
 # A kernel with one of these in its sources does without the tiling library.
 OWN_TILING = (b"REGISTER_TILING_DEFAULT", b"REGISTER_NONE_TILING")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.errors import suggestion
-from farm.globs import Finder
 from farm.jobs.output import is_output_folder
+from farm.system.globs import Finder
 
 MAX_FILES_PER_JOB = 100_000
 MAX_FILES_IN_ALL = 1_000_000

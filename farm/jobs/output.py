@@ -13,13 +13,13 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from farm.action import File, digest_of
-from farm.blob_files import has_contents, write_blobs
 from farm.errors import FarmError, InputError
-from farm.files import as_text, remove_tree, write_atomically
-from farm.record import Delivery
-from farm.root_lock import lock_root
+from farm.journal import Delivery
+from farm.store.checkout import has_contents, write_blobs
 from farm.store.store import Store
-from farm.write_order import WriteOrder
+from farm.store.write_order import WriteOrder
+from farm.system.files import as_text, remove_tree, write_atomically
+from farm.system.locks import lock_root
 
 LOG_FOLDER = "job_logs"
 NOTES = ".farm/jobs"

@@ -8,11 +8,11 @@ from pathlib import Path
 from farm.action import File, Inputs
 from farm.board.messages import CacheUse
 from farm.coordinator.build import Build
-from farm.files import same_files
-from farm.jobs.hosts import Hosts
 from farm.jobs.job import CANN_LABEL, Job
 from farm.jobs.output import JobOutput
-from farm.jobs.target import JobTarget, Terms
+from farm.jobs.placement import Hosts
+from farm.jobs.steps import JobTarget, Terms
+from farm.system.files import same_files
 
 
 def add_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool = False) -> None:

@@ -20,7 +20,7 @@ from farm.action import DEVICE, SANDBOX
 from farm.errors import InputError
 from farm.jobs.placeholders import BUILT_IN, NAME
 from farm.settings import Name, Seconds
-from farm.toml_file import Location, read_toml, validate
+from farm.system.text_files import Location, read_toml, validate
 
 LEAST_MEMORY = 1 << 20
 

@@ -12,8 +12,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from farm.errors import InputError
-from farm.files import remove_tree, write_atomically
-from farm.root_lock import lock_root
+from farm.system.files import remove_tree, write_atomically
+from farm.system.locks import lock_root
 
 MARK = ".farm-run.json"
 

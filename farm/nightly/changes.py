@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from farm.journal import SUCCEEDED, UNSUCCESSFUL, StepRecord
 from farm.nightly.archive import Run
-from farm.record import SUCCEEDED, UNSUCCESSFUL, StepRecord
-from farm.report.words import duration
+from farm.report.formatting import duration
 
 RESULTS_FILE = "results.json"
 TITLES = {

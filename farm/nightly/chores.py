@@ -4,9 +4,9 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from farm.commands import CommandFailed
 from farm.errors import InputError
-from farm.record import StepRecord
+from farm.journal import StepRecord
+from farm.system.commands import CommandFailed
 
 HOST = "coordinator"
 

@@ -13,7 +13,7 @@ from farm.cann.profiles import choose_profile
 from farm.cann.socs import short_name
 from farm.errors import InputError
 from farm.settings import LIKE_SOC, Argument, Command, Commas, Name, PerSocCommand, Seconds, for_soc
-from farm.toml_file import Location, read_toml, validate
+from farm.system.text_files import Location, read_toml, validate
 
 
 def _once(command: list[str]) -> list[str]:

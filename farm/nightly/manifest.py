@@ -9,8 +9,8 @@ from pydantic import BaseModel
 
 from farm import __version__
 from farm.action import digest_of
+from farm.journal import SUCCEEDED, BuildState, Journal, StepState, Text
 from farm.nightly.matrix import Cell
-from farm.record import SUCCEEDED, BuildState, Journal, StepState, Text
 
 MANIFEST_FILE = "manifest.json"
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
-from farm.record import UNSUCCESSFUL, Journal, StepRecord
+from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 
 Key = TypeVar("Key", bound=Hashable)
 

@@ -6,10 +6,10 @@ from typing import Any
 import jinja2
 
 from farm import __version__
-from farm.record import Journal
+from farm.journal import Journal
 from farm.report import analysis, timeline
-from farm.report.listings import BUILD_WORDS, moment, tally
-from farm.report.words import STATE_WORDS, counted, duration, printable, repro_command, size
+from farm.report.formatting import STATE_WORDS, counted, duration, printable, repro_command, size
+from farm.report.tables import BUILD_WORDS, moment, tally
 
 
 def templates(*packages: str) -> jinja2.Environment:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from farm.record import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord, StepState
+from farm.journal import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord, StepState
+from farm.report.formatting import STATE_WORDS, printable
 from farm.report.summary import failure_text
-from farm.report.words import STATE_WORDS, printable
 
 _VERDICTS: dict[StepState, str] = {"failed": "failure", "timed_out": "failure", "error": "error"}
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from farm.coordinator.recorder import Observer
-from farm.record import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
-from farm.report.words import STATE_WORDS, duration, printable
+from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
+from farm.report.formatting import STATE_WORDS, duration, printable
 
 QUIET_SECONDS = 30
 
@@ -77,7 +77,7 @@ def progress() -> Iterator[Observer]:
     if not sys.stderr.isatty() or os.environ.get("TERM") in ("dumb", "unknown"):
         yield PlainProgress()
         return
-    from farm.report.bar import BarProgress
+    from farm.report.progress_bar import BarProgress
 
     with (observer := BarProgress()).live:
         yield observer

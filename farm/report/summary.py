@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from farm.record import Journal, StepRecord
+from farm.journal import Journal, StepRecord
 from farm.report.analysis import alike
-from farm.report.listings import tally
-from farm.report.words import STATE_WORDS, counted, duration, printable, repro_command
+from farm.report.formatting import STATE_WORDS, counted, duration, printable, repro_command
+from farm.report.tables import tally
 
 MOST_NAMES = 8
 

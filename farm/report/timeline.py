@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from farm.record import UNSUCCESSFUL, Journal, StepRecord, StepState
+from farm.journal import UNSUCCESSFUL, Journal, StepRecord, StepState
 
 # As a share of the build's length: about two pixels.
 FINEST = 1 / 500

@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from farm.record import Journal
+from farm.journal import Journal
+from farm.report.formatting import printable
 from farm.report.timeline import Span, tracks
-from farm.report.words import printable
 
 
 def trace_json(journal: Journal) -> str:

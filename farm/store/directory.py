@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.files import read_file, write_atomically
 from farm.store.backend import FORMAT, Entry, Shelf
+from farm.system.files import read_file, write_atomically
 
 _KEY = re.compile(r"\.?[\w-][\w.-]*")
 _SHARING = "Let all of its users write all of it, with `setfacl -R -m g:GROUP:rwX,d:g:GROUP:rwX`"

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from farm.errors import InputError, suggestion
-from farm.record import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord
+from farm.journal import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord
 from farm.store.store import Store
 
 _BUILD_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from farm.link import Link
 from farm.store.backend import FORMAT, Entry, Shelf
+from farm.system.redis_client import Link
 
 # One large value stalls every other client while Redis copies it.
 CHUNK_BYTES = 1 << 20

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 
 from farm.action import Action, Result, digest_of
 from farm.errors import FarmError
-from farm.logs import log
 from farm.store.backend import Backend, Shelf
+from farm.system.logging import log
 
 Model = TypeVar("Model", bound=BaseModel)
 

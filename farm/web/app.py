@@ -10,8 +10,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from farm.errors import FarmError, InputError
-from farm.logs import redact
-from farm.report.lookout import Lookout
+from farm.status import Lookout
+from farm.system.logging import redact
 from farm.web.metrics import metrics
 from farm.web.pages import Pages
 

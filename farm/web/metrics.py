@@ -6,9 +6,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, gen
 from starlette.responses import Response
 
 from farm.errors import FarmError
-from farm.record import BuildRecord
-from farm.report.lookout import Lookout, Roster
-from farm.report.words import STATE_WORDS
+from farm.journal import BuildRecord
+from farm.report.formatting import STATE_WORDS
+from farm.status import Lookout, Roster
 
 BUILDS_READ = 200
 

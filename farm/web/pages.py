@@ -13,11 +13,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from farm.coordinator.placement import describe_needs
 from farm.errors import FarmError
-from farm.record import UNSUCCESSFUL, BuildRecord, Journal
+from farm.journal import UNSUCCESSFUL, BuildRecord, Journal
 from farm.report.html import report_facts, templates
-from farm.report.listings import worker_state
-from farm.report.lookout import Lookout, Roster
-from farm.report.steps import log_text, matching, why_no_log
+from farm.report.step_logs import log_text, matching, why_no_log
+from farm.report.tables import worker_state
+from farm.status import Lookout, Roster
 
 T = TypeVar("T")
 BUILDS_PER_PAGE = 25

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from farm.cann.environment import WRAP_MARK
+from farm.cann.compiler.environment import WRAP_MARK
 from farm.errors import InputError
 
 GRACE_SECONDS = 10

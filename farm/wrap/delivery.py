@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from farm.cann.invocation import Invocation
+from farm.cann.actions import WORK_FOLDER
 from farm.cann.names import DETERMINISTIC
-from farm.cann.steps import WORK_FOLDER
+from farm.cann.plan.invocation import Invocation
 from farm.coordinator.steps import Step
 from farm.errors import FarmError
-from farm.files import write_atomically
-from farm.kernels import kernel_files
+from farm.kernels.steps import kernel_files
 from farm.store.store import Store
+from farm.system.files import write_atomically
 
 
 class Courier:

@@ -5,15 +5,15 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from farm.cann.command_lists import read_invocations
 from farm.cann.commands import COMPILE_COMMANDS
-from farm.cann.invocation import Invocation
-from farm.cann.library import SearchPaths
+from farm.cann.inputs.tiling_library import SearchPaths
+from farm.cann.plan.command_lists import read_invocations
+from farm.cann.plan.invocation import Invocation
 from farm.cann.tree import Tree
 from farm.coordinator.build import BuildOver
 from farm.errors import FarmError, InputError
-from farm.files import Stamp, stamp
-from farm.wrap.orders import Orders
+from farm.system.files import Stamp, stamp
+from farm.wrap.requests import Orders
 from farm.wrap.scans import Scans
 
 

@@ -5,14 +5,14 @@ from functools import cache
 from pathlib import Path
 
 from farm.action import File
-from farm.cann.library import SearchPaths
-from farm.cann.originals import Originals
+from farm.cann.inputs.tiling_library import SearchPaths
+from farm.cann.prepare.originals import Originals
 from farm.cann.tree import Tree
 from farm.coordinator.build import Build
-from farm.files import Stamp, is_settled, stamp
-from farm.kernels import CompileOptions, KernelSteps
-from farm.snapshot import Snapshot
-from farm.toolkits import Choice
+from farm.kernels.steps import CompileOptions, KernelSteps
+from farm.kernels.toolkit_choice import Choice
+from farm.store.snapshot import Snapshot
+from farm.system.files import Stamp, is_settled, stamp
 
 
 class StampedSnapshot(Snapshot):

@@ -5,8 +5,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from farm.cann.environment import WRAP_MARK
-from farm.files import remove_tree, short_temporary_folder
+from farm.cann.compiler.environment import WRAP_MARK
+from farm.system.files import remove_tree, short_temporary_folder
 
 # A script that sources CANN's set_env.sh puts the real compiler back in front. Bash reads this at the
 # start of each script, and runs the trap after each `source` outside a function.

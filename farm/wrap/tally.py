@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from farm.report.words import counted
+from farm.report.formatting import counted
 
 MOST_REASONS = 8
 NO_CALL = (

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import psutil
 
+from farm.system.host import usable_cores
 from tests.bench import board, overhead, schedule, wrap
 from tests.bench.rig import Row, unpacked
-from workers.host import usable_cores
 
 
 def wrap_rows():

@@ -7,7 +7,7 @@ from collections import deque
 from farm.action import File, Result, digest_of
 from farm.board.board import Board
 from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Shard, Ticket, WorkerInfo
-from farm.link import Link
+from farm.system.redis_client import Link
 from tests.bench.rig import Row, fresh_site
 
 WORKERS, SLOTS_EACH = 50, 40

@@ -5,7 +5,7 @@ import re
 import shutil
 from statistics import median
 
-from farm.cann.plan import plan_builds
+from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 from tests.bench.rig import Row, costed, timed, unpacked
 from tests.harness import FARM

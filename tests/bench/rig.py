@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from farm.files import remove_tree
+from farm.system.files import remove_tree
 from tests.harness import Site
 from tests.trees import Entry, corpus_location
 

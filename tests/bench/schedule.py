@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.link import Link
 from farm.store.redis import RedisBackend
+from farm.system.redis_client import Link
 from tests.bench.rig import Row, timed, unpacked
 from tests.harness import FARM
 

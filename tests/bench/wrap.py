@@ -2,7 +2,7 @@
 
 import time
 
-from farm.files import remove_tree
+from farm.system.files import remove_tree
 from tests.trees import contents
 
 SLOTS = 32

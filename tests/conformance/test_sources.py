@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from farm.cann.sources import SourceScanner
+from farm.cann.inputs.sources import SourceScanner
 from farm.cann.tree import find_tree
-from farm.snapshot import Snapshot
+from farm.store.snapshot import Snapshot
 
 
 @pytest.mark.parametrize("entry", ["cv-ascend950", "math-ascend950", "nn-ascend910b"])

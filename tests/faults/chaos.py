@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.files import remove_tree
+from farm.system.files import remove_tree
 from tests.faults.cluster import HOSTS, WORKERS, Cluster, Network
 from tests.harness import Site, wait_for
 from tests.trees import Entry

@@ -1,7 +1,7 @@
 """A farm on one Redis that builds a few operators of a corpus entry, and what tests ask of it."""
 
 from farm.board.board import Board
-from farm.link import Link
+from farm.system.redis_client import Link
 from tests.harness import FARM, wait_for
 
 LEASE = 3

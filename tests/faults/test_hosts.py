@@ -4,9 +4,9 @@ import sys
 
 import psutil
 
+from farm.system import host
 from tests.faults.farm_under_test import ONE, THREE, TWO, logged
 from tests.harness import wait_for
-from workers import host
 
 NO_TOOLKIT = {"PATH": os.defpath, "ASCEND_HOME_PATH": ""}
 

@@ -10,9 +10,9 @@ import pytest
 from farm.action import Action, File, Inputs, Result
 from farm.board.board import Board
 from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Shard, Ticket, WorkerInfo
-from farm.link import Link
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
+from farm.system.redis_client import Link
 from tests.faults.farm_under_test import ONE, TWO, logged
 from tests.harness import free_port, wait_for
 

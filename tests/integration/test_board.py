@@ -4,8 +4,8 @@ import pytest
 
 from farm.board.board import Board
 from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Quarantine, Shard, Ticket, WorkerInfo
-from farm.link import Link
-from farm.record import Attempt
+from farm.journal import Attempt
+from farm.system.redis_client import Link
 
 COMPILE = Needs(kind="compile", tags=("soc:x",))
 DONE = Outcome()

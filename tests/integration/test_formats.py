@@ -7,13 +7,13 @@ import pytest
 import zstandard
 
 from farm.action import Action, Inputs
-from farm.link import Link
 from farm.provenance import read_provenance
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
 from farm.store.journals import Journals
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
+from farm.system.redis_client import Link
 
 V1 = json.loads(Path(__file__).with_name("formats_v1.json").read_text())
 

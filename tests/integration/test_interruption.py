@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from farm.action import File
-from farm.cann.plan import plan_builds
+from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
-from farm.publish import OutputRoot
+from farm.kernels.output_root import OutputRoot
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
 from tests.harness import wait_for

@@ -1,8 +1,8 @@
 import threading
 
 from farm.board.board import Board
-from farm.link import Link
 from farm.settings import Settings
+from farm.system.redis_client import Link
 from tests.harness import wait_for
 from workers.capacity import Capacity
 from workers.slots import Slots

@@ -7,11 +7,11 @@ import pytest
 
 from farm.action import Action, File, Result, digest_of
 from farm.errors import FarmError
-from farm.link import Link
 from farm.store.directory import DirectoryBackend
 from farm.store.eviction import Pin, sweep
 from farm.store.redis import CHUNK_BYTES, RedisBackend
 from farm.store.store import MissingBlob, Store
+from farm.system.redis_client import Link
 
 
 @pytest.fixture(params=["directory", "redis"])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from farm.cann.invocation import parse_invocation
+from farm.cann.plan.invocation import parse_invocation
 from tests.harness import FARM, wait_for
 from tests.trees import contents
 

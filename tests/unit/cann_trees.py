@@ -4,11 +4,11 @@ import hashlib
 import json
 import os
 
-from farm.cann.forecast import Forecast
-from farm.cann.index import build_index
-from farm.cann.lists import operator_list
+from farm.cann.check.predict import Forecast
 from farm.cann.names import INDEX_NAME, snake_case
-from farm.cann.plan import plan_builds
+from farm.cann.output.index import build_index
+from farm.cann.output.lists import operator_list
+from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 
 SOC = "ascend910b"

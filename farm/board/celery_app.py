@@ -1,0 +1,102 @@
+"""The Celery side of the board. A message names no work: it wakes a slot, which then claims the best."""
+
+import socket
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+import redis
+from celery import Celery
+from kombu import Exchange, Queue
+from kombu.exceptions import KombuError
+
+from farm.action import Kind
+from farm.board.messages import Needs
+from farm.system.logging import log
+from farm.system.redis_client import SOCKET_TIMEOUT, Link
+
+# A consumer waits for its answer with no time limit, so TCP has to notice that Redis's host is gone.
+KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: SOCKET_TIMEOUT * 1000}
+
+
+def task_name(kind: Kind) -> str:
+    return f"farm.{kind}"
+
+
+def own_queue(worker: str) -> str:
+    return f"farm:queue:worker:{worker}"
+
+
+def shared_queue(soc: str | None = None, toolkit: str | None = None) -> str:
+    return f"farm:queue:{soc}:{toolkit}" if soc else "farm:queue:jobs"
+
+
+def queue_for(needs: Needs) -> str:
+    tags = dict(tag.split(":", 1) for tag in needs.tags if ":" in tag)
+    return (
+        own_queue(tags["worker"]) if "worker" in tags else shared_queue(tags.get("soc"), tags.get("toolkit"))
+    )
+
+
+def queue(name: str) -> Queue:
+    # Undeclared queues need no keys of Celery's own, which a Redis that comes back empty would lack.
+    return Queue(name, Exchange("", no_declare=True), routing_key=name, no_declare=True)
+
+
+def celery_app(link: Link, queues: Iterable[str] = ()) -> Celery:
+    app = Celery("farm", set_as_current=False, fixups=[])
+    app.conf.update(
+        **_broker(link),
+        broker_transport_options={
+            # Leases do this job. Celery's own redelivery takes minutes, and stops a worker if Redis restarts.
+            "ack_emulation": False,
+            "priority_steps": [0],
+            "socket_timeout": SOCKET_TIMEOUT,
+            "socket_connect_timeout": SOCKET_TIMEOUT,
+            "socket_keepalive": True,
+            "socket_keepalive_options": KEEPALIVE,
+            "max_retries": 0,
+        },
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
+        accept_content=["json"],
+        task_queues=[queue(name) for name in queues],
+        task_ignore_result=True,
+        # With early acknowledgement, a thread idles for a second between tasks.
+        task_acks_late=True,
+        worker_prefetch_multiplier=1,
+        worker_disable_prefetch=True,
+        worker_enable_prefetch_count_reduction=False,
+        worker_enable_remote_control=False,
+    )
+    return app
+
+
+def wake(app: Celery, kind: Kind, queue_name: str, slots: int) -> None:
+    """A lost message costs a second at most, since workers also wake themselves."""
+    destination: Any = queue(queue_name)
+    try:
+        with app.producer_or_acquire() as producer, producer.batch():
+            for _ in range(slots):
+                app.send_task(task_name(kind), queue=destination, producer=producer, retry=False)
+    except (KombuError, redis.RedisError, OSError) as error:
+        log.debug("wake_failed", queue=queue_name, cause=str(error))
+
+
+def _broker(link: Link) -> dict[str, Any]:
+    """Restates the URL as redis-py read it, because Celery spells sockets and TLS differently."""
+    given = link.client.connection_pool.connection_kwargs
+    user, password = (quote(given.get(key) or "", safe="") for key in ("username", "password"))
+    login, database = f"{user}:{password}@" if user or password else "", given.get("db", 0)
+    settings: dict[str, Any] = {}
+    if "path" in given:
+        url = f"redis+socket://{login}{quote(given['path'])}?virtual_host={database}"
+    else:
+        host = given.get("host", "localhost")
+        url = f"redis://{login}{f'[{host}]' if ':' in host else host}:{given.get('port', 6379)}/{database}"
+    if link.url.startswith("rediss://"):
+        tls = {key: value for key, value in given.items() if key.startswith("ssl_")}
+        settings["broker_use_ssl"] = {"ssl_cert_reqs": "required", **tls}
+    # Plain `broker_url` would give way to a CELERY_BROKER_URL that the user has set for something else.
+    return {"broker_read_url": url, "broker_write_url": url, **settings}

@@ -1,0 +1,1 @@
+"""The logic of `farm check` and `farm compare`."""

@@ -1,0 +1,1 @@
+"""The toolkit, and how its compiler is called and checked."""

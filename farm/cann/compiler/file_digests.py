@@ -1,0 +1,148 @@
+"""Reads an installation's files, and remembers enough to notice cheaply that one has changed."""
+
+import contextlib
+import fnmatch
+import json
+import os
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from farm.action import digest_of
+from farm.errors import FarmError
+from farm.system.files import Stamp, digest_of_file, stamp, write_atomically
+
+LARGE_FILE_BYTES = 1 << 20
+# Python writes the first as it runs, and the others tell where and when a package was installed.
+_IGNORED_ENDINGS = ("__pycache__", ".dist-info", ".egg-info", ".pth", "site-packages/bin")
+
+# Each file's path and stamp, by its name. A name that leads to an earlier folder has that folder's name.
+Listing = dict[str, tuple[str, Stamp]]
+
+
+class Survey:
+    """Stamps each path before it is looked at, even one that does not exist."""
+
+    def __init__(self, memo: Path) -> None:
+        self._stamps: dict[str, Stamp] = {}
+        self._listings: list[tuple[dict[str, str], Listing]] = []
+        self._memo = memo
+        self._remembered = _read_memo(memo)
+        self._checking = threading.Lock()
+        self._last_check = 0.0
+        self.found_changed = False
+
+    def changed(self) -> bool:
+        """Whether a file was touched, or has come or gone. Callers that overlap share one look."""
+        asked = time.monotonic()
+        with self._checking:
+            if not self.found_changed and self._last_check <= asked:
+                self._last_check = time.monotonic()
+                self.found_changed = any(stamp(path) != known for path, known in self._stamps.items()) or any(
+                    _listing(folders) != known for folders, known in self._listings
+                )
+        return self.found_changed
+
+    def has_file(self, path: str) -> bool:
+        return self._stamps.setdefault(path, stamp(path)) is not None and os.path.isfile(path)
+
+    def which(self, program: str, folders: Sequence[str]) -> str | None:
+        paths = (os.path.abspath(f"{folder}/{program}") for folder in folders if folder)
+        return next((path for path in paths if self.has_file(path) and os.access(path, os.X_OK)), None)
+
+    def glob(self, folder: str, pattern: str) -> list[str]:
+        """The matching files. A folder is stamped only if a wildcard lists it, as others change idly."""
+        if "*" not in pattern:
+            return [f"{folder}/{pattern}"] if self.has_file(f"{folder}/{pattern}") else []
+        first, _, rest = pattern.partition("/")
+        names = sorted(fnmatch.filter(self._list(folder), first)) if "*" in first else [first]
+        if rest:
+            return [path for name in names for path in self.glob(f"{folder}/{name}", rest)]
+        return [f"{folder}/{name}" for name in names if self.has_file(f"{folder}/{name}")]
+
+    def digest(self, path: str) -> str:
+        mark = self._stamps.setdefault(path, stamp(path))
+        if mark is None or mark.size < LARGE_FILE_BYTES:
+            return _hash_file(path)
+        real = os.path.realpath(path)
+        return self._recall(real, list(mark)) or self._remember(real, list(mark), _hash_file(path))
+
+    def digest_folders(self, folders: dict[str, str]) -> str | None:
+        """One digest of all in these folders, which are given by name. None if they hold no file."""
+        listing = _listing(folders)
+        self._listings.append((folders, listing))
+        if not any(mark for _, mark in listing.values()):
+            return None
+        place, mark = " ".join(folders.values()), digest_of(json.dumps(listing).encode())
+        if known := self._recall(place, mark):
+            return known
+        # What this user cannot read, its compiles cannot either.
+        readable = {
+            name: entry for name, entry in listing.items() if not entry[1] or os.access(entry[0], os.R_OK)
+        }
+        contents = {name: _hash_file(path) if found else path for name, (path, found) in readable.items()}
+        return self._remember(place, mark, digest_of(json.dumps(contents).encode()))
+
+    def _recall(self, place: str, mark: object) -> str | None:
+        match self._remembered.get(place):
+            case [known, str(digest)] if known == mark:
+                return digest
+        return None
+
+    def _remember(self, place: str, mark: object, digest: str) -> str:
+        self._remembered[place] = [mark, digest]
+        with contextlib.suppress(OSError):  # Without the memo the next survey is only slower.
+            write_atomically(self._memo, json.dumps(self._remembered).encode())
+        return digest
+
+    def _list(self, folder: str) -> list[str]:
+        self._stamps.setdefault(folder, stamp(folder))
+        try:
+            return os.listdir(folder)
+        except OSError:
+            return []
+
+
+def _listing(folders: dict[str, str]) -> Listing:
+    """A toolkit links to most of its folders from several places. Each is entered once."""
+    listing: Listing = {}
+    entered: dict[tuple[int, int], str] = {}
+
+    def enter(name: str, folder: str) -> None:
+        try:
+            status = os.stat(folder)
+            if (first := entered.setdefault((status.st_dev, status.st_ino), name)) != name:
+                listing[name] = first, None
+                return
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError:
+            return
+        for entry in entries:
+            if entry.path.endswith(_IGNORED_ENDINGS):
+                continue
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                enter(f"{name}/{entry.name}", entry.path)
+            elif (mark := stamp(entry.path)) and entry.is_file():
+                listing[f"{name}/{entry.name}"] = entry.path, mark
+
+    for name, folder in folders.items():
+        enter(name, folder)
+    return listing
+
+
+def _read_memo(memo: Path) -> dict[str, object]:
+    try:
+        remembered = json.loads(memo.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return remembered if isinstance(remembered, dict) else {}
+
+
+def _hash_file(path: str) -> str:
+    try:
+        return digest_of_file(path)
+    except OSError as error:
+        raise FarmError(
+            f"Cannot read the toolkit's file {path}: {error.strerror}. Let this user read the toolkit."
+        ) from error

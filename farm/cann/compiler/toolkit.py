@@ -1,0 +1,201 @@
+"""A CANN installation, known by a fingerprint of all that a compile reads from it."""
+
+import json
+import os
+import platform
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from farm.action import digest_of
+from farm.cann.compiler.environment import FINGERPRINTED
+from farm.cann.compiler.file_digests import Survey
+from farm.errors import FarmError
+
+ARCH = platform.machine()
+SIMULATOR_FILE = "farm-simulator.py"
+SIMULATOR_VERSION = "simulated"
+# In order of authority: components install separately, and the compiler's own release counts most.
+VERSION_FILES = (
+    "compiler/version.info",
+    "share/info/asc-devkit/version.info",
+    f"{ARCH}-linux/ascend_toolkit_install.info",
+)
+VERSION_HEADER = "include/version/asc_devkit_version.h"
+OPP_FILES = (
+    "vendors/config.ini",
+    "vendors/*/op_impl/ai_core/tbe/config/*/aic-*-ops-info.json",
+    "vendors/*/op_impl/ai_core/tbe/op_tiling/liboptiling.so",
+    "built-in/op_impl/ai_core/tbe/config/*/aic-*-ops-info.json",
+    "built-in/op_impl/ai_core/tbe/op_tiling/*.so",
+    f"built-in/op_impl/ai_core/tbe/op_tiling/lib/linux/{ARCH}/*.so",
+    f"built-in/op_impl/ai_core/tbe/op_host/lib/linux/{ARCH}/*.so",
+    f"op_impl/built-in/ai_core/tbe/op_tiling/lib/linux/{ARCH}/*.so",
+)
+# Under a toolkit's home. Most have a second name, as `include` has in `<arch>-linux`.
+HEADER_FOLDERS = tuple(
+    f"{parent}{name}"
+    for parent in (f"{ARCH}-linux/", "compiler/", "tools/", "")
+    for name in ("asc", "ascendc", "tikcpp", "include", "pkg_inc")
+)
+PYTHON_FOLDERS = (
+    "python/site-packages",
+    "compiler/python/site-packages",
+    "opp/built-in/op_impl/ai_core/tbe/impl/util",
+)
+# Each chip's sizes and cores, and what --sanitizer links in.
+DATA_FOLDERS = (
+    *(f"{parent}data/platform_config" for parent in (f"{ARCH}-linux/", "compiler/", "")),
+    "tools/mssanitizer/lib64",
+)
+# These are the compiler's wherever PYTHONPATH has them.
+PYTHON_PACKAGES = ("asc_op_compile_base", "asc_opc_tool", "opc_tool", "tbe", "te")
+# Their libraries read the tiling library's structs.
+COMPONENTS = ("metadef", "opbase", "runtime")
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    id: str
+    # The id that farm 0.1 gives it, which leaves out the headers and the Python packages.
+    former_id: str
+    version: str
+    arch: str
+    home: Path
+    compiler: Path
+    simulated: bool
+    parts: dict[str, str]
+    survey: Survey = field(repr=False, compare=False)
+
+    def changed(self, *, look_again: bool = True) -> bool:
+        """Whether a file of the fingerprint was touched, or has come or gone, since it was taken."""
+        return self.survey.changed() if look_again else self.survey.found_changed
+
+
+def is_simulated(toolkit_id: str) -> bool:
+    return toolkit_id.startswith(f"{SIMULATOR_VERSION}-")
+
+
+def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> Toolkit | None:
+    """The toolkit that a compile with this environment would use."""
+    survey, path = Survey(memo), env.get("PATH", "").split(":")
+    compiler = survey.which("asc_opc", path)
+    if compiler is None:
+        return None
+    own_home = _home_of(compiler)
+    simulated = survey.has_file(f"{own_home}/{SIMULATOR_FILE}")
+    if simulated:
+        home, version = own_home, SIMULATOR_VERSION
+        parts = former = {"simulator": survey.digest(f"{home}/{SIMULATOR_FILE}")}
+    else:
+        home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
+        version = _version(survey, own_home) or _version(survey, home) or "unknown"
+        programs = _programs(survey, path)
+        former = {"arch": ARCH, "version": version, "asc_opc": survey.digest(compiler)}
+        former |= {name: survey.digest(program) for name, program in programs.items()}
+        former |= _release(survey, home) | _operator_files(survey, env, home) | _variables(env, extra, home)
+        parts = former | _tools(survey, [compiler, *programs.values()]) | _components(survey, home)
+        parts |= _folders(survey, env, [home, own_home], list(programs.values()))
+    toolkit_id, former_id = _id(version, parts), _id(version, former)
+    return Toolkit(toolkit_id, former_id, version, ARCH, Path(home), Path(compiler), simulated, parts, survey)
+
+
+def _id(version: str, parts: Mapping[str, str]) -> str:
+    return f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}"
+
+
+def _home_of(compiler: str) -> str:
+    """The launcher lies in `bin`, `compiler/bin` or `<arch>-linux/bin`."""
+    above = Path(os.path.realpath(compiler)).parent.parent
+    return str(above.parent if above.name in ("compiler", f"{ARCH}-linux") else above)
+
+
+def _fields(path: str) -> dict[str, str]:
+    """A version file's `key=value` lines, less those that tell where and by whom it was installed."""
+    try:
+        lines = Path(path).read_text("utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise FarmError(f"Cannot read {path}: {error.strerror}. Let this user read the toolkit.") from error
+    pairs = ((key.strip().lower(), value.strip()) for key, _, value in (x.partition("=") for x in lines))
+    return {key: value for key, value in pairs if key and not re.search("path|user", key)}
+
+
+def _version(survey: Survey, home: str) -> str:
+    paths = [path for name in VERSION_FILES for path in survey.glob(home, name)]
+    version = next(filter(None, (_fields(path).get("version") for path in paths)), "")
+    return re.sub(r"[^A-Za-z0-9.]+", "_", version).strip("_")[:40]
+
+
+def _release(survey: Survey, home: str) -> dict[str, str]:
+    parts = {}
+    if survey.has_file(header := f"{home}/{VERSION_HEADER}"):
+        parts[VERSION_HEADER] = survey.digest(header)
+    return parts | _version_files(survey, home, VERSION_FILES)
+
+
+def _components(survey: Survey, home: str) -> dict[str, str]:
+    return _version_files(survey, home, [f"share/info/{name}/version.info" for name in COMPONENTS])
+
+
+def _version_files(survey: Survey, home: str, names: Sequence[str]) -> dict[str, str]:
+    return {
+        name: " ".join(f"{key}={value}" for key, value in sorted(_fields(path).items()))
+        for name in names
+        for path in survey.glob(home, name)
+    }
+
+
+def _programs(survey: Survey, search_path: Sequence[str]) -> dict[str, str]:
+    paths = {name: path for name in ("bisheng", "ccec") if (path := survey.which(name, search_path))}
+    # A linker elsewhere on PATH is the host's, and would set apart hosts that have the same toolkit.
+    if linker := survey.which("ld.lld", list(map(os.path.dirname, paths.values()))):
+        paths["ld.lld"] = linker
+    return paths
+
+
+def _tools(survey: Survey, programs: Sequence[str]) -> dict[str, str]:
+    """Like the linker, these count only beside the toolkit's other programs."""
+    folders = [os.path.dirname(path) for program in programs for path in (program, os.path.realpath(program))]
+    paths = {name: survey.which(name, folders) for name in ("opc", "llvm-objcopy", "llvm-objdump")}
+    return {name: survey.digest(path) for name, path in paths.items() if path}
+
+
+def _folders(
+    survey: Survey, env: Mapping[str, str], homes: Sequence[str], compilers: Sequence[str]
+) -> dict[str, str]:
+    """A digest for each kind of folder that has any file."""
+
+    def under_homes(names: Sequence[str]) -> dict[str, str]:
+        distinct = enumerate(dict.fromkeys(map(os.path.realpath, homes)))
+        return {f"{number}/{name}": f"{home}/{name}" for number, home in distinct for name in names}
+
+    headers, packages = under_homes(HEADER_FOLDERS), under_homes(PYTHON_FOLDERS)
+    for program in compilers:
+        # Scripts find `tikcpp` from the compiler's place on PATH, and clang its headers from the real one.
+        name, real = os.path.basename(program), Path(os.path.realpath(program))
+        headers[f"{name}/tikcpp"] = f"{os.path.dirname(program)}/../../tikcpp"
+        headers[f"{name}/clang"] = f"{real.parent.parent}/lib/clang"
+    entries = [entry for entry in env.get("PYTHONPATH", "").split(":") if os.path.isabs(entry)]
+    for package in PYTHON_PACKAGES:
+        # The launcher puts the toolkit's own first, which PYTHONPATH then cannot replace.
+        own = any(os.path.isdir(f"{folder}/{package}") for folder in packages.values())
+        if not own and (places := [e for e in entries if os.path.isdir(f"{e}/{package}")]):
+            packages[package] = f"{places[0]}/{package}"
+    kinds = {"headers": headers, "python": packages, "data": under_homes(DATA_FOLDERS)}
+    return {kind: digest for kind, folders in kinds.items() if (digest := survey.digest_folders(folders))}
+
+
+def _operator_files(survey: Survey, env: Mapping[str, str], home: str) -> dict[str, str]:
+    opp = env.get("ASCEND_OPP_PATH")
+    # ops-nn points the variable into its build folder, whose files are a build's inputs instead.
+    if not opp or Path(opp).parent.joinpath("CMakeCache.txt").exists():
+        opp = f"{home}/opp"
+    paths = [path for pattern in OPP_FILES for path in survey.glob(opp, pattern)]
+    return {f"opp{path.removeprefix(opp)}": survey.digest(path) for path in paths}
+
+
+def _variables(env: Mapping[str, str], extra: Sequence[str], home: str) -> dict[str, str]:
+    """Digests, because the parts are shown and a value may be a secret."""
+    values = {name: env[name] for name in (*FINGERPRINTED, *extra) if name in env}
+    return {f"${name}": digest_of(os.fsencode(value.replace(home, "~"))) for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""What a compile reads."""

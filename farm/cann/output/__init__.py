@@ -1,0 +1,1 @@
+"""The lists and the index of the config tree."""

@@ -1,0 +1,204 @@
+"""Expands a prepared tree into the operators and kernels to compile."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.cann.compiler.debug_flags import configured_flags
+from farm.cann.names import checked_list_name, checked_name
+from farm.cann.plan.binary_json import BinaryJson, check_kernel_count, read_binary_json
+from farm.cann.plan.modes import ModeRules, Pass
+from farm.cann.plan.ops_info import DYNAMIC_FLAG, Declaration, OpsInfo
+from farm.cann.plan.upstream_plan import upstream_differences
+from farm.cann.socs import chip_name, short_name
+from farm.cann.tree import Tree
+from farm.errors import InputError, suggestion
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One entry of a binary JSON in one mode. `document` is the compiler's input JSON for it alone."""
+
+    name: str
+    mode: str
+    flags: Mapping[str, str]
+    document: str
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """`name` is its directory in the source tree; `folder` and `list_name` are its places in the output."""
+
+    type: str
+    name: str
+    folder: str
+    list_name: str
+    soc: str
+    script: Path
+    binary_json: Path
+    key_ini: Path | None
+    kernels: tuple[Kernel, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What to build for one SOC. It is `complete` if it has every operator of the tree."""
+
+    tree: Tree
+    soc: str
+    operators: list[Operator]
+    warnings: list[str]
+    complete: bool
+    # When its files began to be read. Of two builds, the later one's kernels stay.
+    read_at: float
+
+
+def plan_builds(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[Plan]:
+    """A plan for each SOC. No SOCs means the configured ones, and no patterns all operators."""
+    plans = [planner.plan() for planner in planners(tree, socs, patterns)]
+    for plan in plans:
+        plan.warnings.extend(upstream_differences(plan))
+    plans[0].warnings.extend(shared_script_warnings(plans))
+    return plans
+
+
+class Planner:
+    """Plans one SOC, an operator at a time."""
+
+    def __init__(self, tree: Tree, soc: str, patterns: Sequence[str]) -> None:
+        self.read_at = time.time()
+        self.tree = tree
+        self.soc = soc
+        self.complete = not patterns
+        self.warnings: list[str] = []
+        self.ops_info = OpsInfo(tree, soc, self.warnings)
+        self.rules = ModeRules(tree, soc, self.warnings)
+        self._configured_flags = configured_flags(tree)
+        self.selected = [
+            declared
+            for declared in self.ops_info.declarations
+            if self.complete or any(map(declared.matches, patterns))
+        ]
+
+    def plan(self) -> Plan:
+        operators = [operator for declared in self.selected if (operator := self.operator(declared))]
+        if not self.ops_info.declarations:
+            self.warnings.append(f"{self.ops_info.path} has no section with {DYNAMIC_FLAG} = true.")
+        return Plan(self.tree, self.soc, operators, self.warnings, self.complete, self.read_at)
+
+    def operator(self, declared: Declaration) -> Operator | None:
+        """None, with a warning, if the operator has no kernels."""
+        self._check_names(declared)
+        path = self.ops_info.config_file(declared, "_binary.json")
+        source = read_binary_json(path) if path else None
+        if source is None or not source.entries:
+            reason = f"the op_list of {path} is empty" if source else f"it has no {declared.name}_binary.json"
+            self.warnings.append(f"{declared.type} is skipped on {self.soc}: {reason}.")
+            return None
+        self._check_own_output(declared)
+        key_ini = self.ops_info.config_file(declared, "_simplified_key.ini")
+        return Operator(
+            type=declared.type,
+            name=declared.name,
+            folder=declared.folder,
+            list_name=declared.list_name,
+            soc=self.soc,
+            script=self._script(declared),
+            binary_json=source.path,
+            key_ini=key_ini,
+            kernels=self._kernels(declared, source, self.rules.passes(declared.type, key_ini)),
+        )
+
+    def _kernels(self, declared: Declaration, source: BinaryJson, passes: list[Pass]) -> tuple[Kernel, ...]:
+        check_kernel_count(len(source.entries) * len(passes), source.path)
+        names_by_mode = [source.kernel_names(self.soc, f"_{one.mode}", one.impl_mode) for one in passes]
+        source.check_names(names_by_mode)
+        kernels: list[Kernel] = []
+        for one, names in zip(passes, names_by_mode, strict=True):
+            flags = self._flags(declared, one)
+            documents = zip(names, source.documents(names), strict=True)
+            kernels += (Kernel(name, one.mode, flags, document) for name, document in documents)
+        return tuple(kernels)
+
+    def _flags(self, declared: Declaration, one: Pass) -> dict[str, str]:
+        flags = {
+            "main_func": declared.function,
+            "soc_version": chip_name(self.soc),
+            "impl_mode": one.impl_mode,
+            "simplified_key_mode": one.key_mode,
+            "op_mode": "dynamic",
+        }
+        return {flag: value for flag, value in flags.items() if value is not None} | self._configured_flags
+
+    def _script(self, declared: Declaration) -> Path:
+        script = self.tree.tbe / "dynamic" / f"{declared.op_file}.py"
+        if not script.is_file():
+            raise InputError(f"{script}, the script of {declared.type}, is missing. Run `farm prepare`.")
+        return script
+
+    def _check_names(self, declared: Declaration) -> None:
+        where = f"{self.ops_info.path}: [{declared.type}]"
+        checked_name(declared.type, where)
+        checked_name(declared.function, f"{where} opInterface.value")
+        checked_list_name(declared.op_file, f"{where} opFile.value")
+        checked_name(declared.name, f"{where} opFile.value")
+
+    def _check_own_output(self, declared: Declaration) -> None:
+        """Operators that are not selected count too, since this one would replace their files."""
+        for other in self.ops_info.declarations:
+            same_folder = other.folder == declared.folder
+            if other is not declared and (same_folder or other.list_name == declared.list_name):
+                first, second = sorted((declared.type, other.type))
+                place = f"folder {other.folder}" if same_folder else f"list {other.list_name}.json"
+                raise InputError(
+                    f"{self.ops_info.path}: {first} and {second} would share the {place}. "
+                    "Give each its own opFile.value."
+                )
+
+
+def planners(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[Planner]:
+    chosen = [Planner(tree, soc, patterns) for soc in _select_socs(tree, socs)]
+    declarations = [declared for planner in chosen for declared in planner.ops_info.declarations]
+    for pattern in patterns:
+        if not any(declared.matches(pattern) for declared in declarations):
+            limit = tree.cache.get("ASCEND_OP_NAME")
+            known = {declared.name if "_" in pattern else declared.type for declared in declarations}
+            raise InputError(
+                f"No operator of {', '.join(planner.soc for planner in chosen)} matches {pattern!r}."
+                + (suggestion(pattern.strip("*"), known) or " `farm plan` lists them.")
+                + (f" The cmake option ASCEND_OP_NAME limits the tree to {limit}." if limit else "")
+                + " A new operator needs --prepare."
+            )
+    return chosen
+
+
+def shared_script_warnings(plans: Sequence[Plan]) -> list[str]:
+    uses = Counter(operator.script for plan in plans for operator in plan.operators)
+    shared = {script for script, count in uses.items() if count > 1}
+    if not shared:
+        return []
+    socs = [plan.soc for plan in plans if any(operator.script in shared for operator in plan.operators)]
+    others = f" and {len(shared) - 1} more" if len(shared) > 1 else ""
+    return [
+        f"{' and '.join(socs)} share the script {min(shared).name}{others}. A script holds the compile "
+        "options of the SOC that was prepared last; for a release, build one SOC at a time with --prepare."
+    ]
+
+
+def _select_socs(tree: Tree, requested: Sequence[str]) -> list[str]:
+    configured = tree.configured_socs()
+    prepared = [soc for soc in tree.socs() if soc in configured or not configured]
+    if not prepared:
+        raise InputError(
+            f"{tree.root} is not prepared: {tree.ops_info([*configured, '<soc>'][0])} is missing or empty. "
+            "Pass --prepare to `farm submit`, or run `farm prepare`."
+        )
+    for soc in requested or configured:
+        if short_name(soc) not in prepared:
+            raise InputError(
+                f"{tree.root} is not prepared for {soc!r}, only for {', '.join(prepared)}. "
+                f"Pass --prepare to `farm submit`, or run `farm prepare --soc {short_name(soc)}`."
+            )
+    return list(dict.fromkeys(map(short_name, requested))) or prepared

@@ -1,0 +1,1 @@
+"""Preparing a tree, and noticing that it is stale."""

@@ -1,0 +1,88 @@
+"""Works out what a changed source outdates, besides its own copy."""
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+
+from farm.cann.prepare.repository import Change, Role, is_header, operator_names, role_of
+from farm.cann.tree import Tree
+from farm.system.files import read_file
+
+# It also finds those in comments, and is many times quicker than the scan that kernels get.
+_INCLUDE = re.compile(rb"""include[ \t]*["<]([^">\n]+)""")
+_OPERATOR_FOLDER = re.compile(r"(.*?/)op_[a-z]+/")
+
+
+class Effects:
+    def __init__(self, tree: Tree, sources: Collection[str]) -> None:
+        self._tree, self._sources = tree, sources
+
+    def outdates_generated(self, path: str, how: Change) -> bool:
+        role = role_of(path)
+        if role in (Role.DEFINITION, Role.RULE):
+            return True
+        if role is Role.CONFIG:
+            # Whether there is one decides between copying and generating it.
+            return how != "changed" and path.endswith("_binary.json")
+        if role is Role.KERNEL and how != "changed" and self._needs_new_rules(path):
+            return True
+        return is_header(path) and path in self._read_by_definitions
+
+    def outdated_operators(self, path: str) -> set[str]:
+        """Those whose generated files a source outdates. It is empty if that may be any of them."""
+        return (
+            set()
+            if is_header(path) and path in self._read_by_definitions
+            else operator_names(self._tree, path)
+        )
+
+    def outdates_library(self, path: str) -> bool:
+        """Tiling code includes the headers in which kernels declare their structs and keys."""
+        return role_of(path) is Role.LIBRARY or (is_header(path) and path in self._read_by_library)
+
+    def _needs_new_rules(self, path: str) -> bool:
+        """cmake copies the op_kernel folders that it saw, and writes scripts for the sources that it saw."""
+        tbe, names = self._tree.tbe, operator_names(self._tree, path) - {"common", "inc"}
+        has_folder = (self._tree.root / path.partition("op_kernel/")[0] / "op_kernel").is_dir()
+        is_copied = has_folder and any((tbe / "ascendc" / name).is_dir() for name in names)
+        has_script = any(any(tbe.glob(f"dynamic/{name}*.py")) for name in names)
+        return bool(names) and not (is_copied and (has_script or is_header(path)))
+
+    @cached_property
+    def _read_by_definitions(self) -> set[str]:
+        return self._read_by(Role.DEFINITION)
+
+    @cached_property
+    def _read_by_library(self) -> set[str]:
+        return self._read_by(Role.LIBRARY)
+
+    def _read_by(self, role: Role) -> set[str]:
+        pending = [path for path in self._sources if role_of(path) is role]
+        reached = set(pending)
+        while pending:
+            source = pending.pop()
+            with contextlib.suppress(OSError):
+                names = map(os.fsdecode, _INCLUDE.findall(read_file(f"{self._tree.root}/{source}")))
+                found = {path for name in names for path in self._meant_by(name, source)} - reached
+                reached |= found
+                pending += found
+        return reached
+
+    def _meant_by(self, name: str, includer: str) -> list[str]:
+        """Host code has its own search folders, so any path that ends so counts, its operator's first."""
+        ending = "/" + re.sub(r"^(\.\./)+", "", os.path.normpath(name))
+        paths = [
+            path for path in self._by_name.get(os.path.basename(name), ()) if f"/{path}".endswith(ending)
+        ]
+        folder = _OPERATOR_FOLDER.match(includer)
+        return [path for path in paths if folder and path.startswith(folder[1])] or paths
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        by_name = defaultdict(list)
+        for path in self._sources:
+            by_name[os.path.basename(path)].append(path)
+        return by_name

@@ -1,0 +1,136 @@
+"""What the commands that run a build share: progress, reports, the summary and the exit code."""
+
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from farm.cli.common.options import PATH, Flags, group
+from farm.cli.printing import echo_json
+from farm.coordinator.build import Build, Producer
+from farm.coordinator.recorder import owner
+from farm.errors import Exit, FarmError, InputError
+from farm.journal import BuildRecord, Journal
+from farm.report.formatting import printable
+from farm.report.progress import progress
+from farm.report.summary import summary_json, summary_text
+from farm.services import Services
+from farm.system.crashes import as_farm_error
+from farm.system.logging import redact
+
+_REPORTS = {
+    "junit": "Write JUnit XML, with a case per kernel or job.",
+    "trace": "Write a Chrome trace, with a track per slot.",
+    "report": "Write a report as one HTML file.",
+}
+_WRITTEN = "farm.reports_written"
+
+
+def run_build(services: Services, command: str, title: str, producer: Producer) -> Journal:
+    with progress() as observer:
+        return Build(services, command, title, [observer]).run(producer)
+
+
+def conclude(
+    journal: Journal,
+    flags: Flags,
+    notes: Mapping[str, Sequence[str]] = {},
+    extra_json: Mapping[str, Any] = {},
+) -> NoReturn:
+    build = journal.build
+    try:
+        write_reports(journal, flags, notes)
+    except FarmError as error:
+        build.error = f"{build.error}\n{error}".strip()
+        build.exit_code = build.exit_code or error.exit_code
+    if flags.get("as_json"):
+        echo_json({**summary_json(journal), **extra_json})
+    if build.exit_code != Exit.BAD_INPUT and (journal.steps or not build.error):
+        click.echo(summary_text(journal), err=bool(flags.get("as_json")))
+    if build.error:
+        click.echo(f"error: {printable(build.error)}", err=True)
+    sys.exit(build.exit_code)
+
+
+def reports(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the report flags. A command that fails before its build starts still leaves its reports."""
+
+    @functools.wraps(command)
+    def reporting(**flags: Any) -> None:
+        _check_reports(_report_paths(flags))
+        try:
+            command(**flags)
+        except Exception as cause:
+            error = cause if isinstance(cause, click.ClickException) else as_farm_error(cause)
+            # Otherwise CI would find the reports of an earlier run, and take them for this one's.
+            if _WRITTEN not in click.get_current_context().meta:
+                write_reports(_unstarted(error), flags)
+            raise error from None
+
+    options = (
+        click.option(f"--{name}", type=PATH, metavar="FILE", help=why) for name, why in _REPORTS.items()
+    )
+    return group(*options)(reporting)
+
+
+def write_reports(journal: Journal, flags: Flags, notes: Mapping[str, Sequence[str]] = {}) -> None:
+    """`notes` are titled lists of lines, which the HTML report shows near its top."""
+    click.get_current_context().meta[_WRITTEN] = True
+    problems = []
+    for name, path in _report_paths(flags).items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(_render(name, journal, notes), "utf-8")
+        except OSError as error:
+            problems.append(f"Cannot write --{name} {path}: {error.strerror}.")
+        except Exception as error:
+            problems.append(f"Cannot write --{name} {path}. {as_farm_error(error)}")
+    if problems:
+        raise FarmError(" ".join(problems))
+
+
+def _render(name: str, journal: Journal, notes: Mapping[str, Sequence[str]]) -> str:
+    if name == "report":
+        from farm.report.html import report_html
+
+        return report_html(journal, notes)
+    from farm.report.junit import junit_xml
+    from farm.report.trace import trace_json
+
+    return junit_xml(journal) if name == "junit" else trace_json(journal)
+
+
+def _report_paths(flags: Flags) -> dict[str, Path]:
+    return {name: flags[name].expanduser() for name in _REPORTS if flags.get(name)}
+
+
+def _check_reports(paths: Mapping[str, Path]) -> None:
+    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
+        raise InputError(
+            f"Two of {', '.join(f'--{name}' for name in paths)} name one file. Give each its own."
+        )
+    for name, path in paths.items():
+        try:
+            is_new = not os.path.lexists(path)
+            os.makedirs(path.parent, exist_ok=True)
+            path.open("a").close()
+            if is_new:
+                path.unlink()
+        except OSError as error:
+            raise InputError(
+                f"Cannot write --{name} {path}: {error.strerror}. Name a file in a folder that you can write."
+            ) from error
+
+
+def _unstarted(error: FarmError | click.ClickException) -> Journal:
+    now, command = time.time(), click.get_current_context().command.name or "farm"
+    build = BuildRecord(
+        id="unstarted", command=command, title="", owner=owner(), priority="", started=now, updated=now
+    )
+    build.state, build.exit_code, build.error = "error", error.exit_code, redact(str(error))
+    return Journal(build)

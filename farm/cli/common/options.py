@@ -1,0 +1,101 @@
+"""The groups of flags that several commands share, and the settings that they make."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import click
+
+from farm.settings import Priority, Settings, load_settings
+from farm.system.crashes import save_tracebacks_in
+from farm.system.logging import configure_logs
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Flags = dict[str, Any]
+PATH = click.Path(path_type=Path)
+
+
+def group(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+def split_words(values: Iterable[str]) -> list[str]:
+    return [word for value in values for word in value.replace(",", " ").split()]
+
+
+def words(*names: str, **details: Any) -> Callable[[Any], Any]:
+    """A flag that takes a list joined by commas, and may be repeated."""
+
+    def split(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+        found = split_words(values)
+        # A script's empty variable must not turn into "everything".
+        if values and not found:
+            raise click.BadParameter("it is empty. Name something, or leave the flag out.", param=option)
+        return found
+
+    return click.option(*names, multiple=True, callback=split, **{"metavar": "A,B", **details})
+
+
+def switch(*names: str, help: str) -> Callable[[Any], Any]:
+    """A flag for a setting, which is left to the settings when absent."""
+    return click.option(*names, is_flag=True, default=None, help=help)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
+
+profile = click.option(
+    "--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]"
+)
+tree = click.option(
+    "--tree", type=PATH, metavar="DIR", help="The operator tree. [the one around this folder]"
+)
+selection = group(
+    tree,
+    words("--soc", help="The SOCs. [those that the tree is configured for]"),
+    words("--ops", help="Operator types, directory names or globs, in any letter case. [all]"),
+    profile,
+)
+output = click.option("--output", metavar="DIR", help="The output root; with several SOCs it contains {soc}.")
+threads = click.option(
+    "--threads", type=int, metavar="N", help="Cut each mode into N shards. [one kernel per shard]"
+)
+real_toolkit = click.option("--toolkit", metavar="ID", help="The toolkit's version or id. [this host's]")
+toolkit = group(
+    real_toolkit,
+    click.option("--simulate", is_flag=True, help="Use the simulated compiler, whose kernels do not run."),
+)
+debugging = group(
+    click.option("--sanitizer", is_flag=True, help="Compile with the sanitizer."),
+    click.option("--oom", is_flag=True, help="Compile with out-of-bounds checks."),
+    click.option("--debug", is_flag=True, help="Compile with -O0 -g."),
+    click.option("--dump-cce", is_flag=True, help="Keep the compiler's scratch files in kernel_metas/."),
+    words("--op-debug-config", help="Any of the compiler's debug options."),
+    click.option("--kernel-template-input", metavar="TEXT", help="Build only these template tiling keys."),
+)
+allow_stale = click.option(
+    "--allow-stale", is_flag=True, help="Build a tree whose sources have changed since it was prepared."
+)
+keep_going = switch("--keep-going", "-k", help="Go on after a failure, and deliver all that is sound.")
+no_cache = click.option("--no-cache", is_flag=True, help="Run everything again, and refresh the cache.")
+slots = click.option("-j", "--jobs", "slots", type=int, metavar="N", help="Local slots. [the usable cores]")
+scheduling = group(
+    slots,
+    click.option("--priority", type=click.Choice(get_args(Priority)), help="Interactive builds go first."),
+    click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one step. [7200]"),
+    switch("--wait", help="Wait for a suitable worker instead of failing."),
+)
+
+
+def settings_from(flags: Flags | None = None, *, log_level: str = "warning") -> Settings:
+    """The settings under a command's flags, of which those that share a setting's name count."""
+    flags = flags or {}
+    given = {name: value for name, value in flags.items() if name in Settings.model_fields}
+    settings = load_settings(flags.get("tree"), **given)
+    configure_logs(settings.log_level or log_level, settings.log_format)
+    save_tracebacks_in(settings.home)
+    return settings

@@ -1,0 +1,74 @@
+"""Says why the cache has no result for an action, by comparing it with the last one that ran."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+
+from farm.action import SANDBOX, Action, Inputs
+from farm.errors import FarmError
+from farm.store.history import Run
+from farm.store.snapshot import Snapshot
+from farm.store.store import Store
+
+MOST_REASONS = 4
+
+
+class Explainer:
+    def __init__(self, snapshot: Snapshot, store: Store) -> None:
+        self._snapshot = snapshot
+        self._store = store
+        self._input_changes = lru_cache(maxsize=64)(self._compare_inputs)
+
+    def reason(self, action: Action, last: Run | None, name_input: Callable[[str], str]) -> str:
+        if last is None:
+            return "not built before"
+        try:
+            before = self._store.get_model(Action, last.action)
+            files = [
+                *self._input_changes(before.inputs, action.inputs),
+                *_changes(before.texts, action.texts),
+            ]
+        except FarmError:
+            return "its last result has left the cache"
+        if last.opened_watched or before.watched.keys() != action.watched.keys():
+            files += _changes(before.watched, action.watched)
+        reasons = [*_settings_changes(before, action), *(f"{name_input(path)} {how}" for path, how in files)]
+        return _listed(list(dict.fromkeys(reasons))) or "its last result has left the cache"
+
+    def _compare_inputs(self, before: str, after: str) -> list[tuple[str, str]]:
+        if before == after:
+            return []
+        old = self._store.get_model(Inputs, before)
+        new = Inputs.model_validate_json(self._snapshot.read(after))
+        folders = _changes(dict.fromkeys(old.folders), dict.fromkeys(new.folders))
+        return _changes(old.files, new.files) or folders
+
+
+def _changes(before: Mapping[str, object], after: Mapping[str, object]) -> list[tuple[str, str]]:
+    changed = [(name, "changed") for name in after if name in before and before[name] != after[name]]
+    added = [(name, "added") for name in after if name not in before]
+    return changed + added + [(name, "removed") for name in before if name not in after]
+
+
+def _settings_changes(before: Action, after: Action) -> Iterator[str]:
+    if before.toolkit != after.toolkit:
+        ids = [before.toolkit or "none", after.toolkit or "none"]
+        versions = [toolkit.rpartition("-")[0] or toolkit for toolkit in ids]
+        yield "toolkit {} -> {}".format(*(ids if versions[0] == versions[1] else versions))
+    if before.args != after.args:
+        old, new = ([a for a in one if a not in other] for one, other in _both_ways(before.args, after.args))
+        change = f"{' '.join(old) or '(none)'} -> {' '.join(new) or '(none)'}" if old or new else "reordered"
+        yield f"arguments {change}".replace(f"{SANDBOX}/", "")
+    yield from (f"${name} {how}" for name, how in _changes(before.env, after.env))
+    yield from (f"{name} {how}" for name, how in _changes(before.notes, after.notes))
+    for part in ("cwd", "outputs", "fingerprint"):
+        if getattr(before, part) != getattr(after, part):
+            yield f"{part} changed"
+
+
+def _both_ways(one: Sequence[str], other: Sequence[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
+    return [(one, other), (other, one)]
+
+
+def _listed(reasons: list[str]) -> str:
+    more = len(reasons) - MOST_REASONS
+    return ", ".join(reasons[:MOST_REASONS]) + (f", and {more} more" if more > 0 else "")

@@ -1,0 +1,224 @@
+"""Moves steps along: from the graph, past the cache, to the board, and back as results."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from farm.action import Action, Result
+from farm.board.messages import PROTOCOL, Event, Outcome, WorkerInfo
+from farm.coordinator.dispatch import Dispatcher
+from farm.coordinator.estimates import Estimates
+from farm.coordinator.failures import describe_failure, state_after
+from farm.coordinator.graph import Graph
+from farm.coordinator.miss_reasons import Explainer
+from farm.coordinator.recorder import Recorder
+from farm.coordinator.session import News
+from farm.coordinator.shortage import Shortage
+from farm.coordinator.steps import Step, Target
+from farm.coordinator.uploads import Uploads
+from farm.errors import InputError
+from farm.journal import StepState
+from farm.services import Services
+from farm.store.history import History
+from farm.store.snapshot import Snapshot
+from farm.store.store import MissingBlob
+
+# Few enough that the first compiles start while later steps are still being looked up.
+STEPS_PER_BATCH = 256
+# Of one core.
+RECONSIDERING_SHARE = 0.01
+MAX_REPEATS = 8
+
+
+class Engine:
+    def __init__(
+        self,
+        services: Services,
+        recorder: Recorder,
+        snapshot: Snapshot,
+        history: History,
+        tell: Callable[[News], None],
+    ) -> None:
+        self.graph = Graph(recorder)
+        self._services, self._recorder, self._history = services, recorder, history
+        self._settings, self._store = services.settings, services.store
+        self._uploads = Uploads(snapshot, self._store)
+        self._estimates = Estimates(history, self._settings.default_memory)
+        self._explainer = Explainer(snapshot, self._store)
+        self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, tell)
+        self._shortage = Shortage(services, self.dispatcher, recorder.say)
+        self._halted = False
+        self._next_reconsidering = 0.0
+        self._repeats: Counter[Step | Target] = Counter()
+
+    def advance(self) -> None:
+        """Does all that can be done without further news."""
+        while True:
+            ready = self.graph.take_ready()
+            for start in range(0, len(ready), STEPS_PER_BATCH):
+                self._start(ready[start : start + STEPS_PER_BATCH])
+            for target in self.graph.complete_targets():
+                self._settle(target)
+            if not self.graph.has_ready:
+                return
+
+    def hear(self, news: News) -> None:
+        if news.session is not self.dispatcher.session:
+            return
+        if news.error:
+            raise news.error
+        for event in news.events:
+            self._apply(event)
+        if news.workers is not None:
+            self.dispatcher.placement.observe(news.workers)
+            self._warn_of_other_protocols(news.workers)
+            self._drop_what_no_worker_can_take()
+        if news.forgotten:
+            self._post_again()
+
+    def reconsider(self) -> None:
+        """Its cost grows with the waiting steps, so a very large build does it less often."""
+        if time.monotonic() < self._next_reconsidering:
+            return
+        start = time.thread_time()
+        self.dispatcher.revise()
+        slots = sum(worker.slots for worker in self.dispatcher.placement.workers if not worker.paused)
+        self._recorder.build.seconds_left = self._estimates.seconds_left(self.dispatcher.steps, slots)
+        self._next_reconsidering = time.monotonic() + (time.thread_time() - start) / RECONSIDERING_SHARE
+
+    def give_up_on_the_rest(self) -> None:
+        for target in self.graph.open_targets:
+            if target.is_ready():
+                self._recorder.settle(target.name, target.scope, target.give_up())
+
+    def _start(self, steps: Sequence[Step]) -> None:
+        work = [(step, action) for step in steps if (action := self._action_of(step))]
+        # An action with a fingerprint has its key completed, and looked up, on the worker.
+        cacheable = {step: action for step, action in work if step.cache == "use" and not action.fingerprint}
+        results = dict(zip(cacheable, self._store.look_up(list(cacheable.values())), strict=True))
+        misses = []
+        for step, action in work:
+            if result := results.get(step):
+                self._succeed(step, "cached", result)
+            elif self._halted and step.needs.kind != "output_json":
+                self.graph.finish(step, "not_run")
+            else:
+                step.record.action, step.record.reason = action.key, self._reason(step, action)
+                misses.append((step, action))
+        if misses:
+            self.dispatcher.post(misses)
+
+    def _action_of(self, step: Step) -> Action | None:
+        try:
+            return step.action()
+        except InputError as error:
+            self._fail(step, "failed", str(error))
+            return None
+
+    def _reason(self, step: Step, action: Action) -> str:
+        if step.cache != "use" or step.needs.kind == "output_json":
+            return "" if step.cache == "use" else "the cache was not used"
+        last = self._estimates.last_run(step)
+        if action.fingerprint and last and last.action == action.key:
+            return "its fingerprint changed"
+        return self._explainer.reason(action, last, step.target.name_input)
+
+    def _apply(self, event: Event) -> None:
+        if event.what == "halted":
+            self._halted = True
+        elif event.outcome:
+            for step in self.dispatcher.forget(event.ticket):
+                step.record.attempts, step.record.worker = event.attempts, event.worker
+                self._conclude(step, event.outcome)
+        for step in self.dispatcher.steps_of(event.ticket):
+            record = step.record
+            if event.what == "started":
+                record.worker, record.slot, record.started = event.worker, event.slot, event.received
+            else:
+                record.attempts = event.attempts
+            self._recorder.set_state(step, "running" if event.what == "started" else "waiting")
+        if self._halted and event.what in ("halted", "requeued"):
+            for step in self.dispatcher.forget_where(_will_not_start):
+                self.graph.finish(step, "not_run")
+
+    def _conclude(self, step: Step, outcome: Outcome) -> None:
+        record, localise = step.record, step.target.localise
+        if outcome.result and (objection := step.target.objection(outcome.result)):
+            record.seconds, record.log = outcome.result.seconds, outcome.result.log
+            self._fail(step, "failed", objection)
+        elif outcome.result:
+            self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
+        elif outcome.fault == "missing" and self._may_repeat(step):
+            self._uploads.doubt()
+            self.graph.again([*self._with_lost_files(step.after), step])
+        else:
+            record.seconds, record.memory, record.log = outcome.seconds, outcome.memory, outcome.log
+            record.diagnostics = localise(outcome.diagnostics)
+            self._fail(step, state_after(outcome), localise(describe_failure(record, outcome)))
+
+    def _succeed(self, step: Step, state: StepState, result: Result) -> None:
+        record = step.record
+        record.action, record.log, record.worker = result.action, result.log, result.worker
+        record.seconds, record.memory = result.seconds, result.memory
+        if state == "cached":
+            record.reason, record.started = "", None
+        if step.needs.kind != "output_json":
+            self._history.note(step.target.history_scope, step.target.name, step.name, result)
+        self.graph.finish(step, state, result)
+
+    def _fail(self, step: Step, state: StepState, message: str) -> None:
+        step.record.message = message
+        self.graph.finish(step, state)
+        if not self._settings.keep_going and not self._halted:
+            if session := self.dispatcher.session:
+                session.board.halt(session.name)
+            else:
+                self._halted = True
+
+    def _settle(self, target: Target) -> None:
+        try:
+            whole = all(step.result for step in target.steps)
+            delivery = target.deliver() if whole else target.give_up()
+        except MissingBlob:
+            if not self._may_repeat(target):
+                raise
+            self._uploads.doubt()
+            lost = set(self._with_lost_files(target.steps) or target.steps[:1])
+            # A step need not make the same bytes twice, so what was made from the lost ones is redone too.
+            self.graph.again([step for step in target.steps if not lost.isdisjoint([step, *step.after])])
+            return
+        self.graph.settle(target)
+        self._recorder.settle(target.name, target.scope, delivery)
+
+    def _with_lost_files(self, steps: Sequence[Step]) -> list[Step]:
+        lost = self._store.unreadable(blob for step in steps if step.result for blob in step.result.blobs)
+        return [step for step in steps if step.result and not lost.isdisjoint(step.result.blobs)]
+
+    def _may_repeat(self, what: Step | Target) -> bool:
+        self._repeats[what] += 1
+        return self._repeats[what] <= MAX_REPEATS
+
+    def _post_again(self) -> None:
+        self._recorder.say("Redis has lost this build's place in the queue. Posting its work again.")
+        steps, old = self.dispatcher.start_over()
+        self.graph.again(steps)
+        self.advance()
+        if old:
+            old.close()
+
+    def _warn_of_other_protocols(self, workers: Sequence[WorkerInfo]) -> None:
+        for worker in workers:
+            if worker.protocol != PROTOCOL:
+                self._recorder.warn(f"The worker {worker.name} gets no work: it {worker.paused}.")
+
+    def _drop_what_no_worker_can_take(self) -> None:
+        for step, message in self._shortage.withdraw_hopeless():
+            if step.optional:
+                step.record.message = message
+                self.graph.finish(step, "skipped")
+            else:
+                self._fail(step, "error", message)
+
+
+def _will_not_start(step: Step) -> bool:
+    return step.record.state == "waiting" and step.needs.kind != "output_json"

@@ -1,0 +1,109 @@
+"""What the farm takes for granted about the compiler, each tested against the trial compile."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from farm.cann.actions import OUTPUT_FOLDER, WORK_FOLDER
+from farm.cann.compiler.log import read_log
+from farm.cann.names import DETERMINISTIC
+from farm.doctor.findings import Finding, ok, problem, warning
+from farm.doctor.trial_report import Evidence
+from farm.errors import Exit
+
+REPORT_IT = (
+    "If the tree's own scripts build this kernel, the farm is wrong: send its maintainers this report."
+)
+
+
+def check_run(seen: Evidence) -> Iterator[Finding]:
+    """What can be told of any compile, whether or not the worker accepted it."""
+    if seen.exit_status is None:
+        return
+    yield _expect("exit", seen.exit_status == 0, "asc_opc exits 0", f"it exited {seen.exit_status}")
+    if line := read_log(seen.log).unloadable:
+        fix = f"Give {seen.worker} the libraries that the log names, or build the tree on a host like it."
+        yield problem("compile.library-loads", line, fix)
+    else:
+        yield ok("compile.library-loads", "the log reports no tiling library that failed to load")
+    pair, variant = (
+        {f"{OUTPUT_FOLDER}/{seen.kernel}{kind}{suffix}" for suffix in (".json", ".o")}
+        for kind in ("", DETERMINISTIC)
+    )
+    missing = sorted(pair - seen.made.keys())
+    claim = "it writes an object and a JSON named after the kernel"
+    yield _expect("files", not missing, claim, f"there is no {' and no '.join(missing)}")
+    if not missing:
+        yield from _kernel_json(seen)
+        yield _strays(seen, pair | variant)
+
+
+def check_result(
+    seen: Evidence, outputs: Mapping[str, bytes], *, opened: bool | None, needs_library: bool
+) -> Iterator[Finding]:
+    """`opened` is None if the worker cannot tell."""
+    yield _library(opened=opened, needed=needs_library)
+    if holding := [path for path, data in outputs.items() if seen.sandbox.encode() in data]:
+        yield warning(
+            "compile.paths",
+            f"the sandbox's path is in {', '.join(holding)}, so its bytes differ between compiles",
+            "The kernel is sound. Expect its object and sha256 to differ when you compare two builds.",
+        )
+    else:
+        yield ok("compile.paths", "the sandbox's path is in neither the object nor the JSON")
+
+
+def _expect(name: str, holds: bool, claim: str, otherwise: str) -> Finding:
+    if holds:
+        return ok(f"compile.{name}", claim)
+    return problem(f"compile.{name}", f"expected that {claim}, but {otherwise}", "", Exit.FAILED)
+
+
+def _kernel_json(seen: Evidence) -> Iterator[Finding]:
+    described = _parsed(seen.kernel_json)
+    yield _expect("json", isinstance(described, dict), "the JSON is an object", "it is not")
+    if not isinstance(described, dict):
+        return
+    has_info = isinstance(described.get("supportInfo"), dict)
+    yield _expect("support-info", has_info, "the JSON has supportInfo", f"it has {', '.join(described)}")
+    name, digest = described.get("binFileName"), described.get("sha256")
+    yield _expect("name", name == seen.kernel, "its binFileName is the kernel's name", f"it is {name!r}")
+    found = f"it is {digest!r}, and the object's is {seen.object_sha256}"
+    yield _expect("sha256", digest == seen.object_sha256, "its sha256 is the object's", found)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _strays(seen: Evidence, expected: set[str]) -> Finding:
+    others = seen.made.keys() - expected
+    strays = [path for path in others if not path.startswith(f"{WORK_FOLDER}/") and "__pycache__" not in path]
+    if strays:
+        text = f"it also wrote {', '.join(sorted(strays))}, which a build would not deliver"
+        return warning(
+            "compile.other-files", text, "If a package needs them, send the maintainers this report."
+        )
+    return ok("compile.other-files", "it leaves no other output, and no input changes size")
+
+
+def _library(*, opened: bool | None, needed: bool) -> Finding:
+    check = "compile.library-used"
+    if opened is None:
+        text = "the worker cannot see whether the tiling library is opened"
+        return warning(check, text, "Run `farm doctor` on that host, and mend its scratch.inotify.")
+    if opened:
+        return ok(check, "the tree's tiling library was seen opened")
+    fix = "Name with --ops an operator whose tiling struct is defined in op_host."
+    if not needed:
+        text = "the tiling library was not opened, as this kernel registers its own struct, so it is untested"
+        return warning(check, text, fix)
+    return warning(
+        check,
+        "the tree's tiling library was not opened, though this kernel's sources register no tiling struct",
+        f"{fix} If that does not open it either, the compiler is using the toolkit's installed library: "
+        "trust no build, and send the maintainers this report.",
+    )

@@ -1,0 +1,75 @@
+"""Where jobs may run: the toolkit that they get, and the workers that `every-host` means."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from farm.board.messages import PROTOCOL, Needs, WorkerInfo
+from farm.coordinator.build import Build
+from farm.coordinator.placement import describe_needs
+from farm.errors import FarmError, InputError
+from farm.jobs.job import CANN_LABEL, Job
+from farm.jobs.steps import LOCAL_HOST
+from farm.kernels.toolkit_choice import choose_toolkit
+from farm.services import Services
+
+NO_TOOLKIT = (
+    "Some jobs require cann, but asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it "
+    "with FARM_TOOLKIT_ENV."
+)
+
+
+class Hosts:
+    def __init__(self, build: Build, jobs: Sequence[Job]) -> None:
+        self._build = build
+        # An optional job is skipped rather than waited for.
+        wait = build.settings.wait and any(CANN_LABEL in job.requires and not job.optional for job in jobs)
+        # The build's own board belongs to its thread. This one is used only on a remote farm.
+        settings = build.settings.model_copy(update={"wait": wait})
+        self._services = Services(settings, simulate=build.services.simulate)
+
+    def toolkit_for(self, job: Job) -> str:
+        return self._toolkit if CANN_LABEL in job.requires else ""
+
+    def places(self, job: Job) -> dict[str | None, Needs]:
+        toolkit = self.toolkit_for(job)
+        tags = (*job.requires, *([f"toolkit:{toolkit}"] if toolkit else []))
+        needs = Needs(kind="job", tags=tags, cores=job.cores, devices=job.devices, memory=job.memory)
+        if not job.on_every_host:
+            return {None: needs}
+        if not self._services.is_remote:
+            return {LOCAL_HOST: needs}
+        places: dict[str | None, Needs] = {
+            worker.name: needs.model_copy(update={"tags": (*tags, f"worker:{worker.name}")})
+            for worker in self._workers
+            if self._matches(worker, job, needs)
+        }
+        # With no such worker, the build fails or skips this one step as it would any other.
+        return places or {None: needs}
+
+    def _matches(self, worker: WorkerInfo, job: Job, needs: Needs) -> bool:
+        """A paused worker counts, so that its missing result shows."""
+        if needs.met_by(worker.model_copy(update={"paused": ""})):
+            return True
+        if worker.protocol != PROTOCOL:
+            self._build.warn(f"{job.name} leaves out {worker.name}, which {worker.paused}.")
+        elif job.requires and set(job.requires) <= set(worker.tags):
+            self._build.warn(f"{job.name} leaves out {worker.name}: it needs {describe_needs(needs)}.")
+        return False
+
+    @cached_property
+    def _workers(self) -> list[WorkerInfo]:
+        return self._services.board.workers()
+
+    @cached_property
+    def _toolkit(self) -> str:
+        """Empty if there is none. Then only the jobs that require one fail, for want of its label."""
+        record = self._build.record
+        try:
+            record.toolkit = record.toolkit or choose_toolkit(self._services, [], self._build.say).id
+        except InputError:
+            raise
+        except FarmError:
+            if not self._services.is_remote:
+                self._build.warn(NO_TOOLKIT)
+            return ""
+        return record.toolkit

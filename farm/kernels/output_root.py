@@ -1,0 +1,227 @@
+"""Writes results into an output root, so that no list or index ever names a missing or outdated file.
+
+Under `.farm/`, a root has its lock, a staging folder, a note of which tree published each operator, and
+the order of the builds that did.
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+from farm.action import File, digest_of
+from farm.cann.names import INDEX_NAME
+from farm.cann.output.index import build_index
+from farm.cann.plan.plan import Operator, Plan
+from farm.errors import FarmError, InputError
+from farm.provenance import Provenance, notes_folder, read_provenance
+from farm.store.checkout import has_contents, write_blobs
+from farm.store.store import Store
+from farm.store.write_order import WriteOrder
+from farm.system.files import as_text, remove_tree, write_atomically
+from farm.system.locks import lock_root
+
+LONGEST_FILE_NAME = 255
+SIMULATED_MARK = "SIMULATED.txt"
+SIMULATED_TEXT = (
+    "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
+)
+
+
+class OutputRoot:
+    def __init__(self, path: Path, plan: Plan, store: Store, *, simulated: bool) -> None:
+        self.path = path
+        self.soc = soc = plan.soc
+        self.is_open = False
+        self._tree = as_text(os.path.relpath(plan.tree.root.resolve(), path.resolve()))
+        self._order = WriteOrder(path / f".farm/order/{soc}.json", self._tree, plan.read_at)
+        self._store = store
+        self._simulated = simulated
+        self._kernels, self._config = path / soc, path / "config" / soc
+        self._staging, self._notes = path / ".farm/staging", notes_folder(path, soc)
+        self._published: dict[str, Provenance] = {}
+        self._logs = path / "build_logs"
+        self._old_logs: dict[str, set[str]] = {}
+        self._lock = -1
+
+    def check_kind(self) -> None:
+        """Simulated and real kernels never share a root."""
+        is_marked = (self.path / SIMULATED_MARK).exists()
+        if is_marked and not self._simulated:
+            raise InputError(f"{self.path} holds simulated kernels. Delete it, or choose another --output.")
+        if self._simulated and not is_marked and any(self.path.glob("*/*/*.o")):
+            raise InputError(f"{self.path} holds real kernels. Choose another --output for simulated ones.")
+
+    def open(self, holder: str, waiting_for: Callable[[str], None]) -> None:
+        with self._writing():
+            self._lock = lock_root(self.path / ".farm/lock", holder, waiting_for)
+            self.check_kind()
+            remove_tree(self._staging)
+            self._staging.mkdir()
+            if self._simulated:
+                self.keep_current(self.path / SIMULATED_MARK, SIMULATED_TEXT.encode())
+            self._published = read_provenance(self.path, self.soc)
+            self._order.load()
+            for log in self._logs.glob("*.*.log"):
+                self._old_logs.setdefault(log.name.partition(".")[0], set()).add(log.name)
+        self.is_open = True
+
+    def close(self) -> list[str]:
+        """Rebuilds the index over the whole root, and returns its warnings."""
+        if not self.is_open:
+            return []
+        self.is_open = False
+        try:
+            with self._writing():
+                # A folder without its list was being published when a build was killed.
+                unlisted = [
+                    f for f, note in self._published.items() if not self._list(note.list_name).exists()
+                ]
+                types = {folder: note.type for folder, note in self._published.items()}
+                index = build_index(self.path, self.soc, unlisted, types)
+                if index.data is None:
+                    (self._config / INDEX_NAME).unlink(missing_ok=True)
+                else:
+                    self.keep_current(self._config / INDEX_NAME, index.data)
+                # All that was replaced is noted already, so a full disk need not fail this build.
+                with contextlib.suppress(OSError):
+                    self._order.save()
+                return index.warnings
+        finally:
+            remove_tree(self._staging)
+            os.close(self._lock)
+
+    def has(self, operator: Operator) -> bool:
+        return self._list(operator.list_name).exists()
+
+    def has_later(self, operator: Operator) -> bool:
+        """Whether a build that read the tree after this one has published the operator, or removed it."""
+        folders = {operator.folder, *self._folders_of(operator)} & self._published.keys()
+        # Without its list, that build was killed before it had published.
+        return self._order.was_dropped_later(operator.folder) or any(
+            self._order.has_later(folder) and self._list(self._published[folder].list_name).exists()
+            for folder in folders
+        )
+
+    def publish(self, operator: Operator, files: Mapping[str, File], listing: File, sources: str) -> bool:
+        """Replaces an operator's folder and list. False if they were already just so."""
+        folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
+        note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree, sources=sources)
+        earlier = self._published.get(operator.folder, note)
+        with self._writing():
+            former = self._former_folders(operator, files)
+            current = (
+                not former
+                and earlier.list_name == note.list_name
+                and _holds(folder, files)
+                and has_contents(list_path, listing)
+            )
+            self._order.note(operator.folder)
+            if not current:
+                staged = self._stage(files, listing)
+                for other in former:
+                    self._remove(other)
+                self._withdraw(operator.folder, {earlier.list_name, note.list_name})
+                self._order.save()
+            if self._published.get(operator.folder) != note:
+                self.keep_current(self._notes / f"{operator.folder}.json", note.model_dump_json().encode())
+                self._published[operator.folder] = note
+            if not current:
+                for source, place in zip(staged, (folder, list_path), strict=True):
+                    place.parent.mkdir(parents=True, exist_ok=True)
+                    source.rename(place)
+        return not current
+
+    def remove_all_but(self, folders: Collection[str]) -> Iterator[str]:
+        """Removes the other operators that this tree once published here, and yields their types."""
+        self._order.note_complete(folders)
+        for folder, note in list(self._published.items()):
+            if note.tree == self._tree and folder not in folders and not self._order.has_later(folder):
+                self._remove(folder)
+                yield note.type
+
+    def keep_current(self, path: Path, data: bytes) -> None:
+        with self._writing():
+            if not has_contents(path, File(digest=digest_of(data))):
+                write_atomically(path, data, staging=self._staging)
+
+    def restore(self, path: Path, digest: str, reword: Callable[[bytes], bytes] = bytes) -> None:
+        """Keeps a single file equal to a blob, which is fetched only if the file is not."""
+        if not has_contents(path, File(digest=digest)):
+            self.keep_current(path, reword(self._store.get(digest)))
+
+    def write_logs(
+        self, folder: str, logs: Mapping[str, str | None], reword: Callable[[bytes], bytes]
+    ) -> None:
+        """`logs` has each kernel of the folder, with its log if it ran. Other kernels' logs are removed."""
+        names = {_log_name(folder, kernel): digest for kernel, digest in logs.items()}
+        for name, digest in names.items():
+            if digest:
+                self.restore(self._logs / name, digest, reword)
+        with self._writing():
+            for name in self._old_logs.pop(folder, set()) - names.keys():
+                (self._logs / name).unlink(missing_ok=True)
+
+    def _former_folders(self, operator: Operator, files: Collection[str]) -> list[str]:
+        """Where these kernels were before their op file was renamed. The index would name both copies."""
+        return [
+            folder
+            for folder in self._folders_of(operator)
+            if folder != operator.folder and any((self._kernels / folder / name).exists() for name in files)
+        ]
+
+    def _folders_of(self, operator: Operator) -> list[str]:
+        own = operator.type, self._tree
+        return [folder for folder, note in self._published.items() if (note.type, note.tree) == own]
+
+    def _remove(self, folder: str) -> None:
+        with self._writing():
+            self._withdraw(folder, {self._published[folder].list_name})
+            (self._notes / f"{folder}.json").unlink()
+        self.write_logs(folder, {}, bytes)
+        del self._published[folder]
+
+    def _stage(self, files: Mapping[str, File], listing: File) -> tuple[Path, Path]:
+        """All that can run out of disk happens here, before anything is withdrawn."""
+        folder, list_path = self._staging / "new", self._staging / "list"
+        remove_tree(folder)
+        folder.mkdir(parents=True)
+        write_blobs(self._store, {folder / name: file for name, file in files.items()} | {list_path: listing})
+        return folder, list_path
+
+    def _withdraw(self, folder: str, lists: Collection[str]) -> None:
+        """What names a file goes before the file does."""
+        for path in (self._config / INDEX_NAME, *map(self._list, lists)):
+            path.unlink(missing_ok=True)
+        old = self._staging / "old"
+        with contextlib.suppress(FileNotFoundError):
+            (self._kernels / folder).rename(old)
+            if old.is_dir() and not old.is_symlink():
+                remove_tree(old)
+            else:
+                old.unlink()
+
+    def _list(self, name: str) -> Path:
+        return self._config / f"{name}.json"
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FarmError(
+                f"Cannot write to {self.path}: {error.strerror}. Check its disk space and permissions, and "
+                "run again: what was compiled is in the cache."
+            ) from error
+
+
+def _log_name(folder: str, kernel: str) -> str:
+    name = f"{folder}.{kernel}.log"
+    return name if len(name) <= LONGEST_FILE_NAME else f"{folder}.{digest_of(kernel.encode())[:16]}.log"
+
+
+def _holds(folder: Path, files: Mapping[str, File]) -> bool:
+    names = set(os.listdir(folder)) if folder.is_dir() else set()
+    return names == files.keys() and all(
+        has_contents(f"{folder}/{name}", file) for name, file in files.items()
+    )

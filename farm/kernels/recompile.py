@@ -1,0 +1,46 @@
+"""The producer behind `farm verify`: compiles cached kernels again, and compares the bytes."""
+
+import random
+from collections.abc import Sequence
+
+from farm.action import Result
+from farm.cann.actions import OUTPUT_FOLDER, files_in
+from farm.cann.plan.plan import Plan
+from farm.coordinator.build import Build
+from farm.coordinator.steps import Step, Target
+from farm.errors import InputError
+from farm.kernels.cache_preview import Prospect, prospects
+from farm.kernels.steps import CompileOptions
+from farm.kernels.toolkit_choice import choose_toolkit
+
+
+def verify(build: Build, plans: Sequence[Plan], options: CompileOptions, sample: int | None) -> None:
+    toolkit = choose_toolkit(build.services, [plan.soc for plan in plans], build.say)
+    build.record.toolkit = toolkit.id
+    kernels = prospects(build.services, build.snapshot, plans, toolkit, options)
+    cached = [(kernel, kernel.result) for kernel in kernels if kernel.result]
+    if not cached:
+        raise InputError(
+            "None of these kernels is in the cache, so there is nothing to verify. Build them first."
+        )
+    for kernel, result in random.sample(cached, min(sample or len(cached), len(cached))):
+        build.add(_Recompile(kernel, result))
+
+
+class _Recompile(Target):
+    def __init__(self, kernel: Prospect, cached: Result) -> None:
+        elsewhere = kernel.step.needs.model_copy(update={"avoid": (cached.worker,)})
+        step = Step(kernel.step.name, elsewhere, kernel.step.action, kernel.step.timeout, cache="off")
+        super().__init__(kernel.target.name, kernel.target.scope, [step])
+        self._cached, self._original = cached, kernel.target
+
+    def localise(self, text: str) -> str:
+        return self._original.localise(text)
+
+    def objection(self, result: Result) -> str | None:
+        old, new = (files_in(OUTPUT_FOLDER, one.outputs) for one in (self._cached, result))
+        differing = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
+        if not differing:
+            return None
+        hosts = f"on {self._cached.worker} then, and on {result.worker} now"
+        return f"not reproducible: {', '.join(differing)} came out differently {hosts}"

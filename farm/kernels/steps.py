@@ -1,0 +1,139 @@
+"""Turns a plan's operators into the steps that build them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from farm.action import Action, File
+from farm.board.messages import CacheUse, Needs
+from farm.cann.actions import OUTPUT_FOLDER, Recipe, files_in, input_name, list_action
+from farm.cann.inputs.sources import SourceScanner
+from farm.cann.inputs.tiling_library import SearchPaths, tiling_library
+from farm.cann.output.lists import RULES_VERSION
+from farm.cann.plan.plan import Kernel, Operator, Plan
+from farm.cann.prepare.originals import Originals
+from farm.cann.prepare.staleness import Stale, StaleKind, Staleness, describe_stale
+from farm.cann.shards import split
+from farm.cann.tree import Tree
+from farm.coordinator.steps import Step, Target
+from farm.errors import InputError
+from farm.kernels.toolkit_choice import Choice
+from farm.settings import Settings
+from farm.store.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    # Flags for the compiler, besides each kernel's own.
+    flags: Mapping[str, str] = field(default_factory=dict)
+    cache: CacheUse = "use"
+    allow_stale: bool = False
+    # The tree was just prepared, and what is still stale in these ways is only worth a warning.
+    tolerated: Set[StaleKind] = frozenset()
+
+
+class KernelSteps:
+    """Snapshots what the operators of one tree and SOC read, and makes their steps."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        soc: str,
+        snapshot: Snapshot,
+        settings: Settings,
+        toolkit: Choice,
+        options: CompileOptions,
+        caller_paths: SearchPaths | None = None,
+    ) -> None:
+        self.originals = Originals(tree, settings.extra_inputs)
+        self.library = tiling_library(tree, soc, snapshot, caller_paths)
+        self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home)
+        self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
+        tags = (f"soc:{soc}", f"toolkit:{toolkit.id}")
+        self._compile_needs = Needs(kind="compile", tags=tags)
+        self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
+        self._tree = tree
+        self.tolerated: list[Stale] = []
+
+    def compiles(self, script: Path, kernels: Sequence[Kernel]) -> list[Step]:
+        recipe = Recipe.of(self._scanner.sources(script), self.library, self._toolkit.id, self._snapshot)
+        return [
+            Step(
+                kernel.name,
+                self._compile_needs,
+                partial(recipe.action, kernel, self._options.flags),
+                self._settings.timeout,
+                cache=self._options.cache,
+                shard=number,
+            )
+            for number, shard in enumerate(split(kernels, self._settings.threads))
+            for kernel in shard
+        ]
+
+    def sources_digest(self, operator: Operator) -> str:
+        return self._scanner.sources(operator.script).digest
+
+    def listing(self, operator: Operator, compiles: Sequence[Step]) -> Step:
+        def action() -> Action:
+            return list_action(operator, kernel_files(compiles), self._snapshot)
+
+        name = f"{operator.list_name}.json"
+        return Step(name, self._list_needs, action, self._settings.timeout, after=compiles)
+
+    def refusals(self, operator: Operator, error: InputError) -> list[Step]:
+        """Steps that only fail, for an operator whose sources cannot be gathered."""
+
+        def refuse() -> Action:
+            raise error
+
+        return [Step(kernel.name, self._compile_needs, refuse, 1) for kernel in operator.kernels]
+
+    def each_operator(self, plan: Plan) -> Iterator[tuple[Operator, list[Step]]]:
+        """Each operator with its compile steps. After a stale file, it only searches for more."""
+        staleness = None if self._options.allow_stale else Staleness(self._tree, self.originals)
+        stale = self._refused(staleness.of_plan(plan)) if staleness else []
+        for operator in plan.operators:
+            failure, paths = None, {}
+            try:
+                steps = self.compiles(operator.script, operator.kernels)
+                paths = self._scanner.sources(operator.script).inputs.files
+            except InputError as error:
+                steps, failure = self.refusals(operator, error), error
+            if staleness:
+                stale += self._refused(staleness.of_copies(operator, paths))
+            # A stale file is the likelier cause, and has the simpler cure.
+            if failure and not stale and not self._settings.keep_going:
+                raise failure
+            if not stale:
+                yield operator, steps
+        if stale:
+            raise InputError(
+                f"{describe_stale(stale)}\n"
+                "Prepare the tree again, as `farm submit --prepare` does; --allow-stale builds it as it is."
+            )
+
+    def _refused(self, found: Iterable[Stale]) -> list[Stale]:
+        refused: list[Stale] = []
+        for stale in found:
+            (self.tolerated if stale.kind in self._options.tolerated else refused).append(stale)
+        return refused
+
+
+class KernelTarget(Target):
+    """Kernels of one operator. It words paths as the tree's user knows them, and delivers nothing."""
+
+    def __init__(self, op_type: str, soc: str, steps: Sequence[Step], maker: KernelSteps) -> None:
+        super().__init__(op_type, soc, steps)
+        self._originals, self._libraries = maker.originals, maker.library.watched
+
+    def localise(self, text: str) -> str:
+        return self._originals.localise(text)
+
+    def name_input(self, path: str) -> str:
+        return input_name(path, self._libraries)
+
+
+def kernel_files(compiles: Sequence[Step], folder: str = OUTPUT_FOLDER) -> dict[str, File]:
+    results = (step.result for step in compiles if step.result)
+    return {name: file for result in results for name, file in files_in(folder, result.outputs).items()}

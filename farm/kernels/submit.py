@@ -1,0 +1,148 @@
+"""The producer behind `farm submit`: each operator of a plan becomes a target in an output root."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from farm.cann.actions import LIST_FILE, WORK_FOLDER
+from farm.cann.plan.plan import Operator, Plan
+from farm.cann.prepare.staleness import describe_stale
+from farm.cann.tree import Tree
+from farm.coordinator.build import Build
+from farm.coordinator.steps import Step, Target
+from farm.errors import FarmError, InputError
+from farm.journal import Delivery
+from farm.kernels.output_root import OutputRoot
+from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget, kernel_files
+from farm.kernels.toolkit_choice import Choice, choose_toolkit
+
+
+def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
+    paths = output_paths(plans[0].tree, [plan.soc for plan in plans], output, simulate=simulate)
+    return list(zip(plans, paths, strict=True))
+
+
+def output_paths(tree: Tree, socs: Sequence[str], output: str | None, *, simulate: bool) -> list[Path]:
+    if output is None:
+        return [default_root(tree, soc, simulate=simulate) for soc in socs]
+    if not output:
+        raise InputError("--output is empty. Name a folder, or leave the flag out.")
+    if len(socs) > 1 and "{soc}" not in output:
+        raise InputError(
+            f"--output must contain {{soc}}, since several SOCs are selected: {', '.join(socs)}."
+        )
+    return [_named_root(output.replace("{soc}", soc)) for soc in socs]
+
+
+def _named_root(output: str) -> Path:
+    root = Path(os.path.abspath(os.path.expanduser(output)))
+    if file := next(filter(os.path.isfile, (root, *root.parents)), None):
+        raise InputError(f"--output must be a folder, but {file} is a file. Name another.")
+    return root
+
+
+def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:
+    return tree.build / "simulated" / soc / "bin" if simulate else tree.output_root(soc)
+
+
+def submit(
+    build: Build,
+    plans: Sequence[tuple[Plan, Path]],
+    options: CompileOptions,
+    when_read: Callable[[], None] = lambda: None,
+) -> None:
+    """Compiles start at once, but nothing is published until all of the input has proved sound."""
+    toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say)
+    roots = [(plan, add_plan(build, plan, path, toolkit, options, build.add)) for plan, path in plans]
+    when_read()
+    # One order for all builds, so that two cannot each hold a root that the other waits for.
+    for plan, root in sorted(roots, key=lambda pair: pair[1].path.resolve()):
+        start_publishing(build, plan, root, plan.soc)
+
+
+def add_plan(
+    build: Build,
+    plan: Plan,
+    path: Path,
+    toolkit: Choice,
+    options: CompileOptions,
+    add: Callable[[Target], None],
+) -> OutputRoot:
+    """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
+    services = build.services
+    root = OutputRoot(path, plan, services.store, simulated=services.simulate)
+    root.check_kind()
+    build.record.toolkit = toolkit.id
+    build.record.outputs.append(str(path))
+    for warning in plan.warnings:
+        build.warn(warning)
+    maker = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
+    # Idle workers take the first operators before the rest are posted, so those had better be the longest.
+    build.history.load((plan.soc, operator.type) for operator in plan.operators)
+    by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
+    for operator, compiles in maker.each_operator(replace(plan, operators=by_time)):
+        add(OperatorTarget(operator, compiles, maker, root, build.warn))
+    if maker.tolerated:
+        build.warn(
+            f"{describe_stale(maker.tolerated)}\nPreparing did not change that, so it is built as it is. "
+            f"Check how your settings prepare the tree, or delete {plan.tree.tbe} and prepare again."
+        )
+    return root
+
+
+def start_publishing(build: Build, plan: Plan, root: OutputRoot, scope: str) -> None:
+    def remove_what_is_gone() -> None:
+        for op_type in root.remove_all_but({operator.folder for operator in plan.operators}):
+            build.note_delivery(op_type, scope, "removed")
+
+    build.at_end(root.close)
+    holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
+    root.open(holder, lambda other: build.say(f"Waiting for {other}, which is writing to {root.path}."))
+    # Even an empty call makes the build look again at the targets that were waiting for the root.
+    build.call(remove_what_is_gone if plan.complete else lambda: None)
+
+
+class OperatorTarget(KernelTarget):
+    def __init__(
+        self,
+        operator: Operator,
+        compiles: list[Step],
+        maker: KernelSteps,
+        root: OutputRoot,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._operator, self._compiles, self._root = operator, compiles, root
+        self._maker, self._warn = maker, warn
+        self._listing = maker.listing(operator, compiles)
+        super().__init__(operator.type, operator.soc, [*compiles, self._listing], maker)
+
+    def is_ready(self) -> bool:
+        return self._root.is_open
+
+    def deliver(self) -> Delivery:
+        assert self._listing.result
+        if self._root.has_later(self._operator):
+            self._warn(f"A later build has written to {self._root.path}, and its kernels stay.")
+            return "kept_previous" if self._root.has(self._operator) else "removed"
+        self._write_logs()
+        for name, file in kernel_files(self._compiles, WORK_FOLDER).items():
+            self._root.restore(self._root.path / "kernel_metas" / name, file.digest)
+        files, listing = kernel_files(self._compiles), self._listing.result.outputs[LIST_FILE]
+        sources = self._maker.sources_digest(self._operator)
+        return "published" if self._root.publish(self._operator, files, listing, sources) else "unchanged"
+
+    def give_up(self) -> Delivery:
+        # The build has failed already, and the summary has the diagnostics even if the logs are lost.
+        with contextlib.suppress(FarmError):
+            if not self._root.has_later(self._operator):
+                self._write_logs()
+        return "kept_previous" if self._root.has(self._operator) else "missing"
+
+    def _write_logs(self) -> None:
+        def reword(log: bytes) -> bytes:
+            return self.localise(log.decode()).encode(errors="surrogateescape")
+
+        logs = {step.name: step.record.log for step in self._compiles}
+        self._root.write_logs(self._operator.folder, logs, reword)

@@ -1,0 +1,40 @@
+"""Hands the summary of a red night to the `on_failure` command."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.errors import FarmError
+from farm.nightly.config import Nightly
+from farm.nightly.summary import SUMMARY_JSON, SUMMARY_TEXT
+from farm.report.formatting import printable
+from farm.system.commands import CommandFailed, Commands
+from farm.system.logging import redact
+
+
+@dataclass(frozen=True)
+class Alert:
+    nightly: Nightly
+    file: Path
+    say: Callable[[str], None]
+
+    def of_run(self, folder: Path) -> None:
+        if not self.nightly.on_failure:
+            return
+        variables = {"FARM_NIGHTLY_RUN": str(folder), "FARM_NIGHTLY_SUMMARY": str(folder / SUMMARY_JSON)}
+        commands, log = Commands(self.nightly.command_timeout, variables), folder / "logs/on_failure.log"
+        try:
+            commands.run(self.nightly.on_failure, self.file.absolute().parent, log, folder / SUMMARY_TEXT)
+        except CommandFailed as error:
+            self.say(f"warning: on_failure did not succeed: {error}\n{error.tail}".rstrip())
+
+    def of_error(self, error: FarmError) -> None:
+        """For a night that has no summary in the archive, which may be the very thing that is broken."""
+        message = printable(redact(str(error)))
+        summary = {"version": 1, "exit_code": error.exit_code, "error": message}
+        with tempfile.TemporaryDirectory(prefix="farm-") as folder:
+            Path(folder, SUMMARY_TEXT).write_text(f"error: {message}\n", "utf-8")
+            Path(folder, SUMMARY_JSON).write_text(json.dumps(summary), "utf-8")
+            self.of_run(Path(folder))

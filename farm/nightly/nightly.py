@@ -1,0 +1,124 @@
+"""One night from start to end: build, package, compare and archive."""
+
+import contextlib
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from farm.coordinator.build import Producer
+from farm.errors import Exit, FarmError
+from farm.jobs.job import Job
+from farm.journal import UNSUCCESSFUL, Journal, StepRecord
+from farm.kernels.steps import CompileOptions
+from farm.nightly.archive import Archive
+from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of
+from farm.nightly.chores import chore, doing
+from farm.nightly.config import Nightly
+from farm.nightly.manifest import MANIFEST_FILE, CellManifest, describe_cell, manifest_of
+from farm.nightly.matrix import Matrix
+from farm.nightly.summary import Verdict
+from farm.services import Services
+from farm.system.commands import Commands
+from farm.system.crashes import as_farm_error
+from farm.system.files import write_atomically
+
+
+class Night:
+    """The archive must be held for as long as this is used."""
+
+    def __init__(
+        self, nightly: Nightly, archive: Archive, services: Services, say: Callable[[str], None]
+    ) -> None:
+        self._nightly, self._archive, self._services, self._say = nightly, archive, services, say
+        self._run = archive.begin_run()
+        self._variables = {"FARM_NIGHTLY_RUN": str(self._run.folder)}
+        if services.simulate:
+            self._variables["FARM_NIGHTLY_SIMULATED"] = "1"
+        self._packaging = {tree.label: chore("package", tree.label) for tree in nightly.tree if tree.package}
+
+    def run(
+        self, jobs: Mapping[Path, list[Job]], options: CompileOptions, build: Callable[[Producer], Journal]
+    ) -> Verdict:
+        commands = Commands(self._nightly.command_timeout, self._variables)
+        matrix = Matrix(self._nightly.tree, jobs, options, self._run, commands)
+        try:
+            journal = build(matrix.produce)
+        finally:
+            commands.stop()
+        try:
+            return self._finish(journal, matrix)
+        except Exception as cause:
+            # The build's journal is closed already, and must not call this night a success.
+            error, record = as_farm_error(cause), journal.build
+            record.state, record.exit_code, record.error = "error", error.exit_code.value, str(error)
+            with contextlib.suppress(FarmError):
+                self._services.journals.conclude(journal)
+            raise error from None
+
+    def _finish(self, journal: Journal, matrix: Matrix) -> Verdict:
+        cells = [describe_cell(cell, journal) for cell in matrix.cells]
+        try:
+            self._package(cells)
+        except KeyboardInterrupt:
+            journal.build.state, journal.build.exit_code = "cancelled", Exit.INTERRUPTED.value
+            journal.build.error = "Interrupted."
+        self._amend(journal, [*matrix.chores, *self._packaging.values()])
+        verdict = Verdict(self._run.folder, journal, self._compare(journal, matrix))
+        self._file_away(verdict, cells)
+        return verdict
+
+    def _package(self, cells: Sequence[CellManifest]) -> None:
+        commands = Commands(self._nightly.command_timeout, self._variables)
+        for tree in self._nightly.tree:
+            if not tree.package:
+                continue
+            step = self._packaging[tree.label]
+            if lacking := [cell.soc for cell in cells if cell.tree == tree.label and not cell.complete]:
+                step.state, step.message = "skipped", f"not every kernel was built for {', '.join(lacking)}"
+                continue
+            self._say(f"Packaging {tree.label}.")
+            with doing(step):
+                commands.run(tree.package, tree.folder, self._run.log(f"package/{tree.label}"))
+
+    def _amend(self, journal: Journal, chores: Sequence[StepRecord]) -> None:
+        """Makes the build's journal that of the whole night, in the store too."""
+        build = journal.build
+        for number, step in enumerate(chores, len(journal.steps)):
+            journal.steps[number] = step.model_copy(update={"number": number})
+        if build.exit_code in (Exit.BUILT, Exit.FARM) and any(step.state in UNSUCCESSFUL for step in chores):
+            build.state, build.exit_code = "failed", Exit.FAILED.value
+        build.updated, build.counts = time.time(), journal.count()
+        try:
+            self._services.journals.conclude(journal)
+        except FarmError as error:
+            if not build.error:
+                build.warnings.append(f"The store's journal lacks the prepare and package steps. {error}")
+                self._say(f"warning: {build.warnings[-1]}")
+
+    def _compare(self, journal: Journal, matrix: Matrix) -> Changes:
+        since, earlier = last_results(self._archive.runs())
+        steps = [step for step in journal.steps.values() if step.kind != "output_json"]
+        unlisted = {step.scope for step in matrix.chores if step.state != "built" or journal.build.error}
+        if journal.build.error:
+            unlisted |= {key.scope for key, _ in earlier.standings}
+        results = results_of(steps, earlier, unlisted)
+        # Nobody is alerted to an interrupted night's news, so the next night must still count it as news.
+        if journal.build.state != "cancelled":
+            write_atomically(self._run.folder / RESULTS_FILE, results.model_dump_json().encode())
+        slower = Slower(self._nightly.slower_ratio, self._nightly.slower_seconds)
+        return compare(since, earlier, results, slower)
+
+    def _file_away(self, verdict: Verdict, cells: Sequence[CellManifest]) -> None:
+        packages = {tree: step.state for tree, step in self._packaging.items()}
+        manifest = manifest_of(self._run.name, verdict.journal, cells, packages)
+        files = {
+            **verdict.files(),
+            MANIFEST_FILE: json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n",
+        }
+        for name, text in files.items():
+            write_atomically(self._run.folder / name, text.encode())
+        if verdict.journal.build.exit_code == Exit.BUILT:
+            self._archive.point_latest_at(self._run)
+        if verdict.journal.build.state != "cancelled":
+            self._archive.prune(self._nightly.keep)

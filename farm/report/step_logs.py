@@ -1,0 +1,63 @@
+"""Finds the steps that a user names, and reads their logs."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+
+from farm.action import SANDBOX
+from farm.errors import InputError, suggestion
+from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord
+from farm.report.formatting import full_name, printable
+from farm.store.store import MissingBlob, Store
+
+_SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"/?([\w./+-]*)")
+
+
+def matching(journal: Journal, pattern: str) -> list[StepRecord]:
+    """By operator type, operator folder, name or scope/name: each a glob, in any letter case."""
+    wanted = pattern.lower()
+
+    def fits(step: StepRecord) -> bool:
+        target, names = step.target.lower(), (step.name.lower(), full_name(step).lower())
+        # A job's name can hold brackets, which a glob would not take literally.
+        if wanted in names or wanted.replace("_", "") == target:
+            return True
+        return any(fnmatchcase(name, wanted) for name in (target, *names))
+
+    return list(filter(fits, journal.steps.values()))
+
+
+def one_named(journal: Journal, name: str) -> StepRecord:
+    """A wrapped command can compile one kernel several times. Its last failure is the one meant."""
+    steps = [step for step in journal.steps.values() if name in (step.name, full_name(step))]
+    steps = steps or [step for step in matching(journal, name) if step.kind != "output_json"]
+    if not steps:
+        raise unknown(journal, name)
+    steps.sort(key=lambda step: step.state not in UNSUCCESSFUL)
+    names = list(dict.fromkeys(map(full_name, steps)))
+    if len(names) > 1:
+        raise InputError(f"{name!r} fits {len(names):,} steps. Name one, such as {' or '.join(names[:3])}.")
+    return max(steps, key=lambda step: (step.state in UNSUCCESSFUL, step.number))
+
+
+def unknown(journal: Journal, name: str) -> InputError:
+    known = {word for step in journal.work for word in (step.target, step.name)}
+    return InputError(
+        f"Build {journal.build.id} has no operator, kernel or job {name!r}."
+        f"{suggestion(name.rpartition('/')[2], known)}"
+    )
+
+
+def log_text(store: Store, step: StepRecord) -> str | None:
+    """Paths are made relative to the sandbox, which is laid out like the tree."""
+    try:
+        text = store.get(step.log).decode(errors="backslashreplace") if step.log else None
+    except MissingBlob:
+        return None
+    return text and printable(_SANDBOX_PATH.sub(lambda found: os.path.normpath(found[1]), text))
+
+
+def why_no_log(step: StepRecord) -> str:
+    if step.state in UNFINISHED:
+        return "Its log comes when it ends."
+    return "Its log has left the store." if step.log else "It left no log."

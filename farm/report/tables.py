@@ -1,0 +1,100 @@
+"""Builds, workers and queues as tables for people, and as JSON for programs."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from farm.board.messages import LaneInfo, WorkerInfo
+from farm.coordinator.placement import describe_needs
+from farm.journal import BuildRecord, BuildState, StepState
+from farm.report.formatting import STATE_WORDS, duration, printable, size
+
+BUILD_WORDS: dict[BuildState, str] = {
+    "running": "running",
+    "built": "succeeded",
+    "failed": "failed",
+    "error": "error",
+    "cancelled": "cancelled",
+    "abandoned": "abandoned",
+}
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
+
+
+def tally(counts: Mapping[StepState, int]) -> str:
+    return ", ".join(f"{counts[state]:,} {word}" for state, word in STATE_WORDS.items() if counts.get(state))
+
+
+def worker_state(worker: WorkerInfo) -> str:
+    return worker.paused or ("busy" if worker.busy else "idle")
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Nothing is cut or wrapped, so each row stays one line for grep."""
+    cells = [heading, *([" ".join(printable(cell).split()) or "-" for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def builds_table(builds: Iterable[BuildRecord]) -> str:
+    rows = (
+        (
+            build.id,
+            BUILD_WORDS[build.current_state],
+            duration(build.seconds),
+            build.owner,
+            f"{build.command} {build.title}" + " (simulated)" * build.simulated,
+            tally(build.counts),
+        )
+        for build in builds
+    )
+    return table(("BUILD", "STATE", "TIME", "OWNER", "WHAT", "RESULTS"), rows)
+
+
+def workers_table(workers: Iterable[WorkerInfo]) -> str:
+    rows = (
+        (
+            worker.name,
+            f"{worker.busy}/{worker.slots}",
+            ",".join(worker.tagged("soc")),
+            ",".join(worker.tagged("toolkit")),
+            ",".join(worker.labels),
+            size(worker.memory),
+            size(worker.free_disk),
+            worker_state(worker),
+        )
+        for worker in workers
+    )
+    return table(("WORKER", "BUSY", "SOCS", "TOOLKIT", "LABELS", "MEMORY", "FREE DISK", "STATE"), rows)
+
+
+def queues_table(queues: Iterable[LaneInfo]) -> str:
+    rows = ((q.build, f"{q.shards:,}", q.needs.kind, describe_needs(q.needs)) for q in queues)
+    return table(("BUILD", "WAITING SHARDS", "KIND", "NEEDS"), rows)
+
+
+def build_json(build: BuildRecord) -> dict[str, Any]:
+    fields = {"command", "title", "owner", "priority", "started", "seconds_left", "exit_code", "simulated"}
+    counts = {state: build.counts.get(state, 0) for state in STATE_WORDS}
+    return {
+        "build": build.id,
+        "state": build.current_state,
+        **build.model_dump(include=fields),
+        "seconds": round(build.seconds, 2),
+        "counts": {"total": sum(counts.values()), **counts},
+    }
+
+
+def worker_json(worker: WorkerInfo) -> dict[str, Any]:
+    return worker.model_dump(exclude={"origin", "tags"}) | {
+        "state": worker_state(worker).partition(":")[0],
+        "socs": worker.tagged("soc"),
+        "toolkit": next(iter(worker.tagged("toolkit")), None),
+        "labels": worker.labels,
+    }
+
+
+def queue_json(queue: LaneInfo) -> dict[str, Any]:
+    return {"build": queue.build, "shards": queue.shards, "needs": queue.needs.model_dump()}

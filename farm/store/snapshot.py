@@ -1,0 +1,73 @@
+"""A build's private copy of its inputs, which later edits to the tree cannot reach."""
+
+import os
+import stat
+import tempfile
+import threading
+from pathlib import Path
+
+from farm.action import File, digest_of
+from farm.errors import FarmError, InputError
+from farm.system.files import read_file
+
+MAX_FILE_BYTES = 2 << 30
+
+
+class Snapshot:
+    """Contents by digest, in one unnamed file, which vanishes however the process ends."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        try:
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+            self._spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as the snapshot
+        except OSError as error:
+            raise self._unwritable(error) from error
+        self._places: dict[str, tuple[int, int]] = {}
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def add(self, data: bytes) -> str:
+        digest = digest_of(data)
+        with self._lock:
+            if digest not in self._places:
+                try:
+                    written = 0
+                    while written < len(data):
+                        written += os.pwrite(self._spool.fileno(), data[written:], self._size + written)
+                except OSError as error:
+                    raise self._unwritable(error) from error
+                self._places[digest] = self._size, len(data)
+                self._size += len(data)
+        return digest
+
+    def add_file(self, path: Path | str) -> File:
+        try:
+            status = os.stat(path)
+            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
+                raise InputError(f"{path} cannot be an input: only regular files of up to 2 GiB can.")
+            data = read_file(path)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Restore it or mend its mode.") from error
+        return File(digest=self.add(data), executable=bool(status.st_mode & stat.S_IXUSR))
+
+    def read(self, digest: str) -> bytes:
+        offset, size = self._places[digest]
+        data = os.pread(self._spool.fileno(), size, offset)
+        # One call reads a little less than 2 GiB at most.
+        return (
+            data
+            if len(data) == size
+            else data + os.pread(self._spool.fileno(), size - len(data), offset + len(data))
+        )
+
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._places
+
+    def _unwritable(self, error: OSError) -> FarmError:
+        """Its own error, since callers would blame an OSError on the file that they are adding."""
+        place, setting = (self._folder, "FARM_HOME") if self._folder else (tempfile.gettempdir(), "TMPDIR")
+        return FarmError(
+            f"Cannot write to {place}: {error.strerror}. Make room, or set {setting} to a writable folder."
+        )

@@ -1,0 +1,75 @@
+"""Runs a command with the forwarder on its PATH, for as long as one build serves its calls."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from farm.coordinator.build import Build
+from farm.coordinator.recorder import Observer
+from farm.errors import Cancelled, Crash, Exit, FarmError
+from farm.journal import Journal
+from farm.kernels.steps import CompileOptions
+from farm.report.formatting import counted, printable
+from farm.services import Services
+from farm.system.crashes import on_thread_crash
+from farm.wrap.child import Child
+from farm.wrap.handler import Desk
+from farm.wrap.server import Server
+from farm.wrap.shim import Shim
+from farm.wrap.tally import Tally
+
+LAST_REPLY_SECONDS = 2
+
+
+class Wrapped(NamedTuple):
+    status: int
+    journal: Journal
+    tally: Tally
+
+
+def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> Wrapped:
+    build = Build(services, "wrap", printable(shlex.join(words)), [_Remarks()])
+    desk = Desk(build, options)
+    on_thread_crash(desk.note_error)
+    with ExitStack() as stack:
+        shim = Shim()
+        stack.callback(shim.close)
+        stack.callback(Server(shim.socket, desk.answer).close, LAST_REPLY_SECONDS)
+        child = Child(words, shim.env)
+        journal = build.run(partial(_attend, child, desk))
+        desk.concluded.set()
+        is_cancelled = journal.build.state == "cancelled"
+        if not is_cancelled:
+            # After an error of the farm the command goes on, and its calls fail with the reason.
+            child.wait()
+        if is_cancelled or child.signals:
+            child.interrupt()
+            child.finish_off()
+            return Wrapped(child.status or Exit.INTERRUPTED, journal, desk.tally)
+    return Wrapped(Exit.FARM if isinstance(build.error, Crash) else child.status, journal, desk.tally)
+
+
+def _attend(child: Child, desk: Desk, build: Build) -> None:
+    child.wait(or_until=build.over.is_set)
+    if child.signals:
+        child.interrupt()
+        build.services.lose_patience()
+        raise Cancelled("Interrupted.")
+    if desk.crash:
+        raise desk.crash
+    if desk.refusals:
+        # Otherwise the reports and `farm status` would call this build a success.
+        raise FarmError(
+            f"{counted(len(desk.refusals), 'call')} of asc_opc got no kernels. {desk.refusals[0]}"
+        )
+    build.stop()
+
+
+class _Remarks(Observer):
+    """The terminal is the command's, so there is no progress display."""
+
+    def said(self, text: str) -> None:
+        print(f"farm: {printable(text)}", file=sys.stderr, flush=True)

@@ -1,0 +1,79 @@
+"""What is expected of a step, from history and from the running build."""
+
+import time
+
+import pytest
+
+from farm.action import Result, digest_of
+from farm.board.messages import Needs
+from farm.coordinator.estimates import PROBE_RANK, Estimates
+from farm.coordinator.steps import Step, Target
+from farm.journal import StepRecord
+from farm.store.directory import DirectoryBackend
+from farm.store.history import History
+from farm.store.store import Store
+
+DEFAULT_MEMORY = 77
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(DirectoryBackend(tmp_path))
+
+
+def estimates_after(store, *, simulated=False, **runs):
+    """As the next build sees them, after kernels of Op have run with these seconds and bytes."""
+    history, digest = History(store, simulated=simulated), digest_of(b"")
+    for name, (seconds, memory) in runs.items():
+        figures = {"worker": "w", "seconds": seconds, "memory": memory, "opened_watched": True}
+        history.note("soc", "Op", name, Result(action=digest, outputs={}, log=digest, **figures))
+    history.save()
+    return Estimates(History(store, simulated=simulated), DEFAULT_MEMORY)
+
+
+def kernels(names, operator="Op", **needs):
+    steps = [Step(name, Needs(kind="compile", **needs), action=None, timeout=1) for name in names]
+    target = Target(operator, "soc", steps)
+    for step in steps:
+        step.target = target
+        step.record = StepRecord(number=0, kind="compile", name=step.name, target=operator, scope="soc")
+    return steps
+
+
+def test_a_kernel_is_like_its_last_run_or_else_like_its_operators_others(store):
+    estimates = estimates_after(store, a=(10, 100), b=(30, 500))
+    steps = kernels("abc") + kernels("a", "Other")
+    assert [estimates.seconds(step) for step in steps] == [10, 30, 20, None]
+    assert [estimates.memory(step) for step in steps] == [120, 600, 600, DEFAULT_MEMORY]
+    assert estimates.rank(steps) == 60
+    assert estimates.memory(*kernels("a", memory=5)) == 5
+
+
+def test_a_kernel_that_is_still_running_speaks_for_the_others(store):
+    estimates, (running, waiting) = estimates_after(store), kernels("ab")
+    assert estimates.seconds(waiting) is None
+    running.record.state, running.record.started = "running", time.time() - 1000
+    estimates.forget_typical()
+    assert estimates.seconds(waiting) >= 1000
+    assert estimates.memory(waiting) == DEFAULT_MEMORY
+
+
+def test_urgent_steps_go_before_all_others_and_in_turn(store):
+    estimates, (short, long) = estimates_after(store, a=(1, 1), b=(900, 1)), kernels("ab")
+    short.urgent = long.urgent = True
+    first, second = estimates.rank([short]), estimates.rank([long])
+    assert estimates.rank([short]) == first > second > 2 * PROBE_RANK
+
+
+def test_the_time_left_is_the_work_per_slot_or_the_longest_step(store):
+    estimates, unknown = estimates_after(store, a=(10, 1), b=(30, 1)), kernels("a", "Other")
+    steps = kernels("ab") + unknown
+    assert [estimates.seconds_left(steps, slots) for slots in (0, 1, 8)] == [None, 60, 30]
+    assert estimates.seconds_left(unknown, 1) is None
+
+
+def test_a_simulated_build_leaves_real_history_alone(store):
+    (step,) = kernels("a")
+    estimates_after(store, a=(300, 1000))
+    assert estimates_after(store, simulated=True, a=(1, 1)).seconds(step) == 1
+    assert estimates_after(store).seconds(step) == 300

@@ -1,0 +1,118 @@
+import itertools
+import json
+import random
+from xml.etree import ElementTree
+
+import pytest
+
+from farm.errors import InputError
+from farm.report import timeline
+from farm.report.analysis import cache_use, slowest
+from farm.report.formatting import STATE_WORDS
+from farm.report.html import report_html
+from farm.report.junit import junit_xml
+from farm.report.step_logs import matching, one_named
+from farm.report.trace import trace_json
+from tests.journals import journal_of, large_journal
+
+ODD = "<b>&\"'\x00\x1b[31m\udcff ]]>"
+
+
+def verdicts(journal):
+    cases = ElementTree.fromstring(junit_xml(journal).encode()).iter("testcase")
+    return {c.get("name"): [(v.tag, v.get("message")) for v in c if v.tag != "system-out"] for c in cases}
+
+
+def test_junit_passes_only_what_was_built_or_cached():
+    assert verdicts(journal_of(*({"name": state, "state": state} for state in STATE_WORDS))) == {
+        "built": [],
+        "cached": [],
+        "failed": [("failure", "failed")],
+        "timed_out": [("failure", "timed out")],
+        "error": [("error", "farm error")],
+        "skipped": [("skipped", "skipped")],
+        "not_run": [("skipped", "not run")],
+        "running": [("skipped", "running")],
+        "waiting": [("skipped", "waiting")],
+    }
+
+
+def test_junit_shows_a_list_only_if_it_failed_and_the_builds_own_error():
+    lists = [{"kind": "output_json", "name": state, "state": state} for state in ("built", "failed")]
+    journal = journal_of(*lists, error="Redis is away.", state="error")
+    assert verdicts(journal) == {"failed": [("failure", "failed")], "submit": [("error", "Redis is away.")]}
+    totals = ElementTree.fromstring(junit_xml(journal).encode()).attrib
+    assert [totals[name] for name in ("tests", "failures", "errors", "skipped")] == ["2", "1", "1", "0"]
+
+
+def test_any_text_stays_text_in_every_report():
+    texts = dict.fromkeys(("name", "target", "scope", "message", "diagnostics", "reason", "worker"), ODD)
+    steps = [texts | {"state": state, "started": 0, "seconds": 1, "log": "0"} for state in STATE_WORDS]
+    journal = journal_of(*steps, title=ODD, error=ODD, warnings=[ODD], outputs=[ODD])
+    page = report_html(journal, {ODD: [ODD]}).encode()
+    assert b"<b>&\"'" not in page and b"\x00" not in page and b"\x1b" not in page
+    assert b"&lt;b&gt;&amp;" in page
+    assert len(verdicts(journal)) == 2
+    assert json.loads(trace_json(journal).encode())["traceEvents"]
+
+
+@pytest.mark.parametrize("seconds", [0, 0.01, 50, 3e6])
+def test_a_report_is_drawn_for_a_build_of_any_length(seconds):
+    journal = journal_of({"started": 0, "seconds": seconds}, started=0, updated=seconds)
+    assert ('id="timeline"' in report_html(journal, {})) == bool(seconds)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_trace_has_a_process_per_host_and_no_overlap_in_a_slot(seed):
+    chance = random.Random(seed)
+    steps = [
+        {"worker": chance.choice("ab"), "slot": chance.randrange(3), "started": chance.uniform(0, 90)}
+        | {"seconds": chance.uniform(0, 20)}
+        for _ in range(100)
+    ]
+    journal = journal_of(*steps, {"state": "cached", "worker": "c"}, started=0, updated=100)
+    events = json.loads(trace_json(journal))["traceEvents"]
+    hosts = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    runs = sorted((e["pid"], e["tid"], e["ts"], e["dur"], e["name"]) for e in events if e["ph"] == "X")
+    assert sorted(hosts.values()) == ["a", "b"]
+    assert {run[4]: hosts[run[0]] for run in runs} == {f"K{n}": s["worker"] for n, s in enumerate(steps)}
+    assert all(a[:2] != b[:2] or a[2] + a[3] <= b[2] for a, b in itertools.pairwise(runs))
+
+
+def test_merged_bars_lose_no_step_and_hide_no_failure():
+    journal = large_journal()
+    bars = [bar for lane in timeline.lanes(journal) for row in lane.rows for bar in row]
+    assert len(bars) < 2 * timeline.BARS_WANTED
+    assert {
+        state: sum(b.count for b in bars if b.state == state) for state in journal.count()
+    } == journal.count()
+
+
+def test_cached_steps_count_as_time_saved_and_not_as_slow():
+    journal = journal_of(
+        {"target": "Hit", "state": "cached", "seconds": 99},
+        {"target": "Quick", "seconds": 3, "reason": "not built before"},
+        *[{"target": "Slow", "seconds": 2, "reason": "a.h changed"}] * 2,
+    )
+    assert [(cost.target, cost.seconds) for cost in slowest(journal)] == [("Slow", 4), ("Quick", 3)]
+    assert cache_use(journal) == (1, 99, [("a.h changed", 2, ["Slow"]), ("not built before", 1, ["Quick"])])
+
+
+def test_steps_are_found_by_operator_name_scope_or_glob():
+    journal = journal_of(
+        {"target": "MatMul", "name": "MatMul_a", "scope": "one"},
+        {"target": "MatMul", "name": "MatMul_a", "scope": "two"},
+        {"target": "job[1]", "name": "job[1]"},
+    )
+    expected = {"matmul": [0, 1], "mat_mul": [0, 1], "*_A": [0, 1], "two/*": [1], "job[1]": [2], "Mat": []}
+    assert {word: [step.number for step in matching(journal, word)] for word in expected} == expected
+    assert one_named(journal, "two/MatMul_a").number == 1
+    with pytest.raises(InputError, match="one/MatMul_a or two/MatMul_a"):
+        one_named(journal, "MatMul_a")
+    with pytest.raises(InputError, match="Did you mean"):
+        one_named(journal, "MatMull_a")
+
+
+def test_of_a_kernel_compiled_several_times_the_last_failure_is_meant():
+    journal = journal_of(*({"name": "K", "state": state} for state in ("failed", "failed", "built")))
+    assert one_named(journal, "soc/K").number == 1

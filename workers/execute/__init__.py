@@ -1,0 +1,1 @@
+"""Runs one action in a sandbox. It knows nothing of the board."""

@@ -1,0 +1,157 @@
+"""The folder in which one action runs: exactly its inputs going in, and its outputs coming out."""
+
+import contextlib
+import itertools
+import os
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from farm.action import SANDBOX, Action, File, Inputs, digest_of
+from farm.store.snapshot import MAX_FILE_BYTES
+from farm.system.files import digest_of_file, is_utf8, stamp
+from farm.system.globs import Finder
+from farm.system.process import Command
+from workers.execute.input_cache import InputCache
+from workers.run import Failed
+from workers.run_folders import Copy, RunFolder, arrange
+
+LATEST_FILE_TIME = 1_000_000_000
+MAX_OUTPUT_FILES = 100_000
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+class Sandbox:
+    def __init__(self, action: Action, folder: RunFolder) -> None:
+        self.action = action
+        self.root = folder.path / "sandbox"
+        self._copies = folder.copies
+        self._folders: Sequence[str] = ()
+        self._filled = 0.0
+
+    def fill(self, inputs: Inputs, cache: InputCache, *folders: str, writable: bool) -> None:
+        """Of what was in the sandbox before, only untouched copies of the same inputs stay."""
+        action, copies = self.action, self._copies
+        files = inputs.files | {path: File(digest=digest) for path, digest in action.watched.items()}
+        files = {path: file for path, file in files.items() if path not in action.texts}
+        names = _names_of_each(files, inputs.links, action.watched)
+        self._check_encoding([*files, *inputs.folders])
+        for path, copy in list(copies.items()):
+            if path not in files or (copy.digest, copy.names) != (files[path].digest, names[path]):
+                del copies[path]
+        parents = {os.path.dirname(path) for path in (*files, *action.texts)}
+        arrange(self.root, {*parents, *inputs.folders, *folders, action.cwd or ""}, copies.keys())
+        self._folders = inputs.folders
+        wanted = {names[path] for path in files if not self._is_intact(path)}
+        for path in copies.keys() & set(itertools.chain(*wanted)):
+            (self.root / path).unlink(missing_ok=True)
+        self._filled = time.monotonic()
+        try:
+            cache.copy({f"{self.root}/{first}": files[first].digest for first, *_ in wanted})
+            for group in wanted:
+                self._seal(group, files[group[0]], writable=writable)
+            for path, text in action.texts.items():
+                (self.root / path).write_bytes(data := self.expand(text).encode())
+                self._seal((path,), File(digest=digest_of(data)), writable=writable)
+        except FileNotFoundError as error:
+            raise Failed(
+                "damaged", self.anonymise(f"{error.filename} was deleted while it was copied")
+            ) from None
+
+    def check_inputs(self, cache: InputCache) -> None:
+        """Fails if an input has been changed, replaced or removed since the sandbox was filled."""
+        damaged = [path for path in self._copies if not self._is_intact(path)]
+        if self.action.kind == "job":
+            # A job may change its own inputs. If the worker's copy is spoiled too, something else did.
+            damaged = [path for path in damaged if cache.was_damaged(self._copies[path].digest, self._filled)]
+        else:
+            damaged += (folder for folder in self._folders if not os.path.isdir(f"{self.root}/{folder}"))
+        if damaged:
+            raise Failed("damaged", f"its input {damaged[0]} was changed or deleted while it ran")
+
+    def command(self, base: Mapping[str, str]) -> Command:
+        env = {name: self.expand(value) for name, value in self.action.env.items()}
+        # The host's own programs and libraries are still needed. A compile prefers them, and a job its own.
+        sides = (base, env) if self.action.kind == "compile" else (env, base)
+        for name in env.keys() & set(SEARCH_PATHS):
+            env[name] = ":".join(side[name] for side in sides if side.get(name))
+        args = [self.expand(arg) for arg in self.action.args]
+        return Command(args, {**base, **env}, str(self.root / (self.action.cwd or "")))
+
+    def matching(self, pattern: str) -> list[Path]:
+        """The files that a glob matches, and all those in the folders that it matches."""
+        with self._blaming_the_action():
+            names = sorted(itertools.islice(Finder(self.root).files(pattern), MAX_OUTPUT_FILES + 1))
+        if len(names) > MAX_OUTPUT_FILES:
+            raise Failed("source", f"the pattern {pattern!r} matches more than {MAX_OUTPUT_FILES:,} outputs")
+        return [self.root / name for name in names]
+
+    def read(self, paths: Iterable[Path]) -> Iterable[tuple[str, bytes, bool]]:
+        """Each file's path within the sandbox, its contents, and whether it is executable."""
+        for path in paths:
+            name, status = str(path.relative_to(self.root)), path.stat()
+            if not os.path.realpath(path).startswith(f"{self.root}/"):
+                raise Failed("source", f"the output {name!r} is a link that leaves the sandbox")
+            if status.st_size > MAX_FILE_BYTES:
+                raise Failed("source", f"the output {name!r} is larger than 2 GiB")
+            if not name.isprintable():
+                raise Failed("source", f"the name of the output {name!r} is not printable UTF-8")
+            with self._blaming_the_action():
+                data = path.read_bytes()
+            yield name, data, bool(status.st_mode & 0o100)
+
+    def anonymise(self, log: str) -> str:
+        return log.replace(str(self.root), SANDBOX)
+
+    def expand(self, text: str) -> str:
+        return text.replace(SANDBOX, str(self.root))
+
+    def _is_intact(self, path: str) -> bool:
+        copy = self._copies.get(path)
+        return bool(copy and copy.stamp and copy.stamp == stamp(f"{self.root}/{path}"))
+
+    def _seal(self, names: tuple[str, ...], file: File, *, writable: bool) -> None:
+        """Gives a new copy its mode and its other names, and notes its stamp."""
+        first, *others = (f"{self.root}/{name}" for name in names)
+        os.chmod(first, (0o755 if file.executable else 0o644) if writable else 0o444)
+        if not writable:
+            # Long past, so that even the earliest write shows. And each file's own, as gcc takes equal
+            # files of equal age for one.
+            os.utime(first, (0, zlib.crc32(os.fsencode(names[0])) % LATEST_FILE_TIME))
+        for other in others:
+            try:
+                os.link(first, other)
+            except OSError:
+                # Some file systems have no hard links, and all have a limit.
+                os.symlink(first, other)
+        copy = Copy(file.digest, names, stamp(first))
+        # The stamp vouches only for what comes after it.
+        if digest_of_file(first) != file.digest:
+            raise Failed("damaged", f"its input {names[0]} was changed while it was copied")
+        self._copies.update(dict.fromkeys(names, copy))
+
+    def _check_encoding(self, paths: Sequence[str]) -> None:
+        """A source names its headers in bytes, which another locale would not give them."""
+        if self.action.kind == "compile" and (odd := next(itertools.filterfalse(is_utf8, paths), None)):
+            raise Failed("host", f"the worker cannot write the name {odd!a}. Start it in a UTF-8 locale")
+
+    @contextlib.contextmanager
+    def _blaming_the_action(self) -> Iterator[None]:
+        """An output that was locked or removed is no fault of the host, so another would do no better."""
+        try:
+            yield
+        except (PermissionError, FileNotFoundError) as error:
+            cause = self.anonymise(f"cannot read the output {error.filename!r}: {error.strerror}")
+            raise Failed("source", cause) from error
+
+
+def _names_of_each(
+    files: Mapping[str, File], links: Mapping[str, str], watched: Mapping[str, str]
+) -> dict[str, tuple[str, ...]]:
+    """For each path, all the paths of its file. Equal libraries are one, as a tree links to them."""
+    groups = defaultdict(list)
+    for path, file in sorted(files.items()):
+        groups[file.digest, "" if path in watched else links.get(path, path)].append(path)
+    return {path: names for names in map(tuple, groups.values()) for path in names}

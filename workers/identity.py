@@ -1,0 +1,74 @@
+"""A worker's name on its host, and the scratch folder that goes with it."""
+
+import fcntl
+import itertools
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from farm.errors import FarmError, InputError
+from farm.settings import Settings
+from farm.system.files import PLAIN_FOLDER, own_folder, remove_tree
+from farm.system.guardian import kill_within
+
+# The compiler puts paths, unquoted, into a makefile and a shell.
+_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
+
+
+@dataclass(frozen=True)
+class Scratch:
+    name: str
+    # The same at each start of this worker, and unlike any other worker's.
+    origin: str
+    # This run's own, so that the guardian of an earlier run cannot remove it.
+    folder: Path
+    lock: int
+
+    def release(self) -> None:
+        remove_tree(self.folder)
+        os.close(self.lock)
+
+
+def scratch_root(settings: Settings) -> Path:
+    root = (settings.scratch or settings.home / "scratch").resolve()
+    if _PLAIN_PATH.fullmatch(str(root)):
+        return root
+    if settings.scratch:
+        raise InputError(
+            f"The scratch folder {root} has a space or a special character, which the compiler cannot bear. "
+            "Set FARM_SCRATCH to a plain path."
+        )
+    return PLAIN_FOLDER
+
+
+def take_scratch(root: Path, name: str, *, numbered: bool, skip: int = 0) -> Scratch:
+    """Locks the name and clears what an earlier run left. If `numbered`, a busy name becomes name-2."""
+    try:
+        own_folder(root)
+        for number in itertools.count(1 + skip):
+            if scratch := _take(root, name if number == 1 else f"{name}-{number}"):
+                return scratch
+            if not numbered:
+                break
+    except OSError as error:
+        raise FarmError(f"Cannot use {root} for scratch: {error.strerror}. Set FARM_SCRATCH.") from error
+    raise InputError(f"A worker named {name} is already running on this host. Give this one another --name.")
+
+
+def _take(root: Path, name: str) -> Scratch | None:
+    lock = os.open(root / f"{name}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(lock)
+        return None
+    if not os.fstat(lock).st_size:
+        os.write(lock, secrets.token_hex(8).encode())
+    runs = root / f"{name}.runs"
+    kill_within(runs)
+    remove_tree(runs)
+    folder = runs / secrets.token_hex(3)
+    (folder / "home").mkdir(parents=True)
+    return Scratch(name, os.pread(lock, 16, 0).decode(), folder, lock)

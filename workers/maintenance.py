@@ -1,0 +1,96 @@
+"""A worker's slow chores, kept off the thread that renews its leases."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from farm.board.board import Board
+from farm.board.messages import Needs, Quarantine
+from farm.cann.compiler.toolkit import Toolkit
+from farm.errors import FarmError
+from farm.kernels.toolkit_choice import NO_COMPILER
+from farm.settings import Settings
+from farm.system.logging import log
+from workers.capabilities import Equipment, probe_equipment
+from workers.execute.runner import Runner
+from workers.run import Abandoned, Run
+
+# Labels come and go, as when a device fails.
+PROBE_EVERY_SECONDS = 300
+# Of one core.
+LOOKING_SHARE = 0.01
+
+
+class Upkeep:
+    def __init__(self, settings: Settings, *, simulate: bool) -> None:
+        self._settings = settings
+        self._simulate = simulate
+        self._space_wanted = threading.Event()
+        self._probed = self._tried = self._next_look = time.monotonic()
+        self.equipment: Equipment = probe_equipment(settings, simulate=simulate)
+        if settings.socs and not self.equipment.toolkit:
+            raise FarmError(NO_COMPILER)
+
+    def start(
+        self, name: str, board: Board, runner: Runner, quarantine: Callable[[], Quarantine | None]
+    ) -> None:
+        def forever() -> None:
+            while True:
+                time.sleep(self._settings.tick)
+                try:
+                    self._follow_equipment()
+                    self._make_space(runner)
+                    if self._passes_probation(runner, quarantine()):
+                        board.acquit(name)
+                except Abandoned:
+                    log.warning("probation_impossible", cause="the toolkit has changed", fix="farm resume")
+                except (FarmError, OSError) as error:
+                    log.warning("upkeep_failed", cause=str(error))
+
+        threading.Thread(target=forever, name="upkeep", daemon=True).start()
+
+    def ask_for_space(self) -> None:
+        self._space_wanted.set()
+
+    def _make_space(self, runner: Runner) -> None:
+        if self._space_wanted.is_set():
+            self._space_wanted.clear()
+            runner.make_space()
+
+    def _follow_equipment(self) -> None:
+        toolkit = self.equipment.toolkit
+        changed = self._has_changed(toolkit) if toolkit else bool(self._settings.socs)
+        if not changed and time.monotonic() - self._probed < PROBE_EVERY_SECONDS:
+            return
+        if changed and toolkit:
+            log.warning("toolkit_changed", was=toolkit.id)
+            # Until the new one is known, which may take a while or fail, none is on offer.
+            self.equipment = self.equipment.without_toolkit()
+        self._probed = time.monotonic()
+        probed = probe_equipment(self._settings, simulate=self._simulate)
+        if changed or probed.tags != self.equipment.tags:
+            same = not changed and toolkit and probed.toolkit and probed.toolkit.id == toolkit.id
+            self.equipment = replace(probed, toolkit=toolkit) if same else probed
+
+    def _has_changed(self, toolkit: Toolkit) -> bool:
+        """A real toolkit has thousands of files, so it is looked at less often than every tick."""
+        if time.monotonic() < self._next_look:
+            return toolkit.changed(look_again=False)
+        start, changed = time.thread_time(), toolkit.changed()
+        self._next_look = time.monotonic() + (time.thread_time() - start) / LOOKING_SHARE
+        return changed
+
+    def _passes_probation(self, runner: Runner, quarantine: Quarantine | None) -> bool:
+        if quarantine is None:
+            self._tried = time.monotonic()
+        if quarantine is None or time.monotonic() - self._tried < self._settings.probation:
+            return False
+        try:
+            outcome = runner.run(
+                Run(quarantine.ticket, Needs(kind="compile"), self.equipment, threading.Event())
+            )
+        finally:
+            self._tried = time.monotonic()
+        log.info("probation", name=quarantine.ticket.name, passed=not outcome.fault, cause=outcome.message)
+        return not outcome.fault
