@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from shlex import quote
 
 from farm.action import DEVICE
-from farm.cann.actions import OUTPUT_FOLDER, WORK_FOLDER
-from farm.cann.compiler.log import CALL_ENV
+from farm.cann.compiler.environment import CALL_ENV
+from farm.cann.names import OUTPUT_FOLDER, WORK_FOLDER
 from workers.execute.sandbox import Sandbox
 
 _MAKE_LIST = """\

@@ -5,8 +5,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from farm.cann.compiler.environment import compiler_environment
+from farm.cann.compiler.toolkit import Toolkit, find_toolkit
 from farm.errors import InputError
 from farm.settings import REDIS_SCHEMES, Settings
+from farm.simulator.install import simulated_environment
 from farm.store.directory import DirectoryBackend
 from farm.store.journals import Journals
 from farm.store.store import Store
@@ -17,6 +20,10 @@ if TYPE_CHECKING:
     from farm.board.board import Board
     from farm.embedded import Embedded
     from farm.system.redis_client import Link
+NO_COMPILER = (
+    "asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it with FARM_TOOLKIT_ENV. "
+    "Without a toolkit, --simulate tries the farm with a simulated compiler."
+)
 
 
 class Services:
@@ -84,3 +91,12 @@ class Services:
             self.embedded.close()
             self.embedded = None
             self.__dict__.pop("board", None)
+
+
+def local_toolkit(settings: Settings, *, simulate: bool) -> tuple[dict[str, str], Toolkit | None]:
+    """The compiler's environment, and the toolkit that it leads to."""
+    env = compiler_environment(settings.toolkit_env, settings.pass_env)
+    if simulate:
+        simulated = simulated_environment(settings.home)
+        env = {**env, **simulated, "PATH": ":".join(filter(None, [simulated["PATH"], env.get("PATH")]))}
+    return env, find_toolkit(env, settings.pass_env, settings.home / "toolkit-digests.json")

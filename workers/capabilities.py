@@ -4,10 +4,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from farm.board.messages import CANN_LABEL
 from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.output.lists import RULES_VERSION
-from farm.jobs.job import CANN_LABEL
-from farm.kernels.toolkit_choice import local_toolkit
+from farm.services import local_toolkit
 from farm.settings import Settings
 
 PROBE_TIMEOUT = 30

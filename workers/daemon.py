@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from farm import __version__
@@ -21,10 +23,8 @@ from farm.system.process import Supervisor
 from farm.system.redis_client import RedisAway
 from workers.capacity import Capacity
 from workers.execute.runner import Runner
-from workers.identity import Scratch
+from workers.identity import Scratch, take_name
 from workers.maintenance import Upkeep
-from workers.naming import take_name
-from workers.signals import StopRequest
 from workers.slots import LIGHT_THREADS, Slots
 from workers.tasks import CeleryWorker
 
@@ -220,3 +220,22 @@ class Daemon:
             self._board.leave(self._scratch.name, self._scratch.origin)
         self._guardian.close()
         log.info("worker_stopped", name=self._scratch.name)
+
+
+class StopRequest:
+    """The first signal lets running steps finish, if `gentle`. Any other hands them back."""
+
+    def __init__(self, on_signal: Callable[[], None], *, gentle: bool) -> None:
+        self.made = self.urgent = False
+        self._on_signal = on_signal
+        self._gentle = gentle
+        signal.signal(signal.SIGTERM, self._receive)
+        signal.signal(signal.SIGINT, self._receive)
+        # nohup asks that a closed terminal go unnoticed.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, self._receive)
+
+    def _receive(self, *_: object) -> None:
+        self.made, self.urgent = True, self.made or not self._gentle
+        # The interrupted thread may hold a lock that the callback needs.
+        threading.Thread(target=self._on_signal).start()

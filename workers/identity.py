@@ -1,20 +1,27 @@
-"""A worker's name on its host, and the scratch folder that goes with it."""
+"""A worker's name, which no other live worker of its host or farm may have, and its scratch folder."""
 
 import fcntl
 import itertools
 import os
 import re
 import secrets
+import socket
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.board.messages import WorkerInfo
 from farm.errors import FarmError, InputError
+from farm.services import Services
 from farm.settings import Settings
 from farm.system.files import PLAIN_FOLDER, own_folder, remove_tree
 from farm.system.guardian import kill_within
+from farm.system.logging import log
+from farm.system.redis_client import RedisAway
 
 # The compiler puts paths, unquoted, into a makefile and a shell.
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
+COMPLAIN_EVERY_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -72,3 +79,33 @@ def _take(root: Path, name: str) -> Scratch | None:
     folder = runs / secrets.token_hex(3)
     (folder / "home").mkdir(parents=True)
     return Scratch(name, os.pread(lock, 16, 0).decode(), folder, lock)
+
+
+def take_name(services: Services, *, embedded: bool) -> Scratch:
+    """The given name, or else the host's, with a number if a live worker has that."""
+    settings, root = services.settings, scratch_root(services.settings)
+    if embedded:
+        return take_scratch(root, "local", numbered=True)
+    name = settings.worker_name or re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
+    origins = {worker.name: worker.origin for worker in _first_roster(services)}
+    for skip in itertools.count():
+        scratch = take_scratch(root, name, numbered=not settings.worker_name, skip=skip)
+        if origins.get(scratch.name, scratch.origin) == scratch.origin:
+            return scratch
+        scratch.release()
+        if settings.worker_name:
+            break
+    raise InputError(f"A worker named {name} is already on this farm. Give this one another --name.")
+
+
+def _first_roster(services: Services) -> list[WorkerInfo]:
+    """Waits for ever, since hosts start in any order."""
+    next_complaint = 0.0
+    while True:
+        try:
+            return services.board.workers()
+        except RedisAway as error:
+            if time.monotonic() >= next_complaint:
+                next_complaint = time.monotonic() + COMPLAIN_EVERY_SECONDS
+                log.warning("waiting_for_redis", cause=str(error))
+            time.sleep(services.settings.tick)

@@ -9,12 +9,12 @@ from farm.board.board import Board
 from farm.board.messages import Needs, Quarantine
 from farm.cann.compiler.toolkit import Toolkit
 from farm.errors import FarmError
-from farm.kernels.toolkit_choice import NO_COMPILER
+from farm.services import NO_COMPILER
 from farm.settings import Settings
 from farm.system.logging import log
 from workers.capabilities import Equipment, probe_equipment
+from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
-from workers.run import Abandoned, Run
 
 # Labels come and go, as when a device fails.
 PROBE_EVERY_SECONDS = 300
@@ -88,7 +88,7 @@ class Upkeep:
             return False
         try:
             outcome = runner.run(
-                Run(quarantine.ticket, Needs(kind="compile"), self.equipment, threading.Event())
+                Execution(quarantine.ticket, Needs(kind="compile"), self.equipment, threading.Event())
             )
         finally:
             self._tried = time.monotonic()

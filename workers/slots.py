@@ -11,9 +11,9 @@ from farm.journal import Attempt
 from farm.system.logging import log
 from workers.capabilities import Equipment
 from workers.capacity import Capacity
+from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
 from workers.retries import hosts_proved_faulty, next_attempt
-from workers.run import Abandoned, Run
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
 LIGHT_THREADS = 2
@@ -38,13 +38,13 @@ class Slots:
         self._on_room = on_room
         self._on_crash = on_crash
         # Every leased ticket, by (ticket id, token).
-        self._runs: dict[tuple[str, str], Run] = {}
+        self._runs: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
         self._light = threading.Semaphore(LIGHT_THREADS)
         self._heavy = threading.Semaphore(capacity.slots)
 
     @property
-    def runs(self) -> dict[tuple[str, str], Run]:
+    def runs(self) -> dict[tuple[str, str], Execution]:
         return dict(self._runs)
 
     def stop_claiming(self) -> None:
@@ -79,7 +79,7 @@ class Slots:
             if claim is None:
                 return False
             for lease in claim.leases:
-                run = Run(lease.ticket, claim.needs, self.equipment, threading.Event())
+                run = Execution(lease.ticket, claim.needs, self.equipment, threading.Event())
                 self._runs[lease.ticket.id, claim.token] = run
             if not light:
                 self._capacity.take(offer.slot, claim)

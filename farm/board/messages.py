@@ -1,6 +1,7 @@
 """What coordinators and workers tell each other through the board. All of it travels as JSON."""
 
 import time
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -29,6 +30,8 @@ Fault = Literal[
     "crash",  # an exception in the worker that nobody expected
     "lost",  # its leases kept expiring
 ]
+# The label of a worker that has a real toolkit.
+CANN_LABEL = "cann"
 
 
 class Identity(BaseModel):
@@ -183,3 +186,33 @@ class LaneInfo(BaseModel):
     build: str
     needs: Needs
     shards: int
+
+
+def describe_needs(needs: Needs) -> str:
+    parts = [tag.replace(":", " ") if ":" in tag else f"label {tag}" for tag in needs.tags]
+    parts += [
+        f"{number} {unit}" for number, unit in ((needs.cores, "cores"), (needs.devices, "devices")) if number
+    ]
+    if needs.memory:
+        parts.append(f"{needs.memory / (1 << 30):.1f} GiB of memory")
+    return ", ".join(parts) or "a free slot"
+
+
+def describe_workers(workers: Sequence[WorkerInfo]) -> str:
+    if not workers:
+        return "No worker is connected."
+    return "The workers:" + "".join(f"\n  {worker.name}: {_describe(worker)}" for worker in workers)
+
+
+def _describe(worker: WorkerInfo) -> str:
+    if worker.protocol != PROTOCOL:
+        return worker.paused
+    parts = [
+        f"soc {','.join(worker.tagged('soc')) or 'none'}",
+        f"toolkit {','.join(worker.tagged('toolkit')) or 'none'}",
+        f"rules {','.join(worker.tagged('rules'))}",
+        f"labels {','.join(worker.labels) or 'none'}",
+        f"{worker.cores} cores, {worker.devices} devices, {worker.memory / (1 << 30):.1f} GiB",
+        worker.paused,
+    ]
+    return "; ".join(filter(None, parts))

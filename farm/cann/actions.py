@@ -8,15 +8,10 @@ from farm.action import SANDBOX, Action, File, Inputs
 from farm.cann.compiler.debug_flags import keeps_dumps, with_flags
 from farm.cann.inputs.sources import Sources
 from farm.cann.inputs.tiling_library import Library
+from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.output.lists import RULES_VERSION, operator_list
 from farm.cann.plan.plan import Kernel, Operator
 from farm.store.snapshot import Snapshot
-
-ENTRY_FILE = "kernel.json"
-OUTPUT_FOLDER = "out"
-# The compiler's working folder, where it leaves its dumps.
-WORK_FOLDER = "work"
-LIST_FILE = "list.json"
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,22 @@
-"""How operators and kernels are named, and which names are allowed."""
+"""How operators, kernels and the parts of a compile's sandbox are named, and which names are allowed."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from farm.cann.limits import MAX_NAME_LENGTH
 from farm.errors import InputError
 
+# This limit is the compiler's own.
+MAX_NAME_LENGTH = 200
 DETERMINISTIC = "_deterministic"
 INDEX_NAME = "binary_info_config.json"
 
 _NAME = re.compile(rf"[A-Za-z0-9_]{{1,{MAX_NAME_LENGTH}}}")
 _WORD_START = re.compile(r"(?<=^.)(?=[A-Z])|(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+ENTRY_FILE = "kernel.json"
+OUTPUT_FOLDER = "out"
+# The compiler's working folder, where it leaves its dumps.
+WORK_FOLDER = "work"
+LIST_FILE = "list.json"
 
 
 def snake_case(op_type: str) -> str:

@@ -6,8 +6,8 @@ from typing import Any, get_args
 import click
 
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.selection import look_ahead, selected_plans, services_for
-from farm.cli.printing import echo_json
 from farm.report.formatting import counted, size
 from farm.services import Services
 from farm.store.backend import Shelf

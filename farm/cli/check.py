@@ -15,11 +15,11 @@ from farm.cann.compiler.environment import compiler_environment
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.plan.plan import Plan, planners
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.selection import selected_tree
-from farm.cli.printing import echo_json
 from farm.errors import Exit
+from farm.kernels.output_root import read_provenance
 from farm.kernels.submit import output_paths
-from farm.provenance import read_provenance
 from farm.report.formatting import counted
 from farm.store.snapshot import Snapshot
 

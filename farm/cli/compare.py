@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from farm.cann.check.compare import Difference, compare_roots
-from farm.cli.printing import echo_json
+from farm.cli.common.options import echo_json
 from farm.errors import Exit
 
 FIELDS_SHOWN_PER_FILE = 10

@@ -31,7 +31,7 @@ def command(**flags: Any) -> None:
     Example:
       farm doctor --tree ops-math --toolkit-env /usr/local/Ascend/cann/set_env.sh
     """
-    from farm.doctor.checkup import Checkup
+    from farm.doctor.checks import Checkup
 
     if flags["ops"] and not flags["tree"]:
         raise click.UsageError("--ops chooses the kernel to compile, so it needs --tree.")

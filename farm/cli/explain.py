@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.selection import look_ahead, selected_plans, services_for
-from farm.cli.printing import echo_json
 from farm.report.formatting import counted, printable
 
 

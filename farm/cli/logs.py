@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.status import build_argument, lookout
-from farm.cli.printing import echo_json
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord
 from farm.report.formatting import STATE_WORDS, full_name, printable, repro_command
 from farm.report.step_logs import log_text, matching, unknown, why_no_log

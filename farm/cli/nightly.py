@@ -8,7 +8,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
-from farm.cli.printing import say
+from farm.cli.common.options import say
 from farm.errors import Exit
 from farm.kernels.steps import CompileOptions
 from farm.nightly.config import Nightly, load_nightly

@@ -6,12 +6,11 @@ from typing import Any
 
 import click
 
-from farm.cann.commands import emit_commands
-from farm.cann.plan.plan import Operator, Plan
-from farm.cann.shards import split
+from farm.cann.plan.command_lists import emit_commands
+from farm.cann.plan.plan import Operator, Plan, split
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.selection import compile_options, look_ahead, selected_plans, services_for
-from farm.cli.printing import echo_json
 from farm.errors import InputError
 from farm.report.formatting import counted, duration, printable
 from farm.settings import Settings

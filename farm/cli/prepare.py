@@ -8,10 +8,10 @@ import click
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_root, find_tree
 from farm.cli.common import options
-from farm.cli.printing import say
+from farm.cli.common.options import say
 from farm.kernels.prepare import prepare_tree
 from farm.report.formatting import counted
-from farm.system.locks import tree_lock
+from farm.system.files import tree_lock
 
 
 @click.command("prepare")

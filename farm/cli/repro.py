@@ -13,15 +13,14 @@ from farm.cann.compiler.toolkit import Toolkit, is_simulated
 from farm.cli.common import options
 from farm.cli.common.status import build_argument, lookout
 from farm.errors import FarmError, InputError
-from farm.kernels.toolkit_choice import local_toolkit
 from farm.report.formatting import STATE_WORDS, full_name, printable
 from farm.report.step_logs import one_named
 from farm.repro import run_script
+from farm.services import local_toolkit
 from farm.store.store import MissingBlob, Store
 from farm.system.files import remove_tree
 from workers.execute.input_cache import InputCache
-from workers.execute.sandbox import Sandbox
-from workers.run_folders import RunFolder
+from workers.execute.sandbox import RunFolder, Sandbox
 
 
 @click.command("repro")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import click
 
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.status import complete_build, lookout
-from farm.cli.printing import echo_json
 from farm.journal import Journal
 from farm.report.formatting import duration, full_name, printable
 from farm.report.summary import summary_json, summary_text

@@ -13,11 +13,11 @@ from farm.cann.plan.plan import Plan
 from farm.cann.tree import find_root
 from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
+from farm.cli.common.options import say
 from farm.cli.common.selection import compile_options, selected_plans, services_for, title
-from farm.cli.printing import say
 from farm.kernels.submit import output_roots, submit
 from farm.settings import Settings
-from farm.system.locks import tree_lock
+from farm.system.files import tree_lock
 
 
 @click.command("submit")

@@ -3,8 +3,8 @@
 import click
 
 from farm.cli.common import options
+from farm.cli.common.options import echo_json
 from farm.cli.common.status import lookout
-from farm.cli.printing import echo_json
 from farm.report.tables import queue_json, queues_table, worker_json, workers_table
 
 

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from farm.coordinator.graph import Step, Target
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.scheduler import Engine
-from farm.coordinator.steps import Step, Target
 from farm.errors import Cancelled, Crash, FarmError
 from farm.journal import Delivery, Journal
 from farm.services import Services

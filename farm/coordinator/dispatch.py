@@ -8,20 +8,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from farm.action import Action, digest_of
+from farm.action import Action, Inputs, digest_of
 from farm.board.messages import Needs, Shard, Ticket
 from farm.coordinator.estimates import PROBE_RANK, Estimates
+from farm.coordinator.graph import Step, Target
 from farm.coordinator.placement import Placement
 from farm.coordinator.session import News, Session
-from farm.coordinator.steps import Step, Target
-from farm.coordinator.uploads import Uploads
 from farm.services import Services
+from farm.store.snapshot import Snapshot
+from farm.store.store import Store
 
 if TYPE_CHECKING:
     from celery import Celery
 
 # A smaller change of an estimate is not worth telling the board.
 REVISE_BEYOND = 0.1
+BATCH_BYTES = 8 << 20
 
 
 @dataclass(eq=False)
@@ -30,6 +32,38 @@ class _Posted:
     steps: list[Step]
     # The first of a target that nothing is known of, which goes early so that something is.
     is_probe: bool
+
+
+class Uploads:
+    """Sends actions and their inputs from the snapshot to the store, each once."""
+
+    def __init__(self, snapshot: Snapshot, store: Store) -> None:
+        self._snapshot = snapshot
+        self._store = store
+        self._sent: set[str] = set()
+
+    def doubt(self) -> None:
+        """The store has lost something, so all is checked again."""
+        self._sent.clear()
+
+    def send(self, actions: Iterable[Action]) -> None:
+        wanted: set[str] = set()
+        for action in actions:
+            wanted.update([self._snapshot.add(action.encode()), *action.watched.values()])
+            if action.inputs not in wanted and action.inputs not in self._sent:
+                inputs = Inputs.model_validate_json(self._snapshot.read(action.inputs))
+                wanted.update([action.inputs, *(file.digest for file in inputs.files.values())])
+        batch: dict[str, bytes] = {}
+        size = 0
+        # What the snapshot lacks is an earlier step's output. If that is gone too, the worker will say so.
+        for digest in filter(self._snapshot.__contains__, self._store.missing(wanted - self._sent)):
+            batch[digest] = self._snapshot.read(digest)
+            size += len(batch[digest])
+            if size > BATCH_BYTES:
+                self._store.save("blobs", batch)
+                batch, size = {}, 0
+        self._store.save("blobs", batch)
+        self._sent |= wanted
 
 
 class Dispatcher:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 from statistics import fmean
 
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.store.history import History, Run
 
 # Ranks are seconds. These two lie above any time limit.

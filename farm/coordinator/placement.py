@@ -1,9 +1,12 @@
-"""Notices when no worker can take a step, and says what was wanted and what there is."""
+"""Notices when no worker can take a step, and decides how long it goes on waiting."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 
-from farm.board.messages import PROTOCOL, Needs, WorkerInfo
+from farm.board.messages import Needs, WorkerInfo, describe_needs, describe_workers
+from farm.coordinator.dispatch import Dispatcher
+from farm.coordinator.graph import Step
+from farm.services import Services
 
 # Long enough for a worker that was started together with the build to announce itself.
 FIRST_WAIT_SECONDS = 4
@@ -39,31 +42,36 @@ class Placement:
         return waited >= (self._grace if self.was_met(needs) else min(self._grace, FIRST_WAIT_SECONDS))
 
 
-def describe_needs(needs: Needs) -> str:
-    parts = [tag.replace(":", " ") if ":" in tag else f"label {tag}" for tag in needs.tags]
-    parts += [
-        f"{number} {unit}" for number, unit in ((needs.cores, "cores"), (needs.devices, "devices")) if number
-    ]
-    if needs.memory:
-        parts.append(f"{needs.memory / (1 << 30):.1f} GiB of memory")
-    return ", ".join(parts) or "a free slot"
+class Shortage:
+    def __init__(self, services: Services, dispatcher: Dispatcher, say: Callable[[str], None]) -> None:
+        self._services = services
+        self._dispatcher = dispatcher
+        self._say = say
+        self._awaited: set[Needs] = set()
 
+    def withdraw_hopeless(self) -> Iterator[tuple[Step, str]]:
+        """Each step that waits no longer, with the reason."""
+        placement, embedded = self._dispatcher.placement, self._services.embedded
+        if embedded and not placement.ever_had_workers:
+            embedded.check_start()
+            return
+        # Most steps share one Needs object, whose id is much cheaper than its hash.
+        waiting = {id(s.needs): s.needs for s in self._dispatcher.steps if s.record.state == "waiting"}
+        for needs in set(waiting.values()):
+            if placement.is_hopeless(needs) or (embedded and not placement.was_met(needs)):
+                yield from self._withdraw(needs)
 
-def describe_workers(workers: Sequence[WorkerInfo]) -> str:
-    if not workers:
-        return "No worker is connected."
-    return "The workers:" + "".join(f"\n  {worker.name}: {_describe(worker)}" for worker in workers)
+    def _withdraw(self, needs: Needs) -> Iterator[tuple[Step, str]]:
+        wanted, workers = describe_needs(needs), describe_workers(self._dispatcher.placement.workers)
+        is_remote = self._services.is_remote
+        patient = self._services.settings.wait and is_remote
+        fix = "Start such a worker, or pass --wait." if is_remote else "Use a farm that has one."
 
+        def is_lost(step: Step) -> bool:
+            return step.record.state == "waiting" and (step.optional or not patient)
 
-def _describe(worker: WorkerInfo) -> str:
-    if worker.protocol != PROTOCOL:
-        return worker.paused
-    parts = [
-        f"soc {','.join(worker.tagged('soc')) or 'none'}",
-        f"toolkit {','.join(worker.tagged('toolkit')) or 'none'}",
-        f"rules {','.join(worker.tagged('rules'))}",
-        f"labels {','.join(worker.labels) or 'none'}",
-        f"{worker.cores} cores, {worker.devices} devices, {worker.memory / (1 << 30):.1f} GiB",
-        worker.paused,
-    ]
-    return "; ".join(filter(None, parts))
+        for step in self._dispatcher.withdraw(needs, is_lost):
+            yield step, f"no worker has {wanted}" + ("" if step.optional else f". {fix} {workers}")
+        if patient and needs not in self._awaited:
+            self._awaited.add(needs)
+            self._say(f"Waiting for a worker with {wanted}. {workers}")

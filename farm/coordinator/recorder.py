@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.errors import Cancelled, Crash, Exit, FarmError
 from farm.journal import (
     UNFINISHED,

@@ -5,19 +5,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from farm.action import Action, Result
-from farm.board.messages import PROTOCOL, Event, Outcome, WorkerInfo
-from farm.coordinator.dispatch import Dispatcher
+from farm.board.messages import PROTOCOL, Event, Fault, Outcome, WorkerInfo
+from farm.coordinator.dispatch import Dispatcher, Uploads
 from farm.coordinator.estimates import Estimates
-from farm.coordinator.failures import describe_failure, state_after
-from farm.coordinator.graph import Graph
+from farm.coordinator.graph import Graph, Step, Target
 from farm.coordinator.miss_reasons import Explainer
+from farm.coordinator.placement import Shortage
 from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import News
-from farm.coordinator.shortage import Shortage
-from farm.coordinator.steps import Step, Target
-from farm.coordinator.uploads import Uploads
 from farm.errors import InputError
-from farm.journal import StepState
+from farm.journal import StepRecord, StepState
 from farm.services import Services
 from farm.store.history import History
 from farm.store.snapshot import Snapshot
@@ -28,6 +25,11 @@ STEPS_PER_BATCH = 256
 # Of one core.
 RECONSIDERING_SHARE = 0.01
 MAX_REPEATS = 8
+_OWN_FAULTS: dict[Fault | None, StepState] = {
+    "source": "failed",
+    "unexplained": "failed",
+    "timeout": "timed_out",
+}
 
 
 class Engine:
@@ -222,3 +224,22 @@ class Engine:
 
 def _will_not_start(step: Step) -> bool:
     return step.record.state == "waiting" and step.needs.kind != "output_json"
+
+
+def state_after(outcome: Outcome) -> StepState:
+    return _OWN_FAULTS.get(outcome.fault, "error")
+
+
+def describe_failure(record: StepRecord, outcome: Outcome) -> str:
+    attempts = record.attempts
+    if outcome.fault == "lost":
+        hosts = ", ".join(attempt.worker for attempt in attempts if attempt.fault == "lost")
+        return f"lost its lease three times in a row, on {hosts}. It may be bringing those hosts down."
+    if outcome.fault == "missing":
+        return f"{record.worker} cannot find its inputs. Give workers and submitters the same FARM_STORE."
+    message = outcome.message
+    if outcome.fault not in _OWN_FAULTS or attempts:
+        message = f"on {record.worker}, {message}"
+    if outcome.fault == "damaged":
+        message += ". Check whether the step writes to it, or something cleans the scratch folder."
+    return "; then ".join([*(f"on {attempt.worker}, {attempt.message}" for attempt in attempts), message])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from farm.action import Action, Inputs
 from farm.cann.plan.plan import Operator, Plan
 from farm.coordinator.build import Build
-from farm.coordinator.steps import Step
+from farm.coordinator.graph import Step
 from farm.doctor.findings import Finding, ok, problem, warning
 from farm.doctor.trial_checks import REPORT_IT, check_result, check_run
 from farm.doctor.trial_report import Evidence, witnessed

@@ -4,9 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from farm.cann.actions import OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.compiler.log import read_log
-from farm.cann.names import DETERMINISTIC
+from farm.cann.names import DETERMINISTIC, OUTPUT_FOLDER, WORK_FOLDER
 from farm.doctor.findings import Finding, ok, problem, warning
 from farm.doctor.trial_report import Evidence
 from farm.errors import Exit

@@ -9,9 +9,8 @@ from importlib.resources import files
 from pydantic import BaseModel
 
 from farm.action import SANDBOX, Action
-from farm.cann.actions import ENTRY_FILE, OUTPUT_FOLDER
-from farm.cann.compiler.environment import ALLOWED, FINGERPRINTED
-from farm.cann.compiler.log import CALL_ENV
+from farm.cann.compiler.environment import ALLOWED, CALL_ENV, FINGERPRINTED
+from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER
 from farm.journal import StepRecord
 from farm.report.formatting import duration, printable, size
 

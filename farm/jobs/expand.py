@@ -12,8 +12,7 @@ from farm.errors import suggestion
 from farm.jobs.inputs import BadPattern, InputFinder
 from farm.jobs.job import Job
 from farm.jobs.output import LOG_FOLDER
-from farm.jobs.placeholders import BUILT_IN, substitute
-from farm.jobs.schema import JobTable, Mistake
+from farm.jobs.schema import BUILT_IN, JobTable, Mistake, substitute
 
 MAX_JOBS = 5000
 # Leaves room in a file name for a host and an extension.

@@ -3,9 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-# The label of a worker that has a real toolkit.
-CANN_LABEL = "cann"
-
 
 @dataclass(frozen=True)
 class Job:

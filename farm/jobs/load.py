@@ -1,15 +1,20 @@
-"""Reads a job file into jobs, or refuses it before anything runs."""
+"""Reads a job file into jobs in the order of their `after`, or refuses it before anything runs."""
 
+import fnmatch
+import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from farm.errors import InputError
+from farm.errors import InputError, suggestion
 from farm.jobs.expand import MAX_JOBS, expand
 from farm.jobs.inputs import InputFinder
 from farm.jobs.job import Job
-from farm.jobs.order import chosen, in_order
 from farm.jobs.schema import Mistake, read_tables
+
+MAX_WAITS = 100_000
 
 
 def load_jobs(path: Path, only: Sequence[str] = (), *, leave_out: Sequence[Path] = ()) -> list[Job]:
@@ -32,3 +37,53 @@ def _expanded(path: Path, leave_out: Sequence[Path]) -> list[Job]:
                 fix = f"Tell them apart with {' and '.join(varying)}." if varying else "Rename one."
                 raise Mistake(table.name, "name", f"two jobs are named {job.name!r}. {fix}")
     return list(jobs.values())
+
+
+def in_order(jobs: Sequence[Job]) -> list[Job]:
+    """Each job comes after those that it waits for, and its `after` holds their names."""
+    names = dict.fromkeys(job.name for job in jobs)
+    resolved, waits = {}, 0
+    for job in jobs:
+        resolved[job.name] = replace(job, after=_awaited(job, names))
+        waits += len(resolved[job.name].after)
+        if waits > MAX_WAITS:
+            cause = f"the file's jobs wait for others more than {MAX_WAITS:,} times, the limit. Narrow it."
+            raise Mistake(job.name, "after", cause)
+    try:
+        order = TopologicalSorter({name: job.after for name, job in resolved.items()}).static_order()
+        return [resolved[name] for name in order]
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise Mistake(cycle[0], "after", f"a cycle: {' waits for '.join(cycle)}. Remove one link.") from None
+
+
+def chosen(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
+    """Of jobs in order, those that match, and all that they wait for."""
+    names, wanted = dict.fromkeys(job.name for job in jobs), set()
+    for pattern in only:
+        if not (found := _matching(pattern, names)):
+            fix = suggestion(pattern, names) or " List them with --dry-run."
+            raise InputError(f"{jobs[0].file} has no job that matches {pattern!r}.{fix}")
+        wanted.update(found)
+    for job in reversed(jobs):
+        if job.name in wanted:
+            wanted.update(job.after)
+    return [job for job in jobs if job.name in wanted]
+
+
+def _awaited(job: Job, names: Collection[str]) -> tuple[str, ...]:
+    awaited = []
+    for pattern in job.after:
+        # A glob means the others. A job that names itself outright is reported as a cycle.
+        found = [name for name in _matching(pattern, names) if name != job.name or name == pattern]
+        if not found:
+            fix = suggestion(pattern, set(names) - {job.name}) or " Name a job of this file."
+            raise Mistake(job.name, "after", f"{pattern!r} matches no other job.{fix}")
+        awaited += found
+    return tuple(dict.fromkeys(awaited))
+
+
+def _matching(pattern: str, names: Collection[str]) -> list[str]:
+    if pattern in names:
+        return [pattern]
+    return fnmatch.filter(names, pattern) if glob.has_magic(pattern) else []

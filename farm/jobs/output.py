@@ -18,8 +18,7 @@ from farm.journal import Delivery
 from farm.store.checkout import has_contents, write_blobs
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
-from farm.system.files import as_text, remove_tree, write_atomically
-from farm.system.locks import lock_root
+from farm.system.files import as_text, lock_root, remove_tree, write_atomically
 
 LOG_FOLDER = "job_logs"
 NOTES = ".farm/jobs"

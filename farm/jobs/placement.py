@@ -1,14 +1,13 @@
 """Where jobs may run: the toolkit that they get, and the workers that `every-host` means."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
-from farm.board.messages import PROTOCOL, Needs, WorkerInfo
+from farm.board.messages import CANN_LABEL, PROTOCOL, CacheUse, Needs, WorkerInfo, describe_needs
 from farm.coordinator.build import Build
-from farm.coordinator.placement import describe_needs
 from farm.errors import FarmError, InputError
-from farm.jobs.job import CANN_LABEL, Job
-from farm.jobs.steps import LOCAL_HOST
+from farm.jobs.job import Job
 from farm.kernels.toolkit_choice import choose_toolkit
 from farm.services import Services
 
@@ -16,6 +15,8 @@ NO_TOOLKIT = (
     "Some jobs require cann, but asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it "
     "with FARM_TOOLKIT_ENV."
 )
+# The embedded worker's own name gets a number when builds overlap, which must not move its results.
+LOCAL_HOST = "local"
 
 
 class Hosts:
@@ -73,3 +74,13 @@ class Hosts:
                 self._build.warn(NO_TOOLKIT)
             return ""
         return record.toolkit
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the build decided for a job."""
+
+    toolkit: str
+    cache: CacheUse
+    # The needs of each step, by the host that it is meant for, or by None if any will do.
+    places: Mapping[str | None, Needs]

@@ -1,6 +1,7 @@
-"""What a job file may say, and how a mistake in it is worded."""
+"""What a job file may say, its placeholders, and how a mistake in it is worded."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,11 +19,19 @@ from pydantic import (
 
 from farm.action import DEVICE, SANDBOX
 from farm.errors import InputError
-from farm.jobs.placeholders import BUILT_IN, NAME
 from farm.settings import Name, Seconds
 from farm.system.text_files import Location, read_toml, validate
 
 LEAST_MEMORY = 1 << 20
+NAME = r"[A-Za-z_][A-Za-z0-9_-]*"
+# What each needs in order to have a value.
+BUILT_IN = {
+    **dict.fromkeys(("file", "dir", "stem"), "the key `each`"),
+    "cores": "the key `cores`",
+    "device": "the key `devices`, and works only in `command` and `env`",
+    "sandbox": "to be in `command`, `env` or `fingerprint`; other paths start at the sandbox anyway",
+}
+_BRACES = re.compile(rf"\{{(?P<literal>\{{{NAME}\}})\}}|(?<!\$)\{{(?P<name>{NAME})\}}")
 
 
 def _text(value: Any) -> str:
@@ -142,3 +151,8 @@ def read_tables(path: Path) -> list[JobTable]:
     if not isinstance(values.get("job"), dict) and (tables := validate(_JobFile, values, place).job):
         return tables
     raise InputError(f"{path} lists no jobs. Begin each with the line [[job]], in double brackets.")
+
+
+def substitute(template: str, values: Mapping[str, str]) -> str:
+    """One pass, so that a value is never searched for placeholders. An unknown one is a KeyError."""
+    return _BRACES.sub(lambda found: found["literal"] or values[found["name"]], template)

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from farm.action import Action, Result
 from farm.cann.plan.plan import Plan
+from farm.coordinator.graph import Step
 from farm.coordinator.miss_reasons import Explainer
-from farm.coordinator.steps import Step
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import Choice
 from farm.services import Services

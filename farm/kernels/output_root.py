@@ -8,24 +8,48 @@ import contextlib
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
-from farm.action import File, digest_of
+from pydantic import BaseModel, ValidationError
+
+from farm.action import File, InnerPath, digest_of
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.plan.plan import Operator, Plan
 from farm.errors import FarmError, InputError
-from farm.provenance import Provenance, notes_folder, read_provenance
 from farm.store.checkout import has_contents, write_blobs
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
-from farm.system.files import as_text, remove_tree, write_atomically
-from farm.system.locks import lock_root
+from farm.system.files import as_text, lock_root, remove_tree, write_atomically
 
 LONGEST_FILE_NAME = 255
 SIMULATED_MARK = "SIMULATED.txt"
 SIMULATED_TEXT = (
     "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
 )
+
+
+class Provenance(BaseModel):
+    version: Literal[1] = 1
+    type: str
+    list_name: InnerPath
+    # Relative to the root, so that it still holds when a tree is moved with its output.
+    tree: str
+    # The digest of the sources that it was built from.
+    sources: str
+
+
+def notes_folder(root: Path, soc: str) -> Path:
+    return root / ".farm/published" / soc
+
+
+def read_provenance(root: Path, soc: str) -> dict[str, Provenance]:
+    """By the operator's folder. A damaged note counts as none, and is rewritten when its operator is."""
+    notes = {}
+    for path in notes_folder(root, soc).glob("[!.]*.json"):
+        with contextlib.suppress(ValidationError):
+            notes[path.stem] = Provenance.model_validate_json(path.read_bytes())
+    return notes
 
 
 class OutputRoot:

@@ -19,7 +19,7 @@ from farm.errors import InputError, suggestion
 from farm.settings import Settings, for_soc
 from farm.simulator.demo_tree import is_demo, refresh_copies
 from farm.system.commands import Commands
-from farm.system.locks import LOCKED_TREE
+from farm.system.files import LOCKED_TREE
 
 
 def prepare_tree(

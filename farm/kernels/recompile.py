@@ -4,10 +4,11 @@ import random
 from collections.abc import Sequence
 
 from farm.action import Result
-from farm.cann.actions import OUTPUT_FOLDER, files_in
+from farm.cann.actions import files_in
+from farm.cann.names import OUTPUT_FOLDER
 from farm.cann.plan.plan import Plan
 from farm.coordinator.build import Build
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
 from farm.kernels.cache_preview import Prospect, prospects
 from farm.kernels.steps import CompileOptions

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from farm.action import Action, File
 from farm.board.messages import CacheUse, Needs
-from farm.cann.actions import OUTPUT_FOLDER, Recipe, files_in, input_name, list_action
+from farm.cann.actions import Recipe, files_in, input_name, list_action
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.inputs.tiling_library import SearchPaths, tiling_library
+from farm.cann.names import OUTPUT_FOLDER
 from farm.cann.output.lists import RULES_VERSION
-from farm.cann.plan.plan import Kernel, Operator, Plan
+from farm.cann.plan.plan import Kernel, Operator, Plan, split
 from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.staleness import Stale, StaleKind, Staleness, describe_stale
-from farm.cann.shards import split
 from farm.cann.tree import Tree
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
 from farm.kernels.toolkit_choice import Choice
 from farm.settings import Settings

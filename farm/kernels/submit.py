@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from farm.cann.actions import LIST_FILE, WORK_FOLDER
+from farm.cann.names import LIST_FILE, WORK_FOLDER
 from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.staleness import describe_stale
 from farm.cann.tree import Tree
 from farm.coordinator.build import Build
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.errors import FarmError, InputError
 from farm.journal import Delivery
 from farm.kernels.output_root import OutputRoot

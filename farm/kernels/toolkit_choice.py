@@ -5,35 +5,19 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.board.messages import WorkerInfo
-from farm.cann.compiler.environment import compiler_environment
-from farm.cann.compiler.toolkit import Toolkit, find_toolkit, is_simulated
-from farm.coordinator.placement import FIRST_WAIT_SECONDS, describe_workers
+from farm.board.messages import WorkerInfo, describe_workers
+from farm.cann.compiler.toolkit import is_simulated
+from farm.coordinator.placement import FIRST_WAIT_SECONDS
 from farm.errors import FarmError, InputError
-from farm.services import Services
-from farm.settings import Settings
-from farm.simulator.install import simulated_environment
+from farm.services import NO_COMPILER, Services, local_toolkit
 
 SHORTEST_FINGERPRINT = 4
-NO_COMPILER = (
-    "asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it with FARM_TOOLKIT_ENV. "
-    "Without a toolkit, --simulate tries the farm with a simulated compiler."
-)
 
 
 class Choice(NamedTuple):
     id: str
     # Where this host has a toolkit, if it has one, so that paths into it can be told from inputs.
     home: Path | None
-
-
-def local_toolkit(settings: Settings, *, simulate: bool) -> tuple[dict[str, str], Toolkit | None]:
-    """The compiler's environment, and the toolkit that it leads to."""
-    env = compiler_environment(settings.toolkit_env, settings.pass_env)
-    if simulate:
-        simulated = simulated_environment(settings.home)
-        env = {**env, **simulated, "PATH": ":".join(filter(None, [simulated["PATH"], env.get("PATH")]))}
-    return env, find_toolkit(env, settings.pass_env, settings.home / "toolkit-digests.json")
 
 
 def choose_toolkit(services: Services, socs: Sequence[str], say: Callable[[str], None]) -> Choice:

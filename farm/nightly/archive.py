@@ -12,8 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from farm.errors import InputError
-from farm.system.files import remove_tree, write_atomically
-from farm.system.locks import lock_root
+from farm.system.files import lock_root, remove_tree, write_atomically
 
 MARK = ".farm-run.json"
 

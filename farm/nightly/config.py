@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from farm.cann.profiles import choose_profile
 from farm.cann.socs import short_name
+from farm.cann.tree import choose_profile
 from farm.errors import InputError
 from farm.settings import LIKE_SOC, Argument, Command, Commas, Name, PerSocCommand, Seconds, for_soc
 from farm.system.text_files import Location, read_toml, validate

@@ -1,17 +1,43 @@
-"""Hands the summary of a red night to the `on_failure` command."""
+"""The commands of a nightly file, which run on this host: how they are recorded, and `on_failure`."""
 
+import contextlib
 import json
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.errors import FarmError
+from farm.errors import FarmError, InputError
+from farm.journal import StepRecord
 from farm.nightly.config import Nightly
 from farm.nightly.summary import SUMMARY_JSON, SUMMARY_TEXT
 from farm.report.formatting import printable
 from farm.system.commands import CommandFailed, Commands
 from farm.system.logging import redact
+
+HOST = "coordinator"
+
+
+def chore(verb: str, scope: str) -> StepRecord:
+    """It gets its number when it joins the journal."""
+    return StepRecord(number=0, kind="job", name=f"{verb} {scope}", target=verb, scope=scope, state="not_run")
+
+
+@contextlib.contextmanager
+def doing(step: StepRecord) -> Iterator[None]:
+    """Bad input fails this step, and the night goes on."""
+    step.worker, step.started, start = HOST, time.time(), time.monotonic()
+    try:
+        yield
+        step.state = "built"
+    except CommandFailed as error:
+        step.state = "timed_out" if error.timed_out else "failed"
+        step.message, step.diagnostics = str(error), error.tail
+    except InputError as error:
+        step.state, step.message = "failed", str(error)
+    finally:
+        step.seconds = round(time.monotonic() - start, 3)
 
 
 @dataclass(frozen=True)

@@ -11,20 +11,20 @@ from farm.cann.plan.plan import Plan, plan_builds, shared_script_warnings
 from farm.cann.prepare.record import drop_unfinished_record
 from farm.cann.tree import CMAKE_CACHE, find_tree, open_tree
 from farm.coordinator.build import Build
-from farm.coordinator.steps import Target
+from farm.coordinator.graph import Target
 from farm.errors import InputError
 from farm.jobs.job import Job
-from farm.jobs.producer import add_jobs
+from farm.jobs.steps import add_jobs
 from farm.journal import StepRecord
 from farm.kernels.output_root import OutputRoot
 from farm.kernels.steps import CompileOptions
 from farm.kernels.submit import add_plan, default_root, start_publishing
 from farm.kernels.toolkit_choice import Choice, choose_toolkit
 from farm.nightly.archive import Run
-from farm.nightly.chores import chore, doing
 from farm.nightly.config import TreeConfig
+from farm.nightly.hooks import chore, doing
 from farm.system.commands import Commands
-from farm.system.locks import tree_lock
+from farm.system.files import tree_lock
 
 GIT_SECONDS = 60
 

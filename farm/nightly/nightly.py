@@ -13,8 +13,8 @@ from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 from farm.kernels.steps import CompileOptions
 from farm.nightly.archive import Archive
 from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of
-from farm.nightly.chores import chore, doing
 from farm.nightly.config import Nightly
+from farm.nightly.hooks import chore, doing
 from farm.nightly.manifest import MANIFEST_FILE, CellManifest, describe_cell, manifest_of
 from farm.nightly.matrix import Matrix
 from farm.nightly.summary import Verdict

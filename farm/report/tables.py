@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from farm.board.messages import LaneInfo, WorkerInfo
-from farm.coordinator.placement import describe_needs
+from farm.board.messages import LaneInfo, WorkerInfo, describe_needs
 from farm.journal import BuildRecord, BuildState, StepState
 from farm.report.formatting import STATE_WORDS, duration, printable, size
 

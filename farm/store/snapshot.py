@@ -10,7 +10,7 @@ from farm.action import File, digest_of
 from farm.errors import FarmError, InputError
 from farm.system.files import read_file
 
-MAX_FILE_BYTES = 2 << 30
+MAX_BLOB_BYTES = 2 << 30
 
 
 class Snapshot:
@@ -45,7 +45,7 @@ class Snapshot:
     def add_file(self, path: Path | str) -> File:
         try:
             status = os.stat(path)
-            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
+            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BLOB_BYTES:
                 raise InputError(f"{path} cannot be an input: only regular files of up to 2 GiB can.")
             data = read_file(path)
         except OSError as error:

@@ -1,7 +1,8 @@
-"""Reading, stamping, writing and removing files. A crash leaves no write half done."""
+"""Reading, stamping, writing, locking and removing files. A crash leaves no write half done."""
 
 import contextlib
 import errno
+import fcntl
 import hashlib
 import io
 import os
@@ -9,7 +10,7 @@ import secrets
 import shutil
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,10 @@ SETTLED_SECONDS = 3
 PLAIN_FOLDER = Path(f"/var/tmp/farm-{os.getuid()}")
 
 BLOCK_BYTES = 1 << 20
+POLL_SECONDS = 0.1
+# Names the tree whose `prepare` command is running. A farm within that command neither waits for the
+# tree's lock nor runs the command again.
+LOCKED_TREE = "FARM_LOCKED_TREE"
 
 
 class FileStamp(NamedTuple):
@@ -139,3 +144,45 @@ def remove_tree(folder: Path | str) -> None:
                     with contextlib.suppress(OSError):
                         os.chmod(path, 0o700)
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def lock_root(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
+    """Returns the descriptor that holds the lock. `waiting_for` is told of each other holder met."""
+    told = ""
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            other = os.read(lock, 1000).decode(errors="replace")
+            os.close(lock)
+            if other and other != told:
+                told = other
+                waiting_for(other)
+            time.sleep(POLL_SECONDS)
+            continue
+        os.write(lock, holder.encode())
+        os.ftruncate(lock, len(holder.encode()))
+        return lock
+
+
+@contextlib.contextmanager
+def tree_lock(root: Path, say: Callable[[str], None], *, preparing: bool) -> Iterator[None]:
+    """Several builds may read a tree at once, but none while it is prepared.
+
+    The folder itself is locked, since a prepare command may delete any file under build/.
+    """
+    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if preparing else fcntl.LOCK_SH
+    try:
+        # Some network file systems cannot lock a folder.
+        with contextlib.suppress(OSError):
+            try:
+                if os.environ.get(LOCKED_TREE) != str(root):
+                    fcntl.flock(folder, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                say(f"Waiting for another farm, which is preparing or reading {root}.")
+                fcntl.flock(folder, kind)
+        yield
+    finally:
+        os.close(folder)

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from farm.coordinator.placement import describe_needs
+from farm.board.messages import describe_needs
 from farm.errors import FarmError
 from farm.journal import UNSUCCESSFUL, BuildRecord, Journal
 from farm.report.html import report_facts, templates

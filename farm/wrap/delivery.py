@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from farm.cann.actions import WORK_FOLDER
-from farm.cann.names import DETERMINISTIC
+from farm.cann.names import DETERMINISTIC, WORK_FOLDER
 from farm.cann.plan.invocation import Invocation
-from farm.coordinator.steps import Step
+from farm.coordinator.graph import Step
 from farm.errors import FarmError
 from farm.kernels.steps import kernel_files
 from farm.store.store import Store

@@ -3,25 +3,27 @@
 import os
 import shutil
 import threading
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from farm.cann.inputs.tiling_library import SearchPaths
 from farm.cann.plan.invocation import Invocation, NotUnderstood, parse_invocation
 from farm.cann.tree import Tree, find_tree
 from farm.coordinator.build import Build, BuildOver
-from farm.coordinator.steps import Step
+from farm.coordinator.graph import Step
 from farm.errors import Crash, FarmError, InputError
 from farm.kernels.steps import CompileOptions
-from farm.kernels.toolkit_choice import NO_COMPILER, choose_toolkit
+from farm.kernels.toolkit_choice import choose_toolkit
+from farm.report.formatting import counted
 from farm.report.summary import failure_text
+from farm.services import NO_COMPILER
 from farm.store.store import MissingBlob
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
 from farm.wrap.delivery import Courier
-from farm.wrap.prefetch import Prefetcher
-from farm.wrap.requests import Orders
-from farm.wrap.scans import Scans, tiling_variables
+from farm.wrap.requests import Orders, Prefetcher, Scans, tiling_variables
 from farm.wrap.server import Call, Reply
-from farm.wrap.tally import Tally
 
 NO_OWN_COMPILER = (
     "asc_opc is not on the PATH of farm wrap itself, whatever the command sources later. Source the CANN "
@@ -29,6 +31,11 @@ NO_OWN_COMPILER = (
 )
 # The build's last deliveries and its journal come between its end and its verdict.
 VERDICT_SECONDS = 30
+MOST_REASONS = 8
+NO_CALL = (
+    "warning: No call of asc_opc reached the farm. If the command compiled kernels, it ran the compiler by "
+    "its full path, or put the toolkit first on PATH again."
+)
 
 
 class Desk:
@@ -153,3 +160,36 @@ class Desk:
     def _why_it_is_over(self) -> FarmError:
         self.concluded.wait(VERDICT_SECONDS)
         return FarmError(self._build.record.error or "The command ended before this call did.")
+
+
+@dataclass
+class Tally:
+    """An entry for each call, in lists, which threads can append to."""
+
+    served: list[str] = field(default_factory=list)
+    # Why each went to the real compiler, or failed.
+    passed_on: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+    def lines(self, status: int) -> Iterator[str]:
+        groups = {"served": self.served, "passed to the real compiler": self.passed_on, "failed": self.failed}
+        total = sum(map(len, groups.values()))
+        parts = ", ".join(f"{len(calls):,} {word}" for word, calls in groups.items() if calls)
+        yield f"{counted(total, 'call')} of asc_opc: {parts}." if total else NO_CALL
+        yield from _reasons("passed on", self.passed_on)
+        yield from _reasons("failed", self.failed)
+        if status:
+            yield f"The command exited with {status}."
+        elif self.failed:
+            yield (
+                f"WARNING: THE COMMAND EXITED WITH 0, BUT {counted(len(self.failed), 'call').upper()} OF "
+                "asc_opc FAILED. Kernels are missing from its output: do not ship it."
+            )
+
+
+def _reasons(word: str, reasons: list[str]) -> Iterator[str]:
+    counts = Counter(reasons)
+    for reason, number in counts.most_common(MOST_REASONS):
+        yield f"    {number:,} {word}: {reason}"
+    if len(counts) > MOST_REASONS:
+        yield f"    and {counted(len(counts) - MOST_REASONS, 'more reason')}"

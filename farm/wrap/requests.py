@@ -1,14 +1,27 @@
-"""The kernels that a wrapped command has asked for or is expected to, each action once."""
+"""Turns the kernels that a wrapped command asks for, or is expected to, into steps: each action once."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import groupby
+from pathlib import Path
 
+from farm.action import File
+from farm.cann.inputs.tiling_library import SearchPaths
+from farm.cann.plan.command_lists import COMPILE_COMMANDS, read_invocations
 from farm.cann.plan.invocation import Invocation
 from farm.cann.plan.plan import Kernel
+from farm.cann.prepare.originals import Originals
+from farm.cann.tree import Tree
 from farm.coordinator.build import Build, BuildOver
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
+from farm.errors import FarmError, InputError
 from farm.journal import UNFINISHED, UNSUCCESSFUL
-from farm.kernels.steps import KernelSteps, KernelTarget
+from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
+from farm.kernels.toolkit_choice import Choice
+from farm.store.snapshot import Snapshot
+from farm.system.files import Stamp, is_settled, stamp
 
 LOOK_UP_SECONDS = 0.25
 
@@ -76,3 +89,90 @@ class _Waiter(Target):
 
     def deliver(self) -> None:
         self.woken.set()
+
+
+class StampedSnapshot(Snapshot):
+    """A build's snapshot, which reads a file again only when its stamp has changed."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._known: dict[str, tuple[Stamp, File]] = {}
+
+    def add(self, data: bytes) -> str:
+        return self._snapshot.add(data)
+
+    def read(self, digest: str) -> bytes:
+        return self._snapshot.read(digest)
+
+    def __contains__(self, digest: str) -> bool:
+        return digest in self._snapshot
+
+    def add_file(self, path: Path | str) -> File:
+        current, known = stamp(path), self._known.get(str(path))
+        if known and known[0] == current:
+            return known[1]
+        settled, file = is_settled(current), self._snapshot.add_file(path)
+        if current and settled:
+            self._known[str(path)] = current, file
+        return file
+
+
+class Scans:
+    def __init__(self, build: Build, toolkit: Choice, options: CompileOptions) -> None:
+        self._settings, self._toolkit, self._options = build.settings, toolkit, options
+        self._snapshot = StampedSnapshot(build.snapshot)
+        # These only word logs, and finding them takes a walk over the whole tree.
+        self._originals = cache(Originals)
+
+    def fresh(self, tree: Tree, soc: str, variables: SearchPaths) -> KernelSteps:
+        """Every include is resolved anew, so a header that now hides another is noticed too."""
+        maker = self._maker(tree, soc, variables)
+        if not (maker.library.watched and maker.library.env.keys() - {"LD_LIBRARY_PATH"}):
+            # With no library at all, the compiler would silently build wrong kernels.
+            maker = self._maker(tree, soc, None)
+        maker.originals = self._originals(tree)
+        return maker
+
+    def _maker(self, tree: Tree, soc: str, variables: SearchPaths | None) -> KernelSteps:
+        return KernelSteps(tree, soc, self._snapshot, self._settings, self._toolkit, self._options, variables)
+
+
+def tiling_variables(variables: Mapping[str, str], cwd: Path) -> SearchPaths:
+    """A caller's, with each folder absolute. The compiler does not split ASCEND_OPP_PATH."""
+    paths = {
+        name: variables.get(name, "").split(":") for name in ("ASCEND_CUSTOM_OPP_PATH", "LD_LIBRARY_PATH")
+    }
+    paths["ASCEND_OPP_PATH"] = [variables.get("ASCEND_OPP_PATH", "")]
+    return {name: [cwd / folder for folder in folders if folder] for name, folders in paths.items()}
+
+
+class Prefetcher:
+    def __init__(self, scans: Scans, orders: Orders) -> None:
+        self._scans, self._orders = scans, orders
+        self._read: dict[Path, Stamp] = {}
+        self._reading: set[Path] = set()
+        self._lock = threading.Lock()
+
+    def follow(self, call: Invocation, tree: Tree, variables: SearchPaths) -> None:
+        """Starts on the list of the call's root, if it is new or was written again."""
+        path = call.output.parent.parent / "opc_cmd" / COMPILE_COMMANDS
+        current = stamp(str(path))
+        with self._lock:
+            if current is None or current == self._read.get(path) or path in self._reading:
+                return
+            self._read[path] = current
+            self._reading.add(path)
+        arguments = path, tree, call.soc, variables
+        threading.Thread(target=self._queue, args=arguments, name="prefetch", daemon=True).start()
+
+    def _queue(self, path: Path, tree: Tree, soc: str, variables: SearchPaths) -> None:
+        """Whatever is wrong here is told to the caller that asks for it, if one does."""
+        with suppress(FarmError, OSError, BuildOver):
+            maker = self._scans.fresh(tree, soc, variables)
+            listed = (call for call in read_invocations(path) if call.soc == soc)
+            for _, group in groupby(listed, key=lambda call: call.script):
+                calls = list(group)
+                kernels = [kernel for call in calls for kernel in call.kernels]
+                with suppress(InputError):
+                    self._orders.place(maker, calls[0], kernels, urgent=False)
+        self._reading.remove(path)

@@ -16,10 +16,9 @@ from farm.report.formatting import counted, printable
 from farm.services import Services
 from farm.system.crashes import on_thread_crash
 from farm.wrap.child import Child
-from farm.wrap.handler import Desk
+from farm.wrap.handler import Desk, Tally
 from farm.wrap.server import Server
 from farm.wrap.shim import Shim
-from farm.wrap.tally import Tally
 
 LAST_REPLY_SECONDS = 2
 

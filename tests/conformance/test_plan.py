@@ -12,11 +12,10 @@ import pytest
 from click.testing import CliRunner
 
 from farm.cann.check.predict import Forecast
-from farm.cann.commands import emit_commands
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.output.lists import operator_list
-from farm.cann.plan.command_lists import plan_from_commands, read_invocations
+from farm.cann.plan.command_lists import emit_commands, plan_from_commands, read_invocations
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.cli import check

@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from farm.action import Action, Inputs
-from farm.provenance import read_provenance
+from farm.kernels.output_root import read_provenance
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
 from farm.store.journals import Journals

@@ -1,17 +1,20 @@
 """Compiles one kernel."""
 
+from pathlib import Path
+
 from farm.action import Result
-from farm.cann.actions import OUTPUT_FOLDER
-from farm.cann.compiler.log import CALL_ENV
-from farm.cann.compiler.outputs import kernel_files
-from workers.execute.execution import Executor
+from farm.cann.compiler.environment import CALL_ENV
+from farm.cann.compiler.log import read_log
+from farm.cann.compiler.outputs import kernel_files, kernel_problem
+from farm.cann.names import OUTPUT_FOLDER
+from farm.system.process import Ended
+from workers.execute.execution import Execution, Executor, Failed
 from workers.execute.open_watcher import Opens
 from workers.execute.sandbox import Sandbox
-from workers.run import Failed, Run
-from workers.verdict import judge_compile
+from workers.verdict import KILLED_STATUS, Verdict, _ending, _timed_out
 
 
-def run_compile(executor: Executor, run: Run, sandbox: Sandbox, opens: Opens, cores: int) -> Result:
+def run_compile(executor: Executor, run: Execution, sandbox: Sandbox, opens: Opens, cores: int) -> Result:
     action, output = sandbox.action, sandbox.root / OUTPUT_FOLDER
     executor.fill(sandbox, OUTPUT_FOLDER, writable=False)
     command = executor.command(run, sandbox, executor.scratch / "home")
@@ -23,3 +26,24 @@ def run_compile(executor: Executor, run: Run, sandbox: Sandbox, opens: Opens, co
         raise Failed(*verdict)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
     return executor.keep(run, sandbox.read([*kernel_files(output, action.name), *dumps]), opened=opened)
+
+
+def judge_compile(ended: Ended, log: str, output: Path, kernel: str, *, disk_is_full: bool) -> Verdict:
+    """The exit status proves nothing: the compiler often exits 0 having built nothing, or the wrong thing."""
+    findings = read_log(log)
+    if ended.timed_out:
+        return "timeout", _timed_out(ended)
+    if findings.unloadable:
+        return "unloadable", "the host cannot load the tiling library"
+    problem = f"asc_opc {_ending(ended)}" if ended.status else kernel_problem(output, kernel)
+    if problem is None:
+        return None
+    if findings.disk_full or (disk_is_full and not findings.diagnostic):
+        return "host", "the scratch disk is full"
+    if ended.status < 0 or ended.status == KILLED_STATUS:
+        return "killed", problem
+    if findings.killed:
+        return "killed", f"a child of asc_opc was killed: {findings.killed}"
+    if findings.diagnostic:
+        return "source", findings.diagnostic
+    return "unexplained", problem if ended.status else f"asc_opc exited 0, but {problem}"

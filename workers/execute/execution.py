@@ -1,23 +1,45 @@
-"""What every kind of action is run with: filling a sandbox, executing in it, and storing what it made."""
+"""One attempt at one ticket: filling a sandbox, running a program in it, and storing what it made."""
 
 import functools
+import threading
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from farm.action import Action, File, Inputs, Result, digest_of
-from farm.board.messages import Fault
+from farm.board.messages import Fault, Needs, Ticket
 from farm.store.store import Store
 from farm.system import host
 from farm.system.guardian import kill_within
 from farm.system.process import Command, Ended, Supervisor
+from workers.capabilities import Equipment
 from workers.execute.input_cache import InputCache
 from workers.execute.log_file import read_clipped
-from workers.execute.sandbox import Sandbox
-from workers.run import Abandoned, Failed, Run
-from workers.run_folders import arrange
+from workers.execute.sandbox import Sandbox, arrange
 
 NEARLY_FULL_BYTES = 1 << 20
 UPLOAD_BATCH_BYTES = 8 << 20
+
+
+@dataclass
+class Execution:
+    ticket: Ticket
+    needs: Needs
+    equipment: Equipment
+    abort: threading.Event
+    log: str = ""
+    seconds: float = 0
+    memory: int = 0
+
+
+class Abandoned(Exception):
+    """The run was aborted, or its toolkit changed, so nothing that it made can be trusted."""
+
+
+class Failed(Exception):
+    def __init__(self, fault: Fault, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 class Executor:
@@ -37,11 +59,11 @@ class Executor:
         sandbox.fill(self._inputs(sandbox.action.inputs), self._cache, *folders, writable=writable)
         arrange(sandbox.root.with_name("tmp"))
 
-    def command(self, run: Run, sandbox: Sandbox, home: Path) -> Command:
+    def command(self, run: Execution, sandbox: Sandbox, home: Path) -> Command:
         private = {"HOME": str(home), "TMPDIR": str(sandbox.root.with_name("tmp"))}
         return sandbox.command({**run.equipment.env, **private})
 
-    def execute(self, run: Run, sandbox: Sandbox, command: Command) -> Ended:
+    def execute(self, run: Execution, sandbox: Sandbox, command: Command) -> Ended:
         """Leaves the program's log, time and memory in `run`."""
         is_job = sandbox.action.kind == "job"
         _check_still_valid(run, sandbox.action, look_again=False)
@@ -66,7 +88,9 @@ class Executor:
     def disk_is_full(self) -> bool:
         return host.free_disk(self.scratch) < NEARLY_FULL_BYTES
 
-    def keep(self, run: Run, files: Iterable[tuple[str, bytes, bool]], *, opened: bool = True) -> Result:
+    def keep(
+        self, run: Execution, files: Iterable[tuple[str, bytes, bool]], *, opened: bool = True
+    ) -> Result:
         log = run.log.encode()
         outputs, batch, size = {}, {digest_of(log): log}, 0
         for path, data, executable in files:
@@ -92,7 +116,7 @@ def log_path(sandbox: Sandbox) -> Path:
     return sandbox.root.with_name("log")
 
 
-def _check_still_valid(run: Run, action: Action, *, look_again: bool) -> None:
+def _check_still_valid(run: Execution, action: Action, *, look_again: bool) -> None:
     if run.abort.is_set() or (
         action.toolkit and not run.equipment.has(action.toolkit, look_again=look_again)
     ):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from farm.action import digest_of
 from farm.system.logging import log
-from workers.run import Abandoned
+from workers.execute.execution import Abandoned
 
 POLL_SECONDS = 0.05
 

@@ -2,21 +2,21 @@
 
 import glob
 import os
+import signal
 from collections.abc import Sequence
 from pathlib import Path
 
 from farm.action import DEVICE, Action, Result, digest_of
 from farm.system import host
 from farm.system.process import Ended
-from workers.execute.execution import Executor, log_path
+from workers.execute.execution import Execution, Executor, Failed, log_path
 from workers.execute.host_locks import Wish, holding
 from workers.execute.sandbox import Sandbox
-from workers.run import Failed, Run
-from workers.verdict import judge_job
+from workers.verdict import KILLED_STATUS, Verdict, _ending, _timed_out
 
 
 class JobRun:
-    def __init__(self, executor: Executor, run: Run, sandbox: Sandbox) -> None:
+    def __init__(self, executor: Executor, run: Execution, sandbox: Sandbox) -> None:
         self._executor, self._run, self._sandbox = executor, run, sandbox
         executor.fill(sandbox, writable=True)
         # What one job left in a shared home would reach the next, unseen by its key.
@@ -64,3 +64,15 @@ class JobRun:
         if cwd and self._sandbox.matching(meant := f"{glob.escape(cwd)}/{pattern}"):
             message += f". Outputs start at the sandbox, not at cwd: {meant!r} would match"
         raise Failed("source", message)
+
+
+def judge_job(ended: Ended, *, disk_is_full: bool) -> Verdict:
+    if ended.timed_out:
+        return "timeout", _timed_out(ended)
+    if not ended.status:
+        return None
+    if disk_is_full:
+        return "host", "the scratch disk is full"
+    # Any other signal is the job's own crash.
+    killed = ended.status in (-signal.SIGKILL, KILLED_STATUS)
+    return "killed" if killed else "source", f"the command {_ending(ended)}"

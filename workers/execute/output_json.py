@@ -3,12 +3,12 @@
 import time
 
 from farm.action import Action, Inputs, Result
-from farm.cann.actions import LIST_FILE, make_list
-from workers.execute.execution import Executor
-from workers.run import Failed, Run
+from farm.cann.actions import make_list
+from farm.cann.names import LIST_FILE
+from workers.execute.execution import Execution, Executor, Failed
 
 
-def run_output_json(executor: Executor, run: Run, action: Action) -> Result:
+def run_output_json(executor: Executor, run: Execution, action: Action) -> Result:
     start, files = time.monotonic(), executor.store.get_model(Inputs, action.inputs).files
     contents = executor.store.get_many([file.digest for file in files.values()])
     try:

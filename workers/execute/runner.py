@@ -14,14 +14,12 @@ from farm.system.crashes import as_farm_error
 from farm.system.process import Supervisor
 from workers.capacity import Capacity
 from workers.execute.compile import run_compile
-from workers.execute.execution import Executor
+from workers.execute.execution import Abandoned, Execution, Executor, Failed
 from workers.execute.input_cache import InputCache
 from workers.execute.job import JobRun
 from workers.execute.open_watcher import Opens
 from workers.execute.output_json import run_output_json
-from workers.execute.sandbox import Sandbox
-from workers.run import Abandoned, Failed, Run
-from workers.run_folders import RunFolder, RunFolders
+from workers.execute.sandbox import RunFolder, RunFolders, Sandbox
 
 
 class Runner:
@@ -43,7 +41,7 @@ class Runner:
         self._capacity = capacity
         self._folders = RunFolders(scratch)
 
-    def run(self, run: Run) -> Outcome:
+    def run(self, run: Execution) -> Outcome:
         is_compile, reusable = run.needs.kind == "compile", False
         folder = self._folders.spare() if is_compile else self._folders.new()
         try:
@@ -71,7 +69,7 @@ class Runner:
         self._cache.clear()
         self._folders.remove_spares()
 
-    def _run(self, run: Run, folder: RunFolder) -> Outcome:
+    def _run(self, run: Execution, folder: RunFolder) -> Outcome:
         sandbox = Sandbox(self._store.get_model(Action, run.ticket.action), folder)
         action, make = self._prepare(run, sandbox)
         # Another build may have finished it since this one's coordinator looked.
@@ -87,7 +85,7 @@ class Runner:
             self._store.remember(action, result)
         return Outcome(result=result)
 
-    def _prepare(self, run: Run, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
+    def _prepare(self, run: Execution, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
         """The action as the cache knows it, and what makes its result."""
         action, executor, capacity = sandbox.action, self._executor, self._capacity
         if action.kind == "compile":
@@ -97,7 +95,7 @@ class Runner:
         job = JobRun(executor, run, sandbox)
         return job.fingerprinted(), partial(job.execute, capacity.devices, self._settings.device_variable)
 
-    def _failure(self, run: Run, failure: Failed) -> Outcome:
+    def _failure(self, run: Execution, failure: Failed) -> Outcome:
         (log,) = self._store.put(run.log.encode())
         return Outcome(
             fault=failure.fault,

@@ -6,21 +6,101 @@ import os
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.action import SANDBOX, Action, File, Inputs, digest_of
-from farm.store.snapshot import MAX_FILE_BYTES
-from farm.system.files import digest_of_file, is_utf8, stamp
+from farm.store.snapshot import MAX_BLOB_BYTES
+from farm.system.files import Stamp, digest_of_file, is_utf8, remove_tree, stamp
 from farm.system.globs import Finder
 from farm.system.process import Command
+from workers.execute.execution import Failed
 from workers.execute.input_cache import InputCache
-from workers.run import Failed
-from workers.run_folders import Copy, RunFolder, arrange
 
 LATEST_FILE_TIME = 1_000_000_000
 MAX_OUTPUT_FILES = 100_000
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+class Copy(NamedTuple):
+    """An input as it was put into a sandbox."""
+
+    digest: str
+    # All of its paths, if it has several.
+    names: tuple[str, ...]
+    stamp: Stamp
+
+
+@dataclass
+class RunFolder:
+    path: Path
+    # By path within the sandbox.
+    copies: dict[str, Copy] = field(default_factory=dict)
+
+
+class RunFolders:
+    """The folders of runs, each with a sandbox in it. A compile's is used again by the next compile.
+
+    Making the dozen folders that all compiles share, and copying the tiling library, costs more than the
+    rest of a sandbox.
+    """
+
+    def __init__(self, scratch: Path) -> None:
+        self._scratch = scratch
+        self._numbers = itertools.count(1)
+        self._spare: list[RunFolder] = []
+
+    def new(self) -> RunFolder:
+        return RunFolder(self._scratch / str(next(self._numbers)))
+
+    def spare(self) -> RunFolder:
+        """It may hold an earlier compile's files, which filling its sandbox removes or checks."""
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return self.new()
+
+    def release(self, folder: RunFolder, *, reusable: bool) -> None:
+        if reusable:
+            self._spare.append(folder)
+        else:
+            remove_tree(folder.path)
+
+    def remove_spares(self) -> None:
+        for _ in range(len(self._spare)):
+            remove_tree(self.spare().path)
+
+
+def arrange(root: Path, folders: Set[str] = frozenset(), kept_files: Set[str] = frozenset()) -> None:
+    """Leaves `root` holding just these folders and their parents, with no other file in any."""
+    wanted = set()
+    for folder in folders:
+        while folder and folder not in wanted:
+            wanted.add(folder)
+            folder = os.path.dirname(folder)
+    root.mkdir(parents=True, exist_ok=True)
+    _clear(f"{root}/", "", wanted, kept_files)
+    for folder in sorted(wanted):
+        os.mkdir(f"{root}/{folder}")
+
+
+def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> None:
+    """Takes the folders that it finds out of `wanted`, and removes all else."""
+    with os.scandir(root + prefix) as listing:
+        entries = list(listing)
+    for entry in entries:
+        name = prefix + entry.name
+        if not entry.is_dir(follow_symlinks=False):
+            if name not in kept_files:
+                os.unlink(entry.path)
+            continue
+        keep = name in wanted
+        wanted.discard(name)
+        _clear(root, f"{name}/", wanted, kept_files)
+        if not keep:
+            os.rmdir(entry.path)
 
 
 class Sandbox:
@@ -94,7 +174,7 @@ class Sandbox:
             name, status = str(path.relative_to(self.root)), path.stat()
             if not os.path.realpath(path).startswith(f"{self.root}/"):
                 raise Failed("source", f"the output {name!r} is a link that leaves the sandbox")
-            if status.st_size > MAX_FILE_BYTES:
+            if status.st_size > MAX_BLOB_BYTES:
                 raise Failed("source", f"the output {name!r} is larger than 2 GiB")
             if not name.isprintable():
                 raise Failed("source", f"the name of the output {name!r} is not printable UTF-8")

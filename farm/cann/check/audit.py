@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from farm.cann.check.compare import field_differences
 from farm.cann.check.findings import Findings
 from farm.cann.compiler.outputs import kernel_files, kernel_problem
 from farm.cann.inputs.sources import SourceScanner
-from farm.cann.json_diff import field_differences
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.output.lists import operator_list

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from farm.cann.check.findings import Findings
 from farm.cann.check.predict import Forecast
-from farm.cann.ini import NO_SECTION, read_ini
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.inputs.tiling_library import tiling_library
 from farm.cann.output.index_types import Filing
+from farm.cann.parsing import NO_SECTION, read_ini
 from farm.cann.plan.ops_info import OpsInfo
 from farm.cann.plan.plan import Operator, Plan, Planner
 from farm.cann.plan.upstream_plan import upstream_differences

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from farm.cann.params import first_tensor, without_nulls
+from farm.cann.output.index_types import first_tensor, without_nulls
 from farm.cann.plan.modes import OPTIONAL, flag_items
 from farm.cann.plan.plan import Kernel
 

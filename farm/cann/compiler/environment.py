@@ -23,6 +23,12 @@ FORBIDDEN = {
 SCRIPT_SECONDS = 60
 # Under `farm wrap`, this names the folder whose `bin` has the forwarder.
 WRAP_MARK = "FARM_WRAP"
+CALL_ENV = {
+    # Without it, most failures print nothing, and neither does a tiling library that fails to load.
+    "ASCEND_SLOG_PRINT_TO_STDOUT": "1",
+    # Keeps the process id out of the names of generated sources, and so out of the object.
+    "BIN_FILENAME_HASHED": "1",
+}
 
 
 def toolkit_environment(script: Path | None) -> dict[str, str]:

@@ -3,12 +3,6 @@
 import re
 from dataclasses import dataclass
 
-CALL_ENV = {
-    # Without it, most failures print nothing, and neither does a tiling library that fails to load.
-    "ASCEND_SLOG_PRINT_TO_STDOUT": "1",
-    # Keeps the process id out of the names of generated sources, and so out of the object.
-    "BIN_FILENAME_HASHED": "1",
-}
 EXCERPT_LINES = 25
 EXCERPT_WIDTH = 400
 

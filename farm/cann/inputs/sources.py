@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from farm.action import SANDBOX, Inputs, digest_of
-from farm.cann.closure import Closure, Headers
+from farm.cann.inputs.closure import Closure, Headers
 from farm.cann.inputs.includes import Form, Include
 from farm.cann.inputs.paths import Place, entrance, path_within
 from farm.cann.inputs.script import UNKNOWN, Script, read_script

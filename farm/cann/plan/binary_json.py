@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm.cann.limits import MAX_KERNELS_PER_OPERATOR
 from farm.cann.names import name_clashes, name_problem
-from farm.cann.parsing import read_json
+from farm.cann.parsing import MAX_KERNELS_PER_OPERATOR, read_json
 from farm.cann.plan.binary_schema import schema_problems
 from farm.cann.plan.hashed_name import core_type, hashed_name
 from farm.errors import InputError

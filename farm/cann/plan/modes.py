@@ -6,9 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from farm.cann.ini import NO_SECTION, Ini, look_up, read_ini
 from farm.cann.names import checked_name
-from farm.cann.parsing import read_json
+from farm.cann.parsing import NO_SECTION, Ini, look_up, read_ini, read_json
 from farm.cann.plan.binary_schema import field_path
 from farm.cann.tree import Tree
 from farm.errors import InputError

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from farm.cann.ini import NO_SECTION, look_up, read_ini
 from farm.cann.names import snake_case
+from farm.cann.parsing import NO_SECTION, look_up, read_ini
 from farm.cann.tree import Tree
 
 DYNAMIC_FLAG = "dynamicShapeSupport.flag"

@@ -1,9 +1,11 @@
-"""Expands a prepared tree into the operators and kernels to compile."""
+"""Expands a prepared tree into the operators and kernels to compile, and splits those into shards."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 
 from farm.cann.compiler.debug_flags import configured_flags
@@ -202,3 +204,13 @@ def _select_socs(tree: Tree, requested: Sequence[str]) -> list[str]:
                 f"Pass --prepare to `farm submit`, or run `farm prepare --soc {short_name(soc)}`."
             )
     return list(dict.fromkeys(map(short_name, requested))) or prepared
+
+
+def split(kernels: Sequence[Kernel], threads: int | None) -> list[list[Kernel]]:
+    """Cuts each mode's kernels, in order, into at most `threads` runs; None gives one kernel per shard."""
+    shards: list[list[Kernel]] = []
+    for _, group in groupby(kernels, key=lambda kernel: (kernel.mode, kernel.flags)):
+        run = list(group)
+        size = math.ceil(len(run) / threads) if threads else 1
+        shards += (run[start : start + size] for start in range(0, len(run), size))
+    return shards

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.action import SANDBOX
-from farm.cann.actions import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.inputs.sources import mounts
+from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.plan.plan import Operator
 from farm.cann.prepare.repository import (
     SHARED_FOLDERS,

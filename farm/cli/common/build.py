@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 
 import click
 
-from farm.cli.common.options import PATH, Flags, group
-from farm.cli.printing import echo_json
+from farm.cli.common.options import PATH, Flags, echo_json, group
 from farm.coordinator.build import Build, Producer
 from farm.coordinator.recorder import owner
 from farm.errors import Exit, FarmError, InputError

@@ -1,11 +1,13 @@
-"""The groups of flags that several commands share, and the settings that they make."""
+"""The flags that several commands share, the settings that they make, and how commands print."""
 
+import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
 
+from farm.report.formatting import printable
 from farm.settings import Priority, Settings, load_settings
 from farm.system.crashes import save_tracebacks_in
 from farm.system.logging import configure_logs
@@ -99,3 +101,11 @@ def settings_from(flags: Flags | None = None, *, log_level: str = "warning") -> 
     configure_logs(settings.log_level or log_level, settings.log_format)
     save_tracebacks_in(settings.home)
     return settings
+
+
+def echo_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def say(text: str) -> None:
+    click.echo(printable(text), err=True)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from farm.cann.ini import read_ini
+from farm.cann.parsing import read_ini
 from farm.errors import InputError
 from tests.unit.cann_trees import write
 

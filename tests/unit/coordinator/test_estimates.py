@@ -7,7 +7,7 @@ import pytest
 from farm.action import Result, digest_of
 from farm.board.messages import Needs
 from farm.coordinator.estimates import PROBE_RANK, Estimates
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.journal import StepRecord
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History

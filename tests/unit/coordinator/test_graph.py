@@ -6,9 +6,8 @@ import pytest
 
 from farm.action import Result, digest_of
 from farm.board.messages import Needs
-from farm.coordinator.graph import Graph
+from farm.coordinator.graph import Graph, Step, Target
 from farm.coordinator.recorder import Recorder
-from farm.coordinator.steps import Step, Target
 from farm.services import Services
 from farm.settings import Settings
 

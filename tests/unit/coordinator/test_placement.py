@@ -1,7 +1,7 @@
 import pytest
 
-from farm.board.messages import PROTOCOL, Needs, WorkerInfo
-from farm.coordinator.placement import FIRST_WAIT_SECONDS, Placement, describe_needs, describe_workers
+from farm.board.messages import PROTOCOL, Needs, WorkerInfo, describe_needs, describe_workers
+from farm.coordinator.placement import FIRST_WAIT_SECONDS, Placement
 
 GRACE = 60
 NEEDS = Needs(kind="compile", tags=("soc:x", "toolkit:1"))

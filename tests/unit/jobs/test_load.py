@@ -6,7 +6,7 @@ import pytest
 from farm.errors import InputError
 from farm.jobs import inputs
 from farm.jobs.load import load_jobs
-from farm.jobs.placeholders import substitute
+from farm.jobs.schema import substitute
 from tests.job_files import TESTS, program, write_jobs
 
 AWKWARD = ["{a}", "{{b}}", "{", "}", "$", "${HOME}", " ", "'", '"', "\\1", "*", "[x]", "é", "-", "{sandbox}"]

@@ -5,7 +5,7 @@ import time
 
 from farm.board.messages import Needs
 from farm.coordinator.estimates import Estimates
-from farm.coordinator.steps import Step, Target
+from farm.coordinator.graph import Step, Target
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History, Run
 from farm.store.snapshot import Snapshot

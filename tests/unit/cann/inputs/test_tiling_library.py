@@ -7,7 +7,7 @@ from farm.cann.inputs.tiling_library import CUSTOM_LIBRARY, Library, tiling_libr
 from farm.cann.tree import find_tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
-from farm.wrap.scans import tiling_variables
+from farm.wrap.requests import tiling_variables
 
 BUILT_IN = f"build/opp/op_impl/built-in/ai_core/tbe/op_tiling/lib/linux/{platform.machine()}"
 

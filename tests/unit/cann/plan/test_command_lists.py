@@ -1,7 +1,6 @@
 import pytest
 
-from farm.cann.commands import emit_commands
-from farm.cann.plan.command_lists import plan_from_commands, read_invocations
+from farm.cann.plan.command_lists import emit_commands, plan_from_commands, read_invocations
 from farm.errors import InputError
 from tests.unit.cann_trees import SmallTree, append, entry, write
 

@@ -4,9 +4,8 @@ import re
 
 import pytest
 
-from farm.cann.commands import emit_commands
-from farm.cann.limits import MAX_FILE_BYTES, MAX_KERNELS_PER_OPERATOR, MAX_NESTING
-from farm.cann.parsing import read_json
+from farm.cann.parsing import MAX_KERNELS_PER_OPERATOR, MAX_NESTING, MAX_TEXT_BYTES, read_json
+from farm.cann.plan.command_lists import emit_commands
 from farm.cann.plan.hashed_name import hashed_name
 from farm.errors import InputError
 from tests.unit.cann_trees import SOC, SmallTree, append, entry, tensor, write
@@ -112,7 +111,7 @@ def test_a_kernel_may_not_be_named_like_a_deterministic_variant(tree):
         ("[]", "the top level: Input should be an object"),
         ("{}".encode("utf-16"), "Save it as UTF-8"),
         ("[" * 100_000, "deeper than the limit"),
-        (b" " * (MAX_FILE_BYTES + 1), "larger than the limit"),
+        (b" " * (MAX_TEXT_BYTES + 1), "larger than the limit"),
     ],
     ids=["syntax", "shape", "encoding", "nesting", "size"],
 )

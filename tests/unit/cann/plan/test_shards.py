@@ -3,8 +3,7 @@ import random
 
 import pytest
 
-from farm.cann.plan.plan import Kernel
-from farm.cann.shards import split
+from farm.cann.plan.plan import Kernel, split
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -4,7 +4,8 @@ import json
 import pytest
 
 from farm.system.process import Ended
-from workers.verdict import judge_compile, judge_job
+from workers.execute.compile import judge_compile
+from workers.execute.job import judge_job
 
 ERROR = "add.cpp:3:1: error: no such type"
 UNLOADABLE = "[ERROR] An OSError occurred: no libz, when load tiling so x.so"

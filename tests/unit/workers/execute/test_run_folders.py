@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from workers.run_folders import arrange
+from workers.execute.sandbox import arrange
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,10 +5,9 @@ import pytest
 from farm.action import Action, File, Inputs
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
+from workers.execute.execution import Failed
 from workers.execute.input_cache import InputCache
-from workers.execute.sandbox import Sandbox
-from workers.run import Failed
-from workers.run_folders import RunFolder
+from workers.execute.sandbox import RunFolder, Sandbox
 
 ACTION = Action(kind="compile", name="k", args=(), inputs="0" * 64)
 
