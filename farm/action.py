@@ -11,7 +11,7 @@ SANDBOX = "@FARM_SANDBOX@"
 # Stands for the ids of the devices that a job was given, joined by commas.
 DEVICE = "@FARM_DEVICE@"
 
-Kind = Literal["compile", "output_json", "job"]
+StepKind = Literal["compile", "output_json", "job"]
 
 
 def digest_of(data: bytes) -> str:
@@ -66,7 +66,7 @@ class Keys(NamedTuple):
 class Action(Frozen):
     """All that decides what a step makes, and nothing else. Its digest is its cache key."""
 
-    kind: Kind
+    kind: StepKind
     name: str
     args: tuple[str, ...]
     inputs: Digest

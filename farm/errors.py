@@ -6,7 +6,7 @@ from enum import IntEnum
 
 
 class Exit(IntEnum):
-    BUILT = 0
+    OK = 0
     FAILED = 1
     BAD_INPUT = 2
     FARM = 3

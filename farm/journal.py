@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, PlainSerializer
 
-from farm.action import Kind
+from farm.action import StepKind
 from farm.system.files import as_text
 
 # It may hold a path, and so bytes that JSON cannot.
@@ -45,7 +45,7 @@ class Attempt(BaseModel):
 
 class StepRecord(BaseModel):
     number: int
-    kind: Kind
+    kind: StepKind
     name: str
     # What it belongs to: an operator's type and SOC, or a job's name and file.
     target: str

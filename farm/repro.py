@@ -12,7 +12,7 @@ from workers.execute.sandbox import Sandbox
 _MAKE_LIST = """\
 import pathlib, sys
 from farm.action import Action
-from farm.cann.steps import make_list
+from farm.cann.actions import make_list
 files = {str(path): path.read_bytes() for path in pathlib.Path().rglob("*.json")}
 try:
     sys.stdout.buffer.write(make_list(Action.model_validate_json(sys.argv[1]), files))

@@ -19,7 +19,7 @@ from farm.system.logging import redact_url
 if TYPE_CHECKING:
     from farm.board.board import Board
     from farm.embedded import Embedded
-    from farm.system.redis_client import Link
+    from farm.system.redis_client import RedisClient
 NO_COMPILER = (
     "asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it with FARM_TOOLKIT_ENV. "
     "Without a toolkit, --simulate tries the farm with a simulated compiler."
@@ -33,7 +33,7 @@ class Services:
         self.socs = list(socs)
         self.simulate = simulate
         self.embedded: Embedded | None = None
-        self._links: dict[str, Link] = {}
+        self._clients: dict[str, RedisClient] = {}
 
     @property
     def is_remote(self) -> bool:
@@ -45,7 +45,7 @@ class Services:
         if place.startswith(REDIS_SCHEMES):
             from farm.store.redis import RedisBackend
 
-            return Store(RedisBackend(self.link(place)))
+            return Store(RedisBackend(self.client(place)))
         if "://" in place:
             raise InputError(
                 f"The store {redact_url(place)} is neither a folder nor a Redis URL. Correct FARM_STORE."
@@ -66,25 +66,25 @@ class Services:
         self.embedded = Embedded(self.settings, self.socs, simulate=self.simulate)
         board = self.board_at(self.embedded.url)
         # Nobody will bring a private Redis back.
-        board.link.patience = 0
+        board.client.retry_seconds = 0
         return board
 
     def board_at(self, url: str) -> "Board":
         from farm.board.board import Board
 
-        return Board(self.link(url), self.settings.lease)
+        return Board(self.client(url), self.settings.lease)
 
-    def link(self, url: str) -> "Link":
-        from farm.system.redis_client import Link
+    def client(self, url: str) -> "RedisClient":
+        from farm.system.redis_client import RedisClient
 
-        if url not in self._links:
-            self._links[url] = Link(url, self.settings.redis_grace)
-        return self._links[url]
+        if url not in self._clients:
+            self._clients[url] = RedisClient(url, self.settings.redis_grace)
+        return self._clients[url]
 
-    def lose_patience(self) -> None:
+    def stop_retrying(self) -> None:
         """From now on nothing waits for a Redis that is away."""
-        for link in list(self._links.values()):
-            link.patience = 0
+        for client in list(self._clients.values()):
+            client.retry_seconds = 0
 
     def close(self) -> None:
         if self.embedded:

@@ -84,7 +84,7 @@ def _user_folder(variable: str, default: str) -> Path:
 
 Commas = BeforeValidator(_split_commas)
 AnyCase = BeforeValidator(_lower)
-Place = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -98,7 +98,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    home: Place = Field(default_factory=lambda: _user_folder("XDG_CACHE_HOME", ".cache"))
+    home: AbsolutePath = Field(default_factory=lambda: _user_folder("XDG_CACHE_HOME", ".cache"))
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     store: SecretStr | None = None
     store_limit: ByteSize = ByteSize(20 << 30)
@@ -116,7 +116,7 @@ class Settings(BaseModel):
     cmake_args: Annotated[list[Argument], BeforeValidator(_split_options)] = []
     prepare: PerSocCommand | None = None
     prepare_targets: Annotated[list[str], Commas] | None = None
-    extra_inputs: Annotated[list[Place], Commas] = []
+    extra_inputs: Annotated[list[AbsolutePath], Commas] = []
     default_memory: ByteSize = ByteSize(256 << 20)
 
     # Workers, the embedded one too
@@ -124,9 +124,9 @@ class Settings(BaseModel):
     socs: Annotated[list[Annotated[Name, AfterValidator(short_name)]], Commas] = []
     slots: Annotated[int, Field(ge=1, le=1024)] | None = None
     interactive_slots: Annotated[int, Field(ge=0)] = 0
-    toolkit_env: Place | None = None
+    toolkit_env: AbsolutePath | None = None
     pass_env: Annotated[list[str], Commas] = []
-    scratch: Place | None = None
+    scratch: AbsolutePath | None = None
     memory: ByteSize | None = None
     input_cache_limit: ByteSize = ByteSize(4 << 30)
     min_free_disk: ByteSize = ByteSize(256 << 20)

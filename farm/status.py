@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from farm.board.messages import LaneInfo, WorkerInfo
+from farm.board.messages import QueueInfo, WorkerInfo
 from farm.errors import FarmError, InputError, suggestion
 from farm.journal import BuildRecord, Journal
-from farm.report.tables import BUILD_WORDS, tally
+from farm.report.tables import BUILD_WORDS, describe_counts
 from farm.services import Services
 from farm.settings import Settings
 
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 
 class Roster(NamedTuple):
     workers: list[WorkerInfo]
-    queues: list[LaneInfo]
+    queues: list[QueueInfo]
 
 
-class Lookout:
+class FarmStatus:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings.model_copy(update={"redis_grace": 0})
         self._services = Services(self.settings)
@@ -40,7 +40,7 @@ class Lookout:
         if build.counts and not journal.steps:
             raise InputError(
                 f"The steps of build {build.id} have left the store, which keeps within store_limit. "
-                f"Its state was {BUILD_WORDS[build.current_state]}: {tally(build.counts)}."
+                f"Its state was {BUILD_WORDS[build.current_state]}: {describe_counts(build.counts)}."
             )
         return journal
 
@@ -76,4 +76,4 @@ class Lookout:
 
 
 def _with_roster(board: "Board") -> tuple["Board", Roster]:
-    return board, Roster(board.workers(), board.lanes())
+    return board, Roster(board.workers(), board.queues())

@@ -14,7 +14,7 @@ PROBE_TIMEOUT = 30
 
 
 @dataclass(frozen=True)
-class Equipment:
+class Capabilities:
     env: Mapping[str, str]
     toolkit: Toolkit | None
     tags: list[str]
@@ -25,12 +25,12 @@ class Equipment:
             return False
         return not self.toolkit.changed(look_again=look_again)
 
-    def without_toolkit(self) -> "Equipment":
+    def without_toolkit(self) -> "Capabilities":
         tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", CANN_LABEL)]
-        return Equipment(self.env, None, tags)
+        return Capabilities(self.env, None, tags)
 
 
-def probe_equipment(settings: Settings, *, simulate: bool) -> Equipment:
+def probe_capabilities(settings: Settings, *, simulate: bool) -> Capabilities:
     env, toolkit = local_toolkit(settings, simulate=simulate)
     probed = [label for label, command in settings.probes.items() if _succeeds(command, env)]
     tags = [
@@ -41,7 +41,7 @@ def probe_equipment(settings: Settings, *, simulate: bool) -> Equipment:
     ]
     if toolkit:
         tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else [CANN_LABEL])
-    return Equipment(env, toolkit, list(dict.fromkeys(tags)))
+    return Capabilities(env, toolkit, list(dict.fromkeys(tags)))
 
 
 def _succeeds(command: Sequence[str], env: Mapping[str, str]) -> bool:

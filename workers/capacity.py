@@ -51,7 +51,7 @@ class Capacity:
         growth = max(0, sum(share.memory for share in shares) - self._memory_in_use)
         return Offer(
             worker=worker,
-            light=False,
+            beside_slots=False,
             slot=next(number for number in range(len(shares) + 1) if number not in self._shares),
             idle=not shares,
             slots=free,

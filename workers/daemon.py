@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from farm import __version__
 from farm.board.celery_app import shared_queue
-from farm.board.messages import PROTOCOL, Offer, Orders, WorkerInfo
+from farm.board.messages import PROTOCOL, HeartbeatReply, Offer, WorkerInfo
 from farm.errors import Exit, FarmError
 from farm.services import Services
 from farm.settings import Settings
@@ -20,12 +20,12 @@ from farm.system.crashes import as_farm_error, on_thread_crash
 from farm.system.guardian import Guardian
 from farm.system.logging import log
 from farm.system.process import Supervisor
-from farm.system.redis_client import RedisAway
+from farm.system.redis_client import RedisUnavailable
 from workers.capacity import Capacity
 from workers.execute.runner import Runner
 from workers.identity import Scratch, take_name
-from workers.maintenance import Upkeep
-from workers.slots import LIGHT_THREADS, Slots
+from workers.maintenance import Maintenance
+from workers.slots import THREADS_BESIDE_SLOTS, Slots
 from workers.tasks import CeleryWorker
 
 HAND_BACK_SECONDS = 3
@@ -41,9 +41,9 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
     files = FILES_BESIDES + FILES_PER_SLOT * capacity.slots
     if (allowed := host.allow_open_files(files)) < files:
         log.warning("few_open_files", allowed=allowed, wanted=files, fix="raise ulimit -Hn, or lower --slots")
-    upkeep = Upkeep(settings, simulate=simulate)
+    maintenance = Maintenance(settings, simulate=simulate)
     scratch = take_name(services, embedded=embedded)
-    daemon, code = Daemon(services, scratch, capacity, upkeep, embedded=embedded), Exit.FARM.value
+    daemon, code = Daemon(services, scratch, capacity, maintenance, embedded=embedded), Exit.FARM.value
     try:
         code = daemon.run()
         sys.stderr.flush()
@@ -54,10 +54,16 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
 
 class Daemon:
     def __init__(
-        self, services: Services, scratch: Scratch, capacity: Capacity, upkeep: Upkeep, *, embedded: bool
+        self,
+        services: Services,
+        scratch: Scratch,
+        capacity: Capacity,
+        maintenance: Maintenance,
+        *,
+        embedded: bool,
     ) -> None:
         self._settings, self._board = services.settings, services.board
-        self._scratch, self._capacity, self._upkeep = scratch, capacity, upkeep
+        self._scratch, self._capacity, self._maintenance = scratch, capacity, maintenance
         self._room = threading.Event()
         self._crash: BaseException | None = None
         on_thread_crash(self._note_crash)
@@ -71,12 +77,12 @@ class Daemon:
         )
         self._celery = CeleryWorker(
             scratch.name,
-            self._board.link,
+            self._board.client,
             # One thread stays free to take the next message.
-            capacity.slots + LIGHT_THREADS + 1,
-            lambda kind: self._slots.work(light=kind == "output_json"),
+            capacity.slots + THREADS_BESIDE_SLOTS + 1,
+            lambda kind: self._slots.work(beside_slots=kind == "output_json"),
         )
-        self._orders = Orders()
+        self._reply = HeartbeatReply()
         self._joined = False
         self._paused = ""
         # An embedded worker's build is over, so nothing that it runs is worth finishing.
@@ -84,9 +90,11 @@ class Daemon:
 
     def run(self) -> int:
         try:
-            self._adopt_equipment()
+            self._adopt_capabilities()
             self._celery.start()
-            self._upkeep.start(self._scratch.name, self._board, self._runner, lambda: self._orders.quarantine)
+            self._maintenance.start(
+                self._scratch.name, self._board, self._runner, lambda: self._reply.quarantine
+            )
             self._beat_until_stopped()
         except Exception as error:
             log.error("worker_failed", cause=str(as_farm_error(error)))
@@ -100,9 +108,9 @@ class Daemon:
         while not self._may_stop():
             if self._crash:
                 raise as_farm_error(self._crash)
-            has_news = self._stop_request.made and self._paused != STOPPING
-            with contextlib.suppress(RedisAway):
-                if has_news or time.monotonic() >= next_beat:
+            must_announce = self._stop_request.made and self._paused != STOPPING
+            with contextlib.suppress(RedisUnavailable):
+                if must_announce or time.monotonic() >= next_beat:
                     next_beat = time.monotonic() + self._settings.tick
                     self._beat()
                 self._wake_slots()
@@ -122,50 +130,50 @@ class Daemon:
 
     def _beat(self) -> None:
         self._celery.check()
-        self._adopt_equipment()
+        self._adopt_capabilities()
         self._capacity.observe(self._supervisor.memory_in_use)
         self._pause(self._reason_to_pause())
         runs, info = self._slots.runs, self._info()
-        orders = self._board.heartbeat(info, list(runs))
-        if orders.name_taken:
+        reply = self._board.heartbeat(info, list(runs))
+        if reply.name_taken:
             raise FarmError(f"Another worker has taken the name {self._scratch.name}. Start this one again.")
         for (ticket, token), run in runs.items():
-            if f"{token} {ticket}" in orders.revoked:
+            if f"{token} {ticket}" in reply.revoked:
                 run.abort.set()
         self._supervisor.enforce()
-        self._note(orders, info)
+        self._note(reply, info)
 
-    def _note(self, orders: Orders, info: WorkerInfo) -> None:
-        if others := set(orders.other_protocols) - set(self._orders.other_protocols):
+    def _note(self, reply: HeartbeatReply, info: WorkerInfo) -> None:
+        if others := set(reply.other_protocols) - set(self._reply.other_protocols):
             log.error(
                 "build_refused", speaks=sorted(others), worker_speaks=PROTOCOL, fix="install one release"
             )
         if not self._joined:
             log.info("worker_started", name=info.name, slots=info.slots, tags=info.tags)
-        self._orders, self._joined = orders, True
+        self._reply, self._joined = reply, True
 
-    def _adopt_equipment(self) -> None:
+    def _adopt_capabilities(self) -> None:
         """Discards the runs that use an earlier toolkit, and listens on the present one's queues."""
-        equipment = self._upkeep.equipment
-        if equipment is self._slots.equipment:
+        capabilities = self._maintenance.capabilities
+        if capabilities is self._slots.capabilities:
             return
         for run in self._slots.runs.values():
-            if run.needs.kind == "compile" and run.equipment.toolkit is not equipment.toolkit:
+            if run.needs.kind == "compile" and run.capabilities.toolkit is not capabilities.toolkit:
                 run.abort.set()
-        self._slots.equipment = equipment
+        self._slots.capabilities = capabilities
         socs = self._settings.socs
-        own = {shared_queue(soc, equipment.toolkit.id) for soc in socs} if equipment.toolkit else set()
+        own = {shared_queue(soc, capabilities.toolkit.id) for soc in socs} if capabilities.toolkit else set()
         self._celery.listen_to({shared_queue(), *own})
 
     def _reason_to_pause(self) -> str:
         if self._stop_request.made:
             return STOPPING
-        if self._orders.quarantine:
-            return f"quarantined: {self._orders.quarantine.message}"
-        if self._orders.drained:
+        if self._reply.quarantine:
+            return f"quarantined: {self._reply.quarantine.message}"
+        if self._reply.drained:
             return "drained"
         if host.free_disk(self._scratch.folder) < self._settings.min_free_disk:
-            self._upkeep.ask_for_space()
+            self._maintenance.ask_for_space()
             return f"low on disk in {self._scratch.folder.parent.parent} (min_free_disk)"
         return ""
 
@@ -182,19 +190,19 @@ class Daemon:
             return
         if (offer := self._capacity.offer(self._scratch.name)).slots:
             self._celery.wake_self("compile", min(offer.slots, self._board.waiting_for(offer)))
-        light = Offer(worker=self._scratch.name, light=True)
-        self._celery.wake_self("output_json", min(1, self._board.waiting_for(light)))
+        beside_slots = Offer(worker=self._scratch.name, beside_slots=True)
+        self._celery.wake_self("output_json", min(1, self._board.waiting_for(beside_slots)))
 
     def _info(self) -> WorkerInfo:
-        capacity, name, equipment = self._capacity, self._scratch.name, self._slots.equipment
+        capacity, name, capabilities = self._capacity, self._scratch.name, self._slots.capabilities
         return WorkerInfo(
             name=name,
             protocol=PROTOCOL,
             origin=self._scratch.origin,
             version=__version__,
             arch=os.uname().machine,
-            tags=[*equipment.tags, f"worker:{name}"],
-            former_toolkit=equipment.toolkit.former_id if equipment.toolkit else "",
+            tags=[*capabilities.tags, f"worker:{name}"],
+            former_toolkit=capabilities.toolkit.former_id if capabilities.toolkit else "",
             slots=capacity.slots,
             interactive_slots=capacity.interactive_slots,
             busy=capacity.busy,
@@ -202,13 +210,13 @@ class Daemon:
             devices=len(capacity.devices),
             memory=capacity.memory,
             free_disk=host.free_disk(self._scratch.folder),
-            sees_opens=self._runner.opens.works,
+            sees_opens=self._runner.open_watcher.works,
             running=[run.ticket.name for run in self._slots.runs.values()][: capacity.slots],
             paused=self._paused,
         )
 
     def _stop(self) -> None:
-        self._board.link.patience = 0
+        self._board.client.retry_seconds = 0
         self._slots.stop_claiming()
         for run in self._slots.runs.values():
             run.abort.set()

@@ -17,7 +17,7 @@ from farm.settings import Settings
 from farm.system.files import PLAIN_FOLDER, own_folder, remove_tree
 from farm.system.guardian import kill_within
 from farm.system.logging import log
-from farm.system.redis_client import RedisAway
+from farm.system.redis_client import RedisUnavailable
 
 # The compiler puts paths, unquoted, into a makefile and a shell.
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
@@ -104,7 +104,7 @@ def _first_roster(services: Services) -> list[WorkerInfo]:
     while True:
         try:
             return services.board.workers()
-        except RedisAway as error:
+        except RedisUnavailable as error:
             if time.monotonic() >= next_complaint:
                 next_complaint = time.monotonic() + COMPLAIN_EVERY_SECONDS
                 log.warning("waiting_for_redis", cause=str(error))

@@ -12,24 +12,24 @@ from farm.errors import FarmError
 from farm.services import NO_COMPILER
 from farm.settings import Settings
 from farm.system.logging import log
-from workers.capabilities import Equipment, probe_equipment
+from workers.capabilities import Capabilities, probe_capabilities
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
 
 # Labels come and go, as when a device fails.
 PROBE_EVERY_SECONDS = 300
 # Of one core.
-LOOKING_SHARE = 0.01
+TOOLKIT_CHECK_SHARE = 0.01
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, settings: Settings, *, simulate: bool) -> None:
         self._settings = settings
         self._simulate = simulate
         self._space_wanted = threading.Event()
         self._probed = self._tried = self._next_look = time.monotonic()
-        self.equipment: Equipment = probe_equipment(settings, simulate=simulate)
-        if settings.socs and not self.equipment.toolkit:
+        self.capabilities: Capabilities = probe_capabilities(settings, simulate=simulate)
+        if settings.socs and not self.capabilities.toolkit:
             raise FarmError(NO_COMPILER)
 
     def start(
@@ -39,10 +39,10 @@ class Upkeep:
             while True:
                 time.sleep(self._settings.tick)
                 try:
-                    self._follow_equipment()
+                    self._follow_capabilities()
                     self._make_space(runner)
                     if self._passes_probation(runner, quarantine()):
-                        board.acquit(name)
+                        board.end_quarantine(name)
                 except Abandoned:
                     log.warning("probation_impossible", cause="the toolkit has changed", fix="farm resume")
                 except (FarmError, OSError) as error:
@@ -58,27 +58,27 @@ class Upkeep:
             self._space_wanted.clear()
             runner.make_space()
 
-    def _follow_equipment(self) -> None:
-        toolkit = self.equipment.toolkit
+    def _follow_capabilities(self) -> None:
+        toolkit = self.capabilities.toolkit
         changed = self._has_changed(toolkit) if toolkit else bool(self._settings.socs)
         if not changed and time.monotonic() - self._probed < PROBE_EVERY_SECONDS:
             return
         if changed and toolkit:
             log.warning("toolkit_changed", was=toolkit.id)
             # Until the new one is known, which may take a while or fail, none is on offer.
-            self.equipment = self.equipment.without_toolkit()
+            self.capabilities = self.capabilities.without_toolkit()
         self._probed = time.monotonic()
-        probed = probe_equipment(self._settings, simulate=self._simulate)
-        if changed or probed.tags != self.equipment.tags:
+        probed = probe_capabilities(self._settings, simulate=self._simulate)
+        if changed or probed.tags != self.capabilities.tags:
             same = not changed and toolkit and probed.toolkit and probed.toolkit.id == toolkit.id
-            self.equipment = replace(probed, toolkit=toolkit) if same else probed
+            self.capabilities = replace(probed, toolkit=toolkit) if same else probed
 
     def _has_changed(self, toolkit: Toolkit) -> bool:
         """A real toolkit has thousands of files, so it is looked at less often than every tick."""
         if time.monotonic() < self._next_look:
             return toolkit.changed(look_again=False)
         start, changed = time.thread_time(), toolkit.changed()
-        self._next_look = time.monotonic() + (time.thread_time() - start) / LOOKING_SHARE
+        self._next_look = time.monotonic() + (time.thread_time() - start) / TOOLKIT_CHECK_SHARE
         return changed
 
     def _passes_probation(self, runner: Runner, quarantine: Quarantine | None) -> bool:
@@ -88,7 +88,7 @@ class Upkeep:
             return False
         try:
             outcome = runner.run(
-                Execution(quarantine.ticket, Needs(kind="compile"), self.equipment, threading.Event())
+                Execution(quarantine.ticket, Needs(kind="compile"), self.capabilities, threading.Event())
             )
         finally:
             self._tried = time.monotonic()

@@ -9,14 +9,14 @@ from farm.board.messages import Claim, Lease, Offer, Outcome
 from farm.errors import FarmError
 from farm.journal import Attempt
 from farm.system.logging import log
-from workers.capabilities import Equipment
+from workers.capabilities import Capabilities
 from workers.capacity import Capacity
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
 from workers.retries import hosts_proved_faulty, next_attempt
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
-LIGHT_THREADS = 2
+THREADS_BESIDE_SLOTS = 2
 
 
 class Slots:
@@ -29,7 +29,7 @@ class Slots:
         on_room: Callable[[], None],
         on_crash: Callable[[BaseException], None],
     ) -> None:
-        self.equipment = Equipment({}, None, [])
+        self.capabilities = Capabilities({}, None, [])
         self.accepting = False
         self._name = name
         self._board = board
@@ -40,7 +40,7 @@ class Slots:
         # Every leased ticket, by (ticket id, token).
         self._runs: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
-        self._light = threading.Semaphore(LIGHT_THREADS)
+        self._light = threading.Semaphore(THREADS_BESIDE_SLOTS)
         self._heavy = threading.Semaphore(capacity.slots)
 
     @property
@@ -54,14 +54,14 @@ class Slots:
         with self._claiming:
             pass
 
-    def work(self, *, light: bool) -> None:
+    def work(self, *, beside_slots: bool) -> None:
         """The body of the Celery tasks. Waking a slot twice, or for nothing, is harmless."""
-        awake = self._light if light else self._heavy
+        awake = self._light if beside_slots else self._heavy
         # A task too many must not wait its turn to claim, or such tasks could fill Celery's pool.
         if not awake.acquire(blocking=False):
             return
         try:
-            while self._claim_and_run(light=light):
+            while self._claim_and_run(beside_slots=beside_slots):
                 pass
         except FarmError as error:
             # Its leases are no longer renewed, so the board will offer the work again.
@@ -72,16 +72,20 @@ class Slots:
         finally:
             awake.release()
 
-    def _claim_and_run(self, *, light: bool) -> bool:
+    def _claim_and_run(self, *, beside_slots: bool) -> bool:
         with self._claiming:
-            offer = Offer(worker=self._name, light=True) if light else self._capacity.offer(self._name)
+            offer = (
+                Offer(worker=self._name, beside_slots=True)
+                if beside_slots
+                else self._capacity.offer(self._name)
+            )
             claim = self._board.claim(offer, secrets.token_hex(8)) if self.accepting and offer.slots else None
             if claim is None:
                 return False
             for lease in claim.leases:
-                run = Execution(lease.ticket, claim.needs, self.equipment, threading.Event())
+                run = Execution(lease.ticket, claim.needs, self.capabilities, threading.Event())
                 self._runs[lease.ticket.id, claim.token] = run
-            if not light:
+            if not beside_slots:
                 self._capacity.take(offer.slot, claim)
         if offer.slots > 1:
             self._on_room()
@@ -89,7 +93,7 @@ class Slots:
             return all([self._run_lease(claim, lease, offer.slot) for lease in claim.leases])  # noqa: C419
         finally:
             self._forget(claim.token, claim.leases)
-            if not light:
+            if not beside_slots:
                 self._capacity.release(offer.slot)
 
     def _run_lease(self, claim: Claim, lease: Lease, slot: int) -> bool:

@@ -5,7 +5,7 @@ import signal
 from farm.board.messages import Fault
 from farm.system.process import Ended
 
-Verdict = tuple[Fault, str] | None
+FaultFound = tuple[Fault, str] | None
 # How a shell reports a child that died of SIGKILL.
 KILLED_STATUS = 128 + signal.SIGKILL
 

@@ -12,22 +12,22 @@ from farm.board.messages import (
     PROTOCOL,
     Claim,
     Event,
+    HeartbeatReply,
     Identity,
-    LaneInfo,
     Needs,
     Offer,
-    Orders,
     Outcome,
     Quarantine,
+    QueueInfo,
     Shard,
     WorkerInfo,
 )
 from farm.errors import FarmError
 from farm.journal import Attempt
 from farm.settings import Priority
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 
-Message = TypeVar("Message", bound=BaseModel)
+Model = TypeVar("Model", bound=BaseModel)
 
 # Keeps each script to a few milliseconds, during which Redis serves nobody else.
 SHARDS_PER_CALL = 200
@@ -35,13 +35,13 @@ DRAINED_KEY = "farm:board:1:drained"
 
 
 class Board:
-    def __init__(self, link: Link, lease: float) -> None:
-        self.link = link
+    def __init__(self, client: RedisClient, lease: float) -> None:
+        self.client = client
         self._lease = lease
         self._prefix = f"farm:board:{PROTOCOL}:"
         sources = {path.name[:-4]: path.read_text() for path in files("farm.board").joinpath("lua").iterdir()}
         common = sources.pop("common")
-        self._scripts = {name: link.client.register_script(common + text) for name, text in sources.items()}
+        self._scripts = {name: client.redis.register_script(common + text) for name, text in sources.items()}
 
     # For coordinators
 
@@ -69,14 +69,14 @@ class Board:
             withdrawn += self._run("withdraw", build=build, needs=needs.encode().decode(), tickets=batch)
         return [ticket.decode() for ticket in withdrawn]
 
-    def pulse(self, build: str, posted: int = 0, heard: int = 0) -> bool:
+    def renew_build(self, build: str, posted: int = 0, heard: int = 0) -> bool:
         """Keeps the build open. False if the board has lost it, or any of so many tickets and events."""
-        return bool(self._run("pulse", build=build, posted=posted, heard=heard))
+        return bool(self._run("renew_build", build=build, posted=posted, heard=heard))
 
     def events(self, build: str, after: str, wait: float) -> tuple[list[Event], str]:
         """The events that follow the position `after` ("0" at first), and the new position."""
         streams = {f"{self._prefix}events:{build}": after}
-        reply = self.link.call(partial(self.link.client.xread, streams, 1000, max(1, int(wait * 1000))))
+        reply = self.client.call(partial(self.client.redis.xread, streams, 1000, max(1, int(wait * 1000))))
         entries = reply[0][1] if reply else []
         events = [_parse(Event, fields[b"event"]) for _, fields in entries]
         return events, entries[-1][0].decode() if entries else after
@@ -90,19 +90,19 @@ class Board:
 
     # For workers
 
-    def heartbeat(self, info: WorkerInfo, leases: Sequence[tuple[str, str]]) -> Orders:
+    def heartbeat(self, info: WorkerInfo, leases: Sequence[tuple[str, str]]) -> HeartbeatReply:
         """`leases` are (ticket id, token) pairs. Those that are revoked come back as "<token> <id>"."""
         call = self._call(
             "heartbeat", name=info.name, origin=info.origin, info=info.model_dump_json(), leases=leases
         )
-        return _parse(Orders, self.link.once(call))
+        return _parse(HeartbeatReply, self.client.once(call))
 
     def waiting_for(self, offer: Offer) -> int:
-        return int(self.link.once(self._call("claim", offer=offer.model_dump())) or 0)
+        return int(self.client.once(self._call("claim", offer=offer.model_dump())) or 0)
 
     def claim(self, offer: Offer, token: str) -> Claim | None:
         # Not repeated: if only the answer was lost, the lease expires and the shard returns.
-        reply = self.link.once(self._call("claim", offer=offer.model_dump(), token=token))
+        reply = self.client.once(self._call("claim", offer=offer.model_dump(), token=token))
         return _parse(Claim, reply) if reply else None
 
     def begin(self, ticket: str, token: str, slot: int) -> bool:
@@ -141,30 +141,30 @@ class Board:
         known = [_worker_info(text) for text in self._run("roster")[0]]
         return sorted(known, key=lambda worker: worker.name)
 
-    def lanes(self) -> list[LaneInfo]:
-        lanes = [(*name.decode().split(" ", 1), shards) for name, shards in self._run("roster")[1]]
+    def queues(self) -> list[QueueInfo]:
+        queues = [(*name.decode().split(" ", 1), shards) for name, shards in self._run("roster")[1]]
         return [
-            LaneInfo(build=build.partition("/")[0], needs=_parse(Needs, needs), shards=shards)
-            for build, needs, shards in lanes
+            QueueInfo(build=build.partition("/")[0], needs=_parse(Needs, needs), shards=shards)
+            for build, needs, shards in queues
             if shards
         ]
 
     def drain(self, worker: str) -> None:
-        self.link.call(partial(self.link.client.sadd, DRAINED_KEY, worker))
+        self.client.call(partial(self.client.redis.sadd, DRAINED_KEY, worker))
 
     def resume(self, worker: str) -> None:
-        self.link.call(partial(self.link.client.srem, DRAINED_KEY, worker))
-        self.acquit(worker)
+        self.client.call(partial(self.client.redis.srem, DRAINED_KEY, worker))
+        self.end_quarantine(worker)
 
-    def acquit(self, worker: str) -> None:
-        self.link.call(partial(self.link.client.hdel, f"{self._prefix}quarantine", worker))
+    def end_quarantine(self, worker: str) -> None:
+        self.client.call(partial(self.client.redis.hdel, f"{self._prefix}quarantine", worker))
 
     def _call(self, script: str, **argument: Any) -> partial[Any]:
         text = json.dumps({"protocol": PROTOCOL, "lease": self._lease, **argument})
         return partial(self._scripts[script], args=[text])
 
     def _run(self, script: str, **argument: Any) -> Any:
-        return self.link.call(self._call(script, **argument))
+        return self.client.call(self._call(script, **argument))
 
 
 def _estimates(shard: Shard) -> dict[str, Any]:
@@ -180,7 +180,7 @@ def _worker_info(text: bytes) -> WorkerInfo:
     return WorkerInfo(name=known.name, protocol=known.protocol, paused=why)
 
 
-def _parse(model: type[Message], text: bytes | str) -> Message:
+def _parse(model: type[Model], text: bytes | str) -> Model:
     try:
         return model.model_validate_json(text)
     except ValidationError as error:

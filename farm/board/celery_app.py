@@ -10,16 +10,16 @@ from celery import Celery
 from kombu import Exchange, Queue
 from kombu.exceptions import KombuError
 
-from farm.action import Kind
+from farm.action import StepKind
 from farm.board.messages import Needs
 from farm.system.logging import log
-from farm.system.redis_client import SOCKET_TIMEOUT, Link
+from farm.system.redis_client import SOCKET_TIMEOUT, RedisClient
 
 # A consumer waits for its answer with no time limit, so TCP has to notice that Redis's host is gone.
 KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: SOCKET_TIMEOUT * 1000}
 
 
-def task_name(kind: Kind) -> str:
+def task_name(kind: StepKind) -> str:
     return f"farm.{kind}"
 
 
@@ -43,10 +43,10 @@ def queue(name: str) -> Queue:
     return Queue(name, Exchange("", no_declare=True), routing_key=name, no_declare=True)
 
 
-def celery_app(link: Link, queues: Iterable[str] = ()) -> Celery:
+def celery_app(client: RedisClient, queues: Iterable[str] = ()) -> Celery:
     app = Celery("farm", set_as_current=False, fixups=[])
     app.conf.update(
-        **_broker(link),
+        **_broker(client),
         broker_transport_options={
             # Leases do this job. Celery's own redelivery takes minutes, and stops a worker if Redis restarts.
             "ack_emulation": False,
@@ -73,7 +73,7 @@ def celery_app(link: Link, queues: Iterable[str] = ()) -> Celery:
     return app
 
 
-def wake(app: Celery, kind: Kind, queue_name: str, slots: int) -> None:
+def wake(app: Celery, kind: StepKind, queue_name: str, slots: int) -> None:
     """A lost message costs a second at most, since workers also wake themselves."""
     destination: Any = queue(queue_name)
     try:
@@ -84,9 +84,9 @@ def wake(app: Celery, kind: Kind, queue_name: str, slots: int) -> None:
         log.debug("wake_failed", queue=queue_name, cause=str(error))
 
 
-def _broker(link: Link) -> dict[str, Any]:
+def _broker(client: RedisClient) -> dict[str, Any]:
     """Restates the URL as redis-py read it, because Celery spells sockets and TLS differently."""
-    given = link.client.connection_pool.connection_kwargs
+    given = client.redis.connection_pool.connection_kwargs
     user, password = (quote(given.get(key) or "", safe="") for key in ("username", "password"))
     login, database = f"{user}:{password}@" if user or password else "", given.get("db", 0)
     settings: dict[str, Any] = {}
@@ -95,7 +95,7 @@ def _broker(link: Link) -> dict[str, Any]:
     else:
         host = given.get("host", "localhost")
         url = f"redis://{login}{f'[{host}]' if ':' in host else host}:{given.get('port', 6379)}/{database}"
-    if link.url.startswith("rediss://"):
+    if client.url.startswith("rediss://"):
         tls = {key: value for key, value in given.items() if key.startswith("ssl_")}
         settings["broker_use_ssl"] = {"ssl_cert_reqs": "required", **tls}
     # Plain `broker_url` would give way to a CELERY_BROKER_URL that the user has set for something else.

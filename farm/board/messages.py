@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from farm.action import Digest, Frozen, Kind, Result
+from farm.action import Digest, Frozen, Result, StepKind
 from farm.journal import Attempt, Text
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
@@ -75,7 +75,7 @@ class WorkerInfo(Identity):
 class Needs(Frozen):
     """Which workers may run a step. `lua/claim.lua` applies the same rule as `met_by`."""
 
-    kind: Kind
+    kind: StepKind
     tags: tuple[str, ...] = ()
     # Cores and devices that it holds alone, and the least memory that the host must have.
     cores: int = 0
@@ -116,7 +116,7 @@ class Offer(BaseModel):
     """What a worker has free at the moment of a claim."""
 
     worker: str
-    light: bool
+    beside_slots: bool
     slot: int = 0
     idle: bool = True
     slots: int = 1
@@ -170,7 +170,7 @@ class Quarantine(BaseModel):
     message: str
 
 
-class Orders(BaseModel):
+class HeartbeatReply(BaseModel):
     """The board's answer to a worker's heartbeat."""
 
     name_taken: bool = False
@@ -180,7 +180,7 @@ class Orders(BaseModel):
     other_protocols: list[int] = []
 
 
-class LaneInfo(BaseModel):
+class QueueInfo(BaseModel):
     """One build's waiting shards that have the same needs."""
 
     build: str

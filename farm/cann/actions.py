@@ -7,7 +7,7 @@ from pathlib import Path
 from farm.action import SANDBOX, Action, File, Inputs
 from farm.cann.compiler.debug_flags import keeps_dumps, with_flags
 from farm.cann.inputs.sources import Sources
-from farm.cann.inputs.tiling_library import Library
+from farm.cann.inputs.tiling_library import TilingLibrary
 from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.output.lists import RULES_VERSION, operator_list
 from farm.cann.plan.plan import Kernel, Operator
@@ -21,11 +21,11 @@ class Recipe:
     script: str
     inputs: str
     texts: Mapping[str, str]
-    library: Library
+    library: TilingLibrary
     toolkit: str
 
     @classmethod
-    def of(cls, sources: Sources, library: Library, toolkit: str, snapshot: Snapshot) -> "Recipe":
+    def of(cls, sources: Sources, library: TilingLibrary, toolkit: str, snapshot: Snapshot) -> "Recipe":
         inputs = sources.inputs.model_copy(update={"files": sources.inputs.files | library.files})
         return cls(sources.script, snapshot.add(inputs.encode()), sources.texts, library, toolkit)
 

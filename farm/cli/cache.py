@@ -7,10 +7,10 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import look_ahead, selected_plans, services_for
+from farm.cli.common.selection import preview_cache, selected_plans, services_for
 from farm.report.formatting import counted, size
 from farm.services import Services
-from farm.store.backend import Shelf
+from farm.store.backend import Namespace
 from farm.store.eviction import Swept, sweep
 
 
@@ -35,8 +35,8 @@ def stats(as_json: bool) -> None:
     """
     services = Services(options.settings_from())
     backend, limit = services.store.backend, int(services.settings.store_limit)
-    entries = {shelf: backend.entries(shelf) for shelf in get_args(Shelf)}
-    used = sum(entry.size for shelf in entries.values() for entry in shelf)
+    entries = {namespace: backend.entries(namespace) for namespace in get_args(Namespace)}
+    used = sum(entry.size for namespace in entries.values() for entry in namespace)
     counts = {
         "results": len(entries["results"]),
         "files": len(entries["blobs"]),
@@ -87,8 +87,8 @@ def evict(operators: tuple[str, ...], everything: bool, **flags: Any) -> None:
         return
     plans = selected_plans(flags, settings)
     services = services_for(plans, flags, settings)
-    cached = [kernel.action for kernel in look_ahead(services, plans, flags) if kernel.result]
-    services.store.forget(cached)
+    cached = [kernel.action for kernel in preview_cache(services, plans, flags) if kernel.result]
+    services.store.delete_results(cached)
     said = f"Evicted {counted(len(cached), 'kernel')}."
     click.echo(json.dumps({"removed": len(cached)}) if flags["as_json"] else said)
 

@@ -2,7 +2,7 @@
 
 import click
 
-from farm.cli.common.status import build_argument, lookout, poll
+from farm.cli.common.status import build_argument, farm_status, poll
 from farm.coordinator.recorder import owner
 from farm.errors import FarmError
 from farm.report.tables import BUILD_WORDS
@@ -19,7 +19,7 @@ def command(build: str) -> None:
     Example:
       farm cancel last
     """
-    journals = lookout().journals
+    journals = farm_status().journals
     record = journals.find(build)
     if record.state == "running":
         journals.request_cancel(record, owner())

@@ -10,7 +10,7 @@ import click
 from farm.cli.common import options
 from farm.cli.common.build import run_build
 from farm.cli.common.selection import selected_plans, services_for, title
-from farm.doctor.findings import Finding, exit_code, guarded, tally
+from farm.doctor.findings import CheckResult, exit_code, guarded, summary_line
 from farm.doctor.trial import Trial
 from farm.settings import Settings
 
@@ -31,30 +31,30 @@ def command(**flags: Any) -> None:
     Example:
       farm doctor --tree ops-math --toolkit-env /usr/local/Ascend/cann/set_env.sh
     """
-    from farm.doctor.checks import Checkup
+    from farm.doctor.checks import Checks
 
     if flags["ops"] and not flags["tree"]:
         raise click.UsageError("--ops chooses the kernel to compile, so it needs --tree.")
     settings = options.settings_from(flags)
     trial = Trial(selected_plans(flags, settings)) if flags["tree"] else None
-    checkup = Checkup(settings, flags["soc"], flags["tree"], simulate=flags["simulate"])
-    findings = _shown(checkup.findings(), flags)
+    checks = Checks(settings, flags["soc"], flags["tree"], simulate=flags["simulate"])
+    findings = _shown(checks.findings(), flags)
     if trial:
         tried = list(guarded("compile", _compile(trial, flags, settings)))
-        if trial.evidence and not flags["as_json"]:
-            click.echo(f"\n{trial.evidence.text()}\n")
+        if trial.report and not flags["as_json"]:
+            click.echo(f"\n{trial.report.text()}\n")
         findings += _shown(tried, flags)
-    click.echo(_as_json(findings, trial) if flags["as_json"] else f"\n{tally(findings)}")
+    click.echo(_as_json(findings, trial) if flags["as_json"] else f"\n{summary_line(findings)}")
     sys.exit(exit_code(findings))
 
 
-def _compile(trial: Trial, flags: options.Flags, settings: Settings) -> Iterator[Finding]:
+def _compile(trial: Trial, flags: options.Flags, settings: Settings) -> Iterator[CheckResult]:
     services = services_for([trial.plan], flags, settings)
     journal = run_build(services, "doctor", title([trial.plan], flags), trial.produce)
     yield from trial.findings(journal, services.store)
 
 
-def _shown(findings: Iterable[Finding], flags: options.Flags) -> list[Finding]:
+def _shown(findings: Iterable[CheckResult], flags: options.Flags) -> list[CheckResult]:
     """Prints each as it comes, since a check can take seconds."""
     seen = []
     for found in findings:
@@ -64,11 +64,11 @@ def _shown(findings: Iterable[Finding], flags: options.Flags) -> list[Finding]:
     return seen
 
 
-def _as_json(findings: list[Finding], trial: Trial | None) -> str:
+def _as_json(findings: list[CheckResult], trial: Trial | None) -> str:
     report = {
         "version": 1,
         "exit_code": exit_code(findings),
         "findings": [found.model_dump(mode="json") for found in findings],
-        "compile": trial.evidence.model_dump() if trial and trial.evidence else None,
+        "compile": trial.report.model_dump() if trial and trial.report else None,
     }
     return json.dumps(report, indent=2)

@@ -2,7 +2,7 @@
 
 import click
 
-from farm.cli.common.status import lookout, watch_worker, worker_argument
+from farm.cli.common.status import farm_status, watch_worker, worker_argument
 from farm.report.formatting import counted
 
 
@@ -17,14 +17,14 @@ def command(worker: str) -> None:
     Example:
       farm drain build-07
     """
-    farm = lookout()
-    board = farm.board_of(worker)
+    status = farm_status()
+    board = status.board_of(worker)
     board.drain(worker)
-    info = watch_worker(farm, board, worker, lambda info: bool(info.paused))
+    info = watch_worker(status, board, worker, lambda info: bool(info.paused))
     if info and info.paused:
         finishing = f"finishing {counted(info.busy, 'step')}" if info.busy else "idle"
         click.echo(f"{worker} is drained, and {finishing}.")
     else:
         click.echo(f"{worker} has not answered yet. It will be drained when it does.")
-    if not farm.is_remote:
+    if not status.is_remote:
         click.echo("warning: its build has no other worker, and fails after worker_grace.", err=True)

@@ -6,7 +6,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import look_ahead, selected_plans, services_for
+from farm.cli.common.selection import preview_cache, selected_plans, services_for
 from farm.report.formatting import counted, printable
 
 
@@ -27,7 +27,7 @@ def command(operators: tuple[str, ...], **flags: Any) -> None:
     flags["ops"] += options.split_words(operators)
     settings = options.settings_from(flags)
     plans = selected_plans(flags, settings)
-    kernels = look_ahead(services_for(plans, flags, settings), plans, flags)
+    kernels = preview_cache(services_for(plans, flags, settings), plans, flags)
     if flags["as_json"]:
         rows = [
             {"soc": k.target.scope, "operator": k.target.name, "kernel": k.step.name}

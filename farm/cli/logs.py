@@ -6,7 +6,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.status import build_argument, lookout
+from farm.cli.common.status import build_argument, farm_status
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord
 from farm.report.formatting import STATE_WORDS, full_name, printable, repro_command
 from farm.report.step_logs import log_text, matching, unknown, why_no_log
@@ -27,9 +27,9 @@ def command(build: str, op: str | None, as_json: bool) -> None:
       farm logs last
       farm logs last 'MatMul*'
     """
-    farm = lookout()
-    journal = farm.journal(farm.journals.find(build))
-    logs = ((step, log_text(farm.store, step)) for step in _chosen(journal, op))
+    status = farm_status()
+    journal = status.journal(status.journals.find(build))
+    logs = ((step, log_text(status.store, step)) for step in _chosen(journal, op))
     if as_json:
         echo_json({"build": journal.build.id, "logs": [_log_json(*pair) for pair in logs]})
         return

@@ -16,7 +16,7 @@ from farm.services import Services
 from farm.system.crashes import as_farm_error
 
 if TYPE_CHECKING:
-    from farm.nightly.summary import Verdict
+    from farm.nightly.summary import NightlySummary
 
 
 @click.command("nightly")
@@ -41,20 +41,20 @@ def command(**flags: Any) -> None:
     nightly = load_nightly(flags["file"])
     alert = Alert(nightly, flags["file"], say)
     try:
-        verdict = _run(nightly, flags)
+        summary = _run(nightly, flags)
     except Exception as cause:
         alert.of_error(error := as_farm_error(cause))
         raise error from None
-    if verdict.journal.build.exit_code not in (Exit.BUILT, Exit.INTERRUPTED):
-        alert.of_run(verdict.folder)
-    click.echo(verdict.news, err=flags["as_json"])
-    conclude(verdict.journal, flags, verdict.changes.notes(), verdict.extra_json)
+    if summary.journal.build.exit_code not in (Exit.OK, Exit.INTERRUPTED):
+        alert.of_run(summary.folder)
+    click.echo(summary.changes_text, err=flags["as_json"])
+    conclude(summary.journal, flags, summary.changes.notes(), summary.extra_json)
 
 
-def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
+def _run(nightly: Nightly, flags: options.Flags) -> "NightlySummary":
     from farm.jobs.load import load_jobs
     from farm.nightly.archive import Archive
-    from farm.nightly.nightly import Night
+    from farm.nightly.nightly import NightlyRun
 
     own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
     socs = sorted({soc for tree in nightly.tree for soc in tree.socs})
@@ -69,4 +69,4 @@ def _run(nightly: Nightly, flags: options.Flags) -> "Verdict":
     archive = Archive(Path(nightly.archive, "simulated" if flags["simulate"] else ""))
     with archive.held(lambda other: say(f"Waiting for {other}, which is using {archive.folder}.")):
         build = partial(run_build, services, "nightly", flags["file"].name)
-        return Night(nightly, archive, services, say).run(jobs, compiling, build)
+        return NightlyRun(nightly, archive, services, say).run(jobs, compiling, build)

@@ -10,7 +10,7 @@ from farm.cann.plan.command_lists import emit_commands
 from farm.cann.plan.plan import Operator, Plan, split
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import compile_options, look_ahead, selected_plans, services_for
+from farm.cli.common.selection import compile_options, preview_cache, selected_plans, services_for
 from farm.errors import InputError
 from farm.report.formatting import counted, duration, printable
 from farm.settings import Settings
@@ -43,7 +43,7 @@ def command(**flags: Any) -> None:
         "kernels": sum(len(row["kernels"]) for row in rows),
         "shards": sum(row["shards"] for row in rows),
     }
-    cache = _survey_cache(plans, flags, settings, rows) if flags["cache"] else None
+    cache = _cache_totals(plans, flags, settings, rows) if flags["cache"] else None
     if flags["emit_cmds"] is not None:
         _emit(plans, flags, settings)
     if flags["as_json"]:
@@ -69,7 +69,7 @@ def _row(operator: Operator, threads: int | None) -> dict[str, Any]:
     }
 
 
-def _survey_cache(
+def _cache_totals(
     plans: list[Plan], flags: options.Flags, settings: Settings, rows: list[dict[str, Any]]
 ) -> dict[str, Any]:
     """Adds the misses to each row, and returns the totals."""
@@ -77,7 +77,7 @@ def _survey_cache(
     from farm.system.host import usable_cores
 
     services = services_for(plans, flags, settings)
-    kernels = look_ahead(services, plans, flags)
+    kernels = preview_cache(services, plans, flags)
     misses = Counter((kernel.target.scope, kernel.target.name) for kernel in kernels if not kernel.result)
     for row in rows:
         row["misses"] = misses[row["soc"], row["type"]]

@@ -11,7 +11,7 @@ import click
 from farm.action import Action, Inputs
 from farm.cann.compiler.toolkit import Toolkit, is_simulated
 from farm.cli.common import options
-from farm.cli.common.status import build_argument, lookout
+from farm.cli.common.status import build_argument, farm_status
 from farm.errors import FarmError, InputError
 from farm.report.formatting import STATE_WORDS, full_name, printable
 from farm.report.step_logs import one_named
@@ -37,17 +37,17 @@ def command(build: str, kernel: str, folder: Path) -> None:
     Example:
       farm repro last ascend910b/Add_float16_high_performance repro && repro/run.sh
     """
-    farm = lookout()
-    journal = farm.journal(farm.journals.find(build))
+    status = farm_status()
+    journal = status.journal(status.journals.find(build))
     step = one_named(journal, kernel)
     if step.action is None:
         cause = step.message or STATE_WORDS[step.state]
         raise InputError(f"{full_name(step)} has no sandbox, since it was never sent to a worker: {cause}")
     try:
-        action = farm.store.get_model(Action, step.action)
-        env, toolkit = local_toolkit(farm.settings, simulate=is_simulated(action.toolkit))
+        action = status.store.get_model(Action, step.action)
+        env, toolkit = local_toolkit(status.settings, simulate=is_simulated(action.toolkit))
         sandbox = Sandbox(action, RunFolder(_empty_folder(folder)))
-        _fill(sandbox, farm.store)
+        _fill(sandbox, status.store)
     except MissingBlob as error:
         raise FarmError(
             f"The inputs of {full_name(step)} have left the store. Build it again with --no-cache."
@@ -55,7 +55,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     script, what = sandbox.root.with_name("run.sh"), f"{full_name(step)} of build {journal.build.id}"
     # It holds the values of pass_env, which can be secrets.
     script.touch(0o700)
-    script.write_bytes(os.fsencode(run_script(sandbox, env, farm.settings.device_variable, what)))
+    script.write_bytes(os.fsencode(run_script(sandbox, env, status.settings.device_variable, what)))
     for warning in _warnings(sandbox, toolkit):
         click.echo(f"warning: {warning}", err=True)
     click.echo(printable(f"The inputs of {full_name(step)} are in {folder / 'sandbox'}. Edit them, and run:"))

@@ -2,7 +2,7 @@
 
 import click
 
-from farm.cli.common.status import lookout, watch_worker, worker_argument
+from farm.cli.common.status import farm_status, watch_worker, worker_argument
 from farm.report.formatting import printable
 
 
@@ -15,11 +15,11 @@ def command(worker: str) -> None:
     Example:
       farm resume build-07
     """
-    farm = lookout()
-    board = farm.board_of(worker)
+    status = farm_status()
+    board = status.board_of(worker)
     board.resume(worker)
     info = watch_worker(
-        farm, board, worker, lambda info: not info.paused.startswith(("drained", "quarantined"))
+        status, board, worker, lambda info: not info.paused.startswith(("drained", "quarantined"))
     )
     if info is None:
         click.echo(f"{worker} has left. It will take work when it returns.")

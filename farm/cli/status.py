@@ -7,7 +7,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.status import complete_build, lookout
+from farm.cli.common.status import complete_build, farm_status
 from farm.journal import Journal
 from farm.report.formatting import duration, full_name, printable
 from farm.report.summary import summary_json, summary_text
@@ -30,15 +30,15 @@ def command(build: str | None, limit: int, as_json: bool) -> None:
       farm status
       farm status last --json
     """
-    farm = lookout()
+    status = farm_status()
     if build is not None:
-        _show(farm.journal(farm.journals.find(build)), as_json)
+        _show(status.journal(status.journals.find(build)), as_json)
     elif as_json:
-        echo_json({"builds": list(map(build_json, farm.builds(limit)))})
-    elif builds := farm.builds(limit):
+        echo_json({"builds": list(map(build_json, status.builds(limit)))})
+    elif builds := status.builds(limit):
         click.echo(builds_table(builds))
     else:
-        click.echo(f"No build is in the store at {farm.store.backend.address}.")
+        click.echo(f"No build is in the store at {status.store.backend.address}.")
 
 
 def _show(journal: Journal, as_json: bool) -> None:

@@ -38,7 +38,7 @@ def command(**flags: Any) -> None:
         title(plans, flags),
         lambda build: verify(build, plans, compiling, flags["sample"]),
     )
-    if journal.build.exit_code == Exit.BUILT:
+    if journal.build.exit_code == Exit.OK:
         click.echo(
             f"No difference in {counted(len(journal.work), 'recompiled kernel')}.", err=flags["as_json"]
         )

@@ -5,7 +5,7 @@ import socket
 
 import click
 
-from farm.cli.common.status import lookout
+from farm.cli.common.status import farm_status
 from farm.errors import InputError
 
 
@@ -26,10 +26,10 @@ def command(host: str, port: int) -> None:
 
     from farm.web.app import is_loopback, make_app
 
-    farm = lookout()
+    status = farm_status()
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        app = make_app(farm, local_only=is_loopback(address))
+        app = make_app(status, local_only=is_loopback(address))
         if not is_loopback(address):
             click.echo("warning: whoever can reach this port can read every build's logs.", err=True)
         click.echo(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}/")

@@ -4,7 +4,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.status import lookout
+from farm.cli.common.status import farm_status
 from farm.report.tables import queue_json, queues_table, worker_json, workers_table
 
 
@@ -17,11 +17,11 @@ def command(as_json: bool) -> None:
     Example:
       farm workers --json
     """
-    farm = lookout()
-    workers, queues = farm.roster()
+    status = farm_status()
+    workers, queues = status.roster()
     if as_json:
         echo_json({"workers": list(map(worker_json, workers)), "queues": list(map(queue_json, queues))})
         return
-    click.echo(workers_table(workers) if workers else f"No worker is connected. {farm.why_no_workers}")
+    click.echo(workers_table(workers) if workers else f"No worker is connected. {status.why_no_workers}")
     if queues:
         click.echo(f"\n{queues_table(queues)}")

@@ -37,8 +37,8 @@ def command(**flags: Any) -> None:
     settings = options.settings_from({**flags, "keep_going": True})
     compiling = CompileOptions(cache="refresh" if flags["no_cache"] else "use")
     services = Services(settings, list(dict.fromkeys([*CHIPS, *map(str.lower, settings.socs)])))
-    status, journal, tally = wrap(services, flags["words"], compiling)
-    calls = list(tally.lines(status))
+    status, journal, call_counts = wrap(services, flags["words"], compiling)
+    calls = list(call_counts.lines(status))
     errors = [journal.build.error] if journal.build.error else []
     try:
         write_reports(journal, flags, {"Calls of asc_opc": calls})

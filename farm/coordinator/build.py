@@ -9,7 +9,7 @@ from functools import partial
 
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.recorder import Observer, Recorder
-from farm.coordinator.scheduler import Engine
+from farm.coordinator.scheduler import Scheduler
 from farm.errors import Cancelled, Crash, FarmError
 from farm.journal import Delivery, Journal
 from farm.services import Services
@@ -41,19 +41,19 @@ class Build:
         self._recorder = Recorder(services, command, title, observers)
         self.record = self._recorder.build
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._engine = Engine(
+        self._scheduler = Scheduler(
             services,
             self._recorder,
             self.snapshot,
             self.history,
-            lambda news: self._inbox.put(partial(self._engine.hear, news)),
+            lambda update: self._inbox.put(partial(self._scheduler.apply, update)),
         )
         self._endings: list[Message] = []
         self._producing = True
         self._stopped = False
 
     def add(self, target: Target) -> None:
-        self.call(partial(self._engine.graph.add, target))
+        self.call(partial(self._scheduler.graph.add, target))
 
     def hurry(self, steps: Iterable[Step]) -> None:
         """Moves steps ahead of the build's others, when it next reconsiders their order."""
@@ -99,8 +99,8 @@ class Build:
             self._loop(pin)
         self.over.set()
         if errors:
-            self.services.lose_patience()
-        for ending in (self._leave_board, self._engine.give_up_on_the_rest, *reversed(self._endings)):
+            self.services.stop_retrying()
+        for ending in (self._leave_board, self._scheduler.give_up_on_the_rest, *reversed(self._endings)):
             with self._noting(errors):
                 ending()
         self.error = min(errors, key=lambda error: not isinstance(error, Crash), default=None)
@@ -119,7 +119,7 @@ class Build:
     def _loop(self, pin: Pin) -> None:
         next_tick = 0.0
         while not self._stopped and (
-            self._producing or not self._engine.graph.is_empty or self._inbox.qsize()
+            self._producing or not self._scheduler.graph.is_empty or self._inbox.qsize()
         ):
             if time.monotonic() >= next_tick:
                 self._tick(pin)
@@ -128,7 +128,7 @@ class Build:
                 first = self._inbox.get(timeout=max(0, next_tick - time.monotonic()))
                 for message in [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:
                     message()
-            self._engine.advance()
+            self._scheduler.advance()
 
     def _tick(self, pin: Pin) -> None:
         if embedded := self.services.embedded:
@@ -137,13 +137,13 @@ class Build:
         if by := self.services.journals.cancelled_by(self.record):
             raise Cancelled(f"Cancelled by {by}.")
         pin.renew()
-        self._engine.reconsider()
+        self._scheduler.update_estimates()
         self.history.save()
         self._recorder.save()
 
     def _leave_board(self) -> None:
         try:
-            if session := self._engine.dispatcher.session:
+            if session := self._scheduler.dispatcher.session:
                 # The board drops a silent build anyway, so a failure here loses nothing.
                 with contextlib.suppress(FarmError):
                     session.close()
@@ -154,7 +154,7 @@ class Build:
         """The build's work is done by now, so trouble here is only worth a warning."""
         try:
             # The sweep comes first, since in a full store it makes the room for all else.
-            if self._engine.dispatcher.session:
+            if self._scheduler.dispatcher.session:
                 sweep_if_due(self.services.store, self.settings.store_limit)
             pin.release()
             self.history.save()

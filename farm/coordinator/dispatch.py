@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from farm.action import Action, Inputs, digest_of
 from farm.board.messages import Needs, Shard, Ticket
-from farm.coordinator.estimates import PROBE_RANK, Estimates
+from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.placement import Placement
-from farm.coordinator.session import News, Session
+from farm.coordinator.session import BoardUpdate, Session
 from farm.services import Services
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
@@ -31,7 +31,7 @@ class _Posted:
     shard: Shard
     steps: list[Step]
     # The first of a target that nothing is known of, which goes early so that something is.
-    is_probe: bool
+    is_sample: bool
 
 
 class Uploads:
@@ -42,7 +42,7 @@ class Uploads:
         self._store = store
         self._sent: set[str] = set()
 
-    def doubt(self) -> None:
+    def recheck(self) -> None:
         """The store has lost something, so all is checked again."""
         self._sent.clear()
 
@@ -73,7 +73,7 @@ class Dispatcher:
         build: str,
         uploads: Uploads,
         estimates: Estimates,
-        tell: Callable[[News], None],
+        on_update: Callable[[BoardUpdate], None],
     ) -> None:
         self.placement = Placement(services.settings.worker_grace)
         self.session: Session | None = None
@@ -81,7 +81,7 @@ class Dispatcher:
         self._session_names = (f"{build}/{number}" for number in itertools.count())
         self._uploads = uploads
         self._estimates = estimates
-        self._tell = tell
+        self._on_update = on_update
         # The steps that wait for each ticket. Only a build that has one action twice has more than one.
         self._waiting: dict[str, list[Step]] = {}
         self._used_ids: set[str] = set()
@@ -115,8 +115,8 @@ class Dispatcher:
         for step, action in work:
             if ticket := self._ticket(step, action):
                 groups[step.target, step if step.shard is None else step.shard].append((step, ticket))
-        probed: set[Target] = set()
-        posted = [self._shard(pairs, probed) for pairs in groups.values()]
+        sampled: set[Target] = set()
+        posted = [self._shard(pairs, sampled) for pairs in groups.values()]
         session.post([one.shard for one in posted])
         self._revisable += posted
         self._wake(Counter(one.shard.needs for one in posted))
@@ -126,7 +126,7 @@ class Dispatcher:
         self._revisable = [one for one in self._revisable if one.steps[0].record.state == "waiting"]
         changed = []
         for one in self._revisable:
-            rank, memory = self._rank(one.steps, one.is_probe), max(map(self._estimates.memory, one.steps))
+            rank, memory = self._rank(one.steps, one.is_sample), max(map(self._estimates.memory, one.steps))
             if _differs(rank, one.shard.rank) or _differs(memory, one.shard.memory):
                 one.shard.rank, one.shard.memory = rank, memory
                 changed.append(one.shard)
@@ -137,7 +137,7 @@ class Dispatcher:
         """Forgets all that was posted. The old session is closed after the steps are posted again."""
         steps, old = self.steps, self.session
         self.session, self._waiting, self._used_ids, self._revisable = None, {}, set(), []
-        self._uploads.doubt()
+        self._uploads.recheck()
         return steps, old
 
     def _tickets_where(self, condition: Callable[[Step], bool]) -> list[str]:
@@ -145,7 +145,7 @@ class Dispatcher:
 
     def _open_session(self) -> Session:
         board = self._services.board
-        self.session = Session(board, next(self._session_names), self._services.settings, self._tell)
+        self.session = Session(board, next(self._session_names), self._services.settings, self._on_update)
         self.placement.observe(board.workers())
         return self.session
 
@@ -163,18 +163,18 @@ class Dispatcher:
         self._waiting[ticket] = [step]
         return Ticket(id=ticket, action=key, name=step.name, timeout=step.timeout, cache=step.cache)
 
-    def _shard(self, pairs: Iterable[tuple[Step, Ticket]], probed: set[Target]) -> _Posted:
+    def _shard(self, pairs: Iterable[tuple[Step, Ticket]], sampled: set[Target]) -> _Posted:
         steps, tickets = map(list, zip(*pairs, strict=True))
         first = steps[0]
-        is_probe = first.target not in probed and self._estimates.seconds(first) is None
-        probed.add(first.target)
+        is_sample = first.target not in sampled and self._estimates.seconds(first) is None
+        sampled.add(first.target)
         memory = max(map(self._estimates.memory, steps))
-        shard = Shard(tickets=tickets, needs=first.needs, rank=self._rank(steps, is_probe), memory=memory)
-        return _Posted(shard, steps, is_probe)
+        shard = Shard(tickets=tickets, needs=first.needs, rank=self._rank(steps, is_sample), memory=memory)
+        return _Posted(shard, steps, is_sample)
 
-    def _rank(self, steps: list[Step], is_probe: bool) -> float:
+    def _rank(self, steps: list[Step], is_sample: bool) -> float:
         # The more steps a probe speaks for, the sooner its answer is needed.
-        return self._estimates.rank(steps) + (PROBE_RANK + len(steps[0].target.steps) if is_probe else 0)
+        return self._estimates.rank(steps) + (SAMPLE_RANK + len(steps[0].target.steps) if is_sample else 0)
 
     def _wake(self, shards: Counter[Needs]) -> None:
         """A woken slot goes on while there is work, so one message for each idle slot is enough."""
@@ -189,7 +189,7 @@ class Dispatcher:
     def _celery(self) -> "Celery":
         from farm.board.celery_app import celery_app
 
-        return celery_app(self._services.board.link)
+        return celery_app(self._services.board.client)
 
 
 def _differs(new: float, old: float) -> bool:

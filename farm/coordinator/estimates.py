@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from statistics import fmean
 
 from farm.coordinator.graph import Step, Target
-from farm.store.history import History, Run
+from farm.store.history import History, PastRun
 
 # Ranks are seconds. These two lie above any time limit.
-PROBE_RANK = 1e8
+SAMPLE_RANK = 1e8
 URGENT_RANK = 1e10
 MEMORY_MARGIN = 1.2
 
@@ -24,7 +24,7 @@ class Estimates:
     def forget_typical(self) -> None:
         self._typical.clear()
 
-    def last_run(self, step: Step) -> Run | None:
+    def last_run(self, step: Step) -> PastRun | None:
         return self._history.of(step.target.history_scope, step.target.name).runs.get(step.name)
 
     def seconds(self, step: Step) -> float | None:

@@ -50,7 +50,7 @@ class Target:
         """Delivery, and giving up, wait while this is false."""
         return True
 
-    def objection(self, result: Result) -> str | None:
+    def check_result(self, result: Result) -> str | None:
         """Why a step has failed although it ran to the end, if it has."""
         return None
 
@@ -95,7 +95,7 @@ class Graph:
 
     def add(self, target: Target) -> None:
         for step in target.steps:
-            self._recorder.enrol(step, target)
+            self._recorder.register(step, target)
         self._count(target, len(target.steps))
         self._ready += target.steps
 

@@ -5,20 +5,20 @@ from functools import lru_cache
 
 from farm.action import SANDBOX, Action, Inputs
 from farm.errors import FarmError
-from farm.store.history import Run
+from farm.store.history import PastRun
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
 
-MOST_REASONS = 4
+MAX_REASONS = 4
 
 
-class Explainer:
+class MissReasons:
     def __init__(self, snapshot: Snapshot, store: Store) -> None:
         self._snapshot = snapshot
         self._store = store
         self._input_changes = lru_cache(maxsize=64)(self._compare_inputs)
 
-    def reason(self, action: Action, last: Run | None, name_input: Callable[[str], str]) -> str:
+    def reason(self, action: Action, last: PastRun | None, name_input: Callable[[str], str]) -> str:
         if last is None:
             return "not built before"
         try:
@@ -70,5 +70,5 @@ def _both_ways(one: Sequence[str], other: Sequence[str]) -> list[tuple[Sequence[
 
 
 def _listed(reasons: list[str]) -> str:
-    more = len(reasons) - MOST_REASONS
-    return ", ".join(reasons[:MOST_REASONS]) + (f", and {more} more" if more > 0 else "")
+    more = len(reasons) - MAX_REASONS
+    return ", ".join(reasons[:MAX_REASONS]) + (f", and {more} more" if more > 0 else "")

@@ -34,7 +34,7 @@ class Placement:
     def was_met(self, needs: Needs) -> bool:
         return any(map(needs.met_by, self._ever_active.values()))
 
-    def is_hopeless(self, needs: Needs) -> bool:
+    def has_waited_enough(self, needs: Needs) -> bool:
         """A worker that was here gets time to come back. One that never was gets only a moment."""
         if self.suitable(needs):
             return False
@@ -49,7 +49,7 @@ class Shortage:
         self._say = say
         self._awaited: set[Needs] = set()
 
-    def withdraw_hopeless(self) -> Iterator[tuple[Step, str]]:
+    def withdraw_unplaceable(self) -> Iterator[tuple[Step, str]]:
         """Each step that waits no longer, with the reason."""
         placement, embedded = self._dispatcher.placement, self._services.embedded
         if embedded and not placement.ever_had_workers:
@@ -58,20 +58,20 @@ class Shortage:
         # Most steps share one Needs object, whose id is much cheaper than its hash.
         waiting = {id(s.needs): s.needs for s in self._dispatcher.steps if s.record.state == "waiting"}
         for needs in set(waiting.values()):
-            if placement.is_hopeless(needs) or (embedded and not placement.was_met(needs)):
+            if placement.has_waited_enough(needs) or (embedded and not placement.was_met(needs)):
                 yield from self._withdraw(needs)
 
     def _withdraw(self, needs: Needs) -> Iterator[tuple[Step, str]]:
         wanted, workers = describe_needs(needs), describe_workers(self._dispatcher.placement.workers)
         is_remote = self._services.is_remote
-        patient = self._services.settings.wait and is_remote
+        keeps_waiting = self._services.settings.wait and is_remote
         fix = "Start such a worker, or pass --wait." if is_remote else "Use a farm that has one."
 
         def is_lost(step: Step) -> bool:
-            return step.record.state == "waiting" and (step.optional or not patient)
+            return step.record.state == "waiting" and (step.optional or not keeps_waiting)
 
         for step in self._dispatcher.withdraw(needs, is_lost):
             yield step, f"no worker has {wanted}" + ("" if step.optional else f". {fix} {workers}")
-        if patient and needs not in self._awaited:
+        if keeps_waiting and needs not in self._awaited:
             self._awaited.add(needs)
             self._say(f"Waiting for a worker with {wanted}. {workers}")

@@ -23,7 +23,7 @@ from farm.journal import (
 )
 from farm.services import Services
 
-_STATES: dict[Exit, BuildState] = {Exit.BUILT: "built", Exit.FAILED: "failed", Exit.INTERRUPTED: "cancelled"}
+_STATES: dict[Exit, BuildState] = {Exit.OK: "built", Exit.FAILED: "failed", Exit.INTERRUPTED: "cancelled"}
 
 
 class Observer:
@@ -57,7 +57,7 @@ class Recorder:
         self._changed: dict[int, StepRecord] = {}
         self._saved_targets = 0
 
-    def enrol(self, step: Step, target: Target) -> None:
+    def register(self, step: Step, target: Target) -> None:
         number = len(self.journal.steps)
         step.target = target
         step.record = self.journal.steps[number] = StepRecord(
@@ -126,4 +126,4 @@ def _exit_code(states: set[StepState], error: FarmError | None) -> Exit:
         return error.exit_code
     if states & {"failed", "timed_out"}:
         return Exit.FAILED
-    return Exit.FARM if error or "error" in states else Exit.BUILT
+    return Exit.FARM if error or "error" in states else Exit.OK

@@ -9,10 +9,10 @@ from farm.board.messages import PROTOCOL, Event, Fault, Outcome, WorkerInfo
 from farm.coordinator.dispatch import Dispatcher, Uploads
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Graph, Step, Target
-from farm.coordinator.miss_reasons import Explainer
+from farm.coordinator.miss_reasons import MissReasons
 from farm.coordinator.placement import Shortage
 from farm.coordinator.recorder import Recorder
-from farm.coordinator.session import News
+from farm.coordinator.session import BoardUpdate
 from farm.errors import InputError
 from farm.journal import StepRecord, StepState
 from farm.services import Services
@@ -23,7 +23,7 @@ from farm.store.store import MissingBlob
 # Few enough that the first compiles start while later steps are still being looked up.
 STEPS_PER_BATCH = 256
 # Of one core.
-RECONSIDERING_SHARE = 0.01
+ESTIMATING_SHARE = 0.01
 MAX_REPEATS = 8
 _OWN_FAULTS: dict[Fault | None, StepState] = {
     "source": "failed",
@@ -32,25 +32,25 @@ _OWN_FAULTS: dict[Fault | None, StepState] = {
 }
 
 
-class Engine:
+class Scheduler:
     def __init__(
         self,
         services: Services,
         recorder: Recorder,
         snapshot: Snapshot,
         history: History,
-        tell: Callable[[News], None],
+        on_update: Callable[[BoardUpdate], None],
     ) -> None:
         self.graph = Graph(recorder)
         self._services, self._recorder, self._history = services, recorder, history
         self._settings, self._store = services.settings, services.store
         self._uploads = Uploads(snapshot, self._store)
         self._estimates = Estimates(history, self._settings.default_memory)
-        self._explainer = Explainer(snapshot, self._store)
-        self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, tell)
+        self._miss_reasons = MissReasons(snapshot, self._store)
+        self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, on_update)
         self._shortage = Shortage(services, self.dispatcher, recorder.say)
         self._halted = False
-        self._next_reconsidering = 0.0
+        self._next_estimating = 0.0
         self._repeats: Counter[Step | Target] = Counter()
 
     def advance(self) -> None:
@@ -64,29 +64,29 @@ class Engine:
             if not self.graph.has_ready:
                 return
 
-    def hear(self, news: News) -> None:
-        if news.session is not self.dispatcher.session:
+    def apply(self, update: BoardUpdate) -> None:
+        if update.session is not self.dispatcher.session:
             return
-        if news.error:
-            raise news.error
-        for event in news.events:
-            self._apply(event)
-        if news.workers is not None:
-            self.dispatcher.placement.observe(news.workers)
-            self._warn_of_other_protocols(news.workers)
+        if update.error:
+            raise update.error
+        for event in update.events:
+            self._apply_event(event)
+        if update.workers is not None:
+            self.dispatcher.placement.observe(update.workers)
+            self._warn_of_other_protocols(update.workers)
             self._drop_what_no_worker_can_take()
-        if news.forgotten:
+        if update.forgotten:
             self._post_again()
 
-    def reconsider(self) -> None:
+    def update_estimates(self) -> None:
         """Its cost grows with the waiting steps, so a very large build does it less often."""
-        if time.monotonic() < self._next_reconsidering:
+        if time.monotonic() < self._next_estimating:
             return
         start = time.thread_time()
         self.dispatcher.revise()
         slots = sum(worker.slots for worker in self.dispatcher.placement.workers if not worker.paused)
         self._recorder.build.seconds_left = self._estimates.seconds_left(self.dispatcher.steps, slots)
-        self._next_reconsidering = time.monotonic() + (time.thread_time() - start) / RECONSIDERING_SHARE
+        self._next_estimating = time.monotonic() + (time.thread_time() - start) / ESTIMATING_SHARE
 
     def give_up_on_the_rest(self) -> None:
         for target in self.graph.open_targets:
@@ -123,9 +123,9 @@ class Engine:
         last = self._estimates.last_run(step)
         if action.fingerprint and last and last.action == action.key:
             return "its fingerprint changed"
-        return self._explainer.reason(action, last, step.target.name_input)
+        return self._miss_reasons.reason(action, last, step.target.name_input)
 
-    def _apply(self, event: Event) -> None:
+    def _apply_event(self, event: Event) -> None:
         if event.what == "halted":
             self._halted = True
         elif event.outcome:
@@ -145,13 +145,13 @@ class Engine:
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
-        if outcome.result and (objection := step.target.objection(outcome.result)):
+        if outcome.result and (check_result := step.target.check_result(outcome.result)):
             record.seconds, record.log = outcome.result.seconds, outcome.result.log
-            self._fail(step, "failed", objection)
+            self._fail(step, "failed", check_result)
         elif outcome.result:
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
         elif outcome.fault == "missing" and self._may_repeat(step):
-            self._uploads.doubt()
+            self._uploads.recheck()
             self.graph.again([*self._with_lost_files(step.after), step])
         else:
             record.seconds, record.memory, record.log = outcome.seconds, outcome.memory, outcome.log
@@ -184,7 +184,7 @@ class Engine:
         except MissingBlob:
             if not self._may_repeat(target):
                 raise
-            self._uploads.doubt()
+            self._uploads.recheck()
             lost = set(self._with_lost_files(target.steps) or target.steps[:1])
             # A step need not make the same bytes twice, so what was made from the lost ones is redone too.
             self.graph.again([step for step in target.steps if not lost.isdisjoint([step, *step.after])])
@@ -214,7 +214,7 @@ class Engine:
                 self._recorder.warn(f"The worker {worker.name} gets no work: it {worker.paused}.")
 
     def _drop_what_no_worker_can_take(self) -> None:
-        for step, message in self._shortage.withdraw_hopeless():
+        for step, message in self._shortage.withdraw_unplaceable():
             if step.optional:
                 step.record.message = message
                 self.graph.finish(step, "skipped")

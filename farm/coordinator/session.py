@@ -17,7 +17,7 @@ GATHER_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class News:
+class BoardUpdate:
     session: "Session"
     events: Sequence[Event] = ()
     workers: list[WorkerInfo] | None = None
@@ -27,11 +27,13 @@ class News:
 
 
 class Session:
-    def __init__(self, board: "Board", name: str, settings: Settings, tell: Callable[[News], None]) -> None:
+    def __init__(
+        self, board: "Board", name: str, settings: Settings, on_update: Callable[[BoardUpdate], None]
+    ) -> None:
         self.board = board
         self.name = name
         self._tick = settings.tick
-        self._tell = tell
+        self._on_update = on_update
         self._posted = 0
         self._closed = threading.Event()
         board.open(name, settings.priority, fail_fast=not settings.keep_going)
@@ -46,17 +48,17 @@ class Session:
         self.board.close(self.name)
 
     def _follow(self) -> None:
-        position, heard, next_pulse = "0", 0, 0.0
+        position, received, next_renewal = "0", 0, 0.0
         try:
             while not self._closed.is_set():
-                if time.monotonic() >= next_pulse:
-                    next_pulse = time.monotonic() + self._tick
-                    forgotten = not self.board.pulse(self.name, self._posted, heard)
-                    self._tell(News(self, workers=self.board.workers(), forgotten=forgotten))
-                events, position = self.board.events(self.name, position, next_pulse - time.monotonic())
+                if time.monotonic() >= next_renewal:
+                    next_renewal = time.monotonic() + self._tick
+                    forgotten = not self.board.renew_build(self.name, self._posted, received)
+                    self._on_update(BoardUpdate(self, workers=self.board.workers(), forgotten=forgotten))
+                events, position = self.board.events(self.name, position, next_renewal - time.monotonic())
                 if events:
-                    heard += len(events)
-                    self._tell(News(self, events))
+                    received += len(events)
+                    self._on_update(BoardUpdate(self, events))
                     self._closed.wait(GATHER_SECONDS)
         except Exception as error:
-            self._tell(News(self, error=error))
+            self._on_update(BoardUpdate(self, error=error))

@@ -8,7 +8,7 @@ from farm.board.messages import PROTOCOL, WorkerInfo
 from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.output.lists import RULES_VERSION
 from farm.cann.socs import short_name
-from farm.doctor.findings import Finding, guarded, ok, problem, softened, warning
+from farm.doctor.findings import CheckResult, guarded, ok, problem, softened, warning
 from farm.doctor.host import check_capacity, check_disk, check_home, check_scratch, check_settings
 from farm.doctor.redis import check_embedded, check_redis
 from farm.doctor.toolkit import check_toolkit
@@ -17,14 +17,14 @@ from farm.services import Services, local_toolkit
 from farm.settings import REDIS_SCHEMES, Settings
 
 
-class Checkup:
+class Checks:
     def __init__(self, settings: Settings, socs: Sequence[str], tree: Path | None, *, simulate: bool) -> None:
         self._settings, self._tree = settings, tree
         self._socs = [short_name(soc) for soc in socs or settings.socs]
         self._services = Services(settings, simulate=simulate)
         self._toolkit: Toolkit | None = None
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[CheckResult]:
         settings = self._settings
         yield from check_settings(settings, self._tree)
         yield from guarded("home", check_home(settings))
@@ -32,16 +32,16 @@ class Checkup:
         yield from self._compile_host() if compiles_here else softened(self._compile_host())
         yield from self._farm()
 
-    def _compile_host(self) -> Iterator[Finding]:
+    def _compile_host(self) -> Iterator[CheckResult]:
         yield from guarded("host", check_capacity(self._settings))
         yield from guarded("scratch", check_scratch(self._settings))
         yield from guarded("toolkit", self._own_toolkit())
 
-    def _own_toolkit(self) -> Iterator[Finding]:
+    def _own_toolkit(self) -> Iterator[CheckResult]:
         env, self._toolkit = local_toolkit(self._settings, simulate=self._services.simulate)
         yield from check_toolkit(env, self._toolkit)
 
-    def _farm(self) -> Iterator[Finding]:
+    def _farm(self) -> Iterator[CheckResult]:
         """A Redis that does not answer is reported once, and what lies in it is not tried."""
         board = self._settings.redis_url.get_secret_value() if self._settings.redis_url else None
         store = self._settings.store_place
@@ -61,14 +61,14 @@ class Checkup:
         if board and board not in away:
             yield from guarded("workers", check_workers(self._services, self._socs, self._toolkit))
 
-    def _redis(self, name: str, url: str) -> Iterator[Finding]:
-        link = self._services.link(url)
+    def _redis(self, name: str, url: str) -> Iterator[CheckResult]:
+        client = self._services.client(url)
         # A Redis that is full is a finding, and nothing to wait out.
-        link.patience = 0
-        yield from check_redis(name, link, self._settings)
+        client.retry_seconds = 0
+        yield from check_redis(name, client, self._settings)
 
 
-def check_store(services: Services) -> Iterator[Finding]:
+def check_store(services: Services) -> Iterator[CheckResult]:
     store, settings = services.store, services.settings
     (digest,) = store.put(secrets.token_bytes(1024))
     store.get(digest)
@@ -80,7 +80,7 @@ def check_store(services: Services) -> Iterator[Finding]:
         yield check_disk("store.disk", Path(settings.store_place), settings, "FARM_STORE")
 
 
-def check_workers(services: Services, socs: Sequence[str], own: Toolkit | None) -> Iterator[Finding]:
+def check_workers(services: Services, socs: Sequence[str], own: Toolkit | None) -> Iterator[CheckResult]:
     workers = services.board.workers()
     yield from map(_worker, workers)
     ready = [worker for worker in workers if _can_compile(worker)]
@@ -102,7 +102,7 @@ def _can_compile(worker: WorkerInfo) -> bool:
     return bool(equipped) and not worker.paused
 
 
-def _worker(worker: WorkerInfo) -> Finding:
+def _worker(worker: WorkerInfo) -> CheckResult:
     upgrade = "Install the same release of farm there and here."
     if worker.protocol != PROTOCOL:
         return warning("worker", f"{worker.name} speaks protocol {worker.protocol}, not {PROTOCOL}", upgrade)
@@ -118,7 +118,7 @@ def _worker(worker: WorkerInfo) -> Finding:
     return ok("worker", text)
 
 
-def _toolkits(ready: Sequence[WorkerInfo], own: Toolkit | None, wanted: str | None) -> Finding:
+def _toolkits(ready: Sequence[WorkerInfo], own: Toolkit | None, wanted: str | None) -> CheckResult:
     check = "workers.toolkit"
     offered = sorted({toolkit for worker in ready for toolkit in worker.tagged("toolkit")})
     text = f"the workers offer {', '.join(offered)}"

@@ -14,13 +14,13 @@ from farm.system.logging import redact
 Level = Literal["ok", "warning", "problem"]
 
 
-class Finding(BaseModel):
+class CheckResult(BaseModel):
     # Such as "redis.eviction". Scripts may rely on it, and not on the text.
     check: str
     level: Level = "ok"
     text: str
     fix: str = ""
-    exit_code: Exit = Exit.BUILT
+    exit_code: Exit = Exit.OK
 
     def line(self) -> str:
         first, _, rest = printable(self.text + (f"\nfix: {self.fix}" if self.fix else "")).partition("\n")
@@ -28,19 +28,19 @@ class Finding(BaseModel):
         return f"{label:8}{self.check:22}{first}\n{textwrap.indent(rest, ' ' * 30)}".rstrip()
 
 
-def ok(check: str, text: str) -> Finding:
-    return Finding(check=check, text=text)
+def ok(check: str, text: str) -> CheckResult:
+    return CheckResult(check=check, text=text)
 
 
-def warning(check: str, text: str, fix: str) -> Finding:
-    return Finding(check=check, level="warning", text=text, fix=fix)
+def warning(check: str, text: str, fix: str) -> CheckResult:
+    return CheckResult(check=check, level="warning", text=text, fix=fix)
 
 
-def problem(check: str, text: str, fix: str, code: Exit = Exit.FARM) -> Finding:
-    return Finding(check=check, level="problem", text=text, fix=fix, exit_code=code)
+def problem(check: str, text: str, fix: str, code: Exit = Exit.FARM) -> CheckResult:
+    return CheckResult(check=check, level="problem", text=text, fix=fix, exit_code=code)
 
 
-def guarded(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
+def guarded(check: str, findings: Iterable[CheckResult]) -> Iterator[CheckResult]:
     """An error ends this one check, as a problem. The farm's own errors have their fix in their text."""
     try:
         yield from findings
@@ -50,18 +50,18 @@ def guarded(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
         yield problem(check, str(error), "Mend that path's owner, mode or disk, or name another place.")
 
 
-def softened(findings: Iterable[Finding]) -> Iterator[Finding]:
+def softened(findings: Iterable[CheckResult]) -> Iterator[CheckResult]:
     """For what only a compile host needs, on a host that may only submit."""
     for found in findings:
         yield warning(found.check, found.text, found.fix) if found.exit_code == Exit.FARM else found
 
 
-def exit_code(findings: Sequence[Finding]) -> Exit:
+def exit_code(findings: Sequence[CheckResult]) -> Exit:
     codes = {found.exit_code for found in findings}
-    return next((code for code in (Exit.BAD_INPUT, Exit.FAILED, Exit.FARM) if code in codes), Exit.BUILT)
+    return next((code for code in (Exit.BAD_INPUT, Exit.FAILED, Exit.FARM) if code in codes), Exit.OK)
 
 
-def tally(findings: Sequence[Finding]) -> str:
+def summary_line(findings: Sequence[CheckResult]) -> str:
     levels = Counter(found.level for found in findings)
     problems, warnings = counted(levels["problem"], "problem"), counted(levels["warning"], "warning")
     return f"{counted(len(findings), 'check')}: {problems}, {warnings}."

@@ -10,17 +10,17 @@ from pydantic import ByteSize, SecretStr
 
 from farm import __version__
 from farm.board.messages import PROTOCOL
-from farm.doctor.findings import Finding, ok, problem, warning
+from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.report.formatting import counted, size
 from farm.settings import Settings, settings_file
 from farm.system import host
 from farm.system.logging import redact_url
 from workers.capacity import Capacity
-from workers.execute.open_watcher import Opens
+from workers.execute.open_watcher import OpenWatcher
 from workers.identity import scratch_root, take_scratch
 
 
-def check_settings(settings: Settings, near: Path | None) -> Iterator[Finding]:
+def check_settings(settings: Settings, near: Path | None) -> Iterator[CheckResult]:
     python = f"Python {platform.python_version()} in {sys.prefix}"
     yield ok("farm", f"{__version__}, protocol {PROTOCOL}; {python}; {platform.platform()}")
     given = [f"{name} = {_shown(value)}" for name, value in settings if name in settings.model_fields_set]
@@ -37,7 +37,7 @@ def _shown(value: object) -> str:
     return size(value) if isinstance(value, ByteSize) else str(value)
 
 
-def check_capacity(settings: Settings) -> Iterator[Finding]:
+def check_capacity(settings: Settings) -> Iterator[CheckResult]:
     capacity = Capacity(settings)
     cores = f"{counted(capacity.slots, 'slot')} on {counted(capacity.cores, 'usable core')}"
     if capacity.slots > capacity.cores:
@@ -53,7 +53,7 @@ def check_capacity(settings: Settings) -> Iterator[Finding]:
         yield ok("host.memory", memory)
 
 
-def check_home(settings: Settings) -> Iterator[Finding]:
+def check_home(settings: Settings) -> Iterator[CheckResult]:
     settings.home.mkdir(parents=True, exist_ok=True)
     if os.access(settings.home, os.W_OK):
         yield check_disk("home.disk", settings.home, settings, "FARM_HOME")
@@ -61,11 +61,11 @@ def check_home(settings: Settings) -> Iterator[Finding]:
         yield problem("home", f"{settings.home} is not writable", "Set FARM_HOME to a folder of your own.")
 
 
-def check_scratch(settings: Settings) -> Iterator[Finding]:
+def check_scratch(settings: Settings) -> Iterator[CheckResult]:
     root = scratch_root(settings)
     scratch = take_scratch(root, "doctor", numbered=True)
     try:
-        sees_opens = Opens(scratch.folder).works
+        sees_opens = OpenWatcher(scratch.folder).works
     finally:
         scratch.release()
     if os.statvfs(root).f_flag & os.ST_NOEXEC:
@@ -84,7 +84,7 @@ def check_scratch(settings: Settings) -> Iterator[Finding]:
         )
 
 
-def check_disk(check: str, folder: Path, settings: Settings, variable: str, wanted: int = 0) -> Finding:
+def check_disk(check: str, folder: Path, settings: Settings, variable: str, wanted: int = 0) -> CheckResult:
     free = host.free_disk(folder)
     text, fix = f"{size(free)} free in {folder}", f"Free some space, or set {variable} to a larger disk."
     if free < settings.min_free_disk:

@@ -6,12 +6,12 @@ from typing import Any
 
 import redis
 
-from farm.doctor.findings import Finding, ok, problem, warning
+from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.embedded import redis_program
 from farm.errors import FarmError
 from farm.report.formatting import size
 from farm.settings import Settings
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 
 OLDEST_MAJOR = 6
 # Redis's own overhead, the board, and what builds add before the next sweep.
@@ -22,7 +22,7 @@ NEWER = f"Install Redis {OLDEST_MAJOR}.0 or later."
 Info = Mapping[str, Any]
 
 
-def check_embedded() -> Iterator[Finding]:
+def check_embedded() -> Iterator[CheckResult]:
     program = redis_program()
     if program is None:
         yield problem(
@@ -37,16 +37,16 @@ def check_embedded() -> Iterator[Finding]:
     yield ok("redis.program", text) if _is_recent(version) else problem("redis.program", text, NEWER)
 
 
-def check_redis(name: str, link: Link, settings: Settings) -> Iterator[Finding]:
-    link.once(link.client.ping)
-    yield ok(name, f"{link.address} answers")
-    yield _password(f"{name}.password", link)
+def check_redis(name: str, client: RedisClient, settings: Settings) -> Iterator[CheckResult]:
+    client.once(client.redis.ping)
+    yield ok(name, f"{client.address} answers")
+    yield _password(f"{name}.password", client)
     try:
-        info = link.once(link.client.info)
+        info = client.once(client.redis.info)
     except FarmError:
         yield warning(f"{name}.info", "INFO is refused, so its set-up is unchecked", "Add +info to the ACL.")
         return
-    holds_store = link.url == settings.store_place
+    holds_store = client.url == settings.store_place
     yield _version(f"{name}.version", info)
     yield _eviction(f"{name}.eviction", info)
     yield _memory(f"{name}.memory", info, settings.store_limit if holds_store else 0)
@@ -58,8 +58,8 @@ def _is_recent(version: str) -> bool:
     return major.isdigit() and int(major) >= OLDEST_MAJOR
 
 
-def _password(check: str, link: Link) -> Finding:
-    pool = link.client.connection_pool
+def _password(check: str, client: RedisClient) -> CheckResult:
+    pool = client.redis.connection_pool
     if "path" in pool.connection_kwargs:
         return ok(check, "a unix socket, guarded by its file's mode")
     stranger = pool.connection_class(**pool.connection_kwargs | {"username": None, "password": None})
@@ -77,7 +77,7 @@ def _password(check: str, link: Link) -> Finding:
     )
 
 
-def _version(check: str, info: Info) -> Finding:
+def _version(check: str, info: Info) -> CheckResult:
     version = str(info.get("redis_version", "unknown"))
     if not _is_recent(version):
         return problem(check, version, NEWER)
@@ -88,7 +88,7 @@ def _version(check: str, info: Info) -> Finding:
     return ok(check, version)
 
 
-def _eviction(check: str, info: Info) -> Finding:
+def _eviction(check: str, info: Info) -> CheckResult:
     policy = info.get("maxmemory_policy", "unknown")
     if policy == "noeviction":
         return ok(check, policy)
@@ -98,7 +98,7 @@ def _eviction(check: str, info: Info) -> Finding:
     return grade(check, text, "Set `maxmemory-policy noeviction`.")
 
 
-def _memory(check: str, info: Info, store_limit: int) -> Finding:
+def _memory(check: str, info: Info, store_limit: int) -> CheckResult:
     used, limit = info.get("used_memory", 0), info.get("maxmemory", 0)
     room = limit or info.get("total_system_memory", 0)
     text = f"uses {size(used)} of {size(room)} ({'maxmemory' if limit else 'its host; no maxmemory'})"
@@ -115,7 +115,7 @@ def _memory(check: str, info: Info, store_limit: int) -> Finding:
     return ok(check, text)
 
 
-def _persistence(check: str, info: Info) -> Finding:
+def _persistence(check: str, info: Info) -> CheckResult:
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         return problem(check, "its last write to disk failed", "Free its disk, and read its log.")
     if info.get("aof_enabled"):

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 
 from farm.cann.compiler.toolkit import VERSION_FILES, Toolkit
-from farm.doctor.findings import Finding, ok, problem, warning
+from farm.doctor.findings import CheckResult, ok, problem, warning
 
 # What asc_opc starts. Ascend 310P has ccec where the others have bisheng.
 PROGRAMS = ("bisheng", "ccec", "ld.lld", "llvm-objdump", "llvm-objcopy", "make", "which")
@@ -13,7 +13,7 @@ PYTHON_SECONDS = 30
 SOURCE_IT = "Source the toolkit's set_env.sh, or name it with --toolkit-env or FARM_TOOLKIT_ENV."
 
 
-def check_toolkit(env: Mapping[str, str], toolkit: Toolkit | None) -> Iterator[Finding]:
+def check_toolkit(env: Mapping[str, str], toolkit: Toolkit | None) -> Iterator[CheckResult]:
     if toolkit is None:
         yield problem("toolkit", f"asc_opc is not in {env['PATH']}, so this host cannot compile", SOURCE_IT)
         return
@@ -31,7 +31,7 @@ def check_toolkit(env: Mapping[str, str], toolkit: Toolkit | None) -> Iterator[F
     yield _python(env)
 
 
-def _programs(path: str) -> Finding:
+def _programs(path: str) -> CheckResult:
     found = {name: place for name in PROGRAMS if (place := shutil.which(name, path=path))}
     spare = "ccec" if "ccec" not in found else "bisheng"
     places = [f"{name} = {place}" for name, place in found.items()]
@@ -41,7 +41,7 @@ def _programs(path: str) -> Finding:
     return ok("toolkit.programs", "\n".join(["a compile would get these", *places]))
 
 
-def _python(env: Mapping[str, str]) -> Finding:
+def _python(env: Mapping[str, str]) -> CheckResult:
     check, name = "toolkit.python", env.get("HI_PYTHON") or "python3"
     fix = "Put the Python that has the toolkit's packages first on PATH, or name it in HI_PYTHON."
     program = shutil.which(name, path=env["PATH"])

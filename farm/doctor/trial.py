@@ -8,9 +8,9 @@ from farm.action import Action, Inputs
 from farm.cann.plan.plan import Operator, Plan
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step
-from farm.doctor.findings import Finding, ok, problem, warning
+from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.doctor.trial_checks import REPORT_IT, check_result, check_run
-from farm.doctor.trial_report import Evidence, witnessed
+from farm.doctor.trial_report import TrialReport, traced
 from farm.errors import Cancelled, Exit, InputError
 from farm.journal import Journal, StepRecord
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
@@ -32,8 +32,10 @@ class _Candidate(NamedTuple):
 class _TrialTarget(KernelTarget):
     """Under its own name, so that no operator's history comes from a compile that was wrapped."""
 
-    def __init__(self, soc: str, steps: Sequence[Step], maker: KernelSteps, services: Services) -> None:
-        super().__init__("doctor", soc, steps, maker)
+    def __init__(
+        self, soc: str, steps: Sequence[Step], kernel_steps: KernelSteps, services: Services
+    ) -> None:
+        super().__init__("doctor", soc, steps, kernel_steps)
         self._services = services
         self.blind_workers: list[str] = []
 
@@ -43,7 +45,7 @@ class _TrialTarget(KernelTarget):
 
 
 class Trial:
-    evidence: Evidence | None = None
+    report: TrialReport | None = None
 
     def __init__(self, plans: Sequence[Plan]) -> None:
         if not (usable := [plan for plan in plans if plan.operators]):
@@ -55,15 +57,15 @@ class Trial:
         toolkit = choose_toolkit(build.services, [plan.soc], build.say)
         build.record.toolkit = toolkit.id
         options = CompileOptions(cache="off")
-        maker = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
-        operator, step, self._needs_library = _choose(plan.operators, maker, build.snapshot)
+        kernel_steps = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
+        operator, step, self._needs_library = _choose(plan.operators, kernel_steps, build.snapshot)
         self._action = step.action()
-        self._compile = replace(step, action=lambda: witnessed(self._action))
-        self._listing = replace(maker.listing(operator, [self._compile]), cache="off")
-        self._target = _TrialTarget(plan.soc, [self._compile, self._listing], maker, build.services)
+        self._compile = replace(step, action=lambda: traced(self._action))
+        self._list_step = replace(kernel_steps.list_step(operator, [self._compile]), cache="off")
+        self._target = _TrialTarget(plan.soc, [self._compile, self._list_step], kernel_steps, build.services)
         build.add(self._target)
 
-    def findings(self, journal: Journal, store: Store) -> Iterator[Finding]:
+    def findings(self, journal: Journal, store: Store) -> Iterator[CheckResult]:
         if journal.build.exit_code == Exit.INTERRUPTED:
             raise Cancelled(journal.build.error)
         if journal.build.error:
@@ -72,25 +74,27 @@ class Trial:
         record, result = self._compile.record, self._compile.result
         log = store.get(record.log).decode(errors="replace") if record.log else ""
         if log:
-            self.evidence = Evidence.of(self._action, record, log)
-            yield from _judged_as(record, check_run(self.evidence))
-        if result and self.evidence:
+            self.report = TrialReport.of(self._action, record, log)
+            yield from _judged_as(record, check_run(self.report))
+        if result and self.report:
             outputs = {path: store.get(file.digest) for path, file in result.outputs.items()}
             opened = None if result.worker in self._target.blind_workers else result.opened_watched
-            yield from check_result(self.evidence, outputs, opened=opened, needs_library=self._needs_library)
-            yield _verdict("compile.list", self._listing.record, "an operator's list can be made of the JSON")
+            yield from check_result(self.report, outputs, opened=opened, needs_library=self._needs_library)
+            yield _step_check(
+                "compile.list", self._list_step.record, "an operator's list can be made of the JSON"
+            )
             for attempt in record.attempts:
                 text = f"first, on {attempt.worker}, {attempt.message}"
                 yield warning("compile.attempt", text, "Run this on that host, with FARM_REDIS_URL empty.")
-        yield _verdict("compile", record, f"{record.worker} built and verified {record.name}")
+        yield _step_check("compile", record, f"{record.worker} built and verified {record.name}")
 
 
-def _choose(operators: Sequence[Operator], maker: KernelSteps, snapshot: Snapshot) -> _Candidate:
+def _choose(operators: Sequence[Operator], kernel_steps: KernelSteps, snapshot: Snapshot) -> _Candidate:
     """A small operator's first kernel, and if possible one that needs the tiling library."""
     candidates = []
     for operator in sorted(operators, key=lambda operator: len(operator.kernels)):
         alone = replace(operator, kernels=operator.kernels[:1])
-        (step,) = maker.compiles(alone.script, alone.kernels)
+        (step,) = kernel_steps.compiles(alone.script, alone.kernels)
         candidates.append(_Candidate(alone, step, _needs_library(step.action(), snapshot)))
         if candidates[-1].needs_library:
             return candidates[-1]
@@ -106,13 +110,13 @@ def _code(step: StepRecord) -> Exit:
     return Exit.FAILED if step.state in ("failed", "timed_out") else Exit.FARM
 
 
-def _judged_as(step: StepRecord, findings: Iterator[Finding]) -> Iterator[Finding]:
+def _judged_as(step: StepRecord, findings: Iterator[CheckResult]) -> Iterator[CheckResult]:
     """Whether a failure is the kernel's or the farm's is for the worker to say, as in any build."""
     for found in findings:
         yield found.model_copy(update={"exit_code": _code(step)}) if found.exit_code else found
 
 
-def _verdict(check: str, step: StepRecord, success: str) -> Finding:
+def _step_check(check: str, step: StepRecord, success: str) -> CheckResult:
     if step.state == "built":
         return ok(check, success)
     fix = REPORT_IT if step.state == "failed" else ""

@@ -6,8 +6,8 @@ from typing import Any
 
 from farm.cann.compiler.log import read_log
 from farm.cann.names import DETERMINISTIC, OUTPUT_FOLDER, WORK_FOLDER
-from farm.doctor.findings import Finding, ok, problem, warning
-from farm.doctor.trial_report import Evidence
+from farm.doctor.findings import CheckResult, ok, problem, warning
+from farm.doctor.trial_report import TrialReport
 from farm.errors import Exit
 
 REPORT_IT = (
@@ -15,7 +15,7 @@ REPORT_IT = (
 )
 
 
-def check_run(seen: Evidence) -> Iterator[Finding]:
+def check_run(seen: TrialReport) -> Iterator[CheckResult]:
     """What can be told of any compile, whether or not the worker accepted it."""
     if seen.exit_status is None:
         return
@@ -38,8 +38,8 @@ def check_run(seen: Evidence) -> Iterator[Finding]:
 
 
 def check_result(
-    seen: Evidence, outputs: Mapping[str, bytes], *, opened: bool | None, needs_library: bool
-) -> Iterator[Finding]:
+    seen: TrialReport, outputs: Mapping[str, bytes], *, opened: bool | None, needs_library: bool
+) -> Iterator[CheckResult]:
     """`opened` is None if the worker cannot tell."""
     yield _library(opened=opened, needed=needs_library)
     if holding := [path for path, data in outputs.items() if seen.sandbox.encode() in data]:
@@ -52,13 +52,13 @@ def check_result(
         yield ok("compile.paths", "the sandbox's path is in neither the object nor the JSON")
 
 
-def _expect(name: str, holds: bool, claim: str, otherwise: str) -> Finding:
+def _expect(name: str, holds: bool, claim: str, otherwise: str) -> CheckResult:
     if holds:
         return ok(f"compile.{name}", claim)
     return problem(f"compile.{name}", f"expected that {claim}, but {otherwise}", "", Exit.FAILED)
 
 
-def _kernel_json(seen: Evidence) -> Iterator[Finding]:
+def _kernel_json(seen: TrialReport) -> Iterator[CheckResult]:
     described = _parsed(seen.kernel_json)
     yield _expect("json", isinstance(described, dict), "the JSON is an object", "it is not")
     if not isinstance(described, dict):
@@ -78,7 +78,7 @@ def _parsed(text: str) -> Any:
         return None
 
 
-def _strays(seen: Evidence, expected: set[str]) -> Finding:
+def _strays(seen: TrialReport, expected: set[str]) -> CheckResult:
     others = seen.made.keys() - expected
     strays = [path for path in others if not path.startswith(f"{WORK_FOLDER}/") and "__pycache__" not in path]
     if strays:
@@ -89,7 +89,7 @@ def _strays(seen: Evidence, expected: set[str]) -> Finding:
     return ok("compile.other-files", "it leaves no other output, and no input changes size")
 
 
-def _library(*, opened: bool | None, needed: bool) -> Finding:
+def _library(*, opened: bool | None, needed: bool) -> CheckResult:
     check = "compile.library-used"
     if opened is None:
         text = "the worker cannot see whether the tiling library is opened"

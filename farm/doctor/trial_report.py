@@ -19,14 +19,14 @@ _SHOWN = (*ALLOWED, *FINGERPRINTED, *CALL_ENV, "HOME", "TMPDIR", "TILINGKEY_PARA
 _TOLD = re.compile(r"^farm-doctor (\w+) (.*)\n?", re.MULTILINE)
 
 
-def witnessed(action: Action) -> Action:
+def traced(action: Action) -> Action:
     """The same compile, under a script that reports from whichever worker runs it, even if it fails."""
     script = files("farm.doctor").joinpath("trace_compile.sh").read_text()
     given = (SANDBOX, f"{SANDBOX}/{OUTPUT_FOLDER}/{action.name}", "|".join([*_SHOWN, *action.env]))
     return action.model_copy(update={"args": ("/bin/sh", "-c", script, "witness", *given, *action.args)})
 
 
-class Evidence(BaseModel):
+class TrialReport(BaseModel):
     kernel: str
     worker: str
     toolkit: str
@@ -47,7 +47,7 @@ class Evidence(BaseModel):
     object_sha256: str
 
     @classmethod
-    def of(cls, action: Action, step: StepRecord, log: str) -> "Evidence":
+    def of(cls, action: Action, step: StepRecord, log: str) -> "TrialReport":
         told = defaultdict(list)
         for topic, line in _TOLD.findall(log):
             told[topic].append(line)

@@ -12,7 +12,7 @@ from farm.errors import suggestion
 from farm.jobs.inputs import BadPattern, InputFinder
 from farm.jobs.job import Job
 from farm.jobs.output import LOG_FOLDER
-from farm.jobs.schema import BUILT_IN, JobTable, Mistake, substitute
+from farm.jobs.schema import BUILT_IN, JobFileError, JobTable, substitute
 
 MAX_JOBS = 5000
 # Leaves room in a file name for a host and an extension.
@@ -28,7 +28,9 @@ def expand(table: JobTable, file: Path, finder: InputFinder, room: int) -> Itera
         axes.append([_file_values(path) for path in _each(table, finder)])
     if math.prod(map(len, axes)) > room:
         key = "matrix" if table.matrix else "each" if table.each else "name"
-        raise Mistake(table.name, key, f"the file makes more than {MAX_JOBS:,} jobs, the limit. Split it.")
+        raise JobFileError(
+            table.name, key, f"the file makes more than {MAX_JOBS:,} jobs, the limit. Split it."
+        )
     for chosen in itertools.product(*axes):
         values = {name: value for part in chosen for name, value in part.items()}
         yield _Filler(table, values).job(file, finder)
@@ -38,7 +40,7 @@ def _each(table: JobTable, finder: InputFinder) -> list[str]:
     try:
         return finder.each(_inside(table.name, "each", table.each or "") or "*")
     except BadPattern as error:
-        raise Mistake(table.name, "each", str(error)) from None
+        raise JobFileError(table.name, "each", str(error)) from None
 
 
 def _file_values(path: str) -> dict[str, str]:
@@ -80,7 +82,7 @@ class _Filler:
         name = self._fill("name", self._table.name, _flat)
         is_plain = name.isprintable() and "/" not in name and name[:1] not in ("", ".") and name != LOG_FOLDER
         if not is_plain or len(name.encode()) > MAX_NAME_BYTES:
-            raise Mistake(
+            raise JobFileError(
                 self._table.name,
                 "name",
                 f"{name!r} cannot name its output folder. Use up to {MAX_NAME_BYTES} bytes of printable "
@@ -101,9 +103,9 @@ class _Filler:
         try:
             files = finder.inputs(self._patterns("inputs", [*self._table.inputs, *own]))
         except BadPattern as error:
-            raise Mistake(self._table.name, "inputs", str(error)) from None
+            raise JobFileError(self._table.name, "inputs", str(error)) from None
         if cwd and cwd in files:
-            raise Mistake(self._table.name, "cwd", f"{cwd!r} is a file. Name a folder, such as its own.")
+            raise JobFileError(self._table.name, "cwd", f"{cwd!r} is a file. Name a folder, such as its own.")
         return files
 
     def _patterns(self, key: str, templates: Sequence[str]) -> tuple[str, ...]:
@@ -117,7 +119,7 @@ class _Filler:
         try:
             return substitute(text, values)
         except KeyError as error:
-            raise Mistake(self._table.name, key, _unknown(error.args[0], key, values)) from None
+            raise JobFileError(self._table.name, key, _unknown(error.args[0], key, values)) from None
 
 
 def _unknown(name: str, key: str, known: Values) -> str:
@@ -137,8 +139,8 @@ def _inside(job: str, key: str, path: str) -> str:
     """The path without needless dots and slashes, which leaves nothing of the folder itself."""
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if not path:
-        raise Mistake(job, key, "a path is empty. Write '.' for the job file's folder.")
+        raise JobFileError(job, key, "a path is empty. Write '.' for the job file's folder.")
     if path.startswith("/") or ".." in parts:
         fix = "Use a relative path without '..'; if need be, move the job file up."
-        raise Mistake(job, key, f"{path!r} leaves the job file's folder. {fix}")
+        raise JobFileError(job, key, f"{path!r} leaves the job file's folder. {fix}")
     return "/".join(parts)

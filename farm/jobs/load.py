@@ -12,7 +12,7 @@ from farm.errors import InputError, suggestion
 from farm.jobs.expand import MAX_JOBS, expand
 from farm.jobs.inputs import InputFinder
 from farm.jobs.job import Job
-from farm.jobs.schema import Mistake, read_tables
+from farm.jobs.schema import JobFileError, read_tables
 
 MAX_WAITS = 100_000
 
@@ -21,8 +21,8 @@ def load_jobs(path: Path, only: Sequence[str] = (), *, leave_out: Sequence[Path]
     """The jobs, each after those that it waits for. No input comes from the folders in `leave_out`."""
     try:
         jobs = in_order(_expanded(path, leave_out))
-    except Mistake as mistake:
-        raise InputError(f"{path}: {mistake}") from None
+    except JobFileError as error:
+        raise InputError(f"{path}: {error}") from None
     return chosen(jobs, only) if only else jobs
 
 
@@ -35,7 +35,7 @@ def _expanded(path: Path, leave_out: Sequence[Path]) -> list[Job]:
             if jobs.setdefault(job.name, job) is not job:
                 varying = [f"{{{name}}}" for name in (*table.matrix, *(["file"] if table.each else []))]
                 fix = f"Tell them apart with {' and '.join(varying)}." if varying else "Rename one."
-                raise Mistake(table.name, "name", f"two jobs are named {job.name!r}. {fix}")
+                raise JobFileError(table.name, "name", f"two jobs are named {job.name!r}. {fix}")
     return list(jobs.values())
 
 
@@ -48,13 +48,15 @@ def in_order(jobs: Sequence[Job]) -> list[Job]:
         waits += len(resolved[job.name].after)
         if waits > MAX_WAITS:
             cause = f"the file's jobs wait for others more than {MAX_WAITS:,} times, the limit. Narrow it."
-            raise Mistake(job.name, "after", cause)
+            raise JobFileError(job.name, "after", cause)
     try:
         order = TopologicalSorter({name: job.after for name, job in resolved.items()}).static_order()
         return [resolved[name] for name in order]
     except CycleError as error:
         cycle = error.args[1][::-1]
-        raise Mistake(cycle[0], "after", f"a cycle: {' waits for '.join(cycle)}. Remove one link.") from None
+        raise JobFileError(
+            cycle[0], "after", f"a cycle: {' waits for '.join(cycle)}. Remove one link."
+        ) from None
 
 
 def chosen(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
@@ -78,7 +80,7 @@ def _awaited(job: Job, names: Collection[str]) -> tuple[str, ...]:
         found = [name for name in _matching(pattern, names) if name != job.name or name == pattern]
         if not found:
             fix = suggestion(pattern, set(names) - {job.name}) or " Name a job of this file."
-            raise Mistake(job.name, "after", f"{pattern!r} matches no other job.{fix}")
+            raise JobFileError(job.name, "after", f"{pattern!r} matches no other job.{fix}")
         awaited += found
     return tuple(dict.fromkeys(awaited))
 

@@ -18,7 +18,7 @@ from farm.journal import Delivery
 from farm.store.checkout import has_contents, write_blobs
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
-from farm.system.files import as_text, lock_root, remove_tree, write_atomically
+from farm.system.files import as_text, lock_file, remove_tree, write_atomically
 
 LOG_FOLDER = "job_logs"
 NOTES = ".farm/jobs"
@@ -121,7 +121,7 @@ class JobOutput:
         """Locks for one change only, so that several job files, even of one build, can share the folder."""
         try:
             with contextlib.ExitStack() as cleanup:
-                cleanup.callback(os.close, lock_root(self.path / ".farm/job-lock", "", lambda _: None))
+                cleanup.callback(os.close, lock_file(self.path / ".farm/job-lock", "", lambda _: None))
                 cleanup.callback(remove_tree, self._staging)
                 remove_tree(self._staging)
                 self._staging.mkdir()

@@ -77,7 +77,7 @@ class Hosts:
 
 
 @dataclass(frozen=True)
-class Terms:
+class JobPlacement:
     """What the build decided for a job."""
 
     toolkit: str

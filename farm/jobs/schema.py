@@ -91,9 +91,9 @@ def _memory(value: Any) -> int:
     return size
 
 
-Text = Annotated[str, BeforeValidator(_text)]
-Texts = Annotated[list[Text], BeforeValidator(_list)]
-Command = Annotated[list[Text], BeforeValidator(_command)]
+Word = Annotated[str, BeforeValidator(_text)]
+Words = Annotated[list[Word], BeforeValidator(_list)]
+CommandWords = Annotated[list[Word], BeforeValidator(_command)]
 Count = Annotated[int, Field(strict=True, ge=0, le=4096)]
 
 
@@ -102,24 +102,24 @@ class JobTable(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
-    name: Text
-    command: Command
-    matrix: Annotated[dict[str, Texts], AfterValidator(_matrix)] = {}
-    each: Text | None = None
-    inputs: Texts = []
-    outputs: Texts = []
-    env: Annotated[dict[str, Text], AfterValidator(_variables)] = {}
-    cwd: Text = "."
-    requires: Annotated[list[Annotated[Text, AfterValidator(_label)]], BeforeValidator(_list)] = []
+    name: Word
+    command: CommandWords
+    matrix: Annotated[dict[str, Words], AfterValidator(_matrix)] = {}
+    each: Word | None = None
+    inputs: Words = []
+    outputs: Words = []
+    env: Annotated[dict[str, Word], AfterValidator(_variables)] = {}
+    cwd: Word = "."
+    requires: Annotated[list[Annotated[Word, AfterValidator(_label)]], BeforeValidator(_list)] = []
     optional: StrictBool = False
     cores: Count = 0
     devices: Count = 0
     memory: Annotated[int, BeforeValidator(_memory)] = 0
     timeout: Annotated[Seconds, Field(strict=True)] | None = None
     cache: StrictBool = False
-    fingerprint: Command = []
+    fingerprint: CommandWords = []
     on: Literal["any-host", "every-host"] = "any-host"
-    after: Texts = []
+    after: Words = []
 
 
 class _JobFile(BaseModel):
@@ -129,7 +129,7 @@ class _JobFile(BaseModel):
     job: list[JobTable] = []
 
 
-class Mistake(Exception):
+class JobFileError(Exception):
     """Something wrong with one key of one job. Whoever knows the file adds its name."""
 
     def __init__(self, job: str, key: str, cause: str) -> None:

@@ -14,7 +14,7 @@ from farm.coordinator.graph import Step, Target
 from farm.errors import FarmError, InputError
 from farm.jobs.job import Job
 from farm.jobs.output import JobOutput
-from farm.jobs.placement import Hosts, Terms
+from farm.jobs.placement import Hosts, JobPlacement
 from farm.journal import UNFINISHED, Delivery
 from farm.system.files import same_files
 
@@ -41,9 +41,9 @@ def add_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool 
     targets: dict[str, JobTarget] = {}
     for job in jobs:
         toolkit = hosts.toolkit_for(job)
-        terms = Terms(toolkit, _cache_use(job, toolkit, no_cache=no_cache), hosts.places(job))
+        placement = JobPlacement(toolkit, _cache_use(job, toolkit, no_cache=no_cache), hosts.places(job))
         awaited = [targets[name] for name in job.after]
-        targets[job.name] = JobTarget(build, job, terms, snapshot_all(job.inputs), awaited, folder)
+        targets[job.name] = JobTarget(build, job, placement, snapshot_all(job.inputs), awaited, folder)
     if idle := next((job for job in jobs if job.fingerprint and not job.cache), None):
         build.warn(f"{file}: job {idle.name!r}: fingerprint has no effect without cache = true.")
     for target in targets.values():
@@ -62,14 +62,14 @@ class JobTarget(Target):
         self,
         build: Build,
         job: Job,
-        terms: Terms,
+        placement: JobPlacement,
         inputs: Inputs,
         awaited: Sequence["JobTarget"],
         output: JobOutput,
     ) -> None:
-        self._build, self._job, self._terms = build, job, terms
+        self._build, self._job, self._placement = build, job, placement
         self._inputs, self._awaited, self._output = inputs, awaited, output
-        self._hosts = {self._step(host, needs): host for host, needs in terms.places.items()}
+        self._hosts = {self._step(host, needs): host for host, needs in placement.places.items()}
         super().__init__(job.name, job.file.name, list(self._hosts))
 
     @property
@@ -104,7 +104,7 @@ class JobTarget(Target):
             action=self._action,
             timeout=job.timeout or self._build.settings.timeout,
             after=[step for target in self._awaited for step in target.steps],
-            cache=self._terms.cache,
+            cache=self._placement.cache,
             optional=job.optional,
         )
 
@@ -123,8 +123,8 @@ class JobTarget(Target):
             env=({"OMP_NUM_THREADS": str(job.cores)} if job.cores else {}) | job.env,
             cwd=job.cwd,
             outputs=job.outputs,
-            toolkit=self._terms.toolkit,
-            fingerprint=job.fingerprint if self._terms.cache != "off" else (),
+            toolkit=self._placement.toolkit,
+            fingerprint=job.fingerprint if self._placement.cache != "off" else (),
             notes={name: str(value) for name, value in notes.items() if value},
         )
 

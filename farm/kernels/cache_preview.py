@@ -7,16 +7,16 @@ from statistics import fmean
 from farm.action import Action, Result
 from farm.cann.plan.plan import Plan
 from farm.coordinator.graph import Step
-from farm.coordinator.miss_reasons import Explainer
+from farm.coordinator.miss_reasons import MissReasons
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
-from farm.kernels.toolkit_choice import Choice
+from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.services import Services
 from farm.store.history import History
 from farm.store.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Prospect:
+class KernelPreview:
     """One kernel, and either its cached result or the reason why it has none."""
 
     target: KernelTarget
@@ -28,30 +28,34 @@ class Prospect:
     seconds: float | None
 
 
-def prospects(
-    services: Services, snapshot: Snapshot, plans: Sequence[Plan], toolkit: Choice, options: CompileOptions
-) -> list[Prospect]:
+def preview_kernels(
+    services: Services,
+    snapshot: Snapshot,
+    plans: Sequence[Plan],
+    toolkit: ToolkitChoice,
+    options: CompileOptions,
+) -> list[KernelPreview]:
     history = History(services.store, simulated=services.simulate)
-    explainer = Explainer(snapshot, services.store)
+    miss_reasons = MissReasons(snapshot, services.store)
     found = []
     for plan in plans:
-        maker = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
+        kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
         history.load((plan.soc, operator.type) for operator in plan.operators)
-        for operator, steps in maker.each_operator(plan):
-            target = KernelTarget(operator.type, plan.soc, steps, maker)
+        for operator, steps in kernel_steps.each_operator(plan):
+            target = KernelTarget(operator.type, plan.soc, steps, kernel_steps)
             runs = history.of(plan.soc, operator.type).runs
             typical = fmean(run.seconds for run in runs.values()) if runs else None
             actions = [step.action() for step in steps]
             for step, action, result in zip(steps, actions, services.store.look_up(actions), strict=True):
                 last = runs.get(step.name)
-                reason = "" if result else explainer.reason(action, last, target.name_input)
+                reason = "" if result else miss_reasons.reason(action, last, target.name_input)
                 found.append(
-                    Prospect(target, step, action, result, reason, last.seconds if last else typical)
+                    KernelPreview(target, step, action, result, reason, last.seconds if last else typical)
                 )
     return found
 
 
-def expected_seconds(kernels: Sequence[Prospect], slots: int) -> float | None:
+def expected_seconds(kernels: Sequence[KernelPreview], slots: int) -> float | None:
     """For compiling the misses. A kernel with no history counts as an average one. None if all are so."""
     known = [kernel.seconds for kernel in kernels if kernel.seconds is not None]
     misses = [kernel.seconds for kernel in kernels if not kernel.result]

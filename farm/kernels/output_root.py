@@ -20,9 +20,9 @@ from farm.errors import FarmError, InputError
 from farm.store.checkout import has_contents, write_blobs
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
-from farm.system.files import as_text, lock_root, remove_tree, write_atomically
+from farm.system.files import as_text, lock_file, remove_tree, write_atomically
 
-LONGEST_FILE_NAME = 255
+MAX_FILE_NAME_LENGTH = 255
 SIMULATED_MARK = "SIMULATED.txt"
 SIMULATED_TEXT = (
     "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
@@ -78,7 +78,7 @@ class OutputRoot:
 
     def open(self, holder: str, waiting_for: Callable[[str], None]) -> None:
         with self._writing():
-            self._lock = lock_root(self.path / ".farm/lock", holder, waiting_for)
+            self._lock = lock_file(self.path / ".farm/lock", holder, waiting_for)
             self.check_kind()
             remove_tree(self._staging)
             self._staging.mkdir()
@@ -127,7 +127,7 @@ class OutputRoot:
             for folder in folders
         )
 
-    def publish(self, operator: Operator, files: Mapping[str, File], listing: File, sources: str) -> bool:
+    def publish(self, operator: Operator, files: Mapping[str, File], list_file: File, sources: str) -> bool:
         """Replaces an operator's folder and list. False if they were already just so."""
         folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
         note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree, sources=sources)
@@ -138,14 +138,14 @@ class OutputRoot:
                 not former
                 and earlier.list_name == note.list_name
                 and _holds(folder, files)
-                and has_contents(list_path, listing)
+                and has_contents(list_path, list_file)
             )
             self._order.note(operator.folder)
             if not current:
-                staged = self._stage(files, listing)
+                staged = self._stage(files, list_file)
                 for other in former:
                     self._remove(other)
-                self._withdraw(operator.folder, {earlier.list_name, note.list_name})
+                self._unpublish(operator.folder, {earlier.list_name, note.list_name})
                 self._order.save()
             if self._published.get(operator.folder) != note:
                 self.keep_current(self._notes / f"{operator.folder}.json", note.model_dump_json().encode())
@@ -200,20 +200,22 @@ class OutputRoot:
 
     def _remove(self, folder: str) -> None:
         with self._writing():
-            self._withdraw(folder, {self._published[folder].list_name})
+            self._unpublish(folder, {self._published[folder].list_name})
             (self._notes / f"{folder}.json").unlink()
         self.write_logs(folder, {}, bytes)
         del self._published[folder]
 
-    def _stage(self, files: Mapping[str, File], listing: File) -> tuple[Path, Path]:
+    def _stage(self, files: Mapping[str, File], list_file: File) -> tuple[Path, Path]:
         """All that can run out of disk happens here, before anything is withdrawn."""
         folder, list_path = self._staging / "new", self._staging / "list"
         remove_tree(folder)
         folder.mkdir(parents=True)
-        write_blobs(self._store, {folder / name: file for name, file in files.items()} | {list_path: listing})
+        write_blobs(
+            self._store, {folder / name: file for name, file in files.items()} | {list_path: list_file}
+        )
         return folder, list_path
 
-    def _withdraw(self, folder: str, lists: Collection[str]) -> None:
+    def _unpublish(self, folder: str, lists: Collection[str]) -> None:
         """What names a file goes before the file does."""
         for path in (self._config / INDEX_NAME, *map(self._list, lists)):
             path.unlink(missing_ok=True)
@@ -241,7 +243,7 @@ class OutputRoot:
 
 def _log_name(folder: str, kernel: str) -> str:
     name = f"{folder}.{kernel}.log"
-    return name if len(name) <= LONGEST_FILE_NAME else f"{folder}.{digest_of(kernel.encode())[:16]}.log"
+    return name if len(name) <= MAX_FILE_NAME_LENGTH else f"{folder}.{digest_of(kernel.encode())[:16]}.log"
 
 
 def _holds(folder: Path, files: Mapping[str, File]) -> bool:

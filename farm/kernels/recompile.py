@@ -10,7 +10,7 @@ from farm.cann.plan.plan import Plan
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
-from farm.kernels.cache_preview import Prospect, prospects
+from farm.kernels.cache_preview import KernelPreview, preview_kernels
 from farm.kernels.steps import CompileOptions
 from farm.kernels.toolkit_choice import choose_toolkit
 
@@ -18,7 +18,7 @@ from farm.kernels.toolkit_choice import choose_toolkit
 def verify(build: Build, plans: Sequence[Plan], options: CompileOptions, sample: int | None) -> None:
     toolkit = choose_toolkit(build.services, [plan.soc for plan in plans], build.say)
     build.record.toolkit = toolkit.id
-    kernels = prospects(build.services, build.snapshot, plans, toolkit, options)
+    kernels = preview_kernels(build.services, build.snapshot, plans, toolkit, options)
     cached = [(kernel, kernel.result) for kernel in kernels if kernel.result]
     if not cached:
         raise InputError(
@@ -29,7 +29,7 @@ def verify(build: Build, plans: Sequence[Plan], options: CompileOptions, sample:
 
 
 class _Recompile(Target):
-    def __init__(self, kernel: Prospect, cached: Result) -> None:
+    def __init__(self, kernel: KernelPreview, cached: Result) -> None:
         elsewhere = kernel.step.needs.model_copy(update={"avoid": (cached.worker,)})
         step = Step(kernel.step.name, elsewhere, kernel.step.action, kernel.step.timeout, cache="off")
         super().__init__(kernel.target.name, kernel.target.scope, [step])
@@ -38,7 +38,7 @@ class _Recompile(Target):
     def localise(self, text: str) -> str:
         return self._original.localise(text)
 
-    def objection(self, result: Result) -> str | None:
+    def check_result(self, result: Result) -> str | None:
         old, new = (files_in(OUTPUT_FOLDER, one.outputs) for one in (self._cached, result))
         differing = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
         if not differing:

@@ -18,7 +18,7 @@ from farm.cann.prepare.staleness import Stale, StaleKind, Staleness, describe_st
 from farm.cann.tree import Tree
 from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
-from farm.kernels.toolkit_choice import Choice
+from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.settings import Settings
 from farm.store.snapshot import Snapshot
 
@@ -42,7 +42,7 @@ class KernelSteps:
         soc: str,
         snapshot: Snapshot,
         settings: Settings,
-        toolkit: Choice,
+        toolkit: ToolkitChoice,
         options: CompileOptions,
         caller_paths: SearchPaths | None = None,
     ) -> None:
@@ -74,7 +74,7 @@ class KernelSteps:
     def sources_digest(self, operator: Operator) -> str:
         return self._scanner.sources(operator.script).digest
 
-    def listing(self, operator: Operator, compiles: Sequence[Step]) -> Step:
+    def list_step(self, operator: Operator, compiles: Sequence[Step]) -> Step:
         def action() -> Action:
             return list_action(operator, kernel_files(compiles), self._snapshot)
 
@@ -123,9 +123,9 @@ class KernelSteps:
 class KernelTarget(Target):
     """Kernels of one operator. It words paths as the tree's user knows them, and delivers nothing."""
 
-    def __init__(self, op_type: str, soc: str, steps: Sequence[Step], maker: KernelSteps) -> None:
+    def __init__(self, op_type: str, soc: str, steps: Sequence[Step], kernel_steps: KernelSteps) -> None:
         super().__init__(op_type, soc, steps)
-        self._originals, self._libraries = maker.originals, maker.library.watched
+        self._originals, self._libraries = kernel_steps.originals, kernel_steps.library.watched
 
     def localise(self, text: str) -> str:
         return self._originals.localise(text)

@@ -16,7 +16,7 @@ from farm.errors import FarmError, InputError
 from farm.journal import Delivery
 from farm.kernels.output_root import OutputRoot
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget, kernel_files
-from farm.kernels.toolkit_choice import Choice, choose_toolkit
+from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 
 
 def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
@@ -66,7 +66,7 @@ def add_plan(
     build: Build,
     plan: Plan,
     path: Path,
-    toolkit: Choice,
+    toolkit: ToolkitChoice,
     options: CompileOptions,
     add: Callable[[Target], None],
 ) -> OutputRoot:
@@ -78,15 +78,16 @@ def add_plan(
     build.record.outputs.append(str(path))
     for warning in plan.warnings:
         build.warn(warning)
-    maker = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
+    kernel_steps = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
     # Idle workers take the first operators before the rest are posted, so those had better be the longest.
     build.history.load((plan.soc, operator.type) for operator in plan.operators)
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
-    for operator, compiles in maker.each_operator(replace(plan, operators=by_time)):
-        add(OperatorTarget(operator, compiles, maker, root, build.warn))
-    if maker.tolerated:
+    for operator, compiles in kernel_steps.each_operator(replace(plan, operators=by_time)):
+        add(OperatorTarget(operator, compiles, kernel_steps, root, build.warn))
+    if kernel_steps.tolerated:
         build.warn(
-            f"{describe_stale(maker.tolerated)}\nPreparing did not change that, so it is built as it is. "
+            f"{describe_stale(kernel_steps.tolerated)}\nPreparing did not change that, "
+            f"so it is built as it is. "
             f"Check how your settings prepare the tree, or delete {plan.tree.tbe} and prepare again."
         )
     return root
@@ -109,29 +110,29 @@ class OperatorTarget(KernelTarget):
         self,
         operator: Operator,
         compiles: list[Step],
-        maker: KernelSteps,
+        kernel_steps: KernelSteps,
         root: OutputRoot,
         warn: Callable[[str], None],
     ) -> None:
         self._operator, self._compiles, self._root = operator, compiles, root
-        self._maker, self._warn = maker, warn
-        self._listing = maker.listing(operator, compiles)
-        super().__init__(operator.type, operator.soc, [*compiles, self._listing], maker)
+        self._kernel_steps, self._warn = kernel_steps, warn
+        self._list_step = kernel_steps.list_step(operator, compiles)
+        super().__init__(operator.type, operator.soc, [*compiles, self._list_step], kernel_steps)
 
     def is_ready(self) -> bool:
         return self._root.is_open
 
     def deliver(self) -> Delivery:
-        assert self._listing.result
+        assert self._list_step.result
         if self._root.has_later(self._operator):
             self._warn(f"A later build has written to {self._root.path}, and its kernels stay.")
             return "kept_previous" if self._root.has(self._operator) else "removed"
         self._write_logs()
         for name, file in kernel_files(self._compiles, WORK_FOLDER).items():
             self._root.restore(self._root.path / "kernel_metas" / name, file.digest)
-        files, listing = kernel_files(self._compiles), self._listing.result.outputs[LIST_FILE]
-        sources = self._maker.sources_digest(self._operator)
-        return "published" if self._root.publish(self._operator, files, listing, sources) else "unchanged"
+        files, list_file = kernel_files(self._compiles), self._list_step.result.outputs[LIST_FILE]
+        sources = self._kernel_steps.sources_digest(self._operator)
+        return "published" if self._root.publish(self._operator, files, list_file, sources) else "unchanged"
 
     def give_up(self) -> Delivery:
         # The build has failed already, and the summary has the diagnostics even if the logs are lost.

@@ -14,25 +14,25 @@ from farm.services import NO_COMPILER, Services, local_toolkit
 SHORTEST_FINGERPRINT = 4
 
 
-class Choice(NamedTuple):
+class ToolkitChoice(NamedTuple):
     id: str
     # Where this host has a toolkit, if it has one, so that paths into it can be told from inputs.
     home: Path | None
 
 
-def choose_toolkit(services: Services, socs: Sequence[str], say: Callable[[str], None]) -> Choice:
+def choose_toolkit(services: Services, socs: Sequence[str], say: Callable[[str], None]) -> ToolkitChoice:
     """The toolkit that --toolkit names, else the submitter's, else the only one that the workers offer."""
     wanted = services.settings.toolkit
     _, own = local_toolkit(services.settings, simulate=services.simulate)
     if own and own.simulated and not services.simulate:
         raise InputError(f"{own.compiler} is the simulated compiler. Pass --simulate, or take it off PATH.")
     if own and (services.simulate or not wanted or _names(wanted, own.id) or _names(wanted, own.former_id)):
-        return Choice(own.id, own.home)
+        return ToolkitChoice(own.id, own.home)
     if not services.is_remote:
         if own:
             raise InputError(f"--toolkit asks for {wanted}, but this host has {own.id}. Source that toolkit.")
         raise FarmError(NO_COMPILER)
-    return Choice(_offered_toolkit(services, socs, say), own.home if own else None)
+    return ToolkitChoice(_offered_toolkit(services, socs, say), own.home if own else None)
 
 
 def _offered_toolkit(services: Services, socs: Sequence[str], say: Callable[[str], None]) -> str:

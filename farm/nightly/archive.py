@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from farm.errors import InputError
-from farm.system.files import lock_root, remove_tree, write_atomically
+from farm.system.files import lock_file, remove_tree, write_atomically
 
 MARK = ".farm-run.json"
 
@@ -26,7 +26,7 @@ class Mark(BaseModel):
 
 
 @dataclass(frozen=True, order=True)
-class Run:
+class ArchivedRun:
     number: int
     folder: Path
 
@@ -45,7 +45,7 @@ class Archive:
 
     @contextlib.contextmanager
     def held(self, waiting_for: Callable[[str], None]) -> Iterator[None]:
-        lock = lock_root(self.folder / ".farm-lock", f"the nightly in process {os.getpid()}", waiting_for)
+        lock = lock_file(self.folder / ".farm-lock", f"the nightly in process {os.getpid()}", waiting_for)
         try:
             if self._latest.exists() and not self._latest.is_symlink():
                 raise InputError(f"{self._latest} is not a symbolic link, and a nightly needs one. Move it.")
@@ -53,18 +53,21 @@ class Archive:
         finally:
             os.close(lock)
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[ArchivedRun]:
         """Newest first, by number, since a clock can be set back."""
         return sorted(filter(None, map(_run_in, self.folder.iterdir())), reverse=True)
 
-    def begin_run(self) -> Run:
+    def begin_run(self) -> ArchivedRun:
         numbers = itertools.count(max((run.number for run in self.runs()), default=0) + 1)
-        runs = (Run(number, self.folder / f"{time.strftime('%Y-%m-%d')}_{number:04}") for number in numbers)
+        runs = (
+            ArchivedRun(number, self.folder / f"{time.strftime('%Y-%m-%d')}_{number:04}")
+            for number in numbers
+        )
         run = next(run for run in runs if not os.path.lexists(run.folder))
         write_atomically(run.folder / MARK, Mark(name=run.name, number=run.number).model_dump_json().encode())
         return run
 
-    def point_latest_at(self, run: Run) -> None:
+    def point_latest_at(self, run: ArchivedRun) -> None:
         draft = self.folder / ".farm-latest"
         draft.unlink(missing_ok=True)
         draft.symlink_to(run.name)
@@ -80,9 +83,9 @@ class Archive:
                 remove_tree(run.folder)
 
 
-def _run_in(folder: Path) -> Run | None:
+def _run_in(folder: Path) -> ArchivedRun | None:
     try:
         mark = Mark.model_validate_json((folder / MARK).read_bytes())
     except (OSError, ValidationError):
         return None
-    return Run(mark.number, folder) if mark.name == folder.name and not folder.is_symlink() else None
+    return ArchivedRun(mark.number, folder) if mark.name == folder.name and not folder.is_symlink() else None

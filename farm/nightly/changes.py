@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, StepRecord
-from farm.nightly.archive import Run
+from farm.nightly.archive import ArchivedRun
 from farm.report.formatting import duration
 
 RESULTS_FILE = "results.json"
@@ -26,7 +26,7 @@ class Key(NamedTuple):
     name: str
 
 
-class Standing(NamedTuple):
+class StepResult(NamedTuple):
     # None if it has yet to be run.
     passed: bool | None
     seconds: float
@@ -36,7 +36,7 @@ class Results(BaseModel):
     """The last word on each kernel and job. What a night could not try keeps its earlier standing."""
 
     version: Literal[1] = 1
-    standings: list[tuple[Key, Standing]] = []
+    standings: list[tuple[Key, StepResult]] = []
     # The scopes of which no night has had the whole list yet, so that nothing in them counts as added.
     unlisted: list[str] = []
 
@@ -49,7 +49,7 @@ class Slower(NamedTuple):
         return now >= before * self.ratio and now - before >= self.seconds
 
 
-class Change(NamedTuple):
+class StepChange(NamedTuple):
     key: Key
     before: float | None
     now: float | None
@@ -63,7 +63,7 @@ class Change(NamedTuple):
 @dataclass
 class Changes:
     since: str | None
-    found: dict[str, list[Change]] = field(default_factory=lambda: {kind: [] for kind in TITLES})
+    found: dict[str, list[StepChange]] = field(default_factory=lambda: {kind: [] for kind in TITLES})
 
     def notes(self) -> dict[str, list[str]]:
         """Titled lists of lines."""
@@ -82,7 +82,7 @@ class Changes:
         }
 
 
-def last_results(runs: Iterable[Run]) -> tuple[str | None, Results]:
+def last_results(runs: Iterable[ArchivedRun]) -> tuple[str | None, Results]:
     """Those of the newest run that finished, red or green, with its name."""
     for run in runs:
         try:
@@ -95,13 +95,13 @@ def last_results(runs: Iterable[Run]) -> tuple[str | None, Results]:
 def results_of(steps: Iterable[StepRecord], earlier: Results, unlisted: Collection[str]) -> Results:
     """`unlisted` are the scopes that may have more than `steps` shows, such as one that was not prepared."""
     before = dict(earlier.standings)
-    standings = {key: standing for key, standing in before.items() if key.scope in unlisted}
+    standings = {key: result for key, result in before.items() if key.scope in unlisted}
     for step in steps:
         key = Key(step.scope, step.target, step.name)
         if step.state in SUCCEEDED + UNSUCCESSFUL:
-            standings[key] = Standing(step.state in SUCCEEDED, step.seconds)
+            standings[key] = StepResult(step.state in SUCCEEDED, step.seconds)
         else:
-            standings[key] = before.get(key, Standing(None, 0))
+            standings[key] = before.get(key, StepResult(None, 0))
     listed = {key.scope for key in before} - set(earlier.unlisted)
     return Results(standings=sorted(standings.items()), unlisted=sorted(set(unlisted) - listed))
 
@@ -120,6 +120,6 @@ def compare(since: str | None, earlier: Results, tonight: Results, slower: Slowe
         }
         for kind in filter(kinds.get, kinds):
             changes.found[kind].append(
-                Change(key, old.seconds if old else None, new.seconds if new else None)
+                StepChange(key, old.seconds if old else None, new.seconds if new else None)
             )
     return changes

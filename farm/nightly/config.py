@@ -32,7 +32,7 @@ def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Place = Annotated[Argument, Field(min_length=1)]
+PathText = Annotated[Argument, Field(min_length=1)]
 Soc = Annotated[Name, AfterValidator(short_name)]
 
 
@@ -41,7 +41,7 @@ class _Table(BaseModel):
 
 
 class TreeConfig(_Table):
-    path: Place
+    path: PathText
     name: Annotated[str, AfterValidator(_fit_for_a_file)] | None = None
     socs: Annotated[list[Soc], Commas, Field(min_length=1)]
     profile: str | None = None
@@ -64,13 +64,13 @@ class Nightly(_Table):
     """`docs/nightly.md` says what each key does. Once loaded, every path is absolute."""
 
     version: Literal[1] = 1
-    archive: Place
+    archive: PathText
     keep: Annotated[int, Field(ge=1)] = 14
     command_timeout: Seconds = 4 * 3600
     slower_ratio: Annotated[float, Field(gt=1, allow_inf_nan=False)] = 1.5
     slower_seconds: Seconds = 30
     on_failure: Annotated[Command, AfterValidator(_once)] | None = None
-    jobs: Annotated[list[Place], BeforeValidator(_listed)] = []
+    jobs: Annotated[list[PathText], BeforeValidator(_listed)] = []
     tree: list[TreeConfig] = []
 
 

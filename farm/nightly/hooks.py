@@ -19,13 +19,13 @@ from farm.system.logging import redact
 HOST = "coordinator"
 
 
-def chore(verb: str, scope: str) -> StepRecord:
+def local_step(verb: str, scope: str) -> StepRecord:
     """It gets its number when it joins the journal."""
     return StepRecord(number=0, kind="job", name=f"{verb} {scope}", target=verb, scope=scope, state="not_run")
 
 
 @contextlib.contextmanager
-def doing(step: StepRecord) -> Iterator[None]:
+def recording(step: StepRecord) -> Iterator[None]:
     """Bad input fails this step, and the night goes on."""
     step.worker, step.started, start = HOST, time.time(), time.monotonic()
     try:

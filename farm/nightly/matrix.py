@@ -19,10 +19,10 @@ from farm.journal import StepRecord
 from farm.kernels.output_root import OutputRoot
 from farm.kernels.steps import CompileOptions
 from farm.kernels.submit import add_plan, default_root, start_publishing
-from farm.kernels.toolkit_choice import Choice, choose_toolkit
-from farm.nightly.archive import Run
+from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
+from farm.nightly.archive import ArchivedRun
 from farm.nightly.config import TreeConfig
-from farm.nightly.hooks import chore, doing
+from farm.nightly.hooks import local_step, recording
 from farm.system.commands import Commands
 from farm.system.files import tree_lock
 
@@ -40,7 +40,7 @@ class Cell:
     preparing: StepRecord = field(init=False)
 
     def __post_init__(self) -> None:
-        self.preparing = chore("prepare", self.scope)
+        self.preparing = local_step("prepare", self.scope)
 
     @property
     def scope(self) -> str:
@@ -53,13 +53,13 @@ class Matrix:
         trees: Sequence[TreeConfig],
         jobs: Mapping[Path, list[Job]],
         options: CompileOptions,
-        run: Run,
+        run: ArchivedRun,
         commands: Commands,
     ) -> None:
         self.rows = [[Cell(tree, soc) for soc in tree.socs] for tree in trees]
         self.cells = [cell for row in self.rows for cell in row]
-        self._job_files = [(file, jobs[file], chore("prepare", file.name)) for file in jobs]
-        self.chores = [*(cell.preparing for cell in self.cells), *(step for *_, step in self._job_files)]
+        self._job_files = [(file, jobs[file], local_step("prepare", file.name)) for file in jobs]
+        self.local_steps = [*(cell.preparing for cell in self.cells), *(step for *_, step in self._job_files)]
         self._options, self._run, self._commands = options, run, commands
 
     def produce(self, build: Build) -> None:
@@ -69,13 +69,13 @@ class Matrix:
                 self._add_tree(build, row, toolkit)
         no_cache = self._options.cache != "use"
         for file, jobs, preparing in self._job_files:
-            with doing(preparing):
+            with recording(preparing):
                 add_jobs(build, jobs, self._run.folder / "jobs" / file.stem, no_cache=no_cache)
 
-    def _add_tree(self, build: Build, row: Sequence[Cell], toolkit: Choice) -> None:
+    def _add_tree(self, build: Build, row: Sequence[Cell], toolkit: ToolkitChoice) -> None:
         added = []
         for cell in row:
-            with doing(cell.preparing):
+            with recording(cell.preparing):
                 self._prepare(build, cell)
                 with tree_lock(cell.tree.folder.resolve(), build.say, preparing=False):
                     plan = self._plan(build, cell)
@@ -112,7 +112,7 @@ class Matrix:
             raise InputError(" ".join([f"{folder} has no kernels for {cell.soc}.", *plan.warnings[:3]]))
         return replace(plan, warnings=[f"{cell.tree.label}: {warning}" for warning in plan.warnings])
 
-    def _add(self, build: Build, cell: Cell, plan: Plan, toolkit: Choice) -> OutputRoot:
+    def _add(self, build: Build, cell: Cell, plan: Plan, toolkit: ToolkitChoice) -> OutputRoot:
         """The targets are held back until the snapshot is whole, so a cell joins entirely or not at all."""
         targets: list[Target] = []
         path = default_root(plan.tree, cell.soc, simulate=build.services.simulate)

@@ -14,17 +14,17 @@ from farm.kernels.steps import CompileOptions
 from farm.nightly.archive import Archive
 from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of
 from farm.nightly.config import Nightly
-from farm.nightly.hooks import chore, doing
+from farm.nightly.hooks import local_step, recording
 from farm.nightly.manifest import MANIFEST_FILE, CellManifest, describe_cell, manifest_of
 from farm.nightly.matrix import Matrix
-from farm.nightly.summary import Verdict
+from farm.nightly.summary import NightlySummary
 from farm.services import Services
 from farm.system.commands import Commands
 from farm.system.crashes import as_farm_error
 from farm.system.files import write_atomically
 
 
-class Night:
+class NightlyRun:
     """The archive must be held for as long as this is used."""
 
     def __init__(
@@ -35,11 +35,13 @@ class Night:
         self._variables = {"FARM_NIGHTLY_RUN": str(self._run.folder)}
         if services.simulate:
             self._variables["FARM_NIGHTLY_SIMULATED"] = "1"
-        self._packaging = {tree.label: chore("package", tree.label) for tree in nightly.tree if tree.package}
+        self._packaging = {
+            tree.label: local_step("package", tree.label) for tree in nightly.tree if tree.package
+        }
 
     def run(
         self, jobs: Mapping[Path, list[Job]], options: CompileOptions, build: Callable[[Producer], Journal]
-    ) -> Verdict:
+    ) -> NightlySummary:
         commands = Commands(self._nightly.command_timeout, self._variables)
         matrix = Matrix(self._nightly.tree, jobs, options, self._run, commands)
         try:
@@ -56,17 +58,17 @@ class Night:
                 self._services.journals.conclude(journal)
             raise error from None
 
-    def _finish(self, journal: Journal, matrix: Matrix) -> Verdict:
+    def _finish(self, journal: Journal, matrix: Matrix) -> NightlySummary:
         cells = [describe_cell(cell, journal) for cell in matrix.cells]
         try:
             self._package(cells)
         except KeyboardInterrupt:
             journal.build.state, journal.build.exit_code = "cancelled", Exit.INTERRUPTED.value
             journal.build.error = "Interrupted."
-        self._amend(journal, [*matrix.chores, *self._packaging.values()])
-        verdict = Verdict(self._run.folder, journal, self._compare(journal, matrix))
-        self._file_away(verdict, cells)
-        return verdict
+        self._amend(journal, [*matrix.local_steps, *self._packaging.values()])
+        summary = NightlySummary(self._run.folder, journal, self._compare(journal, matrix))
+        self._save_to_archive(summary, cells)
+        return summary
 
     def _package(self, cells: Sequence[CellManifest]) -> None:
         commands = Commands(self._nightly.command_timeout, self._variables)
@@ -78,15 +80,17 @@ class Night:
                 step.state, step.message = "skipped", f"not every kernel was built for {', '.join(lacking)}"
                 continue
             self._say(f"Packaging {tree.label}.")
-            with doing(step):
+            with recording(step):
                 commands.run(tree.package, tree.folder, self._run.log(f"package/{tree.label}"))
 
-    def _amend(self, journal: Journal, chores: Sequence[StepRecord]) -> None:
+    def _amend(self, journal: Journal, local_steps: Sequence[StepRecord]) -> None:
         """Makes the build's journal that of the whole night, in the store too."""
         build = journal.build
-        for number, step in enumerate(chores, len(journal.steps)):
+        for number, step in enumerate(local_steps, len(journal.steps)):
             journal.steps[number] = step.model_copy(update={"number": number})
-        if build.exit_code in (Exit.BUILT, Exit.FARM) and any(step.state in UNSUCCESSFUL for step in chores):
+        if build.exit_code in (Exit.OK, Exit.FARM) and any(
+            step.state in UNSUCCESSFUL for step in local_steps
+        ):
             build.state, build.exit_code = "failed", Exit.FAILED.value
         build.updated, build.counts = time.time(), journal.count()
         try:
@@ -99,7 +103,7 @@ class Night:
     def _compare(self, journal: Journal, matrix: Matrix) -> Changes:
         since, earlier = last_results(self._archive.runs())
         steps = [step for step in journal.steps.values() if step.kind != "output_json"]
-        unlisted = {step.scope for step in matrix.chores if step.state != "built" or journal.build.error}
+        unlisted = {step.scope for step in matrix.local_steps if step.state != "built" or journal.build.error}
         if journal.build.error:
             unlisted |= {key.scope for key, _ in earlier.standings}
         results = results_of(steps, earlier, unlisted)
@@ -109,16 +113,16 @@ class Night:
         slower = Slower(self._nightly.slower_ratio, self._nightly.slower_seconds)
         return compare(since, earlier, results, slower)
 
-    def _file_away(self, verdict: Verdict, cells: Sequence[CellManifest]) -> None:
+    def _save_to_archive(self, summary: NightlySummary, cells: Sequence[CellManifest]) -> None:
         packages = {tree: step.state for tree, step in self._packaging.items()}
-        manifest = manifest_of(self._run.name, verdict.journal, cells, packages)
+        manifest = manifest_of(self._run.name, summary.journal, cells, packages)
         files = {
-            **verdict.files(),
+            **summary.files(),
             MANIFEST_FILE: json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n",
         }
         for name, text in files.items():
             write_atomically(self._run.folder / name, text.encode())
-        if verdict.journal.build.exit_code == Exit.BUILT:
+        if summary.journal.build.exit_code == Exit.OK:
             self._archive.point_latest_at(self._run)
-        if verdict.journal.build.state != "cancelled":
+        if summary.journal.build.state != "cancelled":
             self._archive.prune(self._nightly.keep)

@@ -15,11 +15,11 @@ from farm.report.trace import trace_json
 
 SUMMARY_TEXT = "summary.txt"
 SUMMARY_JSON = "summary.json"
-MOST_LINES = 20
+MAX_LINES = 20
 
 
 @dataclass(frozen=True)
-class Verdict:
+class NightlySummary:
     folder: Path
     journal: Journal
     changes: Changes
@@ -30,17 +30,21 @@ class Verdict:
         return {"run": str(self.folder), "changes": self.changes.as_json()}
 
     @property
-    def news(self) -> str:
+    def changes_text(self) -> str:
         lines = []
         for title, entries in self.changes.notes().items():
-            lines += [f"{title}:", *(f"    {entry}" for entry in entries[:MOST_LINES])]
-            if len(entries) > MOST_LINES:
-                lines.append(f"    and {len(entries) - MOST_LINES:,} more")
+            lines += [f"{title}:", *(f"    {entry}" for entry in entries[:MAX_LINES])]
+            if len(entries) > MAX_LINES:
+                lines.append(f"    and {len(entries) - MAX_LINES:,} more")
         return printable("\n".join([*lines, f"Report: {self.folder / 'report.html'}"]))
 
     def files(self) -> dict[str, str]:
         error = self.journal.build.error
-        parts = [self.news, summary_text(self.journal), *([f"error: {printable(error)}"] if error else [])]
+        parts = [
+            self.changes_text,
+            summary_text(self.journal),
+            *([f"error: {printable(error)}"] if error else []),
+        ]
         return {
             SUMMARY_TEXT: "\n".join(parts) + "\n",
             SUMMARY_JSON: json.dumps(

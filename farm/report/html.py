@@ -9,7 +9,7 @@ from farm import __version__
 from farm.journal import Journal
 from farm.report import analysis, timeline
 from farm.report.formatting import STATE_WORDS, counted, duration, printable, repro_command, size
-from farm.report.tables import BUILD_WORDS, moment, tally
+from farm.report.tables import BUILD_WORDS, describe_counts, moment
 
 
 def templates(*packages: str) -> jinja2.Environment:
@@ -22,7 +22,12 @@ def templates(*packages: str) -> jinja2.Environment:
         finalize=_shown,
     )
     environment.filters.update(
-        duration=duration, size=size, counted=counted, moment=moment, tally=tally, number="{:,}".format
+        duration=duration,
+        size=size,
+        counted=counted,
+        moment=moment,
+        describe_counts=describe_counts,
+        number="{:,}".format,
     )
     environment.globals.update(
         STATE_WORDS=STATE_WORDS,
@@ -49,7 +54,7 @@ def report_facts(journal: Journal) -> dict[str, Any]:
         "skipped": [step for step in work if step.state == "skipped"],
         "running": sorted((s for s in work if s.state == "running"), key=lambda step: step.started or 0),
         "undelivered": [t for t in journal.targets if t.delivery not in ("published", "unchanged")],
-        "lanes": timeline.lanes(journal),
+        "host_rows": timeline.host_rows(journal),
         "ticks": timeline.ticks(journal.build.seconds),
         "slowest": analysis.slowest(journal),
         "cache": analysis.cache_use(journal),

@@ -12,7 +12,7 @@ from farm.journal import Journal, StepRecord, TargetRecord
 from farm.report.formatting import duration, full_name, printable
 from farm.report.progress import PlainProgress
 
-MOST_RUNNING_SHOWN = 6
+MAX_RUNNING_SHOWN = 6
 
 
 class BarProgress(PlainProgress):
@@ -34,7 +34,7 @@ class BarProgress(PlainProgress):
         top = Table.grid(padding=(0, 1))
         bar = ProgressBar(total=self.total or None, completed=self.done, width=20)
         top.add_row(bar, Text(f"{self.done:,}/{self.total:,}", "bold"), Text(self.status(), no_wrap=True))
-        return Group(top, *map(_running_line, list(self.running.values())[:MOST_RUNNING_SHOWN]))
+        return Group(top, *map(_running_line, list(self.running.values())[:MAX_RUNNING_SHOWN]))
 
 
 def _running_line(step: StepRecord) -> Text:

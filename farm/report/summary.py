@@ -7,9 +7,9 @@ from typing import Any
 from farm.journal import Journal, StepRecord
 from farm.report.analysis import alike
 from farm.report.formatting import STATE_WORDS, counted, duration, printable, repro_command
-from farm.report.tables import tally
+from farm.report.tables import describe_counts
 
-MOST_NAMES = 8
+MAX_NAMES = 8
 
 
 def summary_json(journal: Journal) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _headline(journal: Journal) -> str:
     build, work = journal.build, journal.work
     kinds = Counter("job" if step.kind == "job" else "kernel" for step in work)
     what = " and ".join(counted(number, kind) for kind, number in kinds.items()) or "nothing to build"
-    parts = tally(journal.count())
+    parts = describe_counts(journal.count())
     verdict = {"built": "succeeded in", "running": "has run for", "failed": "FAILED after"}.get(
         build.current_state,
         f"{'ended in error' if build.state == 'error' else 'was ' + build.current_state} after",
@@ -91,8 +91,8 @@ def _delivery_lines(journal: Journal) -> Iterator[str]:
 
 
 def _names(names: Sequence[str]) -> str:
-    more = len(names) - MOST_NAMES
-    return ", ".join(names[:MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(names) - MAX_NAMES
+    return ", ".join(names[:MAX_NAMES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _step_json(journal: Journal, step: StepRecord) -> dict[str, Any]:

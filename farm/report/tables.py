@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from farm.board.messages import LaneInfo, WorkerInfo, describe_needs
+from farm.board.messages import QueueInfo, WorkerInfo, describe_needs
 from farm.journal import BuildRecord, BuildState, StepState
 from farm.report.formatting import STATE_WORDS, duration, printable, size
 
@@ -22,7 +22,7 @@ def moment(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))
 
 
-def tally(counts: Mapping[StepState, int]) -> str:
+def describe_counts(counts: Mapping[StepState, int]) -> str:
     return ", ".join(f"{counts[state]:,} {word}" for state, word in STATE_WORDS.items() if counts.get(state))
 
 
@@ -45,7 +45,7 @@ def builds_table(builds: Iterable[BuildRecord]) -> str:
             duration(build.seconds),
             build.owner,
             f"{build.command} {build.title}" + " (simulated)" * build.simulated,
-            tally(build.counts),
+            describe_counts(build.counts),
         )
         for build in builds
     )
@@ -69,7 +69,7 @@ def workers_table(workers: Iterable[WorkerInfo]) -> str:
     return table(("WORKER", "BUSY", "SOCS", "TOOLKIT", "LABELS", "MEMORY", "FREE DISK", "STATE"), rows)
 
 
-def queues_table(queues: Iterable[LaneInfo]) -> str:
+def queues_table(queues: Iterable[QueueInfo]) -> str:
     rows = ((q.build, f"{q.shards:,}", q.needs.kind, describe_needs(q.needs)) for q in queues)
     return table(("BUILD", "WAITING SHARDS", "KIND", "NEEDS"), rows)
 
@@ -95,5 +95,5 @@ def worker_json(worker: WorkerInfo) -> dict[str, Any]:
     }
 
 
-def queue_json(queue: LaneInfo) -> dict[str, Any]:
+def queue_json(queue: QueueInfo) -> dict[str, Any]:
     return {"build": queue.build, "shards": queue.shards, "needs": queue.needs.model_dump()}

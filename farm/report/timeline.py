@@ -10,7 +10,7 @@ from farm.journal import UNSUCCESSFUL, Journal, StepRecord, StepState
 # As a share of the build's length: about two pixels.
 FINEST = 1 / 500
 BARS_WANTED = 2000
-MOST_TICKS = 8
+MAX_TICKS = 8
 TICK_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
 
 
@@ -33,7 +33,7 @@ class Bar:
     count: int = 1
 
 
-class Lane(NamedTuple):
+class HostRows(NamedTuple):
     """One host, with a row of bars for each slot that it used."""
 
     host: str
@@ -76,11 +76,11 @@ def bars(spans: Sequence[Span], longest: float, gap: float) -> list[Bar]:
     return merged
 
 
-def lanes(journal: Journal) -> list[Lane]:
+def host_rows(journal: Journal) -> list[HostRows]:
     hosts, whole = tracks(journal), journal.build.seconds
     longest = whole * max(FINEST, sum(map(len, hosts.values())) / BARS_WANTED)
     return [
-        Lane(
+        HostRows(
             host,
             rows=[bars(spans, longest, whole * FINEST) for spans in slots.values()],
             steps=sum(map(len, slots.values())),
@@ -92,7 +92,7 @@ def lanes(journal: Journal) -> list[Lane]:
 
 def ticks(seconds: float) -> list[tuple[float, str]]:
     """Round times along an axis of that length, with their labels."""
-    step = next((step for step in TICK_STEPS if seconds / step <= MOST_TICKS), seconds / MOST_TICKS)
+    step = next((step for step in TICK_STEPS if seconds / step <= MAX_TICKS), seconds / MAX_TICKS)
     unit, name = (3600, "h") if step >= 3600 else (60, "min") if step >= 60 else (1, "s")
-    times = (number * step for number in range(MOST_TICKS))
+    times = (number * step for number in range(MAX_TICKS))
     return [(time, f"{round(time / unit, 1):g} {name}") for time in times if time < seconds * 0.95]

@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, Protocol
 # Part of every path and key, so that a later format can lie beside this one.
 FORMAT = "v1"
 
-Shelf = Literal["blobs", "results", "history", "builds", "journals", "marks"]
+Namespace = Literal["blobs", "results", "history", "builds", "journals", "marks"]
 
 
-class Entry(NamedTuple):
+class StoredEntry(NamedTuple):
     key: str
     size: int
     # On the back end's own clock, which is the only one that all hosts share.
@@ -22,14 +22,16 @@ class Backend(Protocol):
     def now(self) -> float:
         """The clock of `Entry.used`. Reading it takes no space, so that a full store can be swept."""
 
-    def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]: ...
+    def read(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]: ...
 
-    def write(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+    def write(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
         """Each value appears whole or not at all, and counts as just used."""
 
-    def touch(self, shelf: Shelf, keys: Sequence[str]) -> list[bool]:
+    def touch(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
         """Marks entries as just used, and says which exist."""
 
-    def entries(self, shelf: Shelf) -> list[Entry]: ...
+    def entries(self, namespace: Namespace) -> list[StoredEntry]: ...
 
-    def remove(self, shelf: Shelf, keys: Sequence[str], unless_used_since: float | None = None) -> None: ...
+    def remove(
+        self, namespace: Namespace, keys: Sequence[str], unless_used_since: float | None = None
+    ) -> None: ...

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.store.backend import FORMAT, Entry, Shelf
+from farm.store.backend import FORMAT, Namespace, StoredEntry
 from farm.system.files import read_file, write_atomically
 
 _KEY = re.compile(r"\.?[\w-][\w.-]*")
@@ -24,41 +24,43 @@ class DirectoryBackend:
             os.utime(self.address)
             return os.stat(self.address).st_mtime
 
-    def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
+    def read(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]:
         with self._explained():
-            return [_read(self._path(shelf, key)) for key in keys]
+            return [_read(self._path(namespace, key)) for key in keys]
 
-    def write(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+    def write(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
         with self._explained():
             for key, data in values.items():
-                write_atomically(self._path(shelf, key), data)
+                write_atomically(self._path(namespace, key), data)
 
-    def touch(self, shelf: Shelf, keys: Sequence[str]) -> list[bool]:
+    def touch(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
         with self._explained():
-            return [_touch(self._path(shelf, key)) for key in keys]
+            return [_touch(self._path(namespace, key)) for key in keys]
 
-    def entries(self, shelf: Shelf) -> list[Entry]:
+    def entries(self, namespace: Namespace) -> list[StoredEntry]:
         found = []
-        for folder, _, names in os.walk(f"{self.address}/{FORMAT}/{shelf}"):
+        for folder, _, names in os.walk(f"{self.address}/{FORMAT}/{namespace}"):
             for name in filter(_KEY.fullmatch, names):
                 with self._explained(), contextlib.suppress(FileNotFoundError):
                     status = os.stat(f"{folder}/{name}")
                     # A killed writer's temporary file is listed by its folder, so that it can be removed.
                     key = f"{folder[-2:]}{name}" if name.startswith(".") else name
-                    found.append(Entry(key, status.st_size, status.st_mtime))
+                    found.append(StoredEntry(key, status.st_size, status.st_mtime))
         return found
 
-    def remove(self, shelf: Shelf, keys: Sequence[str], unless_used_since: float | None = None) -> None:
+    def remove(
+        self, namespace: Namespace, keys: Sequence[str], unless_used_since: float | None = None
+    ) -> None:
         for key in keys:
-            path = self._path(shelf, key)
+            path = self._path(namespace, key)
             with self._explained(), contextlib.suppress(FileNotFoundError):
                 if unless_used_since is None or os.stat(path).st_mtime < unless_used_since:
                     os.unlink(path)
 
-    def _path(self, shelf: Shelf, key: str) -> str:
+    def _path(self, namespace: Namespace, key: str) -> str:
         if not _KEY.fullmatch(key):
             raise ValueError(f"{key!r} is not a key of the store")
-        return f"{self.address}/{FORMAT}/{shelf}/{key[:2]}/{key[2:] if key.endswith('.tmp') else key}"
+        return f"{self.address}/{FORMAT}/{namespace}/{key[:2]}/{key[2:] if key.endswith('.tmp') else key}"
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

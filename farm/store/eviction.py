@@ -8,11 +8,11 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from farm.store.backend import Entry, Shelf
+from farm.store.backend import Namespace, StoredEntry
 from farm.store.store import Store
 
 # History is left out: it is small, and worth most when the results are gone.
-EVICTABLE: tuple[Shelf, ...] = ("blobs", "results", "builds", "journals")
+EVICTABLE: tuple[Namespace, ...] = ("blobs", "results", "builds", "journals")
 SILENT_BUILD_SECONDS = 600
 # Going a little below the limit spares the next build another eviction.
 LOW_WATER = 0.9
@@ -42,18 +42,18 @@ class Pin:
         self._store.backend.remove("marks", self._keys)
 
 
-def sweep(store: Store, limit: int, shelves: Sequence[Shelf] = EVICTABLE) -> Swept:
+def sweep(store: Store, limit: int, namespaces: Sequence[Namespace] = EVICTABLE) -> Swept:
     fence = _oldest_need(store)
-    entries = [(entry, shelf) for shelf in shelves for entry in store.backend.entries(shelf)]
+    entries = [(entry, namespace) for namespace in namespaces for entry in store.backend.entries(namespace)]
     total = remaining = sum(entry.size for entry, _ in entries)
-    doomed: dict[Shelf, list[Entry]] = {shelf: [] for shelf in shelves}
-    for entry, shelf in sorted(entries, key=lambda pair: pair[0].used) if total > limit else ():
+    doomed: dict[Namespace, list[StoredEntry]] = {namespace: [] for namespace in namespaces}
+    for entry, namespace in sorted(entries, key=lambda pair: pair[0].used) if total > limit else ():
         if remaining <= limit * LOW_WATER or entry.used >= fence:
             break
-        doomed[shelf].append(entry)
+        doomed[namespace].append(entry)
         remaining -= entry.size
-    for shelf, chosen in doomed.items():
-        store.backend.remove(shelf, [entry.key for entry in chosen], unless_used_since=fence)
+    for namespace, chosen in doomed.items():
+        store.backend.remove(namespace, [entry.key for entry in chosen], unless_used_since=fence)
     return Swept(sum(map(len, doomed.values())), total - remaining, remaining)
 
 

@@ -9,7 +9,7 @@ from farm.action import Result, digest_of
 from farm.store.store import Store
 
 
-class Run(NamedTuple):
+class PastRun(NamedTuple):
     seconds: float
     memory: int
     action: str
@@ -20,7 +20,7 @@ class TargetHistory(BaseModel):
     """The last successful run of each of a target's steps, by name."""
 
     version: Literal[1] = 1
-    runs: dict[str, Run] = {}
+    runs: dict[str, PastRun] = {}
 
     @property
     def longest(self) -> float:
@@ -49,7 +49,7 @@ class History:
 
     def note(self, scope: str, target: str, step: str, result: Result) -> None:
         runs = self.of(scope, target).runs
-        run = Run(result.seconds, result.memory, result.action, result.opened_watched)
+        run = PastRun(result.seconds, result.memory, result.action, result.opened_watched)
         if runs.get(step) != run:
             runs[step] = run
             self._changed.add((scope, target))

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from farm.store.backend import FORMAT, Entry, Shelf
-from farm.system.redis_client import Link
+from farm.store.backend import FORMAT, Namespace, StoredEntry
+from farm.system.redis_client import RedisClient
 
 # One large value stalls every other client while Redis copies it.
 CHUNK_BYTES = 1 << 20
@@ -53,94 +53,100 @@ end
 
 
 class RedisBackend:
-    def __init__(self, link: Link) -> None:
-        self.address = link.address
-        self._link = link
+    def __init__(self, client: RedisClient) -> None:
+        self.address = client.address
+        self._client = client
         bodies = (_NOW, _WRITE, _COMMIT, _TOUCH, _REMOVE)
-        self._scripts = {body: link.client.register_script(_PRELUDE + body) for body in bodies}
+        self._scripts = {body: client.redis.register_script(_PRELUDE + body) for body in bodies}
 
     def now(self) -> float:
         return float(self._run(_NOW, [], []))
 
-    def read(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
-        heads = self._fields(shelf, keys, "size", "0")
+    def read(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]:
+        heads = self._fields(namespace, keys, "size", "0")
         return [
-            None if size is None else self._rest(f"{_name(shelf)}:{key}", int(size), first or b"")
+            None if size is None else self._rest(f"{_name(namespace)}:{key}", int(size), first or b"")
             for key, (size, first) in zip(keys, heads, strict=True)
         ]
 
-    def write(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+    def write(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
         batch: list[str | bytes] = []
         size = 0
         for key, data in values.items():
             if len(data) > CHUNK_BYTES:
-                while not self._write_chunks(shelf, key, data):
+                while not self._write_chunks(namespace, key, data):
                     pass
                 continue
             if size + len(data) > CHUNK_BYTES or len(batch) >= BATCH:
-                self._run(_WRITE, [_name(shelf)], batch)
+                self._run(_WRITE, [_name(namespace)], batch)
                 batch, size = [], 0
             batch += [key, data]
             size += len(data)
         if batch:
-            self._run(_WRITE, [_name(shelf)], batch)
+            self._run(_WRITE, [_name(namespace)], batch)
 
-    def touch(self, shelf: Shelf, keys: Sequence[str]) -> list[bool]:
-        return [bool(found) for batch in _batches(keys) for found in self._run(_TOUCH, [_name(shelf)], batch)]
+    def touch(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
+        return [
+            bool(found) for batch in _batches(keys) for found in self._run(_TOUCH, [_name(namespace)], batch)
+        ]
 
-    def entries(self, shelf: Shelf) -> list[Entry]:
-        listing = self._link.call(lambda: dict(self._link.client.zscan_iter(_name(shelf), count=BATCH)))
+    def entries(self, namespace: Namespace) -> list[StoredEntry]:
+        listing = self._client.call(
+            lambda: dict(self._client.redis.zscan_iter(_name(namespace), count=BATCH))
+        )
         keys = [key.decode() for key in listing]
         return [
-            Entry(key, int(size), used)
+            StoredEntry(key, int(size), used)
             for key, used, (size,) in zip(
-                keys, listing.values(), self._fields(shelf, keys, "size"), strict=True
+                keys, listing.values(), self._fields(namespace, keys, "size"), strict=True
             )
             if size is not None
         ]
 
-    def remove(self, shelf: Shelf, keys: Sequence[str], unless_used_since: float | None = None) -> None:
+    def remove(
+        self, namespace: Namespace, keys: Sequence[str], unless_used_since: float | None = None
+    ) -> None:
         for batch in _batches(keys):
-            self._run(_REMOVE, [_name(shelf)], [unless_used_since or "", *batch])
+            self._run(_REMOVE, [_name(namespace)], [unless_used_since or "", *batch])
 
-    def _fields(self, shelf: Shelf, keys: Sequence[str], *fields: str) -> list[Any]:
+    def _fields(self, namespace: Namespace, keys: Sequence[str], *fields: str) -> list[Any]:
         def fetch(batch: Sequence[str]) -> Any:
-            pipeline = self._link.client.pipeline(transaction=False)
+            pipeline = self._client.redis.pipeline(transaction=False)
             for key in batch:
-                pipeline.hmget(f"{_name(shelf)}:{key}", fields)
+                pipeline.hmget(f"{_name(namespace)}:{key}", fields)
             return pipeline.execute()
 
-        return [row for batch in _batches(keys) for row in self._link.call(partial(fetch, batch))]
+        return [row for batch in _batches(keys) for row in self._client.call(partial(fetch, batch))]
 
     def _rest(self, name: str, size: int, first: bytes) -> bytes | None:
         numbers = range(1, -(-size // CHUNK_BYTES))
-        chunks = [self._link.call(partial(self._link.client.hget, name, number)) for number in numbers]
+        chunks = [self._client.call(partial(self._client.redis.hget, name, number)) for number in numbers]
         return None if None in chunks else b"".join([first, *chunks])
 
-    def _write_chunks(self, shelf: Shelf, key: str, data: bytes) -> bool:
+    def _write_chunks(self, namespace: Namespace, key: str, data: bytes) -> bool:
         """False if Redis lost some of the chunks on the way, as in a restart."""
-        draft = f"{_name(shelf)}.draft:{secrets.token_hex(8)}"
+        draft = f"{_name(namespace)}.draft:{secrets.token_hex(8)}"
         starts = range(0, len(data), CHUNK_BYTES)
 
         def send(number: int, start: int) -> None:
-            pipeline = self._link.client.pipeline(transaction=False)
+            pipeline = self._client.redis.pipeline(transaction=False)
             pipeline.hset(draft, mapping={"size": len(data), number: data[start : start + CHUNK_BYTES]})
             pipeline.expire(draft, UNFINISHED_WRITE_SECONDS).execute()
 
         try:
             for number, start in enumerate(starts):
-                self._link.call(partial(send, number, start))
-            return bool(self._run(_COMMIT, [_name(shelf), draft], [key, len(starts)]))
+                self._client.call(partial(send, number, start))
+            return bool(self._run(_COMMIT, [_name(namespace), draft], [key, len(starts)]))
         finally:
             # Above all when Redis is full, the draft must not keep it so.
-            self._link.call(partial(self._link.client.unlink, draft))
+            self._client.call(partial(self._client.redis.unlink, draft))
 
     def _run(self, script: str, keys: list[str], args: Sequence[Any]) -> Any:
-        return self._link.call(partial(self._scripts[script], keys, args))
+        return self._client.call(partial(self._scripts[script], keys, args))
 
 
-def _name(shelf: Shelf) -> str:
-    return f"farm:store:{FORMAT}:{shelf}"
+def _name(namespace: Namespace) -> str:
+    return f"farm:store:{FORMAT}:{namespace}"
 
 
 def _batches(keys: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from farm.action import Action, Result, digest_of
 from farm.errors import FarmError
-from farm.store.backend import Backend, Shelf
+from farm.store.backend import Backend, Namespace
 from farm.system.logging import log
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -78,39 +78,41 @@ class Store:
         whole = {key: result for key, result in results.items() if missing.isdisjoint(result.blobs)}
         return [whole.get(unopened) or whole.get(exact) for unopened, exact in candidates]
 
-    def remember(self, action: Action, result: Result) -> None:
+    def put_result(self, action: Action, result: Result) -> None:
         key = action.key if result.opened_watched else action.keys.unopened
         self.save("results", {key: result.encode()})
 
-    def forget(self, actions: Iterable[Action]) -> None:
+    def delete_results(self, actions: Iterable[Action]) -> None:
         self.backend.remove("results", [key for action in actions for key in action.keys])
 
-    def save(self, shelf: Shelf, values: Mapping[str, bytes]) -> None:
+    def save(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
         compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self.backend.write(shelf, {key: compressor.compress(data) for key, data in values.items()})
+        self.backend.write(namespace, {key: compressor.compress(data) for key, data in values.items()})
 
-    def load(self, shelf: Shelf, keys: Sequence[str]) -> list[bytes | None]:
+    def load(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]:
         decompressor = zstandard.ZstdDecompressor()
         contents: list[bytes | None] = []
-        for key, packed in zip(keys, self.backend.read(shelf, keys), strict=True):
+        for key, packed in zip(keys, self.backend.read(namespace, keys), strict=True):
             try:
                 contents.append(None if packed is None else decompressor.decompress(packed))
             except (zstandard.ZstdError, MemoryError):
-                self._discard(shelf, key)
+                self._discard(namespace, key)
                 contents.append(None)
         return contents
 
-    def load_models(self, model: type[Model], shelf: Shelf, keys: Sequence[str]) -> list[Model | None]:
+    def load_models(
+        self, model: type[Model], namespace: Namespace, keys: Sequence[str]
+    ) -> list[Model | None]:
         models: list[Model | None] = []
-        for key, data in zip(keys, self.load(shelf, keys), strict=True):
+        for key, data in zip(keys, self.load(namespace, keys), strict=True):
             try:
                 models.append(None if data is None else model.model_validate_json(data))
             except ValidationError as error:
                 # Left in place: a later release may have written it.
-                log.warning("record_unreadable", shelf=shelf, key=key, cause=error.errors()[0]["msg"])
+                log.warning("record_unreadable", namespace=namespace, key=key, cause=error.errors()[0]["msg"])
                 models.append(None)
         return models
 
-    def _discard(self, shelf: Shelf, key: str) -> None:
-        log.warning("store_entry_corrupt", shelf=shelf, key=key, store=self.backend.address)
-        self.backend.remove(shelf, [key])
+    def _discard(self, namespace: Namespace, key: str) -> None:
+        log.warning("store_entry_corrupt", namespace=namespace, key=key, store=self.backend.address)
+        self.backend.remove(namespace, [key])

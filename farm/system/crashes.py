@@ -14,7 +14,7 @@ from farm import __version__
 from farm.errors import Crash, FarmError, InputError
 from farm.system.logging import redact
 
-LONGEST_CAUSE = 200
+MAX_CAUSE_LENGTH = 200
 
 _folders: list[Path] = []
 
@@ -35,8 +35,10 @@ def as_farm_error(error: BaseException) -> FarmError:
     if isinstance(error, OSError) and error.strerror:
         return FarmError(f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}.")
     if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
-        return InputError(f"This locale cannot write {error.object[:LONGEST_CAUSE]!a}. Use a UTF-8 locale.")
-    cause = " ".join(redact(f"{type(error).__name__}: {error}").split())[:LONGEST_CAUSE]
+        return InputError(
+            f"This locale cannot write {error.object[:MAX_CAUSE_LENGTH]!a}. Use a UTF-8 locale."
+        )
+    cause = " ".join(redact(f"{type(error).__name__}: {error}").split())[:MAX_CAUSE_LENGTH]
     text = redact(f"farm {__version__}, Python {sys.version}\n{''.join(traceback.format_exception(error))}")
     return Crash(f"This is a bug in farm ({cause}). Please report it. {_save(text)}")
 

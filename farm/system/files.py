@@ -146,7 +146,7 @@ def remove_tree(folder: Path | str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def lock_root(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
+def lock_file(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
     """Returns the descriptor that holds the lock. `waiting_for` is told of each other holder met."""
     told = ""
     while True:

@@ -18,7 +18,7 @@ SWEEP_SECONDS = 0.5
 RESET_PEAK = b"5"
 
 
-class Command(NamedTuple):
+class Launch(NamedTuple):
     args: list[str]
     env: dict[str, str]
     cwd: str
@@ -54,7 +54,7 @@ class Supervisor:
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
 
     def run(
-        self, command: Command, stdout: IO[bytes], stderr: IO[bytes], timeout: float, abort: threading.Event
+        self, command: Launch, stdout: IO[bytes], stderr: IO[bytes], timeout: float, abort: threading.Event
     ) -> Ended:
         start = time.monotonic()
         _forget_own_peak()
@@ -107,7 +107,7 @@ def _forget_own_peak() -> None:
         control.write(RESET_PEAK)
 
 
-def _spawn(command: Command, stdout: IO[bytes], stderr: IO[bytes]) -> subprocess.Popen[bytes]:
+def _spawn(command: Launch, stdout: IO[bytes], stderr: IO[bytes]) -> subprocess.Popen[bytes]:
     deadline = time.monotonic() + 1
     while True:
         try:

@@ -25,20 +25,20 @@ _PASSING_REFUSALS = {
 }
 
 
-class RedisAway(FarmError):
+class RedisUnavailable(FarmError):
     """Redis does not answer, or refuses for a reason that may pass."""
 
 
-class Link:
-    def __init__(self, url: str, patience: float) -> None:
+class RedisClient:
+    def __init__(self, url: str, retry_seconds: float) -> None:
         self.url = url
         self.address = redact_url(url)
-        self.patience = patience
+        self.retry_seconds = retry_seconds
         self._reached = False
         self._complained = False
         try:
             _refuse_cut_password(url)
-            self.client: Any = redis.Redis.from_url(
+            self.redis: Any = redis.Redis.from_url(
                 url,
                 protocol=2,
                 socket_timeout=SOCKET_TIMEOUT,
@@ -46,7 +46,7 @@ class Link:
                 retry=Retry(NoBackoff(), 0),
                 max_connections=4096,
             )
-            self.client.connection_pool.make_connection()
+            self.redis.connection_pool.make_connection()
         except (ValueError, TypeError, redis.RedisError):
             # The library's message can quote a part of the password.
             raise InputError(
@@ -60,12 +60,12 @@ class Link:
         while True:
             try:
                 return self.once(operation)
-            except RedisAway as error:
+            except RedisUnavailable as error:
                 waited = time.monotonic() - start
-                if not self._reached or not self.patience:
+                if not self._reached or not self.retry_seconds:
                     raise
-                if waited >= self.patience:
-                    raise RedisAway(f"{error} Gave up after {waited:.0f} s (redis_grace).") from error
+                if waited >= self.retry_seconds:
+                    raise RedisUnavailable(f"{error} Gave up after {waited:.0f} s (redis_grace).") from error
                 time.sleep(RETRY_PAUSE)
 
     def once(self, operation: Callable[[], T]) -> T:
@@ -73,7 +73,12 @@ class Link:
             answer = operation()
         except redis.RedisError as error:
             problem = self._explain(error)
-            if self._reached and self.patience and not self._complained and isinstance(problem, RedisAway):
+            if (
+                self._reached
+                and self.retry_seconds
+                and not self._complained
+                and isinstance(problem, RedisUnavailable)
+            ):
                 self._complained = True
                 log.warning("redis_away", cause=str(problem))
             raise problem from error
@@ -87,10 +92,12 @@ class Link:
         if isinstance(error, redis.AuthenticationError | redis.exceptions.NoPermissionError):
             return FarmError(f"{subject} refused access: {cause}. Check the URL's user, password and ACL.")
         if isinstance(error, redis.ConnectionError | redis.TimeoutError):
-            return RedisAway(f"{subject} is unreachable: {cause}. Check the URL, and that it is running.")
+            return RedisUnavailable(
+                f"{subject} is unreachable: {cause}. Check the URL, and that it is running."
+            )
         for sign, meaning in _PASSING_REFUSALS.items():
             if sign in cause:
-                return RedisAway(f"{subject} {meaning}.")
+                return RedisUnavailable(f"{subject} {meaning}.")
         return FarmError(f"{subject} refused a command: {cause}. Run `farm doctor`.")
 
 

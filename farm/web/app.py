@@ -10,7 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from farm.errors import FarmError, InputError
-from farm.status import Lookout
+from farm.status import FarmStatus
 from farm.system.logging import redact
 from farm.web.metrics import metrics
 from farm.web.pages import Pages
@@ -23,8 +23,8 @@ HEADERS = {
 }
 
 
-def make_app(farm: Lookout, *, local_only: bool) -> Starlette:
-    pages = Pages(farm)
+def make_app(status: FarmStatus, *, local_only: bool) -> Starlette:
+    pages = Pages(status)
 
     def guarded(endpoint: Endpoint) -> Endpoint:
         def answer(request: Request) -> Response:
@@ -48,7 +48,7 @@ def make_app(farm: Lookout, *, local_only: bool) -> Starlette:
         "/builds/{build}/steps": pages.steps,
         "/builds/{build}/steps/{number:int}/log": pages.log,
         "/refresh.js": pages.script,
-        "/metrics": lambda _: metrics(farm),
+        "/metrics": lambda _: metrics(status),
     }
     return Starlette(
         routes=[Route(path, guarded(endpoint)) for path, endpoint in endpoints.items()],

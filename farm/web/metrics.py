@@ -8,7 +8,7 @@ from starlette.responses import Response
 from farm.errors import FarmError
 from farm.journal import BuildRecord
 from farm.report.formatting import STATE_WORDS
-from farm.status import Lookout, Roster
+from farm.status import FarmStatus, Roster
 
 BUILDS_READ = 200
 
@@ -18,11 +18,11 @@ class _Gauges(CollectorRegistry):
         return Gauge(f"farm_{name}", meaning, labels, registry=self)
 
 
-def metrics(farm: Lookout) -> Response:
+def metrics(status: FarmStatus) -> Response:
     gauges = _Gauges()
     up = gauges.gauge("up", "1 if Redis and the store answer.")
     try:
-        roster, builds = farm.roster(), farm.builds(BUILDS_READ)
+        roster, builds = status.roster(), status.builds(BUILDS_READ)
     except FarmError:
         up.set(0)
     else:

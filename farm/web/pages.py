@@ -17,7 +17,7 @@ from farm.journal import UNSUCCESSFUL, BuildRecord, Journal
 from farm.report.html import report_facts, templates
 from farm.report.step_logs import log_text, matching, why_no_log
 from farm.report.tables import worker_state
-from farm.status import Lookout, Roster
+from farm.status import FarmStatus, Roster
 
 T = TypeVar("T")
 BUILDS_PER_PAGE = 25
@@ -50,25 +50,25 @@ def paged(request: Request, items: Sequence[T], size: int) -> Page[T]:
 
 
 class Pages:
-    def __init__(self, farm: Lookout) -> None:
-        self._farm = farm
+    def __init__(self, farm_status: FarmStatus) -> None:
+        self._status = farm_status
         self._templates = templates("farm.web")
         self._templates.filters.update(needs=describe_needs, worker_state=worker_state)
         self._journals: dict[str, Journal] = {}
         self._lock = threading.Lock()
 
     def overview(self, request: Request) -> Response:
-        running = self._farm.journals.running()
+        running = self._status.journals.running()
         live = {build.id for build in running}
-        ended = [build for build in self._farm.journals.ids() if build not in live]
+        ended = [build for build in self._status.journals.ids() if build not in live]
         page = paged(request, ended, BUILDS_PER_PAGE)
-        past = filter(None, self._farm.store.load_models(BuildRecord, "builds", page.items))
+        past = filter(None, self._status.store.load_models(BuildRecord, "builds", page.items))
         try:
-            roster, trouble = self._farm.roster(), ""
+            roster, trouble = self._status.roster(), ""
         except FarmError as error:
             roster, trouble = Roster([], []), str(error)
         facts = {"running": running, "past": sorted(past, key=lambda build: -build.started), "page": page}
-        no_workers = self._farm.why_no_workers
+        no_workers = self._status.why_no_workers
         return self._render("overview", roster=roster, trouble=trouble, no_workers=no_workers, **facts)
 
     def build(self, request: Request) -> Response:
@@ -88,7 +88,7 @@ class Pages:
     def log(self, request: Request) -> Response:
         if not (step := self._journal(request).steps.get(request.path_params["number"])):
             raise HTTPException(404, "The build has no such step.")
-        text = log_text(self._farm.store, step)
+        text = log_text(self._status.store, step)
         return PlainTextResponse(why_no_log(step), 404) if text is None else PlainTextResponse(text)
 
     def script(self, _: Request) -> Response:
@@ -104,9 +104,9 @@ class Pages:
 
     def _journal(self, request: Request) -> Journal:
         """A running build is read from where the last request stopped, and a finished one only once."""
-        record = self._farm.journals.find(request.path_params["build"])
+        record = self._status.journals.find(request.path_params["build"])
         known = self._journals.get(record.id)
-        journal = known if known and known.build == record else self._farm.journal(record, known)
+        journal = known if known and known.build == record else self._status.journal(record, known)
         with self._lock:
             others = [pair for pair in self._journals.items() if pair[0] != record.id]
             self._journals = dict([*others, (record.id, journal)][-JOURNALS_KEPT:])

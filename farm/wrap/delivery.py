@@ -14,14 +14,14 @@ from farm.store.store import Store
 from farm.system.files import write_atomically
 
 
-class Courier:
+class OutputWriter:
     """Works for one call at a time, as two calls can name the same kernel."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
 
-    def withdraw(self, call: Invocation, spared: Sequence[Step] = ()) -> None:
+    def remove_old(self, call: Invocation, spared: Sequence[Step] = ()) -> None:
         """Removes the call's old files, except those of `spared` steps that already have their result."""
         with self._writing():
             ready = {step.name for step in spared if step.result}

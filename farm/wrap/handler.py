@@ -21,8 +21,8 @@ from farm.services import NO_COMPILER
 from farm.store.store import MissingBlob
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
-from farm.wrap.delivery import Courier
-from farm.wrap.requests import Orders, Prefetcher, Scans, tiling_variables
+from farm.wrap.delivery import OutputWriter
+from farm.wrap.requests import KernelRequests, Prefetcher, Scans, tiling_variables
 from farm.wrap.server import Call, Reply
 
 NO_OWN_COMPILER = (
@@ -30,25 +30,25 @@ NO_OWN_COMPILER = (
     "toolkit's set_env.sh before farm wrap, or name it with FARM_TOOLKIT_ENV."
 )
 # The build's last deliveries and its journal come between its end and its verdict.
-VERDICT_SECONDS = 30
-MOST_REASONS = 8
+CONCLUSION_SECONDS = 30
+MAX_REASONS = 8
 NO_CALL = (
     "warning: No call of asc_opc reached the farm. If the command compiled kernels, it ran the compiler by "
     "its full path, or put the toolkit first on PATH again."
 )
 
 
-class Desk:
+class CallHandler:
     def __init__(self, build: Build, options: CompileOptions) -> None:
-        self.tally = Tally()
+        self.calls = CallCounts()
         # Why calls failed that have no failed step to show for it.
         self.refusals: list[str] = []
         self.crash: Crash | None = None
         self.concluded = threading.Event()
         self._build, self._options = build, options
-        self._orders, self._courier = Orders(build), Courier(build.services.store)
+        self._requests, self._writer = KernelRequests(build), OutputWriter(build.services.store)
         self._own_compiler = shutil.which("asc_opc")
-        self._equipment: tuple[Scans, Prefetcher] | FarmError | None = None
+        self._scanners: tuple[Scans, Prefetcher] | FarmError | None = None
         # Scans are all computation, so they gain nothing from running side by side.
         self._scanning = threading.Lock()
         if not (self._own_compiler or build.settings.toolkit_env or build.services.is_remote):
@@ -59,7 +59,7 @@ class Desk:
             return self._serve(call, parse_invocation(call.args, call.cwd))
         except NotUnderstood as why:
             if call.compiler:
-                self.tally.passed_on.append(str(why))
+                self.calls.passed_on.append(str(why))
                 return Reply(None)
             return self._refuse(f"{why} Only the real asc_opc can take this call, and none is on PATH.")
         except Exception as error:
@@ -72,7 +72,7 @@ class Desk:
         return reason
 
     def _refuse(self, reason: str) -> Reply:
-        self.tally.failed.append(reason)
+        self.calls.failed.append(reason)
         self.refusals.append(reason)
         return Reply(1, err=f"asc_opc: error: {reason}\n")
 
@@ -86,8 +86,8 @@ class Desk:
         except NotUnderstood:
             raise
         except (FarmError, BuildOver) as error:
-            self._courier.withdraw(invocation)
-            raise error if isinstance(error, FarmError) else self._why_it_is_over() from None
+            self._writer.remove_old(invocation)
+            raise error if isinstance(error, FarmError) else self._reason_build_ended() from None
 
     def _admit(self, call: Call, invocation: Invocation) -> Tree:
         """Raises NotUnderstood if the farm would not build what the caller's own compiler does."""
@@ -110,60 +110,60 @@ class Desk:
         return tree
 
     def _build_kernels(self, call: Call, invocation: Invocation, tree: Tree) -> Reply:
-        steps = self._order(invocation, tree, tiling_variables(call.variables, call.cwd))
+        steps = self._request(invocation, tree, tiling_variables(call.variables, call.cwd))
         # Before the wait, so that nothing old is left even if the caller or this process is killed.
-        self._courier.withdraw(invocation, spared=steps)
-        if not self._orders.wait(steps, call.is_gone):
+        self._writer.remove_old(invocation, spared=steps)
+        if not self._requests.wait(steps, call.is_gone):
             raise FarmError("The caller was killed before its kernels were ready.")
         failures = [step for step in steps if not step.result]
-        self._orders.forget(failures)
+        self._requests.forget(failures)
         try:
-            log = "".join(self._courier.deliver(invocation, step) for step in steps)
+            log = "".join(self._writer.deliver(invocation, step) for step in steps)
         except MissingBlob:
-            self._orders.forget(steps)
+            self._requests.forget(steps)
             raise
         if not failures:
-            self.tally.served.append(invocation.op_type)
+            self.calls.served.append(invocation.op_type)
             return Reply(0, out=log)
-        self.tally.failed.append(f"A kernel of {invocation.op_type} was not built.")
+        self.calls.failed.append(f"A kernel of {invocation.op_type} was not built.")
         reports = (f"{failure_text(self._build.record.id, [step.record])}\n" for step in failures)
         return Reply(1, out=log, err="".join(reports))
 
-    def _order(self, invocation: Invocation, tree: Tree, variables: SearchPaths) -> list[Step]:
+    def _request(self, invocation: Invocation, tree: Tree, variables: SearchPaths) -> list[Step]:
         with self._scanning:
             if self._build.over.is_set():
                 raise BuildOver
-            scans, prefetcher = self._equip(invocation.soc)
-            maker = scans.fresh(tree, invocation.soc, variables)
+            scans, prefetcher = self._start_scanners(invocation.soc)
+            kernel_steps = scans.fresh(tree, invocation.soc, variables)
             try:
-                steps = self._orders.place(maker, invocation, invocation.kernels, urgent=True)
+                steps = self._requests.place(kernel_steps, invocation, invocation.kernels, urgent=True)
             except InputError as error:
                 # The sources cannot travel, or are incomplete: the compiler copes, or says why not.
                 raise NotUnderstood(str(error)) from None
         prefetcher.follow(invocation, tree, variables)
         return steps
 
-    def _equip(self, soc: str) -> tuple[Scans, Prefetcher]:
+    def _start_scanners(self, soc: str) -> tuple[Scans, Prefetcher]:
         """The first call chooses the toolkit. If it finds none, the others need not search again."""
-        if self._equipment is None:
+        if self._scanners is None:
             try:
                 toolkit = choose_toolkit(self._build.services, [soc], self._build.say)
                 self._build.record.toolkit = toolkit.id
                 scans = Scans(self._build, toolkit, self._options)
-                self._equipment = scans, Prefetcher(scans, self._orders)
+                self._scanners = scans, Prefetcher(scans, self._requests)
             except FarmError as error:
-                self._equipment = FarmError(NO_OWN_COMPILER) if str(error) == NO_COMPILER else error
-        if isinstance(self._equipment, FarmError):
-            raise FarmError(str(self._equipment))
-        return self._equipment
+                self._scanners = FarmError(NO_OWN_COMPILER) if str(error) == NO_COMPILER else error
+        if isinstance(self._scanners, FarmError):
+            raise FarmError(str(self._scanners))
+        return self._scanners
 
-    def _why_it_is_over(self) -> FarmError:
-        self.concluded.wait(VERDICT_SECONDS)
+    def _reason_build_ended(self) -> FarmError:
+        self.concluded.wait(CONCLUSION_SECONDS)
         return FarmError(self._build.record.error or "The command ended before this call did.")
 
 
 @dataclass
-class Tally:
+class CallCounts:
     """An entry for each call, in lists, which threads can append to."""
 
     served: list[str] = field(default_factory=list)
@@ -189,7 +189,7 @@ class Tally:
 
 def _reasons(word: str, reasons: list[str]) -> Iterator[str]:
     counts = Counter(reasons)
-    for reason, number in counts.most_common(MOST_REASONS):
+    for reason, number in counts.most_common(MAX_REASONS):
         yield f"    {number:,} {word}: {reason}"
-    if len(counts) > MOST_REASONS:
-        yield f"    and {counted(len(counts) - MOST_REASONS, 'more reason')}"
+    if len(counts) > MAX_REASONS:
+        yield f"    and {counted(len(counts) - MAX_REASONS, 'more reason')}"

@@ -19,26 +19,26 @@ from farm.coordinator.graph import Step, Target
 from farm.errors import FarmError, InputError
 from farm.journal import UNFINISHED, UNSUCCESSFUL
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
-from farm.kernels.toolkit_choice import Choice
+from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.store.snapshot import Snapshot
 from farm.system.files import Stamp, is_settled, stamp
 
 LOOK_UP_SECONDS = 0.25
 
 
-class Orders:
+class KernelRequests:
     """A step is found by its action, so a prefetched one serves only a caller that wants the very same."""
 
     def __init__(self, build: Build) -> None:
         self._build = build
         self._steps: dict[str, Step] = {}
         self._lock = threading.Lock()
-        build.at_end(self._excuse_the_unasked)
+        build.at_end(self._ignore_unrequested_failures)
 
     def place(
-        self, maker: KernelSteps, call: Invocation, kernels: Sequence[Kernel], *, urgent: bool
+        self, kernel_steps: KernelSteps, call: Invocation, kernels: Sequence[Kernel], *, urgent: bool
     ) -> list[Step]:
-        drafts = {step.action().key: step for step in maker.compiles(call.script, kernels)}
+        drafts = {step.action().key: step for step in kernel_steps.compiles(call.script, kernels)}
         with self._lock:
             new = [step for key, step in drafts.items() if self._steps.setdefault(key, step) is step]
             steps = [self._steps[key] for key in drafts]
@@ -48,7 +48,7 @@ class Orders:
                 # In a shard, a kernel that a caller waits for could not go ahead of the others.
                 step.shard = None
             if new:
-                self._build.add(KernelTarget(call.op_type, call.soc, new, maker))
+                self._build.add(KernelTarget(call.op_type, call.soc, new, kernel_steps))
         return steps
 
     def forget(self, steps: Sequence[Step]) -> None:
@@ -58,17 +58,17 @@ class Orders:
                 if self._steps.get(key := step.action().key) is step:
                     del self._steps[key]
 
-    def wait(self, steps: Sequence[Step], is_in_vain: Callable[[], bool]) -> bool:
+    def wait(self, steps: Sequence[Step], is_caller_gone: Callable[[], bool]) -> bool:
         """Whether the steps have all ended."""
         self._build.add(waiter := _Waiter(steps))
         while not waiter.woken.wait(LOOK_UP_SECONDS):
             if self._build.over.is_set():
                 raise BuildOver
-            if is_in_vain():
+            if is_caller_gone():
                 return False
         return True
 
-    def _excuse_the_unasked(self) -> list[str]:
+    def _ignore_unrequested_failures(self) -> list[str]:
         with self._lock:
             for step in self._steps.values():
                 if not step.urgent and hasattr(step, "record") and step.record.state in UNSUCCESSFUL:
@@ -118,7 +118,7 @@ class StampedSnapshot(Snapshot):
 
 
 class Scans:
-    def __init__(self, build: Build, toolkit: Choice, options: CompileOptions) -> None:
+    def __init__(self, build: Build, toolkit: ToolkitChoice, options: CompileOptions) -> None:
         self._settings, self._toolkit, self._options = build.settings, toolkit, options
         self._snapshot = StampedSnapshot(build.snapshot)
         # These only word logs, and finding them takes a walk over the whole tree.
@@ -126,14 +126,14 @@ class Scans:
 
     def fresh(self, tree: Tree, soc: str, variables: SearchPaths) -> KernelSteps:
         """Every include is resolved anew, so a header that now hides another is noticed too."""
-        maker = self._maker(tree, soc, variables)
-        if not (maker.library.watched and maker.library.env.keys() - {"LD_LIBRARY_PATH"}):
+        kernel_steps = self._kernel_steps(tree, soc, variables)
+        if not (kernel_steps.library.watched and kernel_steps.library.env.keys() - {"LD_LIBRARY_PATH"}):
             # With no library at all, the compiler would silently build wrong kernels.
-            maker = self._maker(tree, soc, None)
-        maker.originals = self._originals(tree)
-        return maker
+            kernel_steps = self._kernel_steps(tree, soc, None)
+        kernel_steps.originals = self._originals(tree)
+        return kernel_steps
 
-    def _maker(self, tree: Tree, soc: str, variables: SearchPaths | None) -> KernelSteps:
+    def _kernel_steps(self, tree: Tree, soc: str, variables: SearchPaths | None) -> KernelSteps:
         return KernelSteps(tree, soc, self._snapshot, self._settings, self._toolkit, self._options, variables)
 
 
@@ -147,8 +147,8 @@ def tiling_variables(variables: Mapping[str, str], cwd: Path) -> SearchPaths:
 
 
 class Prefetcher:
-    def __init__(self, scans: Scans, orders: Orders) -> None:
-        self._scans, self._orders = scans, orders
+    def __init__(self, scans: Scans, requests: KernelRequests) -> None:
+        self._scans, self._requests = scans, requests
         self._read: dict[Path, Stamp] = {}
         self._reading: set[Path] = set()
         self._lock = threading.Lock()
@@ -168,11 +168,11 @@ class Prefetcher:
     def _queue(self, path: Path, tree: Tree, soc: str, variables: SearchPaths) -> None:
         """Whatever is wrong here is told to the caller that asks for it, if one does."""
         with suppress(FarmError, OSError, BuildOver):
-            maker = self._scans.fresh(tree, soc, variables)
+            kernel_steps = self._scans.fresh(tree, soc, variables)
             listed = (call for call in read_invocations(path) if call.soc == soc)
             for _, group in groupby(listed, key=lambda call: call.script):
                 calls = list(group)
                 kernels = [kernel for call in calls for kernel in call.kernels]
                 with suppress(InputError):
-                    self._orders.place(maker, calls[0], kernels, urgent=False)
+                    self._requests.place(kernel_steps, calls[0], kernels, urgent=False)
         self._reading.remove(path)

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-MOST_CALLS = 1000
+MAX_CALLS = 1000
 DESCRIPTORS_FOR_THE_BUILD = 128
 
 
@@ -43,15 +43,15 @@ class Server:
         self._listener.listen(socket.SOMAXCONN)
         # Each call holds a descriptor. Those that there is no room for wait in `connect`.
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._places = min(MOST_CALLS, max(8, descriptors - DESCRIPTORS_FOR_THE_BUILD))
+        self._places = min(MAX_CALLS, max(8, descriptors - DESCRIPTORS_FOR_THE_BUILD))
         self._room = threading.Semaphore(self._places)
         threading.Thread(target=self._accept, name="server", daemon=True).start()
 
-    def close(self, patience: float) -> None:
+    def close(self, seconds: float) -> None:
         """Refuses new calls, and lets those that are being answered end."""
         self._listener.shutdown(socket.SHUT_RDWR)
         for _ in range(self._places):
-            if not self._room.acquire(timeout=patience):
+            if not self._room.acquire(timeout=seconds):
                 break
 
     def _accept(self) -> None:

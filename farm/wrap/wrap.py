@@ -16,7 +16,7 @@ from farm.report.formatting import counted, printable
 from farm.services import Services
 from farm.system.crashes import on_thread_crash
 from farm.wrap.child import Child
-from farm.wrap.handler import Desk, Tally
+from farm.wrap.handler import CallCounts, CallHandler
 from farm.wrap.server import Server
 from farm.wrap.shim import Shim
 
@@ -26,20 +26,20 @@ LAST_REPLY_SECONDS = 2
 class Wrapped(NamedTuple):
     status: int
     journal: Journal
-    tally: Tally
+    calls: CallCounts
 
 
 def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> Wrapped:
-    build = Build(services, "wrap", printable(shlex.join(words)), [_Remarks()])
-    desk = Desk(build, options)
-    on_thread_crash(desk.note_error)
+    build = Build(services, "wrap", printable(shlex.join(words)), [_Messages()])
+    handler = CallHandler(build, options)
+    on_thread_crash(handler.note_error)
     with ExitStack() as stack:
         shim = Shim()
         stack.callback(shim.close)
-        stack.callback(Server(shim.socket, desk.answer).close, LAST_REPLY_SECONDS)
+        stack.callback(Server(shim.socket, handler.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)
-        journal = build.run(partial(_attend, child, desk))
-        desk.concluded.set()
+        journal = build.run(partial(_wait_for_command, child, handler))
+        handler.concluded.set()
         is_cancelled = journal.build.state == "cancelled"
         if not is_cancelled:
             # After an error of the farm the command goes on, and its calls fail with the reason.
@@ -47,27 +47,27 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
         if is_cancelled or child.signals:
             child.interrupt()
             child.finish_off()
-            return Wrapped(child.status or Exit.INTERRUPTED, journal, desk.tally)
-    return Wrapped(Exit.FARM if isinstance(build.error, Crash) else child.status, journal, desk.tally)
+            return Wrapped(child.status or Exit.INTERRUPTED, journal, handler.calls)
+    return Wrapped(Exit.FARM if isinstance(build.error, Crash) else child.status, journal, handler.calls)
 
 
-def _attend(child: Child, desk: Desk, build: Build) -> None:
+def _wait_for_command(child: Child, handler: CallHandler, build: Build) -> None:
     child.wait(or_until=build.over.is_set)
     if child.signals:
         child.interrupt()
-        build.services.lose_patience()
+        build.services.stop_retrying()
         raise Cancelled("Interrupted.")
-    if desk.crash:
-        raise desk.crash
-    if desk.refusals:
+    if handler.crash:
+        raise handler.crash
+    if handler.refusals:
         # Otherwise the reports and `farm status` would call this build a success.
         raise FarmError(
-            f"{counted(len(desk.refusals), 'call')} of asc_opc got no kernels. {desk.refusals[0]}"
+            f"{counted(len(handler.refusals), 'call')} of asc_opc got no kernels. {handler.refusals[0]}"
         )
     build.stop()
 
 
-class _Remarks(Observer):
+class _Messages(Observer):
     """The terminal is the command's, so there is no progress display."""
 
     def said(self, text: str) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from farm.action import File, Result, digest_of
 from farm.board.board import Board
 from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Shard, Ticket, WorkerInfo
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 from tests.bench.rig import Row, fresh_site
 
 WORKERS, SLOTS_EACH = 50, 40
@@ -21,7 +21,7 @@ NEEDS = Needs(kind="compile", tags=("soc:ascend950", "toolkit:9.1.0-0123456789ab
 class SimulatedFarm:
     def __init__(self, server):
         self._client = server.client
-        self._board = Board(Link(server.url, patience=5), lease=3600)
+        self._board = Board(RedisClient(server.url, retry_seconds=5), lease=3600)
         self._numbers, self._chance = itertools.count(), random.Random(0)
         self._held = deque()
         self._workers = [
@@ -44,7 +44,9 @@ class SimulatedFarm:
 
     def claim(self):
         for worker in self._workers * SLOTS_EACH:
-            claim = self._board.claim(Offer(worker=worker.name, light=False), f"{next(self._numbers):016x}")
+            claim = self._board.claim(
+                Offer(worker=worker.name, beside_slots=False), f"{next(self._numbers):016x}"
+            )
             self._held.append((worker.name, claim.leases[0].ticket.id, claim.token))
 
     def finish(self):
@@ -59,7 +61,7 @@ class SimulatedFarm:
         for worker in self._workers:
             leases = [(ticket, token) for name, ticket, token in self._held if name == worker.name]
             assert not self._board.heartbeat(worker, leases).revoked
-            self._board.waiting_for(Offer(worker=worker.name, light=True))
+            self._board.waiting_for(Offer(worker=worker.name, beside_slots=True))
 
     def _shard(self):
         digest = digest_of(str(next(self._numbers)).encode())

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.store.redis import RedisBackend
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 from tests.bench.rig import Row, timed, unpacked
 from tests.harness import FARM
 
@@ -102,4 +102,4 @@ def _ninja_file(commands):
 def _copy_history(folder, url):
     values = {path.name: path.read_bytes() for path in folder.glob("*/*")}
     assert values
-    RedisBackend(Link(url, patience=5)).write("history", values)
+    RedisBackend(RedisClient(url, retry_seconds=5)).write("history", values)

@@ -1,7 +1,7 @@
 """A farm on one Redis that builds a few operators of a corpus entry, and what tests ask of it."""
 
 from farm.board.board import Board
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 from tests.harness import FARM, wait_for
 
 LEASE = 3
@@ -13,7 +13,7 @@ DIAGNOSTIC = "echo 'a.cpp:1:1: error: spoiled'; exit 1"
 class FarmUnderTest:
     def __init__(self, site, entry):
         self.redis = site.redis("--appendonly", "yes", "--appendfsync", "no")
-        self.board = Board(Link(self.redis.url, patience=30), LEASE)
+        self.board = Board(RedisClient(self.redis.url, retry_seconds=30), LEASE)
         self._site, self._entry = site, entry
 
     def worker(self, name, *flags, slots=1, **env):

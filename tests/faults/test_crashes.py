@@ -26,11 +26,11 @@ def assert_saved(text):
 @pytest.mark.parametrize(
     ("place", "has_journal"),
     [
-        ("farm.cann.plan:Planner.plan", False),
-        ("farm.cann.sources:SourceScanner.sources", True),
+        ("farm.cann.plan.plan:Planner.plan", False),
+        ("farm.cann.inputs.sources:SourceScanner.sources", True),
         ("farm.board.board:Board.events", True),
-        ("farm.publish:OutputRoot.publish", True),
-        ("farm.publish:build_index", True),
+        ("farm.kernels.output_root:OutputRoot.publish", True),
+        ("farm.kernels.output_root:build_index", True),
     ],
 )
 def test_a_command_exits_3_with_its_journal_closed_and_its_reports_written(site, demo, place, has_journal):
@@ -45,7 +45,7 @@ def test_a_command_exits_3_with_its_journal_closed_and_its_reports_written(site,
 def test_a_night_that_crashes_after_its_build_is_no_success(site, demo):
     text = 'archive = "archive"\non_failure = "cat > told"\n[[tree]]\npath = "demo"\nsocs = ["ascend950"]\n'
     file = write(site.folder / "nightly.toml", text)
-    night = start_with_bug(site, "farm.nightly.night:manifest_of", "nightly", file, "--simulate")
+    night = start_with_bug(site, "farm.nightly.nightly:manifest_of", "nightly", file, "--simulate")
     assert_saved(night.wait(3).stderr)
     assert_saved((site.folder / "told").read_text())
     assert site.farm("status", "last", "--json").json["state"] == "error"
@@ -53,13 +53,15 @@ def test_a_night_that_crashes_after_its_build_is_no_success(site, demo):
 
 def test_wrap_exits_3_even_if_its_command_ignores_the_failed_call(site, cv):
     wrapped = start_with_bug(
-        site, "farm.wrap.desk:parse_invocation", "wrap", "--", "sh", "-c", "asc_opc; true"
+        site, "farm.wrap.handler:parse_invocation", "wrap", "--", "sh", "-c", "asc_opc; true"
     )
     assert_saved(wrapped.wait(3).stderr)
 
 
 def test_a_bug_in_a_step_fails_that_step_and_the_worker_goes_on(site, farm, cv):
-    worker = start_with_bug(site, "workers.compile:judge_compile", "worker", "--name", "a", "--soc", cv.soc)
+    worker = start_with_bug(
+        site, "workers.execute.compile:judge_compile", "worker", "--name", "a", "--soc", cv.soc
+    )
     logged(worker, "worker_started")
     (failure,) = farm.submit(ONE, "--json").wait(3).json["failures"]
     assert_saved(failure["message"])
@@ -69,8 +71,8 @@ def test_a_bug_in_a_step_fails_that_step_and_the_worker_goes_on(site, farm, cv):
 @pytest.mark.parametrize(
     "place",
     [
-        "workers.process:Supervisor._measure",
-        "workers.upkeep:Upkeep._make_space",
+        "farm.system.process:Supervisor._measure",
+        "workers.maintenance:Maintenance._make_space",
         "workers.slots:Slots._report",
         "workers.daemon:Daemon._info",
     ],

@@ -12,7 +12,7 @@ from farm.board.board import Board
 from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Shard, Ticket, WorkerInfo
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 from tests.faults.farm_under_test import ONE, TWO, logged
 from tests.harness import free_port, wait_for
 
@@ -69,9 +69,11 @@ def test_a_guarded_redis_serves_a_build_and_its_secret_shows_nowhere(site, cv, g
     assert_no_secret(build.output + worker.output)
     assert not server.client.acl_log() or kind != "acl"
 
-    store = Store(RedisBackend(Link(url, patience=0)))
-    for shelf in SHELVES:
-        assert_no_secret(str(store.load(shelf, [entry.key for entry in store.backend.entries(shelf)])))
+    store = Store(RedisBackend(RedisClient(url, retry_seconds=0)))
+    for namespace in SHELVES:
+        assert_no_secret(
+            str(store.load(namespace, [entry.key for entry in store.backend.entries(namespace)]))
+        )
     server.stop()
     logged(worker, "redis_away")
     assert_no_secret(worker.output)
@@ -140,9 +142,9 @@ def test_an_output_that_links_out_of_the_sandbox_is_refused(site, farm, cv, gate
 
 def test_a_coordinator_refuses_a_result_whose_path_leaves_the_output_root(site, farm):
     build, store = farm.submit(ONE, "--wait"), Store(RedisBackend(farm.board.link))
-    (lane,) = wait_for(farm.board.lanes)
-    farm.board.heartbeat(WorkerInfo(name="w", protocol=PROTOCOL, tags=list(lane.needs.tags)), [])
-    claim = farm.board.claim(Offer(worker="w", light=False), "token")
+    (queue,) = wait_for(farm.board.queues)
+    farm.board.heartbeat(WorkerInfo(name="w", protocol=PROTOCOL, tags=list(queue.needs.tags)), [])
+    claim = farm.board.claim(Offer(worker="w", beside_slots=False), "token")
     ticket, (blob,) = claim.leases[0].ticket, store.put(b"text")
     result = Result(
         action=ticket.action, outputs={}, log=blob, opened_watched=True, worker="w", seconds=1, memory=1
@@ -151,7 +153,7 @@ def test_a_coordinator_refuses_a_result_whose_path_leaves_the_output_root(site, 
     assert "could leave its folder" in build.wait(3).stderr
 
     # The same result, found in the cache.
-    store.remember(store.get_model(Action, ticket.action), result)
+    store.put_result(store.get_model(Action, ticket.action), result)
     farm.board.leave("w", "")
     farm.worker("a")
     farm.finish(farm.submit(ONE), ONE)

@@ -5,7 +5,7 @@ import pytest
 from farm.board.board import Board
 from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Quarantine, Shard, Ticket, WorkerInfo
 from farm.journal import Attempt
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 
 COMPILE = Needs(kind="compile", tags=("soc:x",))
 DONE = Outcome()
@@ -23,7 +23,7 @@ class Table(Board):
     """The board with two workers, and leases that last until a test ends them."""
 
     def __init__(self, server):
-        super().__init__(Link(server.url, patience=0), lease=3600)
+        super().__init__(RedisClient(server.url, retry_seconds=0), lease=3600)
         self.tokens = {}
         self._serial = itertools.count()
         self.beat("a")
@@ -38,7 +38,9 @@ class Table(Board):
         self.post(build, shards)
 
     def take(self, worker="a", **offer):
-        claim = self.claim(Offer(worker=worker, **{"light": False, **offer}), f"token{next(self._serial)}")
+        claim = self.claim(
+            Offer(worker=worker, **{"beside_slots": False, **offer}), f"token{next(self._serial)}"
+        )
         if claim is None:
             return None
         ids = [lease.ticket.id for lease in claim.leases]
@@ -52,8 +54,8 @@ class Table(Board):
         return self.finish(name, self.tokens[name], outcome, {})
 
     def expire(self, name):
-        self.link.client.zadd(f"{self._prefix}leases", {name: 0})
-        self.link.client.hset(f"{self._prefix}clock", "grace", 0)
+        self.client.redis.zadd(f"{self._prefix}leases", {name: 0})
+        self.client.redis.hset(f"{self._prefix}clock", "grace", 0)
         self.beat("b")
 
     def story(self, build):
@@ -92,7 +94,7 @@ def test_nothing_smaller_is_taken_while_the_best_shard_lacks_room(board):
         "one", shard("huge", 9, memory=900), shard("large", 5, memory=500), shard("small", 1, memory=1)
     )
     assert board.take(idle=False, memory=600) is None
-    assert board.waiting_for(Offer(worker="a", light=False, idle=False, memory=600)) == 0
+    assert board.waiting_for(Offer(worker="a", beside_slots=False, idle=False, memory=600)) == 0
     assert board.take(idle=True, memory=600) == "huge"
     assert board.take_all(idle=False, memory=600) == ["large", "small"]
 
@@ -125,7 +127,7 @@ def test_interactive_slots_are_kept_from_nightly_builds(board):
 def test_a_worker_gets_only_what_it_can_run_and_lists_only_as_light_work(board):
     other, listing = Needs(kind="compile", tags=("soc:y",)), Needs(kind="output_json")
     board.start("one", shard("other", 9, needs=other), shard("list", 5, needs=listing), shard("own"))
-    assert (board.take_all(), board.take_all(light=True)) == (["own"], ["list"])
+    assert (board.take_all(), board.take_all(beside_slots=True)) == (["own"], ["list"])
 
 
 def test_builds_share_a_run_at_the_better_of_their_priorities(board):
@@ -147,7 +149,7 @@ def test_closing_a_build_revokes_what_only_it_wanted_and_leaves_no_keys(board):
     assert board.beat("a", *board.tokens.items()).revoked == [f"{board.tokens['own']} own"]
     assert board.take() is None
     board.close("two")
-    assert board.link.client.keys("farm:board:*") == [f"farm:board:{PROTOCOL}:clock".encode()]
+    assert board.client.redis.keys("farm:board:*") == [f"farm:board:{PROTOCOL}:clock".encode()]
 
 
 def test_a_late_or_repeated_finish_changes_nothing(board):
@@ -210,9 +212,9 @@ def test_a_pulse_notices_lost_tickets_and_lost_events(board):
     board.start("one", shard("k"))
     board.post("one", [shard("k")])
     board.take()
-    assert board.pulse("one", posted=1, heard=1)
-    assert not board.pulse("one", posted=2, heard=1) and not board.pulse("one", posted=1, heard=2)
-    assert not board.pulse("unknown")
+    assert board.renew_build("one", posted=1, heard=1)
+    assert not board.renew_build("one", posted=2, heard=1) and not board.renew_build("one", posted=1, heard=2)
+    assert not board.renew_build("unknown")
 
 
 def test_only_a_waiting_ticket_is_withdrawn_and_only_for_its_build(board):
@@ -221,7 +223,7 @@ def test_only_a_waiting_ticket_is_withdrawn_and_only_for_its_build(board):
     assert board.take() == "running"
     for _ in range(2):
         assert board.withdraw("one", COMPILE, ["running", "shared", "own"]) == ["shared", "own"]
-    assert [lane.build for lane in board.lanes()] == ["two"]
+    assert [queue.build for queue in board.queues()] == ["two"]
     assert board.take_all() == ["shared"]
     assert board.end("shared") and board.end("running")
     assert board.story("one") == ["started running", "finished running"]

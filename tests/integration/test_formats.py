@@ -13,7 +13,7 @@ from farm.store.history import History
 from farm.store.journals import Journals
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 
 V1 = json.loads(Path(__file__).with_name("formats_v1.json").read_text())
 
@@ -23,29 +23,29 @@ def encoded(value):
 
 
 def packed_entries():
-    for shelf, values in V1["store"].items():
+    for namespace, values in V1["store"].items():
         for key, value in values.items():
-            yield shelf, key, zstandard.compress(encoded(value))
+            yield namespace, key, zstandard.compress(encoded(value))
 
 
 @pytest.fixture(params=["directory", "redis"])
 def store(request, site):
     """Laid out without the back ends' help, so that their layout is checked too."""
     if request.param == "directory":
-        for shelf, key, data in packed_entries():
-            path = site.folder / "store/v1" / shelf / key[:2] / key
+        for namespace, key, data in packed_entries():
+            path = site.folder / "store/v1" / namespace / key[:2] / key
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
         return Store(DirectoryBackend(site.folder / "store"))
     server = site.redis()
-    for shelf, key, data in packed_entries():
-        server.client.hset(f"farm:store:v1:{shelf}:{key}", mapping={"size": len(data), "0": data})
-        server.client.zadd(f"farm:store:v1:{shelf}", {key: 1})
-    return Store(RedisBackend(Link(server.url, patience=5)))
+    for namespace, key, data in packed_entries():
+        server.client.hset(f"farm:store:v1:{namespace}:{key}", mapping={"size": len(data), "0": data})
+        server.client.zadd(f"farm:store:v1:{namespace}", {key: 1})
+    return Store(RedisBackend(RedisClient(server.url, retry_seconds=5)))
 
 
-def only(shelf):
-    (value,) = V1["store"][shelf].values()
+def only(namespace):
+    (value,) = V1["store"][namespace].values()
     return value
 
 

@@ -2,7 +2,7 @@ import threading
 
 from farm.board.board import Board
 from farm.settings import Settings
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 from tests.harness import wait_for
 from workers.capacity import Capacity
 from workers.slots import Slots
@@ -10,10 +10,12 @@ from workers.slots import Slots
 
 def test_while_claims_are_slow_surplus_tasks_return_and_leave_celery_its_threads(site):
     server = site.redis()
-    board = Board(Link(server.url, patience=5), lease=10)
+    board = Board(RedisClient(server.url, retry_seconds=5), lease=10)
     slots = Slots("a", board, None, Capacity(Settings(slots=2)), lambda: None, print)
     slots.accepting = True
-    tasks = [threading.Thread(target=slots.work, kwargs={"light": False}, daemon=True) for _ in range(20)]
+    tasks = [
+        threading.Thread(target=slots.work, kwargs={"beside_slots": False}, daemon=True) for _ in range(20)
+    ]
     server.client.client_pause(60_000)
     for task in tasks:
         task.start()

@@ -11,14 +11,14 @@ from farm.store.directory import DirectoryBackend
 from farm.store.eviction import Pin, sweep
 from farm.store.redis import CHUNK_BYTES, RedisBackend
 from farm.store.store import MissingBlob, Store
-from farm.system.redis_client import Link
+from farm.system.redis_client import RedisClient
 
 
 @pytest.fixture(params=["directory", "redis"])
 def store(request, site):
     if request.param == "directory":
         return Store(DirectoryBackend(site.folder / "store"))
-    return Store(RedisBackend(Link(site.redis().url, patience=5)))
+    return Store(RedisBackend(RedisClient(site.redis().url, patience=5)))
 
 
 def noise(size, seed=0):
@@ -68,13 +68,13 @@ def test_a_damaged_blob_is_detected_and_dropped(store, damage):
 def test_a_result_holds_for_another_library_only_if_it_never_opened_its_own(store, opened):
     action, other = action_with(digest_of(b"one")), action_with(digest_of(b"two"))
     result = result_of(store, action, opened=opened)
-    store.remember(action, result)
+    store.put_result(action, result)
     assert store.look_up([action, other]) == [result, None if opened else result]
 
 
 def test_a_result_that_lost_a_file_is_a_miss(store):
     action = action_with(digest_of(b"one"))
-    store.remember(action, result := result_of(store, action, opened=True))
+    store.put_result(action, result := result_of(store, action, opened=True))
     store.backend.remove("blobs", [result.outputs["K.o"].digest])
     assert store.look_up([action]) == [None]
 
@@ -106,7 +106,7 @@ def test_a_sweep_spares_what_a_running_build_has_used(store):
 
 def test_no_redis_value_is_larger_than_a_chunk(site):
     server = site.redis()
-    Store(RedisBackend(Link(server.url, patience=5))).put(noise(3 * CHUNK_BYTES))
+    Store(RedisBackend(RedisClient(server.url, retry_seconds=5))).put(noise(3 * CHUNK_BYTES))
     (key,) = server.client.keys("farm:store:*blobs[:.]*")
     assert max(map(len, server.client.hvals(key))) == CHUNK_BYTES
 
@@ -114,7 +114,7 @@ def test_no_redis_value_is_larger_than_a_chunk(site):
 def test_a_hit_keeps_what_would_explain_the_next_miss(store):
     action = action_with(digest_of(b"one"))
     origins = store.put(action.encode(), b"")
-    store.remember(action, result_of(store, action, opened=True))
+    store.put_result(action, result_of(store, action, opened=True))
     let_the_clock_move()
     Pin(store, "build")
     assert store.look_up([action]) != [None]
@@ -124,7 +124,7 @@ def test_a_hit_keeps_what_would_explain_the_next_miss(store):
 
 def test_a_redis_that_is_too_full_to_write_to_can_be_swept(site):
     server = site.redis()
-    store = Store(RedisBackend(Link(server.url, patience=0)))
+    store = Store(RedisBackend(RedisClient(server.url, retry_seconds=0)))
     digests = store.put(noise(100))
     server.client.config_set("maxmemory", 1)
     with pytest.raises(FarmError):

@@ -35,8 +35,8 @@ def test_a_plan_needs_no_program_no_home_and_none_of_the_engine(site, demo):
     planned = site.farm("plan", "--tree", demo.tree, PATH="/nowhere", PYTHONPROFILEIMPORTTIME=1)
     assert "10 operators, 30 kernels, 30 shards." in planned.stdout
     imported = {line.split()[-1] for line in planned.stderr.splitlines()}
-    assert imported & {"farm.cann.plan", "redis", "celery", "farm.coordinator", "workers"} == {
-        "farm.cann.plan"
+    assert imported & {"farm.cann.plan.plan", "redis", "celery", "farm.coordinator", "workers"} == {
+        "farm.cann.plan.plan"
     }
     assert not (site.folder / "home").exists()
 

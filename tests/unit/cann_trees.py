@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 
-from farm.cann.check.predict import Forecast
+from farm.cann.check.predict import PredictedSupportInfo
 from farm.cann.names import INDEX_NAME, snake_case
 from farm.cann.output.index import build_index
 from farm.cann.output.lists import operator_list
@@ -92,7 +92,7 @@ class SmallTree:
         for operator in self.plans()[0].operators:
             folder, names = self.output / SOC / operator.folder, [kernel.name for kernel in operator.kernels]
             for kernel in operator.kernels:
-                support = Forecast(kernel).support_info() | {
+                support = PredictedSupportInfo(kernel).support_info() | {
                     "simplifiedKey": [f"{operator.type}/d=0,p=1/1,2"]
                 }
                 write_kernel(folder, kernel.name, support)

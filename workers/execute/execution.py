@@ -11,8 +11,8 @@ from farm.board.messages import Fault, Needs, Ticket
 from farm.store.store import Store
 from farm.system import host
 from farm.system.guardian import kill_within
-from farm.system.process import Command, Ended, Supervisor
-from workers.capabilities import Equipment
+from farm.system.process import Ended, Launch, Supervisor
+from workers.capabilities import Capabilities
 from workers.execute.input_cache import InputCache
 from workers.execute.log_file import read_clipped
 from workers.execute.sandbox import Sandbox, arrange
@@ -25,7 +25,7 @@ UPLOAD_BATCH_BYTES = 8 << 20
 class Execution:
     ticket: Ticket
     needs: Needs
-    equipment: Equipment
+    capabilities: Capabilities
     abort: threading.Event
     log: str = ""
     seconds: float = 0
@@ -59,11 +59,11 @@ class Executor:
         sandbox.fill(self._inputs(sandbox.action.inputs), self._cache, *folders, writable=writable)
         arrange(sandbox.root.with_name("tmp"))
 
-    def command(self, run: Execution, sandbox: Sandbox, home: Path) -> Command:
+    def command(self, run: Execution, sandbox: Sandbox, home: Path) -> Launch:
         private = {"HOME": str(home), "TMPDIR": str(sandbox.root.with_name("tmp"))}
-        return sandbox.command({**run.equipment.env, **private})
+        return sandbox.command({**run.capabilities.env, **private})
 
-    def execute(self, run: Execution, sandbox: Sandbox, command: Command) -> Ended:
+    def execute(self, run: Execution, sandbox: Sandbox, command: Launch) -> Ended:
         """Leaves the program's log, time and memory in `run`."""
         is_job = sandbox.action.kind == "job"
         _check_still_valid(run, sandbox.action, look_again=False)
@@ -118,6 +118,6 @@ def log_path(sandbox: Sandbox) -> Path:
 
 def _check_still_valid(run: Execution, action: Action, *, look_again: bool) -> None:
     if run.abort.is_set() or (
-        action.toolkit and not run.equipment.has(action.toolkit, look_again=look_again)
+        action.toolkit and not run.capabilities.has(action.toolkit, look_again=look_again)
     ):
         raise Abandoned

@@ -19,45 +19,49 @@ from workers.execute.execution import Abandoned
 POLL_SECONDS = 0.05
 
 
-class Wish(NamedTuple):
+class ResourceRequest(NamedTuple):
     kind: str
     among: Sequence[str]
     number: int
 
 
 @contextlib.contextmanager
-def holding(wish: Wish, abort: threading.Event) -> Iterator[dict[str, int]]:
+def holding(request: ResourceRequest, abort: threading.Event) -> Iterator[dict[str, int]]:
     """Waits until the wish is met, and gives the id of each thing with the descriptor of its lock."""
     # Wishes on one pool take turns, or another worker's small jobs would snatch each thing as it came free.
-    pool = digest_of(" ".join(sorted(wish.among)).encode())[:16]
-    turn = Wish(f"{wish.kind}-turn", [pool], min(1, wish.number))
+    pool = digest_of(" ".join(sorted(request.among)).encode())[:16]
+    turn = ResourceRequest(f"{request.kind}-turn", [pool], min(1, request.number))
     with contextlib.ExitStack() as locks:
         with contextlib.ExitStack() as waiting:
             _wait_for(turn, waiting, abort)
-            held = _wait_for(wish, locks, abort)
+            held = _wait_for(request, locks, abort)
         yield held
 
 
-def _wait_for(wish: Wish, locks: contextlib.ExitStack, abort: threading.Event) -> dict[str, int]:
+def _wait_for(
+    request: ResourceRequest, locks: contextlib.ExitStack, abort: threading.Event
+) -> dict[str, int]:
     """Holds nothing while it waits, so that workers whose pools only overlap cannot block each other."""
     for tries in itertools.count():
         with contextlib.ExitStack() as attempt:
-            found = dict(itertools.islice(_free(wish, attempt), wish.number))
-            if len(found) == wish.number:
+            found = dict(itertools.islice(_free(request, attempt), request.number))
+            if len(found) == request.number:
                 locks.push(attempt.pop_all())
                 return found
         if not tries:
-            log.info("job_waiting", wants=wish.kind, number=wish.number, why="held elsewhere on this host")
+            log.info(
+                "job_waiting", wants=request.kind, number=request.number, why="held elsewhere on this host"
+            )
         if abort.wait(POLL_SECONDS):
             break
     raise Abandoned
 
 
-def _free(wish: Wish, locks: contextlib.ExitStack) -> Iterator[tuple[str, int]]:
-    for name in wish.among:
+def _free(request: ResourceRequest, locks: contextlib.ExitStack) -> Iterator[tuple[str, int]]:
+    for name in request.among:
         lock = locks.enter_context(socket.socket(socket.AF_UNIX))
         try:
-            lock.bind(f"\0farm/{wish.kind}/{name}")
+            lock.bind(f"\0farm/{request.kind}/{name}")
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
                 raise

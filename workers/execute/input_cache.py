@@ -20,7 +20,7 @@ LARGE_FILE_BYTES = 1 << 20
 FICLONE = 0x40049409
 
 
-class _Entry(NamedTuple):
+class _CachedFile(NamedTuple):
     size: int
     stamp: Stamp
 
@@ -35,7 +35,7 @@ class InputCache:
         self._store = store
         self._folder = folder
         self._limit = limit
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._entries: OrderedDict[str, _CachedFile] = OrderedDict()
         self._total = 0
         self._found_damaged: dict[str, float] = {}
         # Held while fetching too, so that slots which start together fetch a large library once.
@@ -97,7 +97,7 @@ class InputCache:
         except OSError:
             path.unlink(missing_ok=True)
             raise
-        self._entries[digest] = _Entry(len(data), stamp(path))
+        self._entries[digest] = _CachedFile(len(data), stamp(path))
         self._total += len(data)
 
     def _shrink(self, limit: int) -> None:

@@ -10,9 +10,9 @@ from farm.action import DEVICE, Action, Result, digest_of
 from farm.system import host
 from farm.system.process import Ended
 from workers.execute.execution import Execution, Executor, Failed, log_path
-from workers.execute.host_locks import Wish, holding
+from workers.execute.host_locks import ResourceRequest, holding
 from workers.execute.sandbox import Sandbox
-from workers.verdict import KILLED_STATUS, Verdict, _ending, _timed_out
+from workers.verdict import KILLED_STATUS, FaultFound, _ending, _timed_out
 
 
 class JobRun:
@@ -37,10 +37,10 @@ class JobRun:
 
     def execute(self, devices: Sequence[str], device_variable: str) -> Result:
         run, plain = self._run, self._command
-        device_wish = Wish("device", devices, run.needs.devices)
-        core_wish = Wish("core", list(map(str, host.allowed_cores())), run.needs.cores)
+        device_request = ResourceRequest("device", devices, run.needs.devices)
+        core_request = ResourceRequest("core", list(map(str, host.allowed_cores())), run.needs.cores)
         # Every worker takes devices before cores, so no two wait for each other.
-        with holding(device_wish, run.abort) as own_devices, holding(core_wish, run.abort) as own_cores:
+        with holding(device_request, run.abort) as own_devices, holding(core_request, run.abort) as own_cores:
             ids = ",".join(own_devices)
             env = {name: value.replace(DEVICE, ids) for name, value in plain.env.items()}
             command = plain._replace(
@@ -54,8 +54,8 @@ class JobRun:
         return self._executor.keep(run, self._sandbox.read(sorted(paths)))
 
     def _accept(self, ended: Ended, prefix: str = "") -> None:
-        if verdict := judge_job(ended, disk_is_full=self._executor.disk_is_full()):
-            raise Failed(verdict[0], prefix + verdict[1])
+        if found := judge_job(ended, disk_is_full=self._executor.disk_is_full()):
+            raise Failed(found[0], prefix + found[1])
 
     def _outputs(self, pattern: str) -> list[Path]:
         if paths := self._sandbox.matching(pattern):
@@ -66,7 +66,7 @@ class JobRun:
         raise Failed("source", message)
 
 
-def judge_job(ended: Ended, *, disk_is_full: bool) -> Verdict:
+def judge_job(ended: Ended, *, disk_is_full: bool) -> FaultFound:
     if ended.timed_out:
         return "timeout", _timed_out(ended)
     if not ended.status:

@@ -7,7 +7,7 @@ from farm.cann.compiler.log import SIGNIFICANT
 
 KEPT_AT_EACH_END = 1 << 20
 KEPT_LINES_BETWEEN = 200
-LONGEST_LINE = 1 << 16
+MAX_LINE_LENGTH = 1 << 16
 
 
 def read_clipped(file: IO[bytes]) -> str:
@@ -16,10 +16,10 @@ def read_clipped(file: IO[bytes]) -> str:
     file.seek(0)
     if size <= 3 * KEPT_AT_EACH_END:
         return file.read().decode(errors="replace")
-    parts = [file.read(KEPT_AT_EACH_END), file.readline(LONGEST_LINE)]
+    parts = [file.read(KEPT_AT_EACH_END), file.readline(MAX_LINE_LENGTH)]
     between: list[bytes] = []
     while file.tell() < size - KEPT_AT_EACH_END:
-        line = file.readline(LONGEST_LINE)
+        line = file.readline(MAX_LINE_LENGTH)
         # However many errors come first, the one line that betrays a wrong kernel is kept.
         if SIGNIFICANT.search(line) and (len(between) < KEPT_LINES_BETWEEN or b"when load tiling so" in line):
             between[KEPT_LINES_BETWEEN:] = []

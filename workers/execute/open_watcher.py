@@ -10,7 +10,7 @@ from inotify_simple import INotify, flags
 from farm.system.logging import log
 
 
-class Opens:
+class OpenWatcher:
     """Watches folders, not files, so that one watch serves all the names of a library."""
 
     def __init__(self, scratch: Path) -> None:

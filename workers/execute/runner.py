@@ -17,7 +17,7 @@ from workers.execute.compile import run_compile
 from workers.execute.execution import Abandoned, Execution, Executor, Failed
 from workers.execute.input_cache import InputCache
 from workers.execute.job import JobRun
-from workers.execute.open_watcher import Opens
+from workers.execute.open_watcher import OpenWatcher
 from workers.execute.output_json import run_output_json
 from workers.execute.sandbox import RunFolder, RunFolders, Sandbox
 
@@ -33,7 +33,7 @@ class Runner:
         capacity: Capacity,
     ) -> None:
         self._cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
-        self.opens = Opens(scratch)
+        self.open_watcher = OpenWatcher(scratch)
         self._executor = Executor(name, store, scratch, self._cache, supervisor)
         self._settings = settings
         self._store = store
@@ -79,17 +79,19 @@ class Runner:
         if run.abort.is_set():
             raise Abandoned
         if run.ticket.cache == "refresh":
-            self._store.forget([action])
+            self._store.delete_results([action])
         # A run that lost its lease may end after the one that took its place, whose result then stands.
         if run.ticket.cache != "off" and not self._store.look_up([action])[0]:
-            self._store.remember(action, result)
+            self._store.put_result(action, result)
         return Outcome(result=result)
 
     def _prepare(self, run: Execution, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
         """The action as the cache knows it, and what makes its result."""
         action, executor, capacity = sandbox.action, self._executor, self._capacity
         if action.kind == "compile":
-            return action, partial(run_compile, executor, run, sandbox, self.opens, capacity.cores_per_slot)
+            return action, partial(
+                run_compile, executor, run, sandbox, self.open_watcher, capacity.cores_per_slot
+            )
         if action.kind == "output_json":
             return action, partial(run_output_json, executor, run, action)
         job = JobRun(executor, run, sandbox)

@@ -15,7 +15,7 @@ from farm.action import SANDBOX, Action, File, Inputs, digest_of
 from farm.store.snapshot import MAX_BLOB_BYTES
 from farm.system.files import Stamp, digest_of_file, is_utf8, remove_tree, stamp
 from farm.system.globs import Finder
-from farm.system.process import Command
+from farm.system.process import Launch
 from workers.execute.execution import Failed
 from workers.execute.input_cache import InputCache
 
@@ -151,14 +151,14 @@ class Sandbox:
         if damaged:
             raise Failed("damaged", f"its input {damaged[0]} was changed or deleted while it ran")
 
-    def command(self, base: Mapping[str, str]) -> Command:
+    def command(self, base: Mapping[str, str]) -> Launch:
         env = {name: self.expand(value) for name, value in self.action.env.items()}
         # The host's own programs and libraries are still needed. A compile prefers them, and a job its own.
         sides = (base, env) if self.action.kind == "compile" else (env, base)
         for name in env.keys() & set(SEARCH_PATHS):
             env[name] = ":".join(side[name] for side in sides if side.get(name))
         args = [self.expand(arg) for arg in self.action.args]
-        return Command(args, {**base, **env}, str(self.root / (self.action.cwd or "")))
+        return Launch(args, {**base, **env}, str(self.root / (self.action.cwd or "")))
 
     def matching(self, pattern: str) -> list[Path]:
         """The files that a glob matches, and all those in the folders that it matches."""

@@ -1,11 +1,11 @@
 -- A worker takes the best shard that fits its offer. With no token, it only learns how many wait for it.
--- The cost grows with the number of lanes, never with their length.
+-- The cost grows with the number of queues, never with their length.
 local offer = arg.offer
 local registered = call('HGET', 'farm:workers', offer.worker)
 if not registered or call('SISMEMBER', DRAINED, offer.worker) == 1
   or call('HEXISTS', P .. 'quarantine', offer.worker) == 1 then return nil end
 local me = cjson.decode(registered)
--- A field of a build's hash: the Needs of the lane that this worker is making room for.
+-- A field of a build's hash: the Needs of the queue that this worker is making room for.
 local ROOM = 'room:' .. me.name
 
 local function has(list, wanted)
@@ -29,20 +29,20 @@ local function is_for_another(needs)
   return false
 end
 
-local function suitable_lane(name)
+local function suitable_queue(name)
   local build, needs_text = name:match('^(%S+) (.*)$')
   local needs = cjson.decode(needs_text)
-  if (needs.kind == 'output_json') ~= offer.light or not meets(me, needs) or is_for_another(needs) then return end
+  if (needs.kind == 'output_json') ~= offer.beside_slots or not meets(me, needs) or is_for_another(needs) then return end
   local priority, running, opened, halted, room =
     unpack(call('HMGET', build_key(build), 'priority', 'running', 'opened', 'halted', ROOM))
   -- A halted build still gets the lists of the operators that it has completed.
-  if not priority or (halted and not offer.light) then return end
-  local lane = {
+  if not priority or (halted and not offer.beside_slots) then return end
+  local queue = {
     name = name, build = build, needs_text = needs_text,
     priority = tonumber(priority), running = tonumber(running), opened = tonumber(opened),
     cores = needs.cores or 0, devices = needs.devices or 0, promised = room == needs_text,
   }
-  return find_head(lane) and lane or nil
+  return find_head(queue) and queue or nil
 end
 
 -- The order of the queue. Priority comes first. Within one, the build with the fewest running steps is
@@ -50,7 +50,7 @@ end
 -- otherwise keep them out, and long before short, so that the build does not end on one long step.
 local function goes_before(a, b)
   if a.priority ~= b.priority then return a.priority < b.priority end
-  -- Room goes to the lane that it was made for. By the time there is enough, another build would lead.
+  -- Room goes to the queue that it was made for. By the time there is enough, another build would lead.
   if a.promised ~= b.promised then return a.promised end
   if a.running ~= b.running then return a.running < b.running end
   if a.opened ~= b.opened then return a.opened < b.opened end
@@ -59,37 +59,37 @@ local function goes_before(a, b)
   return a.rank > b.rank
 end
 
-local function fits(lane)
+local function fits(queue)
   -- However large a step is said to be, an idle host tries it.
   if offer.idle then return true end
-  local slots = lane.priority == 0 and offer.slots or offer.nightly_slots
-  return math.max(1, lane.cores) <= slots and lane.cores <= offer.cores and lane.memory <= offer.memory
+  local slots = queue.priority == 0 and offer.slots or offer.nightly_slots
+  return math.max(1, queue.cores) <= slots and queue.cores <= offer.cores and queue.memory <= offer.memory
 end
 
 -- If the best shard does not fit yet, nothing smaller is taken, or it never would. One that waits for a
 -- device holds back only the others that want a device.
-local function choose(lanes)
-  local function promise(lane) call('HSET', build_key(lane.build), ROOM, lane.needs_text) end
+local function choose(queues)
+  local function promise(queue) call('HSET', build_key(queue.build), ROOM, queue.needs_text) end
   local devices_reserved = false
-  for _, lane in ipairs(lanes) do
-    if lane.devices > 0 and (devices_reserved or lane.devices > offer.devices) then
-      if not devices_reserved then promise(lane) end
+  for _, queue in ipairs(queues) do
+    if queue.devices > 0 and (devices_reserved or queue.devices > offer.devices) then
+      if not devices_reserved then promise(queue) end
       devices_reserved = true
-    elseif fits(lane) then
-      return lane
+    elseif fits(queue) then
+      return queue
     else
-      return promise(lane)
+      return promise(queue)
     end
   end
 end
 
-local lanes, waiting = {}, 0
-for _, name in ipairs(call('SMEMBERS', P .. 'lanes')) do lanes[#lanes + 1] = suitable_lane(name) end
-table.sort(lanes, goes_before)
-local best = choose(lanes)
+local queues, waiting = {}, 0
+for _, name in ipairs(call('SMEMBERS', P .. 'queues')) do queues[#queues + 1] = suitable_queue(name) end
+table.sort(queues, goes_before)
+local best = choose(queues)
 if not best then return nil end
 if not arg.token then
-  for _, lane in ipairs(lanes) do waiting = waiting + call('ZCARD', lane.key) end
+  for _, queue in ipairs(queues) do waiting = waiting + call('ZCARD', queue.key) end
   return waiting
 end
 

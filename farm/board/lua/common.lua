@@ -13,10 +13,10 @@
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
---   lanes                     set: "<build> <Needs>"
---   lane:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
+--   queues                     set: "<build> <Needs>"
+--   queue:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
---                             while leased also token, worker; once begun also slot, payer
+--                             while leased also token, worker; once begun also slot, charged_to
 --   leases                    sorted set: ticket id -> expiry
 --   quarantine                hash: worker -> Quarantine
 
@@ -52,29 +52,29 @@ local function emit(builds, event, attempts, outcome)
 end
 
 local function enqueue(build, needs, shard, rank)
-  call('SADD', P .. 'lanes', build .. ' ' .. needs)
-  call('ZADD', P .. 'lane:' .. build .. ' ' .. needs, rank, shard)
+  call('SADD', P .. 'queues', build .. ' ' .. needs)
+  call('ZADD', P .. 'queue:' .. build .. ' ' .. needs, rank, shard)
 end
 
--- Finds the lane's first shard that still has free tickets for its build, and discards those before it.
-local function find_head(lane)
-  lane.key = P .. 'lane:' .. lane.name
+-- Finds the queue's first shard that still has free tickets for its build, and discards those before it.
+local function find_head(queue)
+  queue.key = P .. 'queue:' .. queue.name
   while true do
-    local head = call('ZREVRANGE', lane.key, 0, 0, 'WITHSCORES')
+    local head = call('ZREVRANGE', queue.key, 0, 0, 'WITHSCORES')
     if #head == 0 then
-      call('SREM', P .. 'lanes', lane.name)
+      call('SREM', P .. 'queues', queue.name)
       return false
     end
-    lane.shard, lane.rank, lane.ids, lane.memory = head[1], tonumber(head[2]), {}, 0
-    for id in lane.shard:gmatch('%S+') do
+    queue.shard, queue.rank, queue.ids, queue.memory = head[1], tonumber(head[2]), {}, 0
+    for id in queue.shard:gmatch('%S+') do
       local needs, token, memory, wanted =
-        unpack(call('HMGET', ticket_key(id), 'needs', 'token', 'memory', 'want:' .. lane.build))
-      if wanted and needs == lane.needs_text and not token then
-        lane.ids[#lane.ids + 1], lane.memory = id, math.max(lane.memory, tonumber(memory))
+        unpack(call('HMGET', ticket_key(id), 'needs', 'token', 'memory', 'want:' .. queue.build))
+      if wanted and needs == queue.needs_text and not token then
+        queue.ids[#queue.ids + 1], queue.memory = id, math.max(queue.memory, tonumber(memory))
       end
     end
-    if #lane.ids > 0 then return true end
-    call('ZREM', lane.key, lane.shard)
+    if #queue.ids > 0 then return true end
+    call('ZREM', queue.key, queue.shard)
   end
 end
 
@@ -84,16 +84,16 @@ local function halt(build)
   end
 end
 
-local function begin(id, payer, slot)
-  call('HSET', ticket_key(id), 'payer', payer, 'slot', slot)
-  call('HINCRBY', build_key(payer), 'running', 1)
+local function begin(id, charged_to, slot)
+  call('HSET', ticket_key(id), 'charged_to', charged_to, 'slot', slot)
+  call('HINCRBY', build_key(charged_to), 'running', 1)
   emit(wanters(id), { what = 'started', ticket = id, worker = call('HGET', ticket_key(id), 'worker'), slot = slot })
 end
 
 local function end_lease(id)
-  local payer = call('HGET', ticket_key(id), 'payer')
-  if payer and is_open(payer) then call('HINCRBY', build_key(payer), 'running', -1) end
-  call('HDEL', ticket_key(id), 'token', 'worker', 'slot', 'payer')
+  local charged_to = call('HGET', ticket_key(id), 'charged_to')
+  if charged_to and is_open(charged_to) then call('HINCRBY', build_key(charged_to), 'running', -1) end
+  call('HDEL', ticket_key(id), 'token', 'worker', 'slot', 'charged_to')
   call('ZREM', P .. 'leases', id)
 end
 
@@ -126,10 +126,10 @@ end
 local function close(build)
   call('UNLINK', build_key(build), P .. 'events:' .. build)
   call('ZREM', P .. 'builds', build)
-  for _, lane in ipairs(call('SMEMBERS', P .. 'lanes')) do
-    if lane:match('^%S+') == build then
-      call('SREM', P .. 'lanes', lane)
-      call('UNLINK', P .. 'lane:' .. lane)
+  for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
+    if queue:match('^%S+') == build then
+      call('SREM', P .. 'queues', queue)
+      call('UNLINK', P .. 'queue:' .. queue)
     end
   end
   call('SADD', P .. 'closing', build)
@@ -153,7 +153,7 @@ local function drop_unwanted()
 end
 
 local function lose_lease(id)
-  local worker, begun = unpack(call('HMGET', ticket_key(id), 'worker', 'payer'))
+  local worker, begun = unpack(call('HMGET', ticket_key(id), 'worker', 'charged_to'))
   if not begun then return requeue(id) end
   add_attempt(id, cjson.encode({ worker = worker, fault = 'lost', message = 'the worker stopped answering' }))
   if call('HINCRBY', ticket_key(id), 'lost', 1) < MAX_LOST_LEASES then return requeue(id) end

@@ -1,4 +1,4 @@
--- A worker announces itself and renews its leases. Returns Orders.
+-- A worker announces itself and renews its leases. Returns HeartbeatReply.
 local known = call('HGET', 'farm:workers', arg.name)
 local is_live = tonumber(call('ZSCORE', 'farm:worker-expiry', arg.name) or 0) > now
 if known and is_live and cjson.decode(known).origin ~= arg.origin then return '{"name_taken":true}' end

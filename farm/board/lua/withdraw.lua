@@ -12,6 +12,6 @@ for _, id in ipairs(arg.tickets) do
   end
   if call('HEXISTS', build_key(arg.build), 'withdrawn:' .. id) == 1 then withdrawn[#withdrawn + 1] = id end
 end
--- No worker reads this lane, so nobody else would clear it.
+-- No worker reads this queue, so nobody else would clear it.
 find_head({ name = arg.build .. ' ' .. arg.needs, build = arg.build, needs_text = arg.needs })
 return withdrawn

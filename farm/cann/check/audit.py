@@ -8,7 +8,7 @@ from typing import Any
 
 from farm.cann.check.compare import field_differences
 from farm.cann.check.findings import Findings
-from farm.cann.compiler.outputs import kernel_files, kernel_problem
+from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
@@ -52,7 +52,7 @@ class _Audit:
             self._findings.error("missing", operator.type, message)
             return
         sound = [kernel for kernel in operator.kernels if self._check_kernel(operator, kernel, folder)]
-        files = [path for kernel in operator.kernels for path in kernel_files(folder, kernel.name)]
+        files = [path for kernel in operator.kernels for path in built_files(folder, kernel.name)]
         strays = {*folder.glob("*.json"), *folder.glob("*.o")}.difference(files)
         for stem in sorted({path.stem for path in strays}):
             message = f"{folder / stem} is a kernel that no entry of {operator.binary_json.name} names."

@@ -12,7 +12,7 @@ from farm.cann.names import INDEX_NAME
 from farm.cann.socs import CHIPS
 from farm.errors import InputError
 
-Kind = Literal["kernel", "object", "list", "index"]
+DifferenceKind = Literal["kernel", "object", "list", "index"]
 
 _INVALID = object()
 _ABSENT: Any = object()
@@ -23,7 +23,7 @@ _SHOWN_LENGTH = 100
 class Difference:
     """`a` and `b` say what either root has at `path`, or in one `field` of that file."""
 
-    kind: Kind
+    kind: DifferenceKind
     path: str
     field: str | None
     a: str
@@ -65,7 +65,7 @@ def _goes_with_its_json(path: str, lone: set[str]) -> bool:
     return path.endswith(".o") and f"{path.removesuffix('.o')}.json" in lone
 
 
-def _kind(path: str) -> Kind:
+def _kind(path: str) -> DifferenceKind:
     if path.startswith("config/"):
         return "index" if path.endswith(f"/{INDEX_NAME}") else "list"
     return "kernel" if path.endswith(".json") else "object"

@@ -9,7 +9,7 @@ from farm.cann.plan.binary_json import InvalidKernels
 from farm.errors import InputError
 
 Severity = Literal["error", "warning"]
-Kind = Literal["invalid", "source", "config", "index", "missing", "stale"]
+FindingKind = Literal["invalid", "source", "config", "index", "missing", "stale"]
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Finding:
     """An error stops a build, or means that an output root is not what a build would leave."""
 
     severity: Severity
-    kind: Kind
+    kind: FindingKind
     soc: str
     operator: str | None
     message: str
@@ -29,14 +29,14 @@ class Findings(list[Finding]):
     def __init__(self, soc: str) -> None:
         self._soc = soc
 
-    def error(self, kind: Kind, operator: str | None, message: str) -> None:
+    def error(self, kind: FindingKind, operator: str | None, message: str) -> None:
         self.append(Finding("error", kind, self._soc, operator, message))
 
-    def warning(self, kind: Kind, operator: str | None, message: str) -> None:
+    def warning(self, kind: FindingKind, operator: str | None, message: str) -> None:
         self.append(Finding("warning", kind, self._soc, operator, message))
 
     @contextmanager
-    def catching(self, kind: Kind, operator: str | None) -> Iterator[None]:
+    def catching(self, kind: FindingKind, operator: str | None) -> Iterator[None]:
         """Records what would have ended a build, and carries on."""
         try:
             yield

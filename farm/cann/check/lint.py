@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from farm.cann.check.findings import Findings
-from farm.cann.check.predict import Forecast
+from farm.cann.check.predict import PredictedSupportInfo
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.inputs.tiling_library import tiling_library
-from farm.cann.output.index_types import Filing
+from farm.cann.output.index_types import IndexTypes
 from farm.cann.parsing import NO_SECTION, read_ini
 from farm.cann.plan.ops_info import OpsInfo
 from farm.cann.plan.plan import Operator, Plan, Planner
@@ -54,11 +54,11 @@ def _report_stale(found: Iterable[Stale], op_type: str | None, findings: Finding
 
 def _check_kernels(operator: Operator, findings: Findings) -> None:
     for kernel in operator.kernels:
-        if refusal := Forecast(kernel).refusal():
+        if refusal := PredictedSupportInfo(kernel).refusal():
             findings.error(
                 "invalid", operator.type, f"{operator.binary_json}: kernel {kernel.name}: {refusal}."
             )
-    if (written := Forecast(operator.kernels[0]).op_type) != operator.type:
+    if (written := PredictedSupportInfo(operator.kernels[0]).op_type) != operator.type:
         message = f"{operator.binary_json} has the op_type {written!r}, but belongs to {operator.type}."
         findings.warning("config", operator.type, message)
 
@@ -93,10 +93,10 @@ def _check_index(planner: Planner, selected: list[Operator], findings: Findings)
     kernels = {
         f"{one.folder}/{kernel.name}.json": (one, kernel) for one in operators for kernel in one.kernels
     }
-    filing = Filing(planner.soc)
+    index_types = IndexTypes(planner.soc)
     for _, (operator, kernel) in sorted(kernels.items()):
-        filing.add(kernel.name, operator.type, Forecast(kernel).support_info())
+        index_types.add(kernel.name, operator.type, PredictedSupportInfo(kernel).support_info())
     types = {operator.type for operator in selected}
-    for op_type, warning in filing.warnings():
+    for op_type, warning in index_types.warnings():
         if op_type in types:
             findings.warning("index", op_type, warning)

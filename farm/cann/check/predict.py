@@ -23,7 +23,7 @@ _KEYED_VALUES: dict[str, list[Any]] = {
 }
 
 
-class Forecast:
+class PredictedSupportInfo:
     def __init__(self, kernel: Kernel) -> None:
         self._document = json.loads(kernel.document)
         self._entry = self._document["op_list"][0]

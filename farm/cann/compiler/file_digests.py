@@ -21,7 +21,7 @@ _IGNORED_ENDINGS = ("__pycache__", ".dist-info", ".egg-info", ".pth", "site-pack
 Listing = dict[str, tuple[str, Stamp]]
 
 
-class Survey:
+class FileDigests:
     """Stamps each path before it is looked at, even one that does not exist."""
 
     def __init__(self, memo: Path) -> None:

@@ -14,7 +14,7 @@ def kernel_problem(folder: Path, name: str) -> str | None:
     return next(filter(None, (_pair_problem(folder, stem) for stem in _stems(folder, name))), None)
 
 
-def kernel_files(folder: Path, name: str) -> list[Path]:
+def built_files(folder: Path, name: str) -> list[Path]:
     return [folder / (stem + suffix) for stem in _stems(folder, name) for suffix in _SUFFIXES]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from farm.action import digest_of
 from farm.cann.compiler.environment import FINGERPRINTED
-from farm.cann.compiler.file_digests import Survey
+from farm.cann.compiler.file_digests import FileDigests
 from farm.errors import FarmError
 
 ARCH = platform.machine()
@@ -66,11 +66,11 @@ class Toolkit:
     compiler: Path
     simulated: bool
     parts: dict[str, str]
-    survey: Survey = field(repr=False, compare=False)
+    digests: FileDigests = field(repr=False, compare=False)
 
     def changed(self, *, look_again: bool = True) -> bool:
         """Whether a file of the fingerprint was touched, or has come or gone, since it was taken."""
-        return self.survey.changed() if look_again else self.survey.found_changed
+        return self.digests.changed() if look_again else self.digests.found_changed
 
 
 def is_simulated(toolkit_id: str) -> bool:
@@ -79,26 +79,28 @@ def is_simulated(toolkit_id: str) -> bool:
 
 def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> Toolkit | None:
     """The toolkit that a compile with this environment would use."""
-    survey, path = Survey(memo), env.get("PATH", "").split(":")
-    compiler = survey.which("asc_opc", path)
+    digests, path = FileDigests(memo), env.get("PATH", "").split(":")
+    compiler = digests.which("asc_opc", path)
     if compiler is None:
         return None
     own_home = _home_of(compiler)
-    simulated = survey.has_file(f"{own_home}/{SIMULATOR_FILE}")
+    simulated = digests.has_file(f"{own_home}/{SIMULATOR_FILE}")
     if simulated:
         home, version = own_home, SIMULATOR_VERSION
-        parts = former = {"simulator": survey.digest(f"{home}/{SIMULATOR_FILE}")}
+        parts = former = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
-        version = _version(survey, own_home) or _version(survey, home) or "unknown"
-        programs = _programs(survey, path)
-        former = {"arch": ARCH, "version": version, "asc_opc": survey.digest(compiler)}
-        former |= {name: survey.digest(program) for name, program in programs.items()}
-        former |= _release(survey, home) | _operator_files(survey, env, home) | _variables(env, extra, home)
-        parts = former | _tools(survey, [compiler, *programs.values()]) | _components(survey, home)
-        parts |= _folders(survey, env, [home, own_home], list(programs.values()))
+        version = _version(digests, own_home) or _version(digests, home) or "unknown"
+        programs = _programs(digests, path)
+        former = {"arch": ARCH, "version": version, "asc_opc": digests.digest(compiler)}
+        former |= {name: digests.digest(program) for name, program in programs.items()}
+        former |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
+        parts = former | _tools(digests, [compiler, *programs.values()]) | _components(digests, home)
+        parts |= _folders(digests, env, [home, own_home], list(programs.values()))
     toolkit_id, former_id = _id(version, parts), _id(version, former)
-    return Toolkit(toolkit_id, former_id, version, ARCH, Path(home), Path(compiler), simulated, parts, survey)
+    return Toolkit(
+        toolkit_id, former_id, version, ARCH, Path(home), Path(compiler), simulated, parts, digests
+    )
 
 
 def _id(version: str, parts: Mapping[str, str]) -> str:
@@ -121,48 +123,48 @@ def _fields(path: str) -> dict[str, str]:
     return {key: value for key, value in pairs if key and not re.search("path|user", key)}
 
 
-def _version(survey: Survey, home: str) -> str:
-    paths = [path for name in VERSION_FILES for path in survey.glob(home, name)]
+def _version(digests: FileDigests, home: str) -> str:
+    paths = [path for name in VERSION_FILES for path in digests.glob(home, name)]
     version = next(filter(None, (_fields(path).get("version") for path in paths)), "")
     return re.sub(r"[^A-Za-z0-9.]+", "_", version).strip("_")[:40]
 
 
-def _release(survey: Survey, home: str) -> dict[str, str]:
+def _release(digests: FileDigests, home: str) -> dict[str, str]:
     parts = {}
-    if survey.has_file(header := f"{home}/{VERSION_HEADER}"):
-        parts[VERSION_HEADER] = survey.digest(header)
-    return parts | _version_files(survey, home, VERSION_FILES)
+    if digests.has_file(header := f"{home}/{VERSION_HEADER}"):
+        parts[VERSION_HEADER] = digests.digest(header)
+    return parts | _version_files(digests, home, VERSION_FILES)
 
 
-def _components(survey: Survey, home: str) -> dict[str, str]:
-    return _version_files(survey, home, [f"share/info/{name}/version.info" for name in COMPONENTS])
+def _components(digests: FileDigests, home: str) -> dict[str, str]:
+    return _version_files(digests, home, [f"share/info/{name}/version.info" for name in COMPONENTS])
 
 
-def _version_files(survey: Survey, home: str, names: Sequence[str]) -> dict[str, str]:
+def _version_files(digests: FileDigests, home: str, names: Sequence[str]) -> dict[str, str]:
     return {
         name: " ".join(f"{key}={value}" for key, value in sorted(_fields(path).items()))
         for name in names
-        for path in survey.glob(home, name)
+        for path in digests.glob(home, name)
     }
 
 
-def _programs(survey: Survey, search_path: Sequence[str]) -> dict[str, str]:
-    paths = {name: path for name in ("bisheng", "ccec") if (path := survey.which(name, search_path))}
+def _programs(digests: FileDigests, search_path: Sequence[str]) -> dict[str, str]:
+    paths = {name: path for name in ("bisheng", "ccec") if (path := digests.which(name, search_path))}
     # A linker elsewhere on PATH is the host's, and would set apart hosts that have the same toolkit.
-    if linker := survey.which("ld.lld", list(map(os.path.dirname, paths.values()))):
+    if linker := digests.which("ld.lld", list(map(os.path.dirname, paths.values()))):
         paths["ld.lld"] = linker
     return paths
 
 
-def _tools(survey: Survey, programs: Sequence[str]) -> dict[str, str]:
+def _tools(digests: FileDigests, programs: Sequence[str]) -> dict[str, str]:
     """Like the linker, these count only beside the toolkit's other programs."""
     folders = [os.path.dirname(path) for program in programs for path in (program, os.path.realpath(program))]
-    paths = {name: survey.which(name, folders) for name in ("opc", "llvm-objcopy", "llvm-objdump")}
-    return {name: survey.digest(path) for name, path in paths.items() if path}
+    paths = {name: digests.which(name, folders) for name in ("opc", "llvm-objcopy", "llvm-objdump")}
+    return {name: digests.digest(path) for name, path in paths.items() if path}
 
 
 def _folders(
-    survey: Survey, env: Mapping[str, str], homes: Sequence[str], compilers: Sequence[str]
+    digests: FileDigests, env: Mapping[str, str], homes: Sequence[str], compilers: Sequence[str]
 ) -> dict[str, str]:
     """A digest for each kind of folder that has any file."""
 
@@ -183,16 +185,16 @@ def _folders(
         if not own and (places := [e for e in entries if os.path.isdir(f"{e}/{package}")]):
             packages[package] = f"{places[0]}/{package}"
     kinds = {"headers": headers, "python": packages, "data": under_homes(DATA_FOLDERS)}
-    return {kind: digest for kind, folders in kinds.items() if (digest := survey.digest_folders(folders))}
+    return {kind: digest for kind, folders in kinds.items() if (digest := digests.digest_folders(folders))}
 
 
-def _operator_files(survey: Survey, env: Mapping[str, str], home: str) -> dict[str, str]:
+def _operator_files(digests: FileDigests, env: Mapping[str, str], home: str) -> dict[str, str]:
     opp = env.get("ASCEND_OPP_PATH")
     # ops-nn points the variable into its build folder, whose files are a build's inputs instead.
     if not opp or Path(opp).parent.joinpath("CMakeCache.txt").exists():
         opp = f"{home}/opp"
-    paths = [path for pattern in OPP_FILES for path in survey.glob(opp, pattern)]
-    return {f"opp{path.removeprefix(opp)}": survey.digest(path) for path in paths}
+    paths = [path for pattern in OPP_FILES for path in digests.glob(opp, pattern)]
+    return {f"opp{path.removeprefix(opp)}": digests.digest(path) for path in paths}
 
 
 def _variables(env: Mapping[str, str], extra: Sequence[str], home: str) -> dict[str, str]:

@@ -20,7 +20,7 @@ NEAR_SCRIPTS = (f"tbe/customize/{CUSTOM_LIBRARY}", "op_tiling/liboptiling.so")
 
 
 @dataclass(frozen=True)
-class Library:
+class TilingLibrary:
     watched: dict[str, str] = field(default_factory=dict)
     files: dict[str, File] = field(default_factory=dict)
     # LD_LIBRARY_PATH is to be appended to the worker's own.
@@ -31,7 +31,9 @@ class Library:
 SearchPaths = Mapping[str, Sequence[Path]]
 
 
-def tiling_library(tree: Tree, soc: str, snapshot: Snapshot, paths: SearchPaths | None = None) -> Library:
+def tiling_library(
+    tree: Tree, soc: str, snapshot: Snapshot, paths: SearchPaths | None = None
+) -> TilingLibrary:
     """What a sandbox needs, by the tree's profile or else by the variables of a caller of the compiler."""
     variables = _usual_variables(tree) if paths is None else paths
     layout = _Layout(tree, soc, snapshot)
@@ -64,7 +66,7 @@ def _folders(variables: SearchPaths, name: str) -> list[Path]:
 
 class _Layout:
     def __init__(self, tree: Tree, soc: str, snapshot: Snapshot) -> None:
-        self.library = Library()
+        self.library = TilingLibrary()
         self.build = str(tree.build.relative_to(tree.root))
         self._tree = tree
         self._snapshot = snapshot

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from farm.cann.output.index_types import Filing
+from farm.cann.output.index_types import IndexTypes
 from farm.system.files import read_file
 
 Item = dict[str, Any]
@@ -28,23 +28,23 @@ def build_index(
     output_root: Path, soc: str, skip_folders: Collection[str] = (), types: Mapping[str, str] = {}
 ) -> Index:
     """Indexes every kernel of the root. `types` gives the operator of a folder, to word the warnings."""
-    filing, warnings = Filing(soc), []
+    index_types, warnings = IndexTypes(soc), []
     items: dict[str, list[Item]] = {}
     for path in _kernel_paths(output_root, soc, skip_folders):
         try:
             described = _load(f"{output_root}/{path}")
             if isinstance(described, dict) and described.keys() >= {"binFileName", "supportInfo"}:
                 item, operator = _item(path, described), types.get(_folder(path)) or _operator(described)
-                name = filing.add(described["binFileName"], operator, described["supportInfo"])
+                name = index_types.add(described["binFileName"], operator, described["supportInfo"])
                 items.setdefault(name, []).append(item)
         except _UNUSABLE as error:
             warnings.append(f"{output_root / path} is left out of the index: it is unreadable ({error}).")
     members = []
-    for name, filed in sorted(filing.types.items()):
+    for name, filed in sorted(index_types.types.items()):
         if not filed.drop_reason:
             binaries = _with_aliases(items.pop(name), output_root / "config" / soc, warnings)
             members.append(_member(name, filed.heading() | {"binaryList": binaries}))
-    warnings += (warning for _, warning in filing.warnings())
+    warnings += (warning for _, warning in index_types.warnings())
     return Index(b"{\n%s\n}" % b",\n".join(members) if members else None, warnings)
 
 

@@ -57,7 +57,7 @@ class FiledType:
         return difference and f"{self.first_kernel} and {kernel} differ in {difference}"
 
 
-class Filing:
+class IndexTypes:
     """Takes kernels in the order of their paths."""
 
     def __init__(self, soc: str) -> None:

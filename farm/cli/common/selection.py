@@ -13,7 +13,7 @@ from farm.settings import Settings
 
 # A plain `farm plan` needs none of these, and they take a while to import.
 if TYPE_CHECKING:
-    from farm.kernels.cache_preview import Prospect
+    from farm.kernels.cache_preview import KernelPreview
     from farm.kernels.steps import CompileOptions
     from farm.services import Services
 
@@ -43,13 +43,13 @@ def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> "Servic
     return Services(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
 
 
-def look_ahead(services: "Services", plans: list[Plan], flags: Flags) -> list["Prospect"]:
-    from farm.kernels.cache_preview import prospects
+def preview_cache(services: "Services", plans: list[Plan], flags: Flags) -> list["KernelPreview"]:
+    from farm.kernels.cache_preview import preview_kernels
     from farm.kernels.toolkit_choice import choose_toolkit
     from farm.store.snapshot import Snapshot
 
     toolkit = choose_toolkit(services, services.socs, lambda text: click.echo(text, err=True))
-    return prospects(services, Snapshot(services.settings.home), plans, toolkit, compile_options(flags))
+    return preview_kernels(services, Snapshot(services.settings.home), plans, toolkit, compile_options(flags))
 
 
 def title(plans: list[Plan], flags: Flags) -> str:

@@ -9,18 +9,18 @@ import click
 from farm.board.messages import WorkerInfo
 from farm.cli.common.options import settings_from
 from farm.errors import FarmError
-from farm.status import Lookout
+from farm.status import FarmStatus
 
 if TYPE_CHECKING:
     from farm.board.board import Board
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
-MOST_COMPLETIONS = 30
+MAX_COMPLETIONS = 30
 
 
-def lookout() -> Lookout:
-    return Lookout(settings_from())
+def farm_status() -> FarmStatus:
+    return FarmStatus(settings_from())
 
 
 def poll(look: Callable[[], T], is_settled: Callable[[T], bool], seconds: float) -> T:
@@ -32,28 +32,28 @@ def poll(look: Callable[[], T], is_settled: Callable[[T], bool], seconds: float)
 
 
 def watch_worker(
-    farm: Lookout, board: "Board", name: str, has_obeyed: Callable[[WorkerInfo], bool]
+    status: FarmStatus, board: "Board", name: str, has_obeyed: Callable[[WorkerInfo], bool]
 ) -> WorkerInfo | None:
     """A worker hears an order at its next heartbeat, and any live one has several within a lease."""
 
     def look() -> WorkerInfo | None:
         return next((worker for worker in board.workers() if worker.name == name), None)
 
-    return poll(look, lambda info: info is None or has_obeyed(info), farm.settings.lease)
+    return poll(look, lambda info: info is None or has_obeyed(info), status.settings.lease)
 
 
-def _completing(names: Callable[[Lookout], list[str]]) -> Callable[[Any, Any, str], list[str]]:
+def _completing(names: Callable[[FarmStatus], list[str]]) -> Callable[[Any, Any, str], list[str]]:
     def complete(_context: Any, _parameter: Any, typed: str) -> list[str]:
         try:
-            return [name for name in names(lookout()) if name.startswith(typed)][:MOST_COMPLETIONS]
+            return [name for name in names(farm_status()) if name.startswith(typed)][:MAX_COMPLETIONS]
         except FarmError:
             return []
 
     return complete
 
 
-complete_build = _completing(lambda farm: ["last", *farm.journals.ids()])
+complete_build = _completing(lambda status: ["last", *status.journals.ids()])
 build_argument = click.argument("build", shell_complete=complete_build)
 worker_argument = click.argument(
-    "worker", shell_complete=_completing(lambda farm: [worker.name for worker in farm.roster().workers])
+    "worker", shell_complete=_completing(lambda status: [worker.name for worker in status.roster().workers])
 )

@@ -6,7 +6,7 @@ import pytest
 
 from farm.action import Result, digest_of
 from farm.board.messages import Needs
-from farm.coordinator.estimates import PROBE_RANK, Estimates
+from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
 from farm.journal import StepRecord
 from farm.store.directory import DirectoryBackend
@@ -62,7 +62,7 @@ def test_urgent_steps_go_before_all_others_and_in_turn(store):
     estimates, (short, long) = estimates_after(store, a=(1, 1), b=(900, 1)), kernels("ab")
     short.urgent = long.urgent = True
     first, second = estimates.rank([short]), estimates.rank([long])
-    assert estimates.rank([short]) == first > second > 2 * PROBE_RANK
+    assert estimates.rank([short]) == first > second > 2 * SAMPLE_RANK
 
 
 def test_the_time_left_is_the_work_per_slot_or_the_longest_step(store):

@@ -17,31 +17,31 @@ class Watch:
         self.now = 0
         self.placement = Placement(GRACE, lambda: self.now)
 
-    def is_hopeless(self, now, *workers):
+    def has_waited_enough(self, now, *workers):
         self.now = now
         self.placement.observe(list(workers))
-        return self.placement.is_hopeless(NEEDS)
+        return self.placement.has_waited_enough(NEEDS)
 
 
 @pytest.mark.parametrize("other", [changed(tags=["soc:x"]), changed(paused="drained"), changed(protocol=0)])
 def test_a_need_that_was_never_met_is_hopeless_within_seconds(other):
     watch = Watch()
-    assert [watch.is_hopeless(now, other) for now in (0, FIRST_WAIT_SECONDS)] == [False, True]
+    assert [watch.has_waited_enough(now, other) for now in (0, FIRST_WAIT_SECONDS)] == [False, True]
 
 
 @pytest.mark.parametrize("left", [[], [changed(paused="stopping")], [changed(tags=["soc:x"])]])
 def test_a_worker_that_leaves_or_withdraws_its_toolkit_gets_its_grace(left):
     watch = Watch()
-    assert not watch.is_hopeless(0, WORKER)
-    assert [watch.is_hopeless(now, *left) for now in (1, GRACE, GRACE + 1)] == [False, False, True]
+    assert not watch.has_waited_enough(0, WORKER)
+    assert [watch.has_waited_enough(now, *left) for now in (1, GRACE, GRACE + 1)] == [False, False, True]
 
 
 def test_the_grace_starts_anew_after_a_return_during_which_nothing_waited():
     watch = Watch()
-    watch.is_hopeless(0, WORKER)
-    watch.is_hopeless(1)
+    watch.has_waited_enough(0, WORKER)
+    watch.has_waited_enough(1)
     watch.placement.observe([WORKER])
-    assert not watch.is_hopeless(1000)
+    assert not watch.has_waited_enough(1000)
 
 
 def test_the_wording_gives_what_is_wanted_and_what_there_is():

@@ -5,7 +5,7 @@ import pytest
 from farm.errors import InputError
 from farm.nightly.config import load_nightly
 
-CONFIGS = Path(__file__).parents[2] / "configs"
+CONFIGS = Path(__file__).parents[3] / "configs"
 TREE = '[[tree]]\npath = "ops"\nsocs = ["ascend950"]\n'
 
 

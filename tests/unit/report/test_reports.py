@@ -81,7 +81,7 @@ def test_a_trace_has_a_process_per_host_and_no_overlap_in_a_slot(seed):
 
 def test_merged_bars_lose_no_step_and_hide_no_failure():
     journal = large_journal()
-    bars = [bar for lane in timeline.lanes(journal) for row in lane.rows for bar in row]
+    bars = [bar for host in timeline.host_rows(journal) for row in host.rows for bar in row]
     assert len(bars) < 2 * timeline.BARS_WANTED
     assert {
         state: sum(b.count for b in bars if b.state == state) for state in journal.count()

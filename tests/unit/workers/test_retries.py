@@ -7,7 +7,7 @@ from workers.retries import hosts_proved_faulty, next_attempt
 
 DIGEST = "0" * 64
 TICKET = Ticket(id="t", action=DIGEST, name="Add", timeout=1, cache="use")
-BUILT = Outcome(
+OK = Outcome(
     result=Result(
         action=DIGEST, outputs={}, log=DIGEST, opened_watched=False, worker="a", seconds=1, memory=1
     )
@@ -62,6 +62,6 @@ def test_a_suspect_failure_gets_one_second_opinion_and_a_full_disk_two():
 
 def test_only_a_success_elsewhere_convicts_and_only_of_a_suspect_failure():
     lease = lease_after(("a", "unexplained"), ("b", "unloadable"), ("c", "killed"), ("d", "lost"))
-    convicted = hosts_proved_faulty(BUILT, lease, "a")
+    convicted = hosts_proved_faulty(OK, lease, "a")
     assert list(convicted) == ["b"] and convicted["b"].ticket.cache == "off"
     assert not hosts_proved_faulty(Outcome(fault="unexplained"), lease, "a")

@@ -1,13 +1,13 @@
 import pytest
 
-from farm.cann.compiler.outputs import kernel_files, kernel_problem
+from farm.cann.compiler.outputs import built_files, kernel_problem
 from tests.unit.cann_trees import write, write_kernel
 
 
 def test_a_sound_kernel_has_two_files_or_four(tmp_path):
     for stem, count in (("K", 2), ("K_deterministic", 4)):
         write_kernel(tmp_path, stem, {})
-        assert (kernel_problem(tmp_path, "K"), len(kernel_files(tmp_path, "K"))) == (None, count)
+        assert (kernel_problem(tmp_path, "K"), len(built_files(tmp_path, "K"))) == (None, count)
 
 
 @pytest.mark.parametrize("stem", ["K", "K_deterministic"])

@@ -3,7 +3,7 @@ import platform
 import pytest
 
 from farm.action import SANDBOX, digest_of
-from farm.cann.inputs.tiling_library import CUSTOM_LIBRARY, Library, tiling_library
+from farm.cann.inputs.tiling_library import CUSTOM_LIBRARY, TilingLibrary, tiling_library
 from farm.cann.tree import find_tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
@@ -77,7 +77,7 @@ def test_callers_variables_decide_instead_of_the_profile(tmp_path):
     found = library(tree, {"ASCEND_CUSTOM_OPP_PATH": f"{tmp_path}/vendor"})
     assert found.watched == {f"custom_opp/0/{CUSTOM_LIBRARY}": digest_of(b"vendor")}
     assert found.env == {"ASCEND_CUSTOM_OPP_PATH": f"{SANDBOX}/custom_opp/0"}
-    assert library(tree, {}) == Library()
+    assert library(tree, {}) == TilingLibrary()
 
 
 @pytest.mark.parametrize("project", ["math", "nn"])
