@@ -12,6 +12,9 @@ SANDBOX = "@FARM_SANDBOX@"
 DEVICE = "@FARM_DEVICE@"
 
 StepKind = Literal["compile", "output_json", "job"]
+# An auxiliary step takes milliseconds, and completes the work of others. So it runs beside the slots, goes on
+# after a halt, and is left out of counts and history.
+AUXILIARY_KINDS: tuple[StepKind, ...] = ("output_json",)
 
 
 def digest_of(data: bytes) -> str:

@@ -9,12 +9,12 @@ import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.system.files import short_temporary_folder
 from farm.system.guardian import Guardian
+from farm.system.process import STDERR, Launch, ProcessGroup, Stream
 
 START_SECONDS = 30
 WORKER_START_SECONDS = 300
@@ -38,7 +38,7 @@ class Embedded:
         self.url = f"unix://{self.socket}"
         self._guardian = Guardian(self._folder)
         self._started = time.monotonic()
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._processes: list[ProcessGroup] = []
         try:
             self._start_redis(program)
             self._start_worker(settings, socs, simulate=simulate)
@@ -48,11 +48,11 @@ class Embedded:
 
     def check(self) -> None:
         for name, process in zip(("Redis", "worker"), self._processes, strict=False):
-            if process.poll() is not None:
+            if (status := process.status()) is not None:
                 said = (
                     (self._folder / "redis.log").read_text(errors="replace")[-500:] if name == "Redis" else ""
                 )
-                raise FarmError(f"The embedded {name} ended with status {process.returncode}. {said}".strip())
+                raise FarmError(f"The embedded {name} ended with status {status}. {said}".strip())
 
     def check_start(self) -> None:
         """For while the worker has yet to announce itself."""
@@ -60,25 +60,15 @@ class Embedded:
             raise FarmError("The embedded worker does not answer. Run again with FARM_LOG_LEVEL=info.")
 
     def close(self) -> None:
-        # The worker goes first, while Redis can still hear it leave.
-        for process in reversed(self._processes):
-            if process is self._processes[0]:
-                # Redis has nothing to save.
-                process.kill()
-            else:
-                process.terminate()
-            try:
-                process.wait(STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
-            self._guardian.forget(process.pid)
+        # The worker goes first, while Redis can still hear it leave. Redis has nothing to save.
+        for process, grace in reversed(list(zip(self._processes, (0, STOP_SECONDS), strict=False))):
+            process.end(grace)
         self._guardian.close()
 
     def _start_redis(self, program: str) -> None:
         options = ["--port", "0", "--unixsocket", str(self.socket), "--unixsocketperm", "700", "--save", ""]
         with open(self._folder / "redis.log", "wb") as log:
-            self._spawn([program, *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._spawn([program, *options], log, subprocess.DEVNULL)
         deadline = time.monotonic() + START_SECONDS
         while not _accepts(self.socket):
             self.check()
@@ -94,20 +84,18 @@ class Embedded:
             "interactive_slots": 0,
         }
         given = {"settings": settings.model_dump(mode="json") | own, "simulate": simulate}
-        worker = self._spawn(
-            [sys.executable, "-m", "workers"], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
-        )
+        worker = self._spawn([sys.executable, "-m", "workers"], STDERR, subprocess.PIPE)
         assert worker.stdin
         with worker.stdin:
             worker.stdin.write(json.dumps(given).encode())
 
-    def _spawn(self, command: list[str], **streams: Any) -> subprocess.Popen[bytes]:
+    def _spawn(self, command: list[str], output: Stream, stdin: Stream) -> ProcessGroup:
         # Its own session keeps Ctrl-C away, so that the coordinator decides the order in which things stop.
         env = {**os.environ, "TMPDIR": f"{self._folder}/"}
-        process = subprocess.Popen(command, cwd=self._folder, env=env, start_new_session=True, **streams)
-        self._guardian.watch(process.pid)
-        self._processes.append(process)
-        return process
+        self._processes.append(
+            ProcessGroup(Launch(command, env, str(self._folder)), self._guardian, output, stdin)
+        )
+        return self._processes[-1]
 
 
 def _accepts(path: Path) -> bool:

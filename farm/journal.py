@@ -1,35 +1,38 @@
 """What is known of a build and its steps. Every report is a view of these records."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import time
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, PlainSerializer
 
-from farm.action import StepKind
+from farm.action import AUXILIARY_KINDS, StepKind
+from farm.errors import Crash, Exit, FarmError
 from farm.system.files import as_text
 
 # It may hold a path, and so bytes that JSON cannot.
 Text = Annotated[str, PlainSerializer(as_text, when_used="json")]
 
+# The table at the top of `coordinator/scheduler.py` says what each means, and who moves a step to it.
 StepState = Literal[
-    "waiting",
-    "running",
-    "built",
-    "cached",
-    "failed",  # the step's own fault: exit 1
-    "timed_out",  # exit 1
-    "error",  # the farm's fault: exit 3
-    "skipped",  # optional, and no worker has what it requires
-    "not_run",  # the build stopped first, or a step that it waits for did not succeed
+    "waiting", "running", "built", "cached", "failed", "timed_out", "error", "skipped", "not_run"
 ]
-SUCCEEDED: tuple[StepState, ...] = ("built", "cached")
-UNSUCCESSFUL: tuple[StepState, ...] = ("failed", "timed_out", "error")
 UNFINISHED: tuple[StepState, ...] = ("waiting", "running")
+SUCCEEDED: tuple[StepState, ...] = ("built", "cached")
+# Each with the exit code that it gives its build.
+UNSUCCESSFUL: dict[StepState, Exit] = {"failed": Exit.FAILED, "timed_out": Exit.FAILED, "error": Exit.FARM}
 
 BuildState = Literal["running", "built", "failed", "error", "cancelled", "abandoned"]
 Delivery = Literal["published", "unchanged", "kept_previous", "missing", "removed"]
+
+_BUILD_STATES: dict[Exit, BuildState] = {
+    Exit.OK: "built",
+    Exit.FAILED: "failed",
+    Exit.INTERRUPTED: "cancelled",
+}
+_MOST_URGENT_FIRST = (Exit.INTERRUPTED, Exit.BAD_INPUT, Exit.FAILED, Exit.FARM)
 
 # A running build saves its record every few seconds, so one this old has lost its coordinator.
 ABANDONED_AFTER_SECONDS = 60
@@ -67,6 +70,10 @@ class StepRecord(BaseModel):
     log: str | None = None
     attempts: list[Attempt] = []
 
+    @property
+    def is_auxiliary(self) -> bool:
+        return self.kind in AUXILIARY_KINDS
+
 
 class TargetRecord(BaseModel):
     name: str
@@ -91,7 +98,7 @@ class BuildRecord(BaseModel):
     # Where a running embedded build's Redis listens.
     socket: str | None = None
     outputs: list[Text] = []
-    # Kernels and jobs by state. Output-json steps are left out.
+    # Kernels and jobs by state. Auxiliary steps are left out.
     counts: dict[StepState, int] = {}
     seconds_left: float | None = None
     warnings: list[Text] = []
@@ -107,17 +114,23 @@ class BuildRecord(BaseModel):
         silent = self.state == "running" and time() - self.updated > ABANDONED_AFTER_SECONDS
         return "abandoned" if silent else self.state
 
+    def end(self, code: Exit, error: FarmError | None) -> None:
+        self.exit_code, self.state, self.error = int(code), _BUILD_STATES.get(code, "error"), str(error or "")
+        self.updated, self.socket, self.seconds_left = time(), None, None
+
 
 @dataclass
 class Journal:
     build: BuildRecord
     steps: dict[int, StepRecord] = field(default_factory=dict)
     targets: list[TargetRecord] = field(default_factory=list)
+    # What ended the build, if anything did. Only its text is stored.
+    error: FarmError | None = None
 
     @property
     def work(self) -> list[StepRecord]:
         """The steps that users count: kernels and jobs."""
-        return [step for step in self.steps.values() if step.kind != "output_json"]
+        return [step for step in self.steps.values() if not step.is_auxiliary]
 
     @property
     def failures(self) -> list[StepRecord]:
@@ -125,3 +138,18 @@ class Journal:
 
     def count(self) -> dict[StepState, int]:
         return dict(Counter(step.state for step in self.work))
+
+    def conclude(self) -> None:
+        """Gives the build its state and exit code. A nightly does so again when it has added its own steps."""
+        codes = [UNSUCCESSFUL[step.state] for step in self.failures]
+        if isinstance(self.error, Crash):
+            # After a bug, not even a kernel's failure can be trusted.
+            codes = []
+        self.build.counts = self.count()
+        self.build.end(exit_code([*codes, self.error.exit_code if self.error else Exit.OK]), self.error)
+
+
+def exit_code(codes: Iterable[int]) -> Exit:
+    """The one that a command ends with when several apply."""
+    given = set(codes)
+    return next((code for code in _MOST_URGENT_FIRST if code in given), Exit.OK)

@@ -88,7 +88,7 @@ class Maintenance:
             return False
         try:
             outcome = runner.run(
-                Execution(quarantine.ticket, Needs(kind="compile"), self.capabilities, threading.Event())
+                Execution(quarantine.ticket, Needs(kind="compile"), self.capabilities, runner.workplace)
             )
         finally:
             self._tried = time.monotonic()

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from farm.action import AUXILIARY_KINDS
 from farm.board.messages import (
     PROTOCOL,
     Claim,
@@ -98,11 +99,11 @@ class Board:
         return _parse(HeartbeatReply, self.client.once(call))
 
     def waiting_for(self, offer: Offer) -> int:
-        return int(self.client.once(self._call("claim", offer=offer.model_dump())) or 0)
+        return int(self.client.once(self._claim(offer)) or 0)
 
     def claim(self, offer: Offer, token: str) -> Claim | None:
         # Not repeated: if only the answer was lost, the lease expires and the shard returns.
-        reply = self.client.once(self._call("claim", offer=offer.model_dump(), token=token))
+        reply = self.client.once(self._claim(offer, token=token))
         return _parse(Claim, reply) if reply else None
 
     def begin(self, ticket: str, token: str, slot: int) -> bool:
@@ -158,6 +159,9 @@ class Board:
 
     def end_quarantine(self, worker: str) -> None:
         self.client.call(partial(self.client.redis.hdel, f"{self._prefix}quarantine", worker))
+
+    def _claim(self, offer: Offer, **more: str) -> partial[Any]:
+        return self._call("claim", offer=offer.model_dump(), auxiliary_kinds=AUXILIARY_KINDS, **more)
 
     def _call(self, script: str, **argument: Any) -> partial[Any]:
         text = json.dumps({"protocol": PROTOCOL, "lease": self._lease, **argument})

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from farm.action import Digest, Frozen, Result, StepKind
+from farm.action import AUXILIARY_KINDS, Digest, Frozen, Result, StepKind
 from farm.journal import Attempt, Text
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
@@ -84,6 +84,13 @@ class Needs(Frozen):
     # Workers that get it only if no other can.
     avoid: tuple[str, ...] = ()
 
+    @property
+    def is_auxiliary(self) -> bool:
+        return self.kind in AUXILIARY_KINDS
+
+    def tagged(self, prefix: str) -> str | None:
+        return next((tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{prefix}:")), None)
+
     def met_by(self, worker: WorkerInfo) -> bool:
         large_enough = self.cores <= worker.cores and self.devices <= worker.devices
         has_all = self.memory <= worker.memory and set(self.tags) <= set(worker.tags)
@@ -96,6 +103,8 @@ class Ticket(Frozen):
     id: str
     action: Digest
     name: str
+    # The operator or job, for Celery's events.
+    target: str = ""
     timeout: float
     cache: CacheUse
 

@@ -8,10 +8,10 @@ import click
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.selection import preview_cache, selected_plans, services_for
-from farm.report.formatting import counted, size
 from farm.services import Services
 from farm.store.backend import Namespace
 from farm.store.eviction import Swept, sweep
+from farm.system.text import counted, size
 
 
 @click.group("cache")

@@ -20,8 +20,8 @@ from farm.cli.common.selection import selected_tree
 from farm.errors import Exit
 from farm.kernels.output_root import read_provenance
 from farm.kernels.submit import output_paths
-from farm.report.formatting import counted
 from farm.store.snapshot import Snapshot
+from farm.system.text import counted
 
 
 @click.command("check")

@@ -10,8 +10,9 @@ import click
 from farm.cli.common import options
 from farm.cli.common.build import run_build
 from farm.cli.common.selection import selected_plans, services_for, title
-from farm.doctor.findings import CheckResult, exit_code, guarded, summary_line
+from farm.doctor.findings import CheckResult, guarded, summary_line
 from farm.doctor.trial import Trial
+from farm.journal import exit_code
 from farm.settings import Settings
 
 
@@ -45,7 +46,7 @@ def command(**flags: Any) -> None:
             click.echo(f"\n{trial.report.text()}\n")
         findings += _shown(tried, flags)
     click.echo(_as_json(findings, trial) if flags["as_json"] else f"\n{summary_line(findings)}")
-    sys.exit(exit_code(findings))
+    sys.exit(exit_code(found.exit_code for found in findings))
 
 
 def _compile(trial: Trial, flags: options.Flags, settings: Settings) -> Iterator[CheckResult]:
@@ -67,7 +68,7 @@ def _shown(findings: Iterable[CheckResult], flags: options.Flags) -> list[CheckR
 def _as_json(findings: list[CheckResult], trial: Trial | None) -> str:
     report = {
         "version": 1,
-        "exit_code": exit_code(findings),
+        "exit_code": exit_code(found.exit_code for found in findings),
         "findings": [found.model_dump(mode="json") for found in findings],
         "compile": trial.report.model_dump() if trial and trial.report else None,
     }

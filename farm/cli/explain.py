@@ -7,7 +7,7 @@ import click
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.selection import preview_cache, selected_plans, services_for
-from farm.report.formatting import counted, printable
+from farm.system.text import counted, printable
 
 
 @click.command("explain")

@@ -8,8 +8,9 @@ from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.status import build_argument, farm_status
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord
-from farm.report.formatting import STATE_WORDS, full_name, printable, repro_command
+from farm.report.formatting import STATE_WORDS, full_name, repro_command
 from farm.report.step_logs import log_text, matching, unknown, why_no_log
+from farm.system.text import printable
 
 
 @click.command("logs")
@@ -44,7 +45,7 @@ def _chosen(journal: Journal, op: str | None) -> list[StepRecord]:
         return journal.failures or journal.work
     if not (steps := matching(journal, op)):
         raise unknown(journal, op)
-    return [step for step in steps if step.kind != "output_json" or step.state in UNSUCCESSFUL] or steps
+    return [step for step in steps if not step.is_auxiliary or step.state in UNSUCCESSFUL] or steps
 
 
 def _section(build: BuildRecord, step: StepRecord, text: str | None) -> str:

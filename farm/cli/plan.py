@@ -12,8 +12,8 @@ from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.selection import compile_options, preview_cache, selected_plans, services_for
 from farm.errors import InputError
-from farm.report.formatting import counted, duration, printable
 from farm.settings import Settings
+from farm.system.text import counted, duration, printable
 
 
 @click.command("plan")

@@ -10,8 +10,8 @@ from farm.cann.tree import find_root, find_tree
 from farm.cli.common import options
 from farm.cli.common.options import say
 from farm.kernels.prepare import prepare_tree
-from farm.report.formatting import counted
 from farm.system.files import tree_lock
+from farm.system.text import counted
 
 
 @click.command("prepare")

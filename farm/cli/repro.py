@@ -13,12 +13,13 @@ from farm.cann.compiler.toolkit import Toolkit, is_simulated
 from farm.cli.common import options
 from farm.cli.common.status import build_argument, farm_status
 from farm.errors import FarmError, InputError
-from farm.report.formatting import STATE_WORDS, full_name, printable
+from farm.report.formatting import STATE_WORDS, full_name
 from farm.report.step_logs import one_named
 from farm.repro import run_script
 from farm.services import local_toolkit
 from farm.store.store import MissingBlob, Store
 from farm.system.files import remove_tree
+from farm.system.text import printable
 from workers.execute.input_cache import InputCache
 from workers.execute.sandbox import RunFolder, Sandbox
 

@@ -3,7 +3,7 @@
 import click
 
 from farm.cli.common.status import farm_status, watch_worker, worker_argument
-from farm.report.formatting import printable
+from farm.system.text import printable
 
 
 @click.command("resume")

@@ -15,8 +15,8 @@ from farm.cli.common.build import conclude, reports, run_build
 from farm.jobs.job import Job
 from farm.jobs.load import load_jobs
 from farm.jobs.steps import add_jobs
-from farm.report.formatting import counted, printable, size
 from farm.services import Services
+from farm.system.text import counted, printable, size
 
 
 @click.command("run")

@@ -9,9 +9,10 @@ from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.status import complete_build, farm_status
 from farm.journal import Journal
-from farm.report.formatting import duration, full_name, printable
+from farm.report.formatting import full_name
 from farm.report.summary import summary_json, summary_text
 from farm.report.tables import build_json, builds_table, moment, table
+from farm.system.text import duration, printable
 
 
 @click.command("status")

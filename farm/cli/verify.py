@@ -9,7 +9,7 @@ from farm.cli.common.build import conclude, run_build
 from farm.cli.common.selection import compile_options, selected_plans, services_for, title
 from farm.errors import Exit
 from farm.kernels.recompile import verify
-from farm.report.formatting import counted
+from farm.system.text import counted
 
 
 @click.command("verify")

@@ -10,10 +10,10 @@ from farm.cli.common import options
 from farm.cli.common.build import reports, write_reports
 from farm.errors import FarmError
 from farm.kernels.steps import CompileOptions
-from farm.report.formatting import printable
 from farm.report.summary import summary_text
 from farm.services import Services
 from farm.system.logging import redact
+from farm.system.text import printable
 from farm.wrap.wrap import wrap
 
 

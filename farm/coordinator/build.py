@@ -5,25 +5,53 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.scheduler import Scheduler
+from farm.coordinator.session import BoardUpdate
 from farm.errors import Cancelled, Crash, FarmError
-from farm.journal import Delivery, Journal
+from farm.journal import Journal
 from farm.services import Services
 from farm.store.eviction import Pin, sweep_if_due
 from farm.store.history import History
 from farm.store.snapshot import Snapshot
 from farm.system.crashes import as_farm_error
 
-Message = Callable[[], object]
 Producer = Callable[["Build"], None]
 
 
 class BuildOver(Exception):
     """Raised in a producer that goes on after its build has ended."""
+
+
+@dataclass(frozen=True)
+class AddTarget:
+    target: Target
+
+
+@dataclass(frozen=True)
+class Say:
+    text: str
+    is_warning: bool = False
+
+
+class CheckTargets:
+    """A target may have become ready."""
+
+
+class Stop:
+    pass
+
+
+@dataclass(frozen=True)
+class ProducerEnded:
+    error: BaseException | None = None
+
+
+Message = AddTarget | Say | CheckTargets | Stop | ProducerEnded | BoardUpdate
 
 
 class Build:
@@ -37,57 +65,39 @@ class Build:
         self.snapshot = Snapshot(self.settings.home)
         self.history = History(services.store, simulated=services.simulate)
         self.over = threading.Event()
-        self.error: FarmError | None = None
         self._recorder = Recorder(services, command, title, observers)
         self.record = self._recorder.build
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._scheduler = Scheduler(
-            services,
-            self._recorder,
-            self.snapshot,
-            self.history,
-            lambda update: self._inbox.put(partial(self._scheduler.apply, update)),
-        )
-        self._endings: list[Message] = []
+        self._scheduler = Scheduler(services, self._recorder, self.snapshot, self.history, self._inbox.put)
+        self._endings: list[Callable[[], Iterable[str] | None]] = []
         self._producing = True
         self._stopped = False
 
     def add(self, target: Target) -> None:
-        self.call(partial(self._scheduler.graph.add, target))
+        self._send(AddTarget(target))
 
     def hurry(self, steps: Iterable[Step]) -> None:
-        """Moves steps ahead of the build's others, when it next reconsiders their order."""
+        """Moves steps ahead of the build's others, when it next updates its estimates."""
         for step in steps:
             step.urgent = True
 
     def say(self, text: str) -> None:
-        self.call(partial(self._recorder.say, text))
+        self._send(Say(text))
 
     def warn(self, text: str) -> None:
         # Never refused, since a target may warn while the build is ending.
-        self._inbox.put(partial(self._recorder.warn, text))
+        self._inbox.put(Say(text, is_warning=True))
 
-    def note_delivery(self, name: str, scope: str, delivery: Delivery) -> None:
-        self.call(partial(self._recorder.settle, name, scope, delivery))
+    def check_targets(self) -> None:
+        self._send(CheckTargets())
 
     def at_end(self, ending: Callable[[], Iterable[str]]) -> None:
         """Runs however the build ends, after the last delivery. It returns warnings."""
-
-        def end() -> None:
-            for warning in ending():
-                self._recorder.warn(warning)
-
-        self._endings.append(end)
+        self._endings.append(ending)
 
     def stop(self) -> None:
         """Ends the build without an error. What has not finished is dropped."""
-        self.call(lambda: setattr(self, "_stopped", True))
-
-    def call(self, message: Message) -> None:
-        """Runs a function in the build's thread, which then looks again for targets that are ready."""
-        if self.over.is_set():
-            raise BuildOver
-        self._inbox.put(message)
+        self._send(Stop())
 
     def run(self, producer: Producer) -> Journal:
         """Returns once the producer has, and every target is settled. Errors end up in the journal."""
@@ -102,19 +112,24 @@ class Build:
             self.services.stop_retrying()
         for ending in (self._leave_board, self._scheduler.give_up_on_the_rest, *reversed(self._endings)):
             with self._noting(errors):
-                ending()
-        self.error = min(errors, key=lambda error: not isinstance(error, Crash), default=None)
-        self._recorder.conclude(self.error, stopped=self._stopped)
+                for warning in ending() or ():
+                    self._recorder.warn(warning)
+        error = min(errors, key=lambda error: not isinstance(error, Crash), default=None)
+        self._recorder.conclude(error, stopped=self._stopped)
         return self._recorder.journal
+
+    def _send(self, message: Message) -> None:
+        if self.over.is_set():
+            raise BuildOver
+        self._inbox.put(message)
 
     def _produce(self, producer: Producer) -> None:
         try:
-            producer(self)
-        except BuildOver:
-            pass
+            with contextlib.suppress(BuildOver):
+                producer(self)
+            self._inbox.put(ProducerEnded())
         except BaseException as error:
-            self._inbox.put(partial(_raise, error))
-        self._inbox.put(lambda: setattr(self, "_producing", False))
+            self._inbox.put(ProducerEnded(error))
 
     def _loop(self, pin: Pin) -> None:
         next_tick = 0.0
@@ -127,8 +142,25 @@ class Build:
             with contextlib.suppress(queue.Empty):
                 first = self._inbox.get(timeout=max(0, next_tick - time.monotonic()))
                 for message in [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:
-                    message()
+                    self._handle(message)
             self._scheduler.advance()
+
+    def _handle(self, message: Message) -> None:
+        match message:
+            case BoardUpdate():
+                self._scheduler.apply(message)
+            case AddTarget(target):
+                self._scheduler.graph.add(target)
+            case Say(text, is_warning):
+                (self._recorder.warn if is_warning else self._recorder.say)(text)
+            case CheckTargets():
+                pass  # The scheduler looks after every message.
+            case Stop():
+                self._stopped = True
+            case ProducerEnded(error):
+                self._producing = False
+                if error:
+                    raise error
 
     def _tick(self, pin: Pin) -> None:
         if embedded := self.services.embedded:
@@ -143,10 +175,7 @@ class Build:
 
     def _leave_board(self) -> None:
         try:
-            if session := self._scheduler.dispatcher.session:
-                # The board drops a silent build anyway, so a failure here loses nothing.
-                with contextlib.suppress(FarmError):
-                    session.close()
+            self._scheduler.leave_board()
         finally:
             self.services.close()
 
@@ -154,7 +183,7 @@ class Build:
         """The build's work is done by now, so trouble here is only worth a warning."""
         try:
             # The sweep comes first, since in a full store it makes the room for all else.
-            if self._scheduler.dispatcher.session:
+            if self._scheduler.has_used_board:
                 sweep_if_due(self.services.store, self.settings.store_limit)
             pin.release()
             self.history.save()
@@ -179,7 +208,3 @@ class Build:
         except FarmError as cause:
             return cause
         return error
-
-
-def _raise(error: BaseException) -> None:
-    raise error

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 # A smaller change of an estimate is not worth telling the board.
 REVISE_BEYOND = 0.1
-BATCH_BYTES = 8 << 20
 
 
 @dataclass(eq=False)
@@ -53,16 +52,9 @@ class Uploads:
             if action.inputs not in wanted and action.inputs not in self._sent:
                 inputs = Inputs.model_validate_json(self._snapshot.read(action.inputs))
                 wanted.update([action.inputs, *(file.digest for file in inputs.files.values())])
-        batch: dict[str, bytes] = {}
-        size = 0
         # What the snapshot lacks is an earlier step's output. If that is gone too, the worker will say so.
-        for digest in filter(self._snapshot.__contains__, self._store.missing(wanted - self._sent)):
-            batch[digest] = self._snapshot.read(digest)
-            size += len(batch[digest])
-            if size > BATCH_BYTES:
-                self._store.save("blobs", batch)
-                batch, size = {}, 0
-        self._store.save("blobs", batch)
+        lacking = filter(self._snapshot.__contains__, self._store.missing(wanted - self._sent))
+        self._store.put_blobs((digest, self._snapshot.read(digest)) for digest in lacking)
         self._sent |= wanted
 
 
@@ -161,7 +153,14 @@ class Dispatcher:
         ticket = f"{shared}-{secrets.token_hex(4)}" if is_own else shared
         self._used_ids.add(ticket)
         self._waiting[ticket] = [step]
-        return Ticket(id=ticket, action=key, name=step.name, timeout=step.timeout, cache=step.cache)
+        return Ticket(
+            id=ticket,
+            action=key,
+            name=step.name,
+            target=step.target.name,
+            timeout=step.timeout,
+            cache=step.cache,
+        )
 
     def _shard(self, pairs: Iterable[tuple[Step, Ticket]], sampled: set[Target]) -> _Posted:
         steps, tickets = map(list, zip(*pairs, strict=True))
@@ -182,7 +181,7 @@ class Dispatcher:
 
         for needs, count in shards.items():
             workers = self.placement.suitable(needs)
-            idle = len(workers) if needs.kind == "output_json" else sum(w.slots - w.busy for w in workers)
+            idle = len(workers) if needs.is_auxiliary else sum(w.slots - w.busy for w in workers)
             wake(self._celery, needs.kind, queue_for(needs), min(count, max(idle, 1)))
 
     @cached_property

@@ -28,7 +28,7 @@ class Estimates:
         return self._history.of(step.target.history_scope, step.target.name).runs.get(step.name)
 
     def seconds(self, step: Step) -> float | None:
-        if step.needs.kind == "output_json":
+        if step.needs.is_auxiliary:
             return 0
         known = self.last_run(step) or self._typical_of(step.target)
         return known[0] if known else None

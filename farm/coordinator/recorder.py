@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from farm.coordinator.graph import Step, Target
-from farm.errors import Cancelled, Crash, Exit, FarmError
+from farm.errors import FarmError
 from farm.journal import (
     UNFINISHED,
     UNSUCCESSFUL,
     BuildRecord,
-    BuildState,
     Delivery,
     Journal,
     StepRecord,
@@ -22,8 +21,6 @@ from farm.journal import (
     TargetRecord,
 )
 from farm.services import Services
-
-_STATES: dict[Exit, BuildState] = {Exit.OK: "built", Exit.FAILED: "failed", Exit.INTERRUPTED: "cancelled"}
 
 
 class Observer:
@@ -96,17 +93,14 @@ class Recorder:
 
     def conclude(self, error: FarmError | None, *, stopped: bool) -> None:
         """A build is `stopped` if its producer no longer wants what is unfinished."""
-        build = self.build
         for record in self.journal.steps.values():
             if record.state in UNFINISHED:
                 record.state = "not_run"
         states = {record.state for record in self.journal.steps.values()}
         if "not_run" in states and not (error or stopped or states.intersection(UNSUCCESSFUL)):
             error = FarmError("Some steps did not run, although none failed. Run the build again.")
-        code = _exit_code(states, error)
-        build.exit_code, build.state, build.error = int(code), _STATES.get(code, "error"), str(error or "")
-        build.updated, build.counts = time.time(), self.journal.count()
-        build.socket = build.seconds_left = None
+        self.journal.error = error
+        self.journal.conclude()
         try:
             self._services.journals.conclude(self.journal)
         except FarmError as failure:
@@ -119,11 +113,3 @@ def owner() -> str:
     with suppress(KeyError, OSError):
         user = getpass.getuser()
     return f"{user}@{socket.gethostname()}"
-
-
-def _exit_code(states: set[StepState], error: FarmError | None) -> Exit:
-    if isinstance(error, Cancelled | Crash) or (error and error.exit_code == Exit.BAD_INPUT):
-        return error.exit_code
-    if states & {"failed", "timed_out"}:
-        return Exit.FAILED
-    return Exit.FARM if error or "error" in states else Exit.OK

@@ -1,5 +1,30 @@
-"""Moves steps along: from the graph, past the cache, to the board, and back as results."""
+"""Moves steps along: from the graph, past the cache, to the board, and back as results.
 
+A step's states, with the exit code that each gives the build:
+
+state      from              when                                                moved by            exit
+---------  ----------------  --------------------------------------------------  ------------------  ----
+waiting    (new)             its target is added                                 Graph.add
+waiting    running           a worker hands it back, retries it or is lost       _apply_event
+waiting    any               Redis or the store has lost what it needs or made   Graph.again
+running    waiting           a worker begins it                                  _apply_event
+cached     waiting, running  the cache has its result, here or on the worker     _start, _conclude   0
+built      running           a worker reports a result                           _conclude           0
+failed     waiting           its action cannot be made from the user's input     _action_of          1
+failed     running           its source is at fault, or `check_result` objects   _conclude           1
+timed_out  running           it reaches its time limit                           _conclude           1
+error      running           the farm is at fault, and no attempt is left        _conclude           3
+error      waiting           no worker can take it                               _drop_unplaceable   3
+skipped    waiting           the same, and it is optional                        _drop_unplaceable   0
+skipped    waiting           the steps that it waits for were skipped            Graph.take_ready    0
+not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
+not_run    waiting           the build was halted, and it is not auxiliary       _start, _apply_event (*)
+not_run    waiting, running  the build has ended                                 Recorder.conclude   (*)
+
+(*) That of the cause, or 3 if there is none. `Journal.conclude` decides among several codes.
+"""
+
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +38,7 @@ from farm.coordinator.miss_reasons import MissReasons
 from farm.coordinator.placement import Shortage
 from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import BoardUpdate
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.journal import StepRecord, StepState
 from farm.services import Services
 from farm.store.history import History
@@ -47,45 +72,56 @@ class Scheduler:
         self._uploads = Uploads(snapshot, self._store)
         self._estimates = Estimates(history, self._settings.default_memory)
         self._miss_reasons = MissReasons(snapshot, self._store)
-        self.dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, on_update)
-        self._shortage = Shortage(services, self.dispatcher, recorder.say)
+        self._dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, on_update)
+        self._shortage = Shortage(services, self._dispatcher, recorder.say)
         self._halted = False
         self._next_estimating = 0.0
         self._repeats: Counter[Step | Target] = Counter()
 
     def advance(self) -> None:
-        """Does all that can be done without further news."""
+        """Does all that can be done until the board or the producer says more."""
         while True:
             ready = self.graph.take_ready()
             for start in range(0, len(ready), STEPS_PER_BATCH):
                 self._start(ready[start : start + STEPS_PER_BATCH])
-            for target in self.graph.complete_targets():
+            complete = self.graph.complete_targets()
+            for target in complete:
                 self._settle(target)
-            if not self.graph.has_ready:
+            if not (complete or self.graph.has_ready):
                 return
 
     def apply(self, update: BoardUpdate) -> None:
-        if update.session is not self.dispatcher.session:
+        if update.session is not self._dispatcher.session:
             return
         if update.error:
             raise update.error
         for event in update.events:
             self._apply_event(event)
         if update.workers is not None:
-            self.dispatcher.placement.observe(update.workers)
+            self._dispatcher.placement.observe(update.workers)
             self._warn_of_other_protocols(update.workers)
-            self._drop_what_no_worker_can_take()
+            self._drop_unplaceable()
         if update.forgotten:
             self._post_again()
+
+    @property
+    def has_used_board(self) -> bool:
+        return self._dispatcher.session is not None
+
+    def leave_board(self) -> None:
+        if session := self._dispatcher.session:
+            # The board drops a silent build anyway, so a failure here loses nothing.
+            with contextlib.suppress(FarmError):
+                session.close()
 
     def update_estimates(self) -> None:
         """Its cost grows with the waiting steps, so a very large build does it less often."""
         if time.monotonic() < self._next_estimating:
             return
         start = time.thread_time()
-        self.dispatcher.revise()
-        slots = sum(worker.slots for worker in self.dispatcher.placement.workers if not worker.paused)
-        self._recorder.build.seconds_left = self._estimates.seconds_left(self.dispatcher.steps, slots)
+        self._dispatcher.revise()
+        slots = sum(worker.slots for worker in self._dispatcher.placement.workers if not worker.paused)
+        self._recorder.build.seconds_left = self._estimates.seconds_left(self._dispatcher.steps, slots)
         self._next_estimating = time.monotonic() + (time.thread_time() - start) / ESTIMATING_SHARE
 
     def give_up_on_the_rest(self) -> None:
@@ -102,13 +138,13 @@ class Scheduler:
         for step, action in work:
             if result := results.get(step):
                 self._succeed(step, "cached", result)
-            elif self._halted and step.needs.kind != "output_json":
+            elif self._halted and not step.needs.is_auxiliary:
                 self.graph.finish(step, "not_run")
             else:
                 step.record.action, step.record.reason = action.key, self._reason(step, action)
                 misses.append((step, action))
         if misses:
-            self.dispatcher.post(misses)
+            self._dispatcher.post(misses)
 
     def _action_of(self, step: Step) -> Action | None:
         try:
@@ -118,7 +154,7 @@ class Scheduler:
             return None
 
     def _reason(self, step: Step, action: Action) -> str:
-        if step.cache != "use" or step.needs.kind == "output_json":
+        if step.cache != "use" or step.needs.is_auxiliary:
             return "" if step.cache == "use" else "the cache was not used"
         last = self._estimates.last_run(step)
         if action.fingerprint and last and last.action == action.key:
@@ -129,10 +165,10 @@ class Scheduler:
         if event.what == "halted":
             self._halted = True
         elif event.outcome:
-            for step in self.dispatcher.forget(event.ticket):
+            for step in self._dispatcher.forget(event.ticket):
                 step.record.attempts, step.record.worker = event.attempts, event.worker
                 self._conclude(step, event.outcome)
-        for step in self.dispatcher.steps_of(event.ticket):
+        for step in self._dispatcher.steps_of(event.ticket):
             record = step.record
             if event.what == "started":
                 record.worker, record.slot, record.started = event.worker, event.slot, event.received
@@ -140,7 +176,7 @@ class Scheduler:
                 record.attempts = event.attempts
             self._recorder.set_state(step, "running" if event.what == "started" else "waiting")
         if self._halted and event.what in ("halted", "requeued"):
-            for step in self.dispatcher.forget_where(_will_not_start):
+            for step in self._dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
@@ -156,7 +192,7 @@ class Scheduler:
         else:
             record.seconds, record.memory, record.log = outcome.seconds, outcome.memory, outcome.log
             record.diagnostics = localise(outcome.diagnostics)
-            self._fail(step, state_after(outcome), localise(describe_failure(record, outcome)))
+            self._fail(step, _state_after(outcome), localise(_describe_failure(record, outcome)))
 
     def _succeed(self, step: Step, state: StepState, result: Result) -> None:
         record = step.record
@@ -164,7 +200,7 @@ class Scheduler:
         record.seconds, record.memory = result.seconds, result.memory
         if state == "cached":
             record.reason, record.started = "", None
-        if step.needs.kind != "output_json":
+        if not step.needs.is_auxiliary:
             self._history.note(step.target.history_scope, step.target.name, step.name, result)
         self.graph.finish(step, state, result)
 
@@ -172,7 +208,7 @@ class Scheduler:
         step.record.message = message
         self.graph.finish(step, state)
         if not self._settings.keep_going and not self._halted:
-            if session := self.dispatcher.session:
+            if session := self._dispatcher.session:
                 session.board.halt(session.name)
             else:
                 self._halted = True
@@ -202,7 +238,7 @@ class Scheduler:
 
     def _post_again(self) -> None:
         self._recorder.say("Redis has lost this build's place in the queue. Posting its work again.")
-        steps, old = self.dispatcher.start_over()
+        steps, old = self._dispatcher.start_over()
         self.graph.again(steps)
         self.advance()
         if old:
@@ -213,7 +249,7 @@ class Scheduler:
             if worker.protocol != PROTOCOL:
                 self._recorder.warn(f"The worker {worker.name} gets no work: it {worker.paused}.")
 
-    def _drop_what_no_worker_can_take(self) -> None:
+    def _drop_unplaceable(self) -> None:
         for step, message in self._shortage.withdraw_unplaceable():
             if step.optional:
                 step.record.message = message
@@ -223,14 +259,14 @@ class Scheduler:
 
 
 def _will_not_start(step: Step) -> bool:
-    return step.record.state == "waiting" and step.needs.kind != "output_json"
+    return step.record.state == "waiting" and not step.needs.is_auxiliary
 
 
-def state_after(outcome: Outcome) -> StepState:
+def _state_after(outcome: Outcome) -> StepState:
     return _OWN_FAULTS.get(outcome.fault, "error")
 
 
-def describe_failure(record: StepRecord, outcome: Outcome) -> str:
+def _describe_failure(record: StepRecord, outcome: Outcome) -> str:
     attempts = record.attempts
     if outcome.fault == "lost":
         hosts = ", ".join(attempt.worker for attempt in attempts if attempt.fault == "lost")

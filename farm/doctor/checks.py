@@ -12,9 +12,9 @@ from farm.doctor.findings import CheckResult, guarded, ok, problem, softened, wa
 from farm.doctor.host import check_capacity, check_disk, check_home, check_scratch, check_settings
 from farm.doctor.redis import check_embedded, check_redis
 from farm.doctor.toolkit import check_toolkit
-from farm.report.formatting import counted
 from farm.services import Services, local_toolkit
 from farm.settings import REDIS_SCHEMES, Settings
+from farm.system.text import counted
 
 
 class Checks:

@@ -8,8 +8,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from farm.errors import Exit, FarmError
-from farm.report.formatting import counted, printable
 from farm.system.logging import redact
+from farm.system.text import counted, printable
 
 Level = Literal["ok", "warning", "problem"]
 
@@ -54,11 +54,6 @@ def softened(findings: Iterable[CheckResult]) -> Iterator[CheckResult]:
     """For what only a compile host needs, on a host that may only submit."""
     for found in findings:
         yield warning(found.check, found.text, found.fix) if found.exit_code == Exit.FARM else found
-
-
-def exit_code(findings: Sequence[CheckResult]) -> Exit:
-    codes = {found.exit_code for found in findings}
-    return next((code for code in (Exit.BAD_INPUT, Exit.FAILED, Exit.FARM) if code in codes), Exit.OK)
 
 
 def summary_line(findings: Sequence[CheckResult]) -> str:

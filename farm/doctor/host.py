@@ -11,10 +11,10 @@ from pydantic import ByteSize, SecretStr
 from farm import __version__
 from farm.board.messages import PROTOCOL
 from farm.doctor.findings import CheckResult, ok, problem, warning
-from farm.report.formatting import counted, size
 from farm.settings import Settings, settings_file
 from farm.system import host
 from farm.system.logging import redact_url
+from farm.system.text import counted, size
 from workers.capacity import Capacity
 from workers.execute.open_watcher import OpenWatcher
 from workers.identity import scratch_root, take_scratch

@@ -9,9 +9,9 @@ import redis
 from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.embedded import redis_program
 from farm.errors import FarmError
-from farm.report.formatting import size
 from farm.settings import Settings
 from farm.system.redis_client import RedisClient
+from farm.system.text import size
 
 OLDEST_MAJOR = 6
 # Redis's own overhead, the board, and what builds add before the next sweep.

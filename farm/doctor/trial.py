@@ -12,7 +12,7 @@ from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.doctor.trial_checks import REPORT_IT, check_result, check_run
 from farm.doctor.trial_report import TrialReport, traced
 from farm.errors import Cancelled, Exit, InputError
-from farm.journal import Journal, StepRecord
+from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import choose_toolkit
 from farm.services import Services
@@ -106,18 +106,18 @@ def _needs_library(action: Action, snapshot: Snapshot) -> bool:
     return not any(mark in snapshot.read(file.digest) for file in files for mark in OWN_TILING)
 
 
-def _code(step: StepRecord) -> Exit:
-    return Exit.FAILED if step.state in ("failed", "timed_out") else Exit.FARM
-
-
 def _judged_as(step: StepRecord, findings: Iterator[CheckResult]) -> Iterator[CheckResult]:
     """Whether a failure is the kernel's or the farm's is for the worker to say, as in any build."""
     for found in findings:
-        yield found.model_copy(update={"exit_code": _code(step)}) if found.exit_code else found
+        yield (
+            found.model_copy(update={"exit_code": UNSUCCESSFUL.get(step.state, Exit.FARM)})
+            if found.exit_code
+            else found
+        )
 
 
 def _step_check(check: str, step: StepRecord, success: str) -> CheckResult:
     if step.state == "built":
         return ok(check, success)
     fix = REPORT_IT if step.state == "failed" else ""
-    return problem(check, f"{step.name}: {step.message}", fix, _code(step))
+    return problem(check, f"{step.name}: {step.message}", fix, UNSUCCESSFUL.get(step.state, Exit.FARM))

@@ -12,7 +12,7 @@ from farm.action import SANDBOX, Action
 from farm.cann.compiler.environment import ALLOWED, CALL_ENV, FINGERPRINTED
 from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER
 from farm.journal import StepRecord
-from farm.report.formatting import duration, printable, size
+from farm.system.text import duration, printable, size
 
 # Any other variable came through pass_env, and may be a secret.
 _SHOWN = (*ALLOWED, *FINGERPRINTED, *CALL_ENV, "HOME", "TMPDIR", "TILINGKEY_PARALLEL_JOB")

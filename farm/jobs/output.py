@@ -7,7 +7,7 @@ import contextlib
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from farm.action import File, digest_of
 from farm.errors import FarmError, InputError
 from farm.journal import Delivery
-from farm.store.checkout import has_contents, write_blobs
+from farm.store.checkout import Checkout, has_contents, swap_in
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
 from farm.system.files import as_text, lock_file, remove_tree, write_atomically
@@ -65,17 +65,15 @@ class JobOutput:
 
     def publish(self, name: str, files: Mapping[str, File], folders: Collection[str]) -> Delivery:
         """Makes the job's folder hold just these, unless a later run has filled it."""
-        place = self.path / name
-        parents = {str(parent) for path in files for parent in PurePosixPath(path).parents}
-        every_folder = {".", *folders, *parents}
+        place, checkout = self.path / name, Checkout(files, folders, with_modes=True)
         with self._writing():
             self._check_owner(name)
             if self.has_later(name):
                 return "kept_previous"
             if self._note_of(name) != self._note:
                 write_atomically(self._note_path(name), self._note.model_dump_json().encode())
-            if not (current := _holds(place, files, every_folder)):
-                self._replace(place, files, every_folder)
+            if not (current := checkout.is_at(place)):
+                swap_in(checkout.stage(self._store, self._staging), place, self._staging)
             self._orders[name].note(name)
             self._orders[name].save()
         return "unchanged" if current else "published"
@@ -85,18 +83,6 @@ class JobOutput:
         if not has_contents(path, File(digest=digest_of(data))):
             with self._writing():
                 write_atomically(path, data)
-
-    def _replace(self, place: Path, files: Mapping[str, File], folders: Collection[str]) -> None:
-        staged = self._staging / "new"
-        for folder in folders:
-            (staged / folder).mkdir(parents=True, exist_ok=True)
-        write_blobs(self._store, {staged / path: file for path, file in files.items()})
-        for path in (staged / path for path, file in files.items() if file.executable):
-            mode = path.stat().st_mode
-            path.chmod(mode | (mode & 0o444) >> 2)
-        with contextlib.suppress(FileNotFoundError):
-            place.rename(self._staging / "old")
-        staged.rename(place)
 
     def _check_owner(self, name: str) -> None:
         place, fix = self.path / name, "Move it away, rename the job, or choose another --output."
@@ -129,16 +115,3 @@ class JobOutput:
         except OSError as error:
             fix = "Check its disk space and permissions, or choose another --output."
             raise FarmError(f"Cannot write to {self.path}: {error.strerror}. {fix}") from error
-
-
-def _holds(place: Path, files: Mapping[str, File], folders: set[str]) -> bool:
-    present = {str(path.relative_to(place)) for path in place.rglob("*")}
-    return (
-        place.is_dir()
-        and present | {"."} == files.keys() | folders
-        and all(_is(place / path, file) for path, file in files.items())
-    )
-
-
-def _is(path: Path, file: File) -> bool:
-    return has_contents(path, file) and bool(path.stat().st_mode & 0o100) == file.executable

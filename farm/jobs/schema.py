@@ -154,5 +154,8 @@ def read_tables(path: Path) -> list[JobTable]:
 
 
 def substitute(template: str, values: Mapping[str, str]) -> str:
-    """One pass, so that a value is never searched for placeholders. An unknown one is a KeyError."""
+    """Fills in `{name}`. All other braces stay as they are, so that shell, awk and JSON need little care.
+
+    It makes one pass, so that a value is never searched for placeholders. An unknown one is a KeyError.
+    """
     return _BRACES.sub(lambda found: found["literal"] or values[found["name"]], template)

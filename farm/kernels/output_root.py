@@ -17,7 +17,7 @@ from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.plan.plan import Operator, Plan
 from farm.errors import FarmError, InputError
-from farm.store.checkout import has_contents, write_blobs
+from farm.store.checkout import Checkout, has_contents, swap_in
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
 from farm.system.files import as_text, lock_file, remove_tree, write_atomically
@@ -30,6 +30,8 @@ SIMULATED_TEXT = (
 
 
 class Provenance(BaseModel):
+    """The note that an output root keeps of each operator that the farm published in it."""
+
     version: Literal[1] = 1
     type: str
     list_name: InnerPath
@@ -57,6 +59,9 @@ class OutputRoot:
         self.path = path
         self.soc = soc = plan.soc
         self.is_open = False
+        # The operators that this tree once published here and no longer has: their types, by folder.
+        self.gone: dict[str, str] = {}
+        self._all_folders = {operator.folder for operator in plan.operators} if plan.complete else None
         self._tree = as_text(os.path.relpath(plan.tree.root.resolve(), path.resolve()))
         self._order = WriteOrder(path / f".farm/order/{soc}.json", self._tree, plan.read_at)
         self._store = store
@@ -88,10 +93,18 @@ class OutputRoot:
             self._order.load()
             for log in self._logs.glob("*.*.log"):
                 self._old_logs.setdefault(log.name.partition(".")[0], set()).add(log.name)
+        if self._all_folders is not None:
+            self._order.note_complete(self._all_folders)
+            self.gone = {
+                folder: note.type
+                for folder, note in self._published.items()
+                if note.tree == self._tree and folder not in self._all_folders
+                if not self._order.has_later(folder)
+            }
         self.is_open = True
 
-    def close(self) -> list[str]:
-        """Rebuilds the index over the whole root, and returns its warnings."""
+    def write_index_and_close(self) -> list[str]:
+        """The index covers the whole root, not only what this build published. Returns its warnings."""
         if not self.is_open:
             return []
         self.is_open = False
@@ -131,38 +144,39 @@ class OutputRoot:
         """Replaces an operator's folder and list. False if they were already just so."""
         folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
         note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree, sources=sources)
-        earlier = self._published.get(operator.folder, note)
+        earlier, checkout = self._published.get(operator.folder, note), Checkout(files, with_modes=False)
         with self._writing():
             former = self._former_folders(operator, files)
             current = (
                 not former
                 and earlier.list_name == note.list_name
-                and _holds(folder, files)
+                and checkout.is_at(folder)
                 and has_contents(list_path, list_file)
             )
             self._order.note(operator.folder)
             if not current:
-                staged = self._stage(files, list_file)
+                staged, staged_list = checkout.stage(self._store, self._staging), self._staging / "list"
+                staged_list.write_bytes(self._store.get(list_file.digest))
                 for other in former:
-                    self._remove(other)
+                    self.remove(other)
                 self._unpublish(operator.folder, {earlier.list_name, note.list_name})
                 self._order.save()
             if self._published.get(operator.folder) != note:
                 self.keep_current(self._notes / f"{operator.folder}.json", note.model_dump_json().encode())
                 self._published[operator.folder] = note
             if not current:
-                for source, place in zip(staged, (folder, list_path), strict=True):
-                    place.parent.mkdir(parents=True, exist_ok=True)
-                    source.rename(place)
+                swap_in(staged, folder, self._staging)
+                list_path.parent.mkdir(parents=True, exist_ok=True)
+                staged_list.rename(list_path)
         return not current
 
-    def remove_all_but(self, folders: Collection[str]) -> Iterator[str]:
-        """Removes the other operators that this tree once published here, and yields their types."""
-        self._order.note_complete(folders)
-        for folder, note in list(self._published.items()):
-            if note.tree == self._tree and folder not in folders and not self._order.has_later(folder):
-                self._remove(folder)
-                yield note.type
+    def remove(self, folder: str) -> None:
+        with self._writing():
+            self._unpublish(folder, {self._published[folder].list_name})
+            (self._notes / f"{folder}.json").unlink()
+        self.write_logs(folder, {}, bytes)
+        del self._published[folder]
+        self.gone.pop(folder, None)
 
     def keep_current(self, path: Path, data: bytes) -> None:
         with self._writing():
@@ -198,34 +212,11 @@ class OutputRoot:
         own = operator.type, self._tree
         return [folder for folder, note in self._published.items() if (note.type, note.tree) == own]
 
-    def _remove(self, folder: str) -> None:
-        with self._writing():
-            self._unpublish(folder, {self._published[folder].list_name})
-            (self._notes / f"{folder}.json").unlink()
-        self.write_logs(folder, {}, bytes)
-        del self._published[folder]
-
-    def _stage(self, files: Mapping[str, File], list_file: File) -> tuple[Path, Path]:
-        """All that can run out of disk happens here, before anything is withdrawn."""
-        folder, list_path = self._staging / "new", self._staging / "list"
-        remove_tree(folder)
-        folder.mkdir(parents=True)
-        write_blobs(
-            self._store, {folder / name: file for name, file in files.items()} | {list_path: list_file}
-        )
-        return folder, list_path
-
     def _unpublish(self, folder: str, lists: Collection[str]) -> None:
         """What names a file goes before the file does."""
         for path in (self._config / INDEX_NAME, *map(self._list, lists)):
             path.unlink(missing_ok=True)
-        old = self._staging / "old"
-        with contextlib.suppress(FileNotFoundError):
-            (self._kernels / folder).rename(old)
-            if old.is_dir() and not old.is_symlink():
-                remove_tree(old)
-            else:
-                old.unlink()
+        swap_in(None, self._kernels / folder, self._staging)
 
     def _list(self, name: str) -> Path:
         return self._config / f"{name}.json"
@@ -244,10 +235,3 @@ class OutputRoot:
 def _log_name(folder: str, kernel: str) -> str:
     name = f"{folder}.{kernel}.log"
     return name if len(name) <= MAX_FILE_NAME_LENGTH else f"{folder}.{digest_of(kernel.encode())[:16]}.log"
-
-
-def _holds(folder: Path, files: Mapping[str, File]) -> bool:
-    names = set(os.listdir(folder)) if folder.is_dir() else set()
-    return names == files.keys() and all(
-        has_contents(f"{folder}/{name}", file) for name, file in files.items()
-    )

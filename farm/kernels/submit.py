@@ -55,11 +55,12 @@ def submit(
 ) -> None:
     """Compiles start at once, but nothing is published until all of the input has proved sound."""
     toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say)
-    roots = [(plan, add_plan(build, plan, path, toolkit, options, build.add)) for plan, path in plans]
+    roots = [add_plan(build, plan, path, toolkit, options, build.add) for plan, path in plans]
     when_read()
     # One order for all builds, so that two cannot each hold a root that the other waits for.
-    for plan, root in sorted(roots, key=lambda pair: pair[1].path.resolve()):
-        start_publishing(build, plan, root, plan.soc)
+    for root in sorted(roots, key=lambda root: root.path.resolve()):
+        build.at_end(root.write_index_and_close)
+        start_publishing(build, root, root.soc)
 
 
 def add_plan(
@@ -93,16 +94,22 @@ def add_plan(
     return root
 
 
-def start_publishing(build: Build, plan: Plan, root: OutputRoot, scope: str) -> None:
-    def remove_what_is_gone() -> None:
-        for op_type in root.remove_all_but({operator.folder for operator in plan.operators}):
-            build.note_delivery(op_type, scope, "removed")
-
-    build.at_end(root.close)
+def start_publishing(build: Build, root: OutputRoot, scope: str) -> None:
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
     root.open(holder, lambda other: build.say(f"Waiting for {other}, which is writing to {root.path}."))
-    # Even an empty call makes the build look again at the targets that were waiting for the root.
-    build.call(remove_what_is_gone if plan.complete else lambda: None)
+    for folder, op_type in list(root.gone.items()):
+        build.add(_GoneOperator(op_type, scope, folder, root))
+    build.check_targets()
+
+
+class _GoneOperator(Target):
+    def __init__(self, op_type: str, scope: str, folder: str, root: OutputRoot) -> None:
+        super().__init__(op_type, scope, [])
+        self._folder, self._root = folder, root
+
+    def deliver(self) -> Delivery:
+        self._root.remove(self._folder)
+        return "removed"
 
 
 class OperatorTarget(KernelTarget):
@@ -120,7 +127,8 @@ class OperatorTarget(KernelTarget):
         super().__init__(operator.type, operator.soc, [*compiles, self._list_step], kernel_steps)
 
     def is_ready(self) -> bool:
-        return self._root.is_open
+        """Removals come first, since a new operator may take over the list of one that is gone."""
+        return self._root.is_open and not self._root.gone
 
     def deliver(self) -> Delivery:
         assert self._list_step.result

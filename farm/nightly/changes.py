@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, StepRecord
 from farm.nightly.archive import ArchivedRun
-from farm.report.formatting import duration
+from farm.system.text import duration
 
 RESULTS_FILE = "results.json"
 TITLES = {
@@ -98,7 +98,7 @@ def results_of(steps: Iterable[StepRecord], earlier: Results, unlisted: Collecti
     standings = {key: result for key, result in before.items() if key.scope in unlisted}
     for step in steps:
         key = Key(step.scope, step.target, step.name)
-        if step.state in SUCCEEDED + UNSUCCESSFUL:
+        if step.state in (*SUCCEEDED, *UNSUCCESSFUL):
             standings[key] = StepResult(step.state in SUCCEEDED, step.seconds)
         else:
             standings[key] = before.get(key, StepResult(None, 0))

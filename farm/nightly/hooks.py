@@ -12,15 +12,15 @@ from farm.errors import FarmError, InputError
 from farm.journal import StepRecord
 from farm.nightly.config import Nightly
 from farm.nightly.summary import SUMMARY_JSON, SUMMARY_TEXT
-from farm.report.formatting import printable
 from farm.system.commands import CommandFailed, Commands
 from farm.system.logging import redact
+from farm.system.text import printable
 
 HOST = "coordinator"
 
 
 def local_step(verb: str, scope: str) -> StepRecord:
-    """It gets its number when it joins the journal."""
+    """A step, so that every report shows it. It gets its number when it joins the journal."""
     return StepRecord(number=0, kind="job", name=f"{verb} {scope}", target=verb, scope=scope, state="not_run")
 
 

@@ -88,8 +88,9 @@ class Matrix:
                 build.warn(f"{row[0].tree.label}: {warning}")
         # Only now, since a prepare command may delete every output root of its tree.
         # The order is that of `submit`, so that neither holds a root that the other waits for.
-        for cell, plan, root in sorted(added, key=lambda one: one[2].path.resolve()):
-            start_publishing(build, plan, root, cell.scope)
+        for cell, _, root in sorted(added, key=lambda one: one[2].path.resolve()):
+            build.at_end(root.write_index_and_close)
+            start_publishing(build, root, cell.scope)
 
     def _prepare(self, build: Build, cell: Cell) -> None:
         folder = cell.tree.folder

@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from farm.coordinator.build import Producer
-from farm.errors import Exit, FarmError
+from farm.errors import Cancelled, Exit, FarmError
 from farm.jobs.job import Job
-from farm.journal import UNSUCCESSFUL, Journal, StepRecord
+from farm.journal import Journal, StepRecord
 from farm.kernels.steps import CompileOptions
 from farm.nightly.archive import Archive
 from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of
@@ -52,8 +51,8 @@ class NightlyRun:
             return self._finish(journal, matrix)
         except Exception as cause:
             # The build's journal is closed already, and must not call this night a success.
-            error, record = as_farm_error(cause), journal.build
-            record.state, record.exit_code, record.error = "error", error.exit_code.value, str(error)
+            error = as_farm_error(cause)
+            journal.build.end(error.exit_code, error)
             with contextlib.suppress(FarmError):
                 self._services.journals.conclude(journal)
             raise error from None
@@ -63,8 +62,7 @@ class NightlyRun:
         try:
             self._package(cells)
         except KeyboardInterrupt:
-            journal.build.state, journal.build.exit_code = "cancelled", Exit.INTERRUPTED.value
-            journal.build.error = "Interrupted."
+            journal.error = Cancelled("Interrupted.")
         self._amend(journal, [*matrix.local_steps, *self._packaging.values()])
         summary = NightlySummary(self._run.folder, journal, self._compare(journal, matrix))
         self._save_to_archive(summary, cells)
@@ -88,11 +86,7 @@ class NightlyRun:
         build = journal.build
         for number, step in enumerate(local_steps, len(journal.steps)):
             journal.steps[number] = step.model_copy(update={"number": number})
-        if build.exit_code in (Exit.OK, Exit.FARM) and any(
-            step.state in UNSUCCESSFUL for step in local_steps
-        ):
-            build.state, build.exit_code = "failed", Exit.FAILED.value
-        build.updated, build.counts = time.time(), journal.count()
+        journal.conclude()
         try:
             self._services.journals.conclude(journal)
         except FarmError as error:
@@ -102,7 +96,7 @@ class NightlyRun:
 
     def _compare(self, journal: Journal, matrix: Matrix) -> Changes:
         since, earlier = last_results(self._archive.runs())
-        steps = [step for step in journal.steps.values() if step.kind != "output_json"]
+        steps = [step for step in journal.steps.values() if not step.is_auxiliary]
         unlisted = {step.scope for step in matrix.local_steps if step.state != "built" or journal.build.error}
         if journal.build.error:
             unlisted |= {key.scope for key, _ in earlier.standings}

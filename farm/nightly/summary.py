@@ -7,11 +7,11 @@ from typing import Any
 
 from farm.journal import Journal
 from farm.nightly.changes import Changes
-from farm.report.formatting import printable
 from farm.report.html import report_html
 from farm.report.junit import junit_xml
 from farm.report.summary import summary_json, summary_text
 from farm.report.trace import trace_json
+from farm.system.text import printable
 
 SUMMARY_TEXT = "summary.txt"
 SUMMARY_JSON = "summary.json"

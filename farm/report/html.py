@@ -8,8 +8,9 @@ import jinja2
 from farm import __version__
 from farm.journal import Journal
 from farm.report import analysis, timeline
-from farm.report.formatting import STATE_WORDS, counted, duration, printable, repro_command, size
+from farm.report.formatting import STATE_WORDS, repro_command
 from farm.report.tables import BUILD_WORDS, describe_counts, moment
+from farm.system.text import counted, duration, printable, size
 
 
 def templates(*packages: str) -> jinja2.Environment:

@@ -6,8 +6,9 @@ from datetime import datetime, timezone
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, BuildRecord, Journal, StepRecord, StepState
-from farm.report.formatting import STATE_WORDS, printable
+from farm.report.formatting import STATE_WORDS
 from farm.report.summary import failure_text
+from farm.system.text import printable
 
 _VERDICTS: dict[StepState, str] = {"failed": "failure", "timed_out": "failure", "error": "error"}
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -17,7 +18,7 @@ def junit_xml(journal: Journal) -> str:
     build = journal.build
     cases: dict[str, list[Element]] = defaultdict(list)
     for step in journal.steps.values():
-        if step.kind != "output_json" or step.state in UNSUCCESSFUL:
+        if not step.is_auxiliary or step.state in UNSUCCESSFUL:
             cases[step.scope].append(_case(build, step))
     if build.error:
         cases["farm"].append(_build_error(build))

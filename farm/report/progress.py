@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from farm.coordinator.recorder import Observer
 from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
-from farm.report.formatting import STATE_WORDS, duration, printable
+from farm.report.formatting import STATE_WORDS
+from farm.system.text import duration, printable
 
 QUIET_SECONDS = 30
 
@@ -35,7 +36,7 @@ class PlainProgress(Observer):
         if step.state in UNSUCCESSFUL and step.message not in self._reported:
             self._reported.add(step.message)
             self.said(f"{step.name}: {STATE_WORDS[step.state]}: {step.message.splitlines()[0]}")
-        if step.kind == "output_json":
+        if step.is_auxiliary:
             return
         if before := self._states.get(step.number):
             self.counts[before] -= 1

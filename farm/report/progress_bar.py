@@ -9,8 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from farm.journal import Journal, StepRecord, TargetRecord
-from farm.report.formatting import duration, full_name, printable
+from farm.report.formatting import full_name
 from farm.report.progress import PlainProgress
+from farm.system.text import duration, printable
 
 MAX_RUNNING_SHOWN = 6
 

@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from farm.action import SANDBOX
 from farm.errors import InputError, suggestion
 from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord
-from farm.report.formatting import full_name, printable
+from farm.report.formatting import full_name
 from farm.store.store import MissingBlob, Store
+from farm.system.text import printable
 
 _SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"/?([\w./+-]*)")
 
@@ -30,7 +31,7 @@ def matching(journal: Journal, pattern: str) -> list[StepRecord]:
 def one_named(journal: Journal, name: str) -> StepRecord:
     """A wrapped command can compile one kernel several times. Its last failure is the one meant."""
     steps = [step for step in journal.steps.values() if name in (step.name, full_name(step))]
-    steps = steps or [step for step in matching(journal, name) if step.kind != "output_json"]
+    steps = steps or [step for step in matching(journal, name) if not step.is_auxiliary]
     if not steps:
         raise unknown(journal, name)
     steps.sort(key=lambda step: step.state not in UNSUCCESSFUL)

@@ -6,8 +6,9 @@ from typing import Any
 
 from farm.journal import Journal, StepRecord
 from farm.report.analysis import alike
-from farm.report.formatting import STATE_WORDS, counted, duration, printable, repro_command
+from farm.report.formatting import STATE_WORDS, repro_command
 from farm.report.tables import describe_counts
+from farm.system.text import counted, duration, printable
 
 MAX_NAMES = 8
 

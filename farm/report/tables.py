@@ -6,7 +6,8 @@ from typing import Any
 
 from farm.board.messages import QueueInfo, WorkerInfo, describe_needs
 from farm.journal import BuildRecord, BuildState, StepState
-from farm.report.formatting import STATE_WORDS, duration, printable, size
+from farm.report.formatting import STATE_WORDS
+from farm.system.text import duration, printable, size
 
 BUILD_WORDS: dict[BuildState, str] = {
     "running": "running",

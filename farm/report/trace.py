@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from farm.journal import Journal
-from farm.report.formatting import printable
 from farm.report.timeline import Span, tracks
+from farm.system.text import printable
 
 
 def trace_json(journal: Journal) -> str:

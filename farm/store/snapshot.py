@@ -8,7 +8,7 @@ from pathlib import Path
 
 from farm.action import File, digest_of
 from farm.errors import FarmError, InputError
-from farm.system.files import read_file
+from farm.system.files import Stamp, is_settled, read_file, stamp
 
 MAX_BLOB_BYTES = 2 << 30
 
@@ -25,6 +25,9 @@ class Snapshot:
         except OSError as error:
             raise self._unwritable(error) from error
         self._places: dict[str, tuple[int, int]] = {}
+        # If set, a file that is added again is read again only when its stamp has changed.
+        self.trusts_stamps = False
+        self._stamped: dict[str, tuple[Stamp, File]] = {}
         self._size = 0
         self._lock = threading.Lock()
 
@@ -43,6 +46,15 @@ class Snapshot:
         return digest
 
     def add_file(self, path: Path | str) -> File:
+        current = stamp(path) if self.trusts_stamps else None
+        if (known := self._stamped.get(str(path))) and known[0] == current:
+            return known[1]
+        settled, file = is_settled(current), self._read_in(path)
+        if current and settled:
+            self._stamped[str(path)] = current, file
+        return file
+
+    def _read_in(self, path: Path | str) -> File:
         try:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BLOB_BYTES:

@@ -1,6 +1,6 @@
 """Blobs, results and records on top of a back end: compressed, and checked when read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import zstandard
@@ -12,6 +12,9 @@ from farm.store.backend import Backend, Namespace
 from farm.system.logging import log
 
 Model = TypeVar("Model", bound=BaseModel)
+# Blobs move in batches, which bound the memory that they take. Their sizes are not known before a read.
+BYTES_PER_WRITE = 8 << 20
+BLOBS_PER_READ = 32
 
 
 class MissingBlob(FarmError):
@@ -25,22 +28,32 @@ class Store:
 
     def put(self, *contents: bytes) -> list[str]:
         digests = [digest_of(data) for data in contents]
-        self.save("blobs", dict(zip(digests, contents, strict=True)))
+        self.put_blobs(zip(digests, contents, strict=True))
         return digests
 
-    def get(self, digest: str) -> bytes:
-        return self.get_many([digest])[0]
+    def put_blobs(self, blobs: Iterable[tuple[str, bytes]]) -> None:
+        """Each is a digest with its contents."""
+        batch, size = {}, 0
+        for digest, data in blobs:
+            batch[digest] = data
+            size += len(data)
+            if size > BYTES_PER_WRITE:
+                self.save("blobs", batch)
+                batch, size = {}, 0
+        self.save("blobs", batch)
 
-    def get_many(self, digests: Sequence[str]) -> list[bytes]:
-        contents = []
-        for digest, data in zip(digests, self.load("blobs", digests), strict=True):
-            if data is not None and digest_of(data) != digest:
-                self._discard("blobs", digest)
-            elif data is not None:
-                contents.append(data)
-                continue
-            raise MissingBlob(digest, self.backend.address)
-        return contents
+    def get(self, digest: str) -> bytes:
+        return next(self.get_blobs([digest]))
+
+    def get_blobs(self, digests: Sequence[str]) -> Iterator[bytes]:
+        for start in range(0, len(digests), BLOBS_PER_READ):
+            batch = digests[start : start + BLOBS_PER_READ]
+            for digest, data in zip(batch, self.load("blobs", batch), strict=True):
+                if data is None or digest_of(data) != digest:
+                    if data is not None:
+                        self._discard("blobs", digest)
+                    raise MissingBlob(digest, self.backend.address)
+                yield data
 
     def get_model(self, model: type[Model], digest: str) -> Model:
         try:

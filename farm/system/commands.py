@@ -3,23 +3,19 @@
 import contextlib
 import os
 import shlex
-import signal
-import subprocess
 import tempfile
 import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.errors import Cancelled, InputError
-from farm.report.formatting import duration
-from farm.system.guardian import Guardian, kill_group
+from farm.system.guardian import Guardian
 from farm.system.logging import redact
+from farm.system.process import STDERR, Launch, ProcessGroup
+from farm.system.text import duration
 
 SECRET_VARIABLES = ("FARM_REDIS_URL", "FARM_STORE")
-STDERR = 2
-POLL_SECONDS = 0.05
 GRACE_SECONDS = 5
 TAIL_BYTES = 8192
 TAIL_LINES = 20
@@ -47,12 +43,19 @@ class Commands:
         """With no log, the output goes to stderr."""
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
-        with self._busy, self._started(args, cwd, log, stdin) as process:
-            in_time = _ends_within(process, self.timeout, self._stopping)
+        with self._busy, contextlib.closing(Guardian(Path(tempfile.mkdtemp(prefix="farm-")))) as guardian:
+            group = self._start(args, cwd, guardian, log, stdin)
+            try:
+                in_time = group.ends_within(self.timeout, self._stopping)
+            finally:
+                # The grace lets git and make remove their locks and half-written files. A command that
+                # ended by itself may leave work behind, as `mail` does its delivery.
+                status = group.end(GRACE_SECONDS, leave_children=True).status
         if self._stopping.is_set():
             raise Cancelled("Interrupted.")
-        if not in_time or process.returncode:
-            ending = _ending(process.returncode) if in_time else self._too_long()
+        if not in_time or status:
+            ending = f"exited with {status}" if status > 0 else f"died of signal {-status}"
+            ending = ending if in_time else f"was stopped after {duration(self.timeout)}, the command_timeout"
             message = f"`{shlex.join(args)}` {ending}. Its output is {f'in {log}' if log else 'above'}."
             raise CommandFailed(message, _tail(log) if log else "", timed_out=not in_time)
 
@@ -62,63 +65,18 @@ class Commands:
         with self._busy:
             return
 
-    def _too_long(self) -> str:
-        return f"was stopped after {duration(self.timeout)}, the command_timeout"
-
-    @contextlib.contextmanager
-    def _started(
-        self, args: Sequence[str], cwd: Path, log: Path | None, stdin: Path
-    ) -> Iterator[subprocess.Popen[bytes]]:
+    def _start(
+        self, args: Sequence[str], cwd: Path, guardian: Guardian, log: Path | None, stdin: Path
+    ) -> ProcessGroup:
         given = {**os.environ, **self.variables, "PWD": str(cwd)}
         env = {name: value for name, value in given.items() if name.upper() not in SECRET_VARIABLES}
-        with contextlib.closing(Guardian(Path(tempfile.mkdtemp(prefix="farm-")))) as guardian:
-            with open(stdin, "rb") as source, open(log or os.dup(STDERR), "wb") as output:
-                try:
-                    process = subprocess.Popen(
-                        args,
-                        cwd=cwd,
-                        env=env,
-                        stdin=source,
-                        stdout=output,
-                        stderr=output,
-                        start_new_session=True,
-                    )
-                except OSError as error:
-                    raise CommandFailed(
-                        f"Cannot run {args[0]} in {cwd}: {error.strerror}. Correct the command."
-                    ) from error
-            guardian.watch(process.pid)
+        with open(stdin, "rb") as source, open(log or os.dup(STDERR), "wb") as output:
             try:
-                yield process
-            finally:
-                # A command that ended by itself may leave work behind, as `mail` does its delivery.
-                if process.poll() is None:
-                    _end_group(process)
-                guardian.forget(process.pid)
-
-
-def _ends_within(process: subprocess.Popen[bytes], seconds: float, stopping: threading.Event) -> bool:
-    """It leaves the process unreaped, so that its group's id cannot be reused before the group is killed."""
-    deadline = time.monotonic() + seconds
-    while not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
-        if stopping.wait(POLL_SECONDS) or time.monotonic() > deadline:
-            return False
-    return True
-
-
-def _end_group(process: subprocess.Popen[bytes]) -> None:
-    """SIGTERM comes first, so that git and make can remove their locks and half-written files."""
-    try:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGTERM)
-        _ends_within(process, GRACE_SECONDS, threading.Event())
-    finally:
-        kill_group(process.pid)
-        process.wait()
-
-
-def _ending(status: int) -> str:
-    return f"exited with {status}" if status > 0 else f"died of signal {-status}"
+                return ProcessGroup(Launch(list(args), env, str(cwd)), guardian, output, source)
+            except OSError as error:
+                raise CommandFailed(
+                    f"Cannot run {args[0]} in {cwd}: {error.strerror}. Correct the command."
+                ) from error
 
 
 def _tail(log: Path) -> str:

@@ -43,9 +43,9 @@ class Guardian:
             self._process.stdin.write(b"%d\n" % number)
 
 
-def kill_group(group: int) -> None:
+def kill_group(group: int, number: int = signal.SIGKILL) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
+        os.killpg(group, number)
 
 
 def kill_within(folder: os.PathLike[str] | str) -> None:

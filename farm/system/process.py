@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -15,7 +16,10 @@ import psutil
 from farm.system.guardian import Guardian, kill_group
 
 SWEEP_SECONDS = 0.5
+POLL_SECONDS = 0.01
+STDERR = 2
 RESET_PEAK = b"5"
+Stream = IO[bytes] | int | None
 
 
 class Launch(NamedTuple):
@@ -34,6 +38,59 @@ class Ended(NamedTuple):
     seconds: float
     memory: int
 
+    def describe(self) -> str:
+        if self.timed_out:
+            return f"timed out, and was stopped after {self.seconds:.0f} s"
+        if self.status < 0:
+            return f"died of signal {-self.status} ({signal.strsignal(-self.status)})"
+        return f"exited {self.status}"
+
+
+class ProcessGroup:
+    """A program and all that it starts, which the guardian kills if this process dies.
+
+    The leader is not reaped until `end`, so that the group's id cannot be reused before it is killed.
+    """
+
+    def __init__(
+        self, launch: Launch, guardian: Guardian, output: Stream, stdin: Stream = subprocess.DEVNULL
+    ) -> None:
+        self._guardian, self._started = guardian, time.monotonic()
+        self._process = _spawn(launch, stdin, output)
+        self.id, self.stdin = self._process.pid, self._process.stdin
+        guardian.watch(self.id)
+
+    def status(self, *, wait: bool = False) -> int | None:
+        """The leader's, which is negative for a signal. None while it runs."""
+        if self._process.returncode is not None:
+            return self._process.returncode
+        found = os.waitid(os.P_PID, self.id, os.WEXITED | os.WNOWAIT | (0 if wait else os.WNOHANG))
+        if found is None:
+            return None
+        return found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
+
+    def ends_within(self, seconds: float, stopping: threading.Event | None = None) -> bool:
+        deadline, stopping = time.monotonic() + seconds, stopping or threading.Event()
+        while self.status() is None:
+            if stopping.wait(POLL_SECONDS) or time.monotonic() > deadline:
+                return False
+        return True
+
+    def end(self, grace: float = 0, *, leave_children: bool = False) -> Ended:
+        """A running leader first gets SIGTERM and `grace` seconds, and never leaves children."""
+        is_running = self.status() is None
+        try:
+            if is_running and grace:
+                kill_group(self.id, signal.SIGTERM)
+                self.ends_within(grace)
+        finally:
+            if is_running or not leave_children:
+                kill_group(self.id)
+            self._guardian.forget(self.id)
+            _, status, usage = os.wait4(self.id, 0)
+            self._process.returncode = code = os.waitstatus_to_exitcode(status)
+        return Ended(code, False, round(time.monotonic() - self._started, 3), usage.ru_maxrss << 10)
+
 
 @dataclass
 class _Running:
@@ -45,6 +102,8 @@ class _Running:
 
 @dataclass
 class Supervisor:
+    """Runs many groups at once, and holds each to its time limit."""
+
     guardian: Guardian
     memory_in_use: int = 0
     _groups: dict[int, _Running] = field(default_factory=dict)
@@ -53,26 +112,17 @@ class Supervisor:
     def __post_init__(self) -> None:
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
 
-    def run(
-        self, command: Launch, stdout: IO[bytes], stderr: IO[bytes], timeout: float, abort: threading.Event
-    ) -> Ended:
-        start = time.monotonic()
+    def run(self, launch: Launch, output: IO[bytes], timeout: float, abort: threading.Event) -> Ended:
         _forget_own_peak()
-        process = _spawn(command, stdout, stderr)
-        self.guardian.watch(process.pid)
+        group = ProcessGroup(launch, self.guardian, output)
         with self._lock:
-            running = self._groups[process.pid] = _Running(start + timeout, abort)
-        # The leader is not reaped until its group is dead, so that the group's id cannot be reused.
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+            running = self._groups[group.id] = _Running(time.monotonic() + timeout, abort)
+        group.status(wait=True)
         with self._lock:
-            del self._groups[process.pid]
-        kill_group(process.pid)
-        self.guardian.forget(process.pid)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
+            del self._groups[group.id]
+        ended = group.end()
         # Sampling sees processes added up; the kernel sees a single one's peak, however brief.
-        memory = max(running.peak, usage.ru_maxrss << 10)
-        return Ended(process.returncode, running.timed_out, round(time.monotonic() - start, 3), memory)
+        return ended._replace(timed_out=running.timed_out, memory=max(running.peak, ended.memory))
 
     def enforce(self) -> None:
         """Kills the groups that are aborted or out of time."""
@@ -107,7 +157,7 @@ def _forget_own_peak() -> None:
         control.write(RESET_PEAK)
 
 
-def _spawn(command: Launch, stdout: IO[bytes], stderr: IO[bytes]) -> subprocess.Popen[bytes]:
+def _spawn(command: Launch, stdin: Stream, output: Stream) -> subprocess.Popen[bytes]:
     deadline = time.monotonic() + 1
     while True:
         try:
@@ -116,9 +166,9 @@ def _spawn(command: Launch, stdout: IO[bytes], stderr: IO[bytes]) -> subprocess.
                     command.args,
                     env=command.env,
                     cwd=command.cwd,
-                    stdin=subprocess.DEVNULL,
-                    stdout=stdout,
-                    stderr=stderr,
+                    stdin=stdin,
+                    stdout=output,
+                    stderr=output,
                     pass_fds=command.locks,
                     start_new_session=True,
                 )

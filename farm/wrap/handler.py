@@ -15,12 +15,12 @@ from farm.coordinator.graph import Step
 from farm.errors import Crash, FarmError, InputError
 from farm.kernels.steps import CompileOptions
 from farm.kernels.toolkit_choice import choose_toolkit
-from farm.report.formatting import counted
 from farm.report.summary import failure_text
 from farm.services import NO_COMPILER
 from farm.store.store import MissingBlob
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
+from farm.system.text import counted
 from farm.wrap.delivery import OutputWriter
 from farm.wrap.requests import KernelRequests, Prefetcher, Scans, tiling_variables
 from farm.wrap.server import Call, Reply

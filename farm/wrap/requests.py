@@ -7,7 +7,6 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
-from farm.action import File
 from farm.cann.inputs.tiling_library import SearchPaths
 from farm.cann.plan.command_lists import COMPILE_COMMANDS, read_invocations
 from farm.cann.plan.invocation import Invocation
@@ -20,8 +19,7 @@ from farm.errors import FarmError, InputError
 from farm.journal import UNFINISHED, UNSUCCESSFUL
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import ToolkitChoice
-from farm.store.snapshot import Snapshot
-from farm.system.files import Stamp, is_settled, stamp
+from farm.system.files import Stamp, stamp
 
 LOOK_UP_SECONDS = 0.25
 
@@ -91,36 +89,13 @@ class _Waiter(Target):
         self.woken.set()
 
 
-class StampedSnapshot(Snapshot):
-    """A build's snapshot, which reads a file again only when its stamp has changed."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-        self._known: dict[str, tuple[Stamp, File]] = {}
-
-    def add(self, data: bytes) -> str:
-        return self._snapshot.add(data)
-
-    def read(self, digest: str) -> bytes:
-        return self._snapshot.read(digest)
-
-    def __contains__(self, digest: str) -> bool:
-        return digest in self._snapshot
-
-    def add_file(self, path: Path | str) -> File:
-        current, known = stamp(path), self._known.get(str(path))
-        if known and known[0] == current:
-            return known[1]
-        settled, file = is_settled(current), self._snapshot.add_file(path)
-        if current and settled:
-            self._known[str(path)] = current, file
-        return file
-
-
 class Scans:
+    """Looks at a tree afresh for each call, since a long command can change it at any time."""
+
     def __init__(self, build: Build, toolkit: ToolkitChoice, options: CompileOptions) -> None:
         self._settings, self._toolkit, self._options = build.settings, toolkit, options
-        self._snapshot = StampedSnapshot(build.snapshot)
+        self._snapshot = build.snapshot
+        self._snapshot.trusts_stamps = True
         # These only word logs, and finding them takes a walk over the whole tree.
         self._originals = cache(Originals)
 
@@ -147,6 +122,8 @@ def tiling_variables(variables: Mapping[str, str], cwd: Path) -> SearchPaths:
 
 
 class Prefetcher:
+    """Queues all of an output root's command list, so that a caller's `make -j` does not cap the farm."""
+
     def __init__(self, scans: Scans, requests: KernelRequests) -> None:
         self._scans, self._requests = scans, requests
         self._read: dict[Path, Stamp] = {}

@@ -12,9 +12,9 @@ from farm.coordinator.recorder import Observer
 from farm.errors import Cancelled, Crash, Exit, FarmError
 from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
-from farm.report.formatting import counted, printable
 from farm.services import Services
 from farm.system.crashes import on_thread_crash
+from farm.system.text import counted, printable
 from farm.wrap.child import Child
 from farm.wrap.handler import CallCounts, CallHandler
 from farm.wrap.server import Server

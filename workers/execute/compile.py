@@ -3,41 +3,43 @@
 from pathlib import Path
 
 from farm.action import Result
+from farm.board.messages import Fault
 from farm.cann.compiler.environment import CALL_ENV
 from farm.cann.compiler.log import read_log
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
 from farm.system.process import Ended
-from workers.execute.execution import Execution, Executor, Failed
+from workers.execute.execution import KILLED_STATUS, Execution
 from workers.execute.open_watcher import OpenWatcher
-from workers.execute.sandbox import Sandbox
-from workers.verdict import KILLED_STATUS, FaultFound, _ending, _timed_out
+from workers.execute.sandbox import Failed, Sandbox
 
 
-def run_compile(
-    executor: Executor, run: Execution, sandbox: Sandbox, open_watcher: OpenWatcher, cores: int
-) -> Result:
+def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher, cores: int) -> Result:
     action, output = sandbox.action, sandbox.root / OUTPUT_FOLDER
-    executor.fill(sandbox, OUTPUT_FOLDER, writable=False)
-    command = executor.command(run, sandbox, executor.scratch / "home")
+    execution.fill(sandbox, OUTPUT_FOLDER, writable=False)
+    command = execution.command(sandbox, execution.workplace.scratch / "home")
     command.env.update(CALL_ENV, TILINGKEY_PARALLEL_JOB=str(cores))
     with open_watcher.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
-        ended = executor.execute(run, sandbox, command)
+        ended = execution.run(sandbox, command)
         opened = was_opened()
-    if found := judge_compile(ended, run.log, output, action.name, disk_is_full=executor.disk_is_full()):
+    if found := judge_compile(
+        ended, execution.log, output, action.name, disk_is_full=execution.disk_is_full()
+    ):
         raise Failed(*found)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
-    return executor.keep(run, sandbox.read([*built_files(output, action.name), *dumps]), opened=opened)
+    return execution.store_result(sandbox.read([*built_files(output, action.name), *dumps]), opened=opened)
 
 
-def judge_compile(ended: Ended, log: str, output: Path, kernel: str, *, disk_is_full: bool) -> FaultFound:
+def judge_compile(
+    ended: Ended, log: str, output: Path, kernel: str, *, disk_is_full: bool
+) -> tuple[Fault, str] | None:
     """The exit status proves nothing: the compiler often exits 0 having built nothing, or the wrong thing."""
     findings = read_log(log)
     if ended.timed_out:
-        return "timeout", _timed_out(ended)
+        return "timeout", ended.describe()
     if findings.unloadable:
         return "unloadable", "the host cannot load the tiling library"
-    problem = f"asc_opc {_ending(ended)}" if ended.status else kernel_problem(output, kernel)
+    problem = f"asc_opc {ended.describe()}" if ended.status else kernel_problem(output, kernel)
     if problem is None:
         return None
     if findings.disk_full or (disk_is_full and not findings.diagnostic):

@@ -14,7 +14,6 @@ from typing import BinaryIO, NamedTuple
 from farm.store.store import MissingBlob, Store
 from farm.system.files import Stamp, stamp
 
-FETCH_BATCH = 32
 LARGE_FILE_BYTES = 1 << 20
 # Linux's request to let two files share their blocks until one is written to.
 FICLONE = 0x40049409
@@ -77,11 +76,8 @@ class InputCache:
 
     def _fetch(self, digests: list[str]) -> None:
         try:
-            for start in range(0, len(digests), FETCH_BATCH):
-                batch = digests[start : start + FETCH_BATCH]
-                self._folder.mkdir(exist_ok=True)
-                for digest, data in zip(batch, self._store.get_many(batch), strict=True):
-                    self._write(digest, data)
+            for digest, data in zip(digests, self._store.get_blobs(digests), strict=True):
+                self._write(digest, data)
         except MissingBlob:
             # All that is corrupt goes now, so that the coordinator has to send inputs again only once.
             self._store.unreadable(digests)
@@ -90,6 +86,7 @@ class InputCache:
     def _write(self, digest: str, data: bytes) -> None:
         path = self._folder / digest
         try:
+            self._folder.mkdir(exist_ok=True)
             path.write_bytes(data)
             path.chmod(0o444)
             # File times are coarse. From a time long past, even the earliest write makes a difference.

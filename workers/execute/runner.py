@@ -1,10 +1,10 @@
 """Turns one ticket into an outcome, from the cache or by running it. It knows nothing of the board."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
-from farm.action import Action, Result
+from farm.action import Action, Inputs, Result
 from farm.board.messages import Outcome
 from farm.cann.compiler.log import excerpt
 from farm.errors import FarmError
@@ -14,12 +14,12 @@ from farm.system.crashes import as_farm_error
 from farm.system.process import Supervisor
 from workers.capacity import Capacity
 from workers.execute.compile import run_compile
-from workers.execute.execution import Abandoned, Execution, Executor, Failed
+from workers.execute.execution import Abandoned, Execution, Workplace
 from workers.execute.input_cache import InputCache
 from workers.execute.job import JobRun
 from workers.execute.open_watcher import OpenWatcher
 from workers.execute.output_json import run_output_json
-from workers.execute.sandbox import RunFolder, RunFolders, Sandbox
+from workers.execute.sandbox import Failed, RunFolder, RunFolders, Sandbox
 
 
 class Runner:
@@ -34,23 +34,24 @@ class Runner:
     ) -> None:
         self._cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
         self.open_watcher = OpenWatcher(scratch)
-        self._executor = Executor(name, store, scratch, self._cache, supervisor)
+        inputs = lru_cache(maxsize=512)(partial(store.get_model, Inputs))
+        self.workplace = Workplace(name, store, scratch, self._cache, supervisor, inputs)
         self._settings = settings
         self._store = store
         self._scratch = scratch
         self._capacity = capacity
         self._folders = RunFolders(scratch)
 
-    def run(self, run: Execution) -> Outcome:
-        is_compile, reusable = run.needs.kind == "compile", False
+    def run(self, execution: Execution) -> Outcome:
+        is_compile, reusable = execution.needs.kind == "compile", False
         folder = self._folders.spare() if is_compile else self._folders.new()
         try:
             try:
-                outcome = self._run(run, folder)
+                outcome = self._run(execution, folder)
                 reusable = is_compile
                 return outcome
             except Failed as failure:
-                return self._failure(run, failure)
+                return self._failure(execution, failure)
         except MissingBlob as error:
             return Outcome(fault="missing", message=str(error))
         except FarmError as error:
@@ -69,41 +70,41 @@ class Runner:
         self._cache.clear()
         self._folders.remove_spares()
 
-    def _run(self, run: Execution, folder: RunFolder) -> Outcome:
-        sandbox = Sandbox(self._store.get_model(Action, run.ticket.action), folder)
-        action, make = self._prepare(run, sandbox)
+    def _run(self, execution: Execution, folder: RunFolder) -> Outcome:
+        sandbox = Sandbox(self._store.get_model(Action, execution.ticket.action), folder)
+        action, make = self._prepare(execution, sandbox)
         # Another build may have finished it since this one's coordinator looked.
-        if run.ticket.cache == "use" and (cached := self._store.look_up([action])[0]):
+        if execution.ticket.cache == "use" and (cached := self._store.look_up([action])[0]):
             return Outcome(result=cached, reused=True)
         result = make()
-        if run.abort.is_set():
+        if execution.abort.is_set():
             raise Abandoned
-        if run.ticket.cache == "refresh":
+        if execution.ticket.cache == "refresh":
             self._store.delete_results([action])
         # A run that lost its lease may end after the one that took its place, whose result then stands.
-        if run.ticket.cache != "off" and not self._store.look_up([action])[0]:
+        if execution.ticket.cache != "off" and not self._store.look_up([action])[0]:
             self._store.put_result(action, result)
         return Outcome(result=result)
 
-    def _prepare(self, run: Execution, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
+    def _prepare(self, execution: Execution, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
         """The action as the cache knows it, and what makes its result."""
-        action, executor, capacity = sandbox.action, self._executor, self._capacity
+        action, capacity = sandbox.action, self._capacity
         if action.kind == "compile":
             return action, partial(
-                run_compile, executor, run, sandbox, self.open_watcher, capacity.cores_per_slot
+                run_compile, execution, sandbox, self.open_watcher, capacity.cores_per_slot
             )
         if action.kind == "output_json":
-            return action, partial(run_output_json, executor, run, action)
-        job = JobRun(executor, run, sandbox)
+            return action, partial(run_output_json, execution, action)
+        job = JobRun(execution, sandbox)
         return job.fingerprinted(), partial(job.execute, capacity.devices, self._settings.device_variable)
 
-    def _failure(self, run: Execution, failure: Failed) -> Outcome:
-        (log,) = self._store.put(run.log.encode())
+    def _failure(self, execution: Execution, failure: Failed) -> Outcome:
+        (log,) = self._store.put(execution.log.encode())
         return Outcome(
             fault=failure.fault,
             message=str(failure),
-            diagnostics=excerpt(run.log),
+            diagnostics=excerpt(execution.log),
             log=log,
-            seconds=run.seconds,
-            memory=run.memory,
+            seconds=execution.seconds,
+            memory=execution.memory,
         )

@@ -12,16 +12,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.action import SANDBOX, Action, File, Inputs, digest_of
+from farm.board.messages import Fault
 from farm.store.snapshot import MAX_BLOB_BYTES
 from farm.system.files import Stamp, digest_of_file, is_utf8, remove_tree, stamp
 from farm.system.globs import Finder
 from farm.system.process import Launch
-from workers.execute.execution import Failed
 from workers.execute.input_cache import InputCache
 
 LATEST_FILE_TIME = 1_000_000_000
 MAX_OUTPUT_FILES = 100_000
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+
+
+class Failed(Exception):
+    """An action has ended without a result."""
+
+    def __init__(self, fault: Fault, message: str) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 class Copy(NamedTuple):

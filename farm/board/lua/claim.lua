@@ -32,10 +32,11 @@ end
 local function suitable_queue(name)
   local build, needs_text = name:match('^(%S+) (.*)$')
   local needs = cjson.decode(needs_text)
-  if (needs.kind == 'output_json') ~= offer.beside_slots or not meets(me, needs) or is_for_another(needs) then return end
+  if has(arg.auxiliary_kinds, needs.kind) ~= offer.beside_slots then return end
+  if not meets(me, needs) or is_for_another(needs) then return end
   local priority, running, opened, halted, room =
     unpack(call('HMGET', build_key(build), 'priority', 'running', 'opened', 'halted', ROOM))
-  -- A halted build still gets the lists of the operators that it has completed.
+  -- A halted build still gets its auxiliary steps, such as the lists of completed operators.
   if not priority or (halted and not offer.beside_slots) then return end
   local queue = {
     name = name, build = build, needs_text = needs_text,

@@ -1,7 +1,6 @@
 """Reads an installation's files, and remembers enough to notice cheaply that one has changed."""
 
 import contextlib
-import fnmatch
 import json
 import os
 import threading
@@ -27,6 +26,7 @@ class FileDigests:
     def __init__(self, memo: Path) -> None:
         self._stamps: dict[str, Stamp] = {}
         self._listings: list[tuple[dict[str, str], Listing]] = []
+        self._matches: dict[tuple[str, str], list[str]] = {}
         self._memo = memo
         self._remembered = _read_memo(memo)
         self._checking = threading.Lock()
@@ -39,8 +39,10 @@ class FileDigests:
         with self._checking:
             if not self.found_changed and self._last_check <= asked:
                 self._last_check = time.monotonic()
-                self.found_changed = any(stamp(path) != known for path, known in self._stamps.items()) or any(
-                    _listing(folders) != known for folders, known in self._listings
+                self.found_changed = (
+                    any(stamp(path) != known for path, known in self._stamps.items())
+                    or any(_matches(*asked) != known for asked, known in self._matches.items())
+                    or any(_listing(folders) != known for folders, known in self._listings)
                 )
         return self.found_changed
 
@@ -52,14 +54,8 @@ class FileDigests:
         return next((path for path in paths if self.has_file(path) and os.access(path, os.X_OK)), None)
 
     def glob(self, folder: str, pattern: str) -> list[str]:
-        """The matching files. A folder is stamped only if a wildcard lists it, as others change idly."""
-        if "*" not in pattern:
-            return [f"{folder}/{pattern}"] if self.has_file(f"{folder}/{pattern}") else []
-        first, _, rest = pattern.partition("/")
-        names = sorted(fnmatch.filter(self._list(folder), first)) if "*" in first else [first]
-        if rest:
-            return [path for name in names for path in self.glob(f"{folder}/{name}", rest)]
-        return [f"{folder}/{name}" for name in names if self.has_file(f"{folder}/{name}")]
+        matches = self._matches[folder, pattern] = _matches(folder, pattern)
+        return [path for path in matches if self.has_file(path)]
 
     def digest(self, path: str) -> str:
         mark = self._stamps.setdefault(path, stamp(path))
@@ -96,12 +92,9 @@ class FileDigests:
             write_atomically(self._memo, json.dumps(self._remembered).encode())
         return digest
 
-    def _list(self, folder: str) -> list[str]:
-        self._stamps.setdefault(folder, stamp(folder))
-        try:
-            return os.listdir(folder)
-        except OSError:
-            return []
+
+def _matches(folder: str, pattern: str) -> list[str]:
+    return sorted(f"{folder}/{path.relative_to(folder)}" for path in Path(folder).glob(pattern))
 
 
 def _listing(folders: dict[str, str]) -> Listing:

@@ -14,13 +14,13 @@ from farm.cli.common.options import PATH, Flags, echo_json, group
 from farm.coordinator.build import Build, Producer
 from farm.coordinator.recorder import owner
 from farm.errors import Exit, FarmError, InputError
-from farm.journal import BuildRecord, Journal
-from farm.report.formatting import printable
+from farm.journal import BuildRecord, Journal, exit_code
 from farm.report.progress import progress
 from farm.report.summary import summary_json, summary_text
 from farm.services import Services
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
+from farm.system.text import printable
 
 _REPORTS = {
     "junit": "Write JUnit XML, with a case per kernel or job.",
@@ -46,7 +46,7 @@ def conclude(
         write_reports(journal, flags, notes)
     except FarmError as error:
         build.error = f"{build.error}\n{error}".strip()
-        build.exit_code = build.exit_code or error.exit_code
+        build.exit_code = exit_code([build.exit_code or Exit.OK, error.exit_code])
     if flags.get("as_json"):
         echo_json({**summary_json(journal), **extra_json})
     if build.exit_code != Exit.BAD_INPUT and (journal.steps or not build.error):

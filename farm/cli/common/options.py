@@ -7,10 +7,10 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from farm.report.formatting import printable
 from farm.settings import Priority, Settings, load_settings
 from farm.system.crashes import save_tracebacks_in
 from farm.system.logging import configure_logs
+from farm.system.text import printable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Flags = dict[str, Any]

@@ -5,9 +5,8 @@ import pytest
 from farm.action import Action, File, Inputs
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
-from workers.execute.execution import Failed
 from workers.execute.input_cache import InputCache
-from workers.execute.sandbox import RunFolder, Sandbox
+from workers.execute.sandbox import Failed, RunFolder, Sandbox
 
 ACTION = Action(kind="compile", name="k", args=(), inputs="0" * 64)
 
