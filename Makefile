@@ -29,6 +29,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 conformance: .venv/installed-dev run-programs
 	$(BIN)/pytest tests/conformance -m "conformance or not conformance"

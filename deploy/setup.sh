@@ -133,7 +133,9 @@ set_up_redis() {
     : "${password:=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')}"
     digest=$(printf %s "$password" | sha256sum | cut -d ' ' -f 1)
     # The default user is off but keeps its rights, since Redis replays its append-only file as that user.
-    sed "s/PASSWORD_SHA256/$digest/" "$here/redis.acl" | write 644 "$etc/redis.acl"
+    # Redis 6.0 lets every user have the channels, which Celery's events need, and refuses a rule for them.
+    [[ $(/usr/bin/redis-server --version) != *\ v=6.0.* ]] || channels='s/ &\*//'
+    sed "s/PASSWORD_SHA256/$digest/; ${channels-}" "$here/redis.acl" | write 644 "$etc/redis.acl"
     place redis.conf "$etc"
     set_line "$own" 'bind ' "$address"
     set_line "$own" 'port ' "$port"

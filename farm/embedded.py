@@ -82,6 +82,7 @@ class Embedded:
             "store": settings.store_place,
             "socs": list(socs),
             "interactive_slots": 0,
+            "celery_events": False,
         }
         given = {"settings": settings.model_dump(mode="json") | own, "simulate": simulate}
         worker = self._spawn([sys.executable, "-m", "workers"], STDERR, subprocess.PIPE)

@@ -140,7 +140,7 @@ class Journal:
         return dict(Counter(step.state for step in self.work))
 
     def conclude(self) -> None:
-        """Gives the build its state and exit code. A nightly does so again when it has added its own steps."""
+        """Gives the build its state and exit code. A nightly does so again after adding its own steps."""
         codes = [UNSUCCESSFUL[step.state] for step in self.failures]
         if isinstance(self.error, Crash):
             # After a bug, not even a kernel's failure can be trusted.

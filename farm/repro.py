@@ -1,12 +1,20 @@
-"""The run.sh of `farm repro`, which runs an action as a worker would."""
+"""Recreates a step's sandbox, with a run.sh that runs its action as a worker would."""
 
+import shlex
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from shlex import quote
 
-from farm.action import DEVICE
+from farm.action import DEVICE, Inputs
 from farm.cann.compiler.environment import CALL_ENV
+from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.names import OUTPUT_FOLDER, WORK_FOLDER
+from farm.errors import InputError
+from farm.store.store import Store
+from farm.system.files import remove_tree
+from workers.execute.input_cache import InputCache
 from workers.execute.sandbox import Sandbox
 
 _MAKE_LIST = """\
@@ -61,3 +69,39 @@ def _call(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str) -
     if is_compile:
         yield "\n# The compiler can exit 0 and write nothing."
         yield f"ls {quote(str(sandbox.root / OUTPUT_FOLDER))}/*.o"
+
+
+def empty_folder(folder: Path) -> Path:
+    root = folder.expanduser().resolve()
+    if ":" in str(root):
+        raise InputError(
+            f"{root} has a colon, so a search path that names it would be split there. Name another folder."
+        )
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        if any(root.iterdir()):
+            raise InputError(f"{folder} is not empty. Name a new folder, or remove that one.")
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Name another.") from error
+    return root
+
+
+def fill_sandbox(sandbox: Sandbox, store: Store) -> None:
+    try:
+        with tempfile.TemporaryDirectory(dir=sandbox.root.parent) as scratch:
+            cache = InputCache(store, Path(scratch, "inputs"), limit=0)
+            sandbox.fill(store.get_model(Inputs, sandbox.action.inputs), cache, writable=True)
+    except BaseException:
+        remove_tree(sandbox.root)
+        raise
+
+
+def differences_from_build(sandbox: Sandbox, own: Toolkit | None) -> Iterator[str]:
+    action, path = sandbox.action, str(sandbox.root.parent)
+    if action.kind == "compile" and shlex.quote(path) != path:
+        yield f"{path} has spaces or special characters, which the compiler does not quote. It may fail."
+    if action.toolkit and (own is None or own.id != action.toolkit):
+        yield (
+            f"the build used toolkit {action.toolkit}, and this shell has {own.id if own else 'none'}. "
+            "To use the build's, source its set_env.sh and run farm repro again."
+        )

@@ -134,8 +134,9 @@ class Settings(BaseModel):
     probes: Probes | Json[Probes] = {"npu": ["npu-smi", "info"]}
     devices: Annotated[list[Name], Commas] = []
     device_variable: Name = "ASCEND_RT_VISIBLE_DEVICES"
+    celery_events: bool = False
 
-    # Patience, in seconds
+    # Timeouts, in seconds
     lease: Seconds = 10
     worker_grace: Seconds = 60
     redis_grace: Seconds = 120

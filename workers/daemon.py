@@ -25,7 +25,7 @@ from workers.capacity import Capacity
 from workers.execute.runner import Runner
 from workers.identity import Scratch, take_name
 from workers.maintenance import Maintenance
-from workers.slots import THREADS_BESIDE_SLOTS, Slots
+from workers.slots import Slots
 from workers.tasks import CeleryWorker
 
 HAND_BACK_SECONDS = 3
@@ -76,11 +76,7 @@ class Daemon:
             scratch.name, self._board, self._runner, capacity, self._room.set, self._note_crash
         )
         self._celery = CeleryWorker(
-            scratch.name,
-            self._board.client,
-            # One thread stays free to take the next message.
-            capacity.slots + THREADS_BESIDE_SLOTS + 1,
-            lambda kind: self._slots.work(beside_slots=kind == "output_json"),
+            scratch.name, self._board.client, self._slots, events=self._settings.celery_events
         )
         self._reply = HeartbeatReply()
         self._joined = False
@@ -141,6 +137,7 @@ class Daemon:
             if f"{token} {ticket}" in reply.revoked:
                 run.abort.set()
         self._supervisor.enforce()
+        self._slots.drop_unstarted(self._settings.lease)
         self._note(reply, info)
 
     def _note(self, reply: HeartbeatReply, info: WorkerInfo) -> None:

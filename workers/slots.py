@@ -1,11 +1,14 @@
-"""What a woken slot does: claim a shard, run its tickets, report each, and go on while work fits."""
+"""What a woken slot does: claim a shard, run its tickets, report each, and claim again while work fits."""
 
-import secrets
+import contextlib
 import threading
-from collections.abc import Callable, Iterable
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from farm.board.board import Board
-from farm.board.messages import Claim, Lease, Offer, Outcome
+from farm.board.messages import Claim, Lease, Offer, Outcome, Ticket
 from farm.errors import FarmError
 from farm.journal import Attempt
 from farm.system.logging import log
@@ -17,6 +20,16 @@ from workers.retries import hosts_proved_faulty, next_attempt
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
 THREADS_BESIDE_SLOTS = 2
+
+
+class ShardFailed(Exception):
+    """Some step of a shard has no result. The board knows already; this tells Celery's events."""
+
+
+class _Claimed(NamedTuple):
+    claim: Claim
+    offer: Offer
+    at: float
 
 
 class Slots:
@@ -31,6 +44,9 @@ class Slots:
     ) -> None:
         self.capabilities = Capabilities({}, None, [])
         self.accepting = False
+        self.most_tasks = capacity.slots + THREADS_BESIDE_SLOTS
+        # Has `run` called, in another thread, with the claim's token. The Celery worker sets it.
+        self.start_task: Callable[[Claim], None]
         self._name = name
         self._board = board
         self._runner = runner
@@ -40,8 +56,13 @@ class Slots:
         # Every leased ticket, by (ticket id, token).
         self._runs: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
-        self._light = threading.Semaphore(THREADS_BESIDE_SLOTS)
-        self._heavy = threading.Semaphore(capacity.slots)
+        # By token.
+        self._unstarted: dict[str, _Claimed] = {}
+        # By whether they are beside the slots.
+        self._awake = {
+            True: threading.Semaphore(THREADS_BESIDE_SLOTS),
+            False: threading.Semaphore(capacity.slots),
+        }
 
     @property
     def runs(self) -> dict[tuple[str, str], Execution]:
@@ -54,65 +75,89 @@ class Slots:
         with self._claiming:
             pass
 
-    def work(self, *, beside_slots: bool) -> None:
-        """The body of the Celery tasks. Waking a slot twice, or for nothing, is harmless."""
-        awake = self._light if beside_slots else self._heavy
-        # A task too many must not wait its turn to claim, or such tasks could fill Celery's pool.
-        if not awake.acquire(blocking=False):
+    def wake(self, *, beside_slots: bool) -> None:
+        """Claims a shard, and starts its task. Waking a slot twice, or for nothing, is harmless."""
+        # A wake-up too many must not wait its turn to claim, which on a silent Redis takes seconds.
+        if not self._awake[beside_slots].acquire(blocking=False):
             return
-        try:
-            while self._claim_and_run(beside_slots=beside_slots):
-                pass
-        except FarmError as error:
-            # Its leases are no longer renewed, so the board will offer the work again.
-            log.warning("slot_gave_up", cause=str(error))
-        except Exception as error:
-            # Celery would only log it, and the board would offer the same work to the same fault again.
-            self._on_crash(error)
-        finally:
-            awake.release()
+        claimed = None
+        with self._handling_errors():
+            if claimed := self._claim(beside_slots=beside_slots):
+                self.start_task(claimed.claim)
+        if not claimed:
+            self._awake[beside_slots].release()
 
-    def _claim_and_run(self, *, beside_slots: bool) -> bool:
+    def run(self, token: str) -> dict[str, int]:
+        """The body of the Celery tasks. Returns how many steps were built, and how many were cached."""
+        if not (claimed := self._unstarted.pop(token, None)):
+            raise ShardFailed("it started so late that its shard had gone back to the board")
+        claim, offer, _ = claimed
+        outcomes: dict[Ticket, Outcome | None] = dict.fromkeys(lease.ticket for lease in claim.leases)
+        goes_on = False
+        with self._handling_errors():
+            abandoned = 0
+            for lease in claim.leases:
+                try:
+                    outcomes[lease.ticket] = self._run_lease(claim, lease, offer.slot)
+                except Abandoned:
+                    log.info("step_handed_back", name=lease.ticket.name)
+                    self._board.hand_back(lease.ticket.id, token)
+                    abandoned += 1
+                finally:
+                    del self._runs[lease.ticket.id, token]
+            # Otherwise the slot would take the same work again at once.
+            goes_on = not abandoned
+        self._release(claimed)
+        if goes_on:
+            self.wake(beside_slots=offer.beside_slots)
+        return _counts(outcomes)
+
+    def drop_unstarted(self, after_seconds: float) -> None:
+        """As for a revoked task. Its leases are no longer renewed, so the board offers the work again."""
+        for token, claimed in list(self._unstarted.items()):
+            is_late = time.monotonic() - claimed.at > after_seconds
+            if is_late and self._unstarted.pop(token, None) is not None:
+                log.warning("task_not_started", task=token)
+                self._release(claimed)
+
+    def _claim(self, *, beside_slots: bool) -> _Claimed | None:
         with self._claiming:
             offer = (
                 Offer(worker=self._name, beside_slots=True)
                 if beside_slots
                 else self._capacity.offer(self._name)
             )
-            claim = self._board.claim(offer, secrets.token_hex(8)) if self.accepting and offer.slots else None
+            claim = self._board.claim(offer, str(uuid.uuid4())) if self.accepting and offer.slots else None
             if claim is None:
-                return False
+                return None
             for lease in claim.leases:
-                run = Execution(lease.ticket, claim.needs, self.capabilities, threading.Event())
-                self._runs[lease.ticket.id, claim.token] = run
+                execution = Execution(lease.ticket, claim.needs, self.capabilities, self._runner.workplace)
+                self._runs[lease.ticket.id, claim.token] = execution
             if not beside_slots:
                 self._capacity.take(offer.slot, claim)
+            claimed = self._unstarted[claim.token] = _Claimed(claim, offer, time.monotonic())
         if offer.slots > 1:
             self._on_room()
-        try:
-            return all([self._run_lease(claim, lease, offer.slot) for lease in claim.leases])  # noqa: C419
-        finally:
-            self._forget(claim.token, claim.leases)
-            if not beside_slots:
-                self._capacity.release(offer.slot)
+        return claimed
 
-    def _run_lease(self, claim: Claim, lease: Lease, slot: int) -> bool:
-        """False if the slot should rest until it is woken again."""
-        ticket, run = lease.ticket, self._runs[lease.ticket.id, claim.token]
-        try:
-            if lease is not claim.leases[0]:
-                if not self.accepting:
-                    raise Abandoned
-                if not self._board.begin(ticket.id, claim.token, slot):
-                    return True
-            self._report(self._runner.run(run), claim, lease)
-        except Abandoned:
-            log.info("step_handed_back", name=ticket.name)
-            self._board.hand_back(ticket.id, claim.token)
-            return False
-        finally:
-            self._forget(claim.token, [lease])
-        return True
+    def _release(self, claimed: _Claimed) -> None:
+        claim, offer, _ = claimed
+        for lease in claim.leases:
+            self._runs.pop((lease.ticket.id, claim.token), None)
+        if not offer.beside_slots:
+            self._capacity.release(offer.slot)
+        self._awake[offer.beside_slots].release()
+
+    def _run_lease(self, claim: Claim, lease: Lease, slot: int) -> Outcome | None:
+        """None if no build wants it begun."""
+        if lease is not claim.leases[0]:
+            if not self.accepting:
+                raise Abandoned
+            if not self._board.begin(lease.ticket.id, claim.token, slot):
+                return None
+        outcome = self._runner.run(self._runs[lease.ticket.id, claim.token])
+        self._report(outcome, claim, lease)
+        return outcome
 
     def _report(self, outcome: Outcome, claim: Claim, lease: Lease) -> None:
         ticket = lease.ticket
@@ -129,6 +174,25 @@ class Slots:
         else:
             log.info("step_failed", name=ticket.name, fault=outcome.fault, cause=outcome.message)
 
-    def _forget(self, token: str, leases: Iterable[Lease]) -> None:
-        for lease in leases:
-            self._runs.pop((lease.ticket.id, token), None)
+    @contextlib.contextmanager
+    def _handling_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except FarmError as error:
+            # Its leases are no longer renewed, so the board will offer the work again.
+            log.warning("slot_gave_up", cause=str(error))
+        except Exception as error:
+            # Celery would only log it, and the board would offer the same work to the same fault again.
+            self._on_crash(error)
+
+
+def _counts(outcomes: dict[Ticket, Outcome | None]) -> dict[str, int]:
+    failures = [
+        f"{ticket.name}: {outcome.message if outcome else 'it went back to the board'}"
+        for ticket, outcome in outcomes.items()
+        if not (outcome and outcome.result)
+    ]
+    if failures:
+        raise ShardFailed("; ".join(failures))
+    cached = sum(outcome.reused for outcome in outcomes.values() if outcome)
+    return {"built": len(outcomes) - cached, "cached": cached}

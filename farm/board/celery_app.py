@@ -17,6 +17,8 @@ from farm.system.redis_client import SOCKET_TIMEOUT, RedisClient
 
 # A consumer waits for its answer with no time limit, so TCP has to notice that Redis's host is gone.
 KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: SOCKET_TIMEOUT * 1000}
+# Of all that Celery keeps in Redis, since an ACL gives farm only the keys farm:*.
+KEY_PREFIX = "farm:queue:"
 
 
 def task_name(kind: StepKind) -> str:
@@ -24,18 +26,16 @@ def task_name(kind: StepKind) -> str:
 
 
 def own_queue(worker: str) -> str:
-    return f"farm:queue:worker:{worker}"
+    return f"worker:{worker}"
 
 
 def shared_queue(soc: str | None = None, toolkit: str | None = None) -> str:
-    return f"farm:queue:{soc}:{toolkit}" if soc else "farm:queue:jobs"
+    return f"{soc}:{toolkit}" if soc else "jobs"
 
 
 def queue_for(needs: Needs) -> str:
-    tags = dict(tag.split(":", 1) for tag in needs.tags if ":" in tag)
-    return (
-        own_queue(tags["worker"]) if "worker" in tags else shared_queue(tags.get("soc"), tags.get("toolkit"))
-    )
+    worker = needs.tagged("worker")
+    return own_queue(worker) if worker else shared_queue(needs.tagged("soc"), needs.tagged("toolkit"))
 
 
 def queue(name: str) -> Queue:
@@ -43,13 +43,14 @@ def queue(name: str) -> Queue:
     return Queue(name, Exchange("", no_declare=True), routing_key=name, no_declare=True)
 
 
-def celery_app(client: RedisClient, queues: Iterable[str] = ()) -> Celery:
+def celery_app(client: RedisClient, queues: Iterable[str] = (), *, events: bool = False) -> Celery:
     app = Celery("farm", set_as_current=False, fixups=[])
     app.conf.update(
         **_broker(client),
         broker_transport_options={
             # Leases do this job. Celery's own redelivery takes minutes, and stops a worker if Redis restarts.
             "ack_emulation": False,
+            "global_keyprefix": KEY_PREFIX,
             "priority_steps": [0],
             "socket_timeout": SOCKET_TIMEOUT,
             "socket_connect_timeout": SOCKET_TIMEOUT,
@@ -68,7 +69,10 @@ def celery_app(client: RedisClient, queues: Iterable[str] = ()) -> Celery:
         worker_prefetch_multiplier=1,
         worker_disable_prefetch=True,
         worker_enable_prefetch_count_reduction=False,
-        worker_enable_remote_control=False,
+        # The board decides when a shard runs.
+        worker_disable_rate_limits=True,
+        worker_enable_remote_control=events,
+        worker_send_task_events=events,
     )
     return app
 

@@ -2,25 +2,21 @@
 
 import os
 import shlex
-import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from farm.action import Action, Inputs
-from farm.cann.compiler.toolkit import Toolkit, is_simulated
+from farm.action import Action
+from farm.cann.compiler.toolkit import is_simulated
 from farm.cli.common import options
 from farm.cli.common.status import build_argument, farm_status
 from farm.errors import FarmError, InputError
 from farm.report.formatting import STATE_WORDS, full_name
 from farm.report.step_logs import one_named
-from farm.repro import run_script
+from farm.repro import differences_from_build, empty_folder, fill_sandbox, run_script
 from farm.services import local_toolkit
-from farm.store.store import MissingBlob, Store
-from farm.system.files import remove_tree
+from farm.store.store import MissingBlob
 from farm.system.text import printable
-from workers.execute.input_cache import InputCache
 from workers.execute.sandbox import RunFolder, Sandbox
 
 
@@ -47,8 +43,8 @@ def command(build: str, kernel: str, folder: Path) -> None:
     try:
         action = status.store.get_model(Action, step.action)
         env, toolkit = local_toolkit(status.settings, simulate=is_simulated(action.toolkit))
-        sandbox = Sandbox(action, RunFolder(_empty_folder(folder)))
-        _fill(sandbox, status.store)
+        sandbox = Sandbox(action, RunFolder(empty_folder(folder)))
+        fill_sandbox(sandbox, status.store)
     except MissingBlob as error:
         raise FarmError(
             f"The inputs of {full_name(step)} have left the store. Build it again with --no-cache."
@@ -57,43 +53,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     # It holds the values of pass_env, which can be secrets.
     script.touch(0o700)
     script.write_bytes(os.fsencode(run_script(sandbox, env, status.settings.device_variable, what)))
-    for warning in _warnings(sandbox, toolkit):
+    for warning in differences_from_build(sandbox, toolkit):
         click.echo(f"warning: {warning}", err=True)
     click.echo(printable(f"The inputs of {full_name(step)} are in {folder / 'sandbox'}. Edit them, and run:"))
     click.echo(f"  {shlex.quote(str(script))}")
-
-
-def _empty_folder(folder: Path) -> Path:
-    root = folder.expanduser().resolve()
-    if ":" in str(root):
-        raise InputError(
-            f"{root} has a colon, so a search path that names it would be split there. Name another folder."
-        )
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        if any(root.iterdir()):
-            raise InputError(f"{folder} is not empty. Name a new folder, or remove that one.")
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Name another.") from error
-    return root
-
-
-def _fill(sandbox: Sandbox, store: Store) -> None:
-    try:
-        with tempfile.TemporaryDirectory(dir=sandbox.root.parent) as scratch:
-            cache = InputCache(store, Path(scratch, "inputs"), limit=0)
-            sandbox.fill(store.get_model(Inputs, sandbox.action.inputs), cache, writable=True)
-    except BaseException:
-        remove_tree(sandbox.root)
-        raise
-
-
-def _warnings(sandbox: Sandbox, own: Toolkit | None) -> Iterator[str]:
-    action, path = sandbox.action, str(sandbox.root.parent)
-    if action.kind == "compile" and shlex.quote(path) != path:
-        yield f"{path} has spaces or special characters, which the compiler does not quote. It may fail."
-    if action.toolkit and (own is None or own.id != action.toolkit):
-        yield (
-            f"the build used toolkit {action.toolkit}, and this shell has {own.id if own else 'none'}. "
-            "To use the build's, source its set_env.sh and run farm repro again."
-        )

@@ -48,7 +48,7 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
             child.interrupt()
             child.finish_off()
             return Wrapped(child.status or Exit.INTERRUPTED, journal, handler.calls)
-    return Wrapped(Exit.FARM if isinstance(build.error, Crash) else child.status, journal, handler.calls)
+    return Wrapped(Exit.FARM if isinstance(journal.error, Crash) else child.status, journal, handler.calls)
 
 
 def _wait_for_command(child: Child, handler: CallHandler, build: Build) -> None:

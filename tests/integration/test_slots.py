@@ -14,7 +14,7 @@ def test_while_claims_are_slow_surplus_tasks_return_and_leave_celery_its_threads
     slots = Slots("a", board, None, Capacity(Settings(slots=2)), lambda: None, print)
     slots.accepting = True
     tasks = [
-        threading.Thread(target=slots.work, kwargs={"beside_slots": False}, daemon=True) for _ in range(20)
+        threading.Thread(target=slots.wake, kwargs={"beside_slots": False}, daemon=True) for _ in range(20)
     ]
     server.client.client_pause(60_000)
     for task in tasks:

@@ -47,7 +47,7 @@ def result_of(store, action, *, opened):
 def test_blobs_of_any_size_come_back(store):
     blobs = [noise(size) for size in (0, 1, CHUNK_BYTES - 30, CHUNK_BYTES, 3 * CHUNK_BYTES + 5)]
     digests = store.put(*blobs)
-    assert store.get_many(digests) == blobs
+    assert list(store.get_blobs(digests)) == blobs
     assert store.missing([*digests, digest_of(b"absent")]) == {digest_of(b"absent")}
 
 
