@@ -82,7 +82,7 @@ class Services:
         return self._clients[url]
 
     def stop_retrying(self) -> None:
-        """From now on nothing waits for a Redis that is away."""
+        """From now on nothing waits for a Redis that is unreachable."""
         for client in list(self._clients.values()):
             client.retry_seconds = 0
 

@@ -1,4 +1,4 @@
-"""A worker's slow chores, kept off the thread that renews its leases."""
+"""A worker's slow tasks of maintenance, kept off the thread that renews its leases."""
 
 import threading
 import time

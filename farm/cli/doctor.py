@@ -1,4 +1,4 @@
-"""`farm doctor`: checks a host or a submitter, and says how to mend what it finds."""
+"""`farm doctor`: checks a host or a submitter, and says how to fix what it finds."""
 
 import json
 import sys

@@ -95,7 +95,8 @@ class Graph:
 
     def add(self, target: Target) -> None:
         for step in target.steps:
-            self._recorder.register(step, target)
+            step.target = target
+            step.record = self._recorder.register(step.needs.kind, step.name, target.name, target.scope)
         self._count(target, len(target.steps))
         self._ready += target.steps
 
@@ -113,7 +114,7 @@ class Graph:
 
     def finish(self, step: Step, state: StepState, result: Result | None = None) -> None:
         step.result = result
-        self._recorder.set_state(step, state)
+        self._recorder.set_state(step.record, state)
         self._count(step.target, -1)
         for waiter in self._blocked_by.pop(step, []):
             blockers = self._blockers[waiter]
@@ -128,7 +129,7 @@ class Graph:
             if step.record.state not in UNFINISHED:
                 self._count(step.target, 1)
             step.result = None
-            self._recorder.set_state(step, "waiting")
+            self._recorder.set_state(step.record, "waiting")
             self._ready.append(step)
 
     def _is_unblocked(self, step: Step) -> bool:

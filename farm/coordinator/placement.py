@@ -1,15 +1,15 @@
 """Notices when no worker can take a step, and decides how long it goes on waiting."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from farm.board.messages import Needs, WorkerInfo, describe_needs, describe_workers
-from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.graph import Step
 from farm.services import Services
 
 # Long enough for a worker that was started together with the build to announce itself.
 FIRST_WAIT_SECONDS = 4
+Withdraw = Callable[[Needs, Callable[[Step], bool]], list[Step]]
 
 
 class Placement:
@@ -43,26 +43,29 @@ class Placement:
 
 
 class Shortage:
-    def __init__(self, services: Services, dispatcher: Dispatcher, say: Callable[[str], None]) -> None:
-        self._services = services
-        self._dispatcher = dispatcher
+    """Gives up the steps that have waited long enough, and says what they lack."""
+
+    def __init__(
+        self, services: Services, placement: Placement, withdraw: Withdraw, say: Callable[[str], None]
+    ) -> None:
+        self._services, self._placement, self._take_off_board = services, placement, withdraw
         self._say = say
         self._awaited: set[Needs] = set()
 
-    def withdraw_unplaceable(self) -> Iterator[tuple[Step, str]]:
+    def withdraw_unplaceable(self, steps: Iterable[Step]) -> Iterator[tuple[Step, str]]:
         """Each step that waits no longer, with the reason."""
-        placement, embedded = self._dispatcher.placement, self._services.embedded
+        placement, embedded = self._placement, self._services.embedded
         if embedded and not placement.ever_had_workers:
             embedded.check_start()
             return
         # Most steps share one Needs object, whose id is much cheaper than its hash.
-        waiting = {id(s.needs): s.needs for s in self._dispatcher.steps if s.record.state == "waiting"}
+        waiting = {id(s.needs): s.needs for s in steps if s.record.state == "waiting"}
         for needs in set(waiting.values()):
             if placement.has_waited_enough(needs) or (embedded and not placement.was_met(needs)):
                 yield from self._withdraw(needs)
 
     def _withdraw(self, needs: Needs) -> Iterator[tuple[Step, str]]:
-        wanted, workers = describe_needs(needs), describe_workers(self._dispatcher.placement.workers)
+        wanted, workers = describe_needs(needs), describe_workers(self._placement.workers)
         is_remote = self._services.is_remote
         keeps_waiting = self._services.settings.wait and is_remote
         fix = "Start such a worker, or pass --wait." if is_remote else "Use a farm that has one."
@@ -70,7 +73,7 @@ class Shortage:
         def is_lost(step: Step) -> bool:
             return step.record.state == "waiting" and (step.optional or not keeps_waiting)
 
-        for step in self._dispatcher.withdraw(needs, is_lost):
+        for step in self._take_off_board(needs, is_lost):
             yield step, f"no worker has {wanted}" + ("" if step.optional else f". {fix} {workers}")
         if keeps_waiting and needs not in self._awaited:
             self._awaited.add(needs)

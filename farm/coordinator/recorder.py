@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from farm.coordinator.graph import Step, Target
+from farm.action import StepKind
 from farm.errors import FarmError
 from farm.journal import (
     UNFINISHED,
@@ -54,19 +54,19 @@ class Recorder:
         self._changed: dict[int, StepRecord] = {}
         self._saved_targets = 0
 
-    def register(self, step: Step, target: Target) -> None:
+    def register(self, kind: StepKind, name: str, target: str, scope: str) -> StepRecord:
         number = len(self.journal.steps)
-        step.target = target
-        step.record = self.journal.steps[number] = StepRecord(
-            number=number, kind=step.needs.kind, name=step.name, target=target.name, scope=target.scope
+        record = self.journal.steps[number] = StepRecord(
+            number=number, kind=kind, name=name, target=target, scope=scope
         )
-        self.set_state(step, "waiting")
+        self.set_state(record, "waiting")
+        return record
 
-    def set_state(self, step: Step, state: StepState) -> None:
-        step.record.state = state
-        self._changed[step.record.number] = step.record
+    def set_state(self, record: StepRecord, state: StepState) -> None:
+        record.state = state
+        self._changed[record.number] = record
         for observer in self._observers:
-            observer.step_changed(step.record)
+            observer.step_changed(record)
 
     def settle(self, name: str, scope: str, delivery: Delivery | None) -> None:
         if delivery:

@@ -73,7 +73,9 @@ class Scheduler:
         self._estimates = Estimates(history, self._settings.default_memory)
         self._miss_reasons = MissReasons(snapshot, self._store)
         self._dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, on_update)
-        self._shortage = Shortage(services, self._dispatcher, recorder.say)
+        self._shortage = Shortage(
+            services, self._dispatcher.placement, self._dispatcher.withdraw, recorder.say
+        )
         self._halted = False
         self._next_estimating = 0.0
         self._repeats: Counter[Step | Target] = Counter()
@@ -174,7 +176,7 @@ class Scheduler:
                 record.worker, record.slot, record.started = event.worker, event.slot, event.received
             else:
                 record.attempts = event.attempts
-            self._recorder.set_state(step, "running" if event.what == "started" else "waiting")
+            self._recorder.set_state(record, "running" if event.what == "started" else "waiting")
         if self._halted and event.what in ("halted", "requeued"):
             for step in self._dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
@@ -250,7 +252,7 @@ class Scheduler:
                 self._recorder.warn(f"The worker {worker.name} gets no work: it {worker.paused}.")
 
     def _drop_unplaceable(self) -> None:
-        for step, message in self._shortage.withdraw_unplaceable():
+        for step, message in self._shortage.withdraw_unplaceable(self._dispatcher.steps):
             if step.optional:
                 step.record.message = message
                 self.graph.finish(step, "skipped")

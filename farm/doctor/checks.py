@@ -50,15 +50,15 @@ class Checks:
             names.setdefault(store, "store-redis")
         if not board:
             yield from guarded("redis.program", check_embedded())
-        away = set()
+        unreachable = set()
         for url, name in names.items():
             for found in guarded(name, self._redis(name, url)):
                 if found.check == name and found.exit_code:
-                    away.add(url)
+                    unreachable.add(url)
                 yield found
-        if store not in away:
+        if store not in unreachable:
             yield from guarded("store", check_store(self._services))
-        if board and board not in away:
+        if board and board not in unreachable:
             yield from guarded("workers", check_workers(self._services, self._socs, self._toolkit))
 
     def _redis(self, name: str, url: str) -> Iterator[CheckResult]:
@@ -111,7 +111,7 @@ def _worker(worker: WorkerInfo) -> CheckResult:
     if RULES_VERSION not in worker.tagged("rules"):
         return warning("worker", f"{text}; its farm {worker.version} writes lists by other rules", upgrade)
     if worker.paused:
-        fix = f"Mend the cause, or run `farm resume {worker.name}` if it is drained or quarantined."
+        fix = f"Fix the cause, or run `farm resume {worker.name}` if it is drained or quarantined."
         return warning("worker", f"{text}; {worker.paused}", fix)
     if worker.tagged("soc") and not worker.tagged("toolkit"):
         return warning("worker", text, "Give it FARM_TOOLKIT_ENV, the path of the toolkit's set_env.sh.")

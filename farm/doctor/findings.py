@@ -47,7 +47,7 @@ def guarded(check: str, findings: Iterable[CheckResult]) -> Iterator[CheckResult
     except FarmError as error:
         yield problem(check, redact(str(error)), "", error.exit_code)
     except OSError as error:
-        yield problem(check, str(error), "Mend that path's owner, mode or disk, or name another place.")
+        yield problem(check, str(error), "Fix that path's owner, mode or disk, or name another place.")
 
 
 def softened(findings: Iterable[CheckResult]) -> Iterator[CheckResult]:

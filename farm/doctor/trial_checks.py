@@ -93,7 +93,7 @@ def _library(*, opened: bool | None, needed: bool) -> CheckResult:
     check = "compile.library-used"
     if opened is None:
         text = "the worker cannot see whether the tiling library is opened"
-        return warning(check, text, "Run `farm doctor` on that host, and mend its scratch.inotify.")
+        return warning(check, text, "Run `farm doctor` on that host, and fix its scratch.inotify.")
     if opened:
         return ok(check, "the tree's tiling library was seen opened")
     fix = "Name with --ops an operator whose tiling struct is defined in op_host."

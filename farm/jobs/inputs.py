@@ -49,7 +49,7 @@ class InputFinder:
         try:
             files = sorted(itertools.islice(matches, MAX_FILES_PER_JOB + 1))
         except OSError as error:
-            raise BadPattern(f"cannot list {error.filename}: {error.strerror}. Mend its mode.") from error
+            raise BadPattern(f"cannot list {error.filename}: {error.strerror}. Fix its mode.") from error
         if not files:
             raise BadPattern(f"{pattern!r} matches no file in {self._folder}.{self._advice(pattern)}")
         if len(files) > MAX_FILES_PER_JOB:

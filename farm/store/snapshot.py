@@ -61,7 +61,7 @@ class Snapshot:
                 raise InputError(f"{path} cannot be an input: only regular files of up to 2 GiB can.")
             data = read_file(path)
         except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror}. Restore it or mend its mode.") from error
+            raise InputError(f"Cannot read {path}: {error.strerror}. Restore it or fix its mode.") from error
         return File(digest=self.add(data), executable=bool(status.st_mode & stat.S_IXUSR))
 
     def read(self, digest: str) -> bytes:

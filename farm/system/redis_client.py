@@ -55,7 +55,7 @@ class RedisClient:
             ) from None
 
     def call(self, operation: Callable[[], T]) -> T:
-        """Repeats an idempotent operation until it works. A Redis that never answered gets no patience."""
+        """Repeats an idempotent operation until it works. A Redis that never answered is not waited for."""
         start = time.monotonic()
         while True:
             try:

@@ -109,7 +109,7 @@ class Storm:
         self.figures["partitions"] += 1
         self._cluster.network.cut(host)
         yield
-        self._cluster.network.mend(host)
+        self._cluster.network.fix(host)
 
     @contextlib.contextmanager
     def restart(self, host, data, manner):

@@ -66,7 +66,7 @@ class Network:
         """Its packets vanish, and neither end is told."""
         _ip(f"-n {self._hub} link set dev to-{host} nomaster")
 
-    def mend(self, host):
+    def fix(self, host):
         _ip(f"-n {self._hub} link set dev to-{host} master switch")
 
     def reboot(self, host):
@@ -82,7 +82,7 @@ class Network:
         _ip(f"-n {self._hub} link add dev to-{host} up type veth {peer}")
         _ip(f"-n {namespace} address add {self.address(host)}/24 dev eth0")
         _ip(f"-n {namespace} link set dev eth0 up")
-        self.mend(host)
+        self.fix(host)
 
     def _namespace(self, name):
         return f"{self._prefix}-{name}"

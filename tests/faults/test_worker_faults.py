@@ -64,7 +64,7 @@ def test_a_worker_that_was_cut_off_drops_its_compile_and_works_again(cluster, cv
     cluster.network.cut("a")
     b = cluster.start_worker("b", 1)
     assert gate.call(2).worker == "b" and stale.is_running
-    cluster.network.mend("a")
+    cluster.network.fix("a")
     logged(a, "step_handed_back")
     assert not stale.is_running
     gate.release()

@@ -162,7 +162,7 @@ end
 
 local function expired(key) return call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, DROPS_PER_CALL) end
 
--- Run by every heartbeat. A gap between heartbeats means that Redis was away, which is nobody's fault.
+-- Run by every heartbeat. A gap between heartbeats means that Redis was unreachable, which is nobody's fault.
 local function expire()
   local last, grace = unpack(call('HMGET', P .. 'clock', 'last', 'grace'))
   if now - tonumber(last or 0) > arg.lease / 2 then grace = now + arg.lease end

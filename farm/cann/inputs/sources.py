@@ -72,7 +72,7 @@ class SourceScanner:
             try:
                 self._scanned[script] = self._scan(script)
             except OSError as error:
-                raise InputError(f"Cannot read {error.filename}: {error.strerror}. Mend its mode.") from error
+                raise InputError(f"Cannot read {error.filename}: {error.strerror}. Fix its mode.") from error
         return self._scanned[script]
 
     def _scan(self, path: Path) -> Sources:

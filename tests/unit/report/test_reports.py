@@ -39,8 +39,11 @@ def test_junit_passes_only_what_was_built_or_cached():
 
 def test_junit_shows_a_list_only_if_it_failed_and_the_builds_own_error():
     lists = [{"kind": "output_json", "name": state, "state": state} for state in ("built", "failed")]
-    journal = journal_of(*lists, error="Redis is away.", state="error")
-    assert verdicts(journal) == {"failed": [("failure", "failed")], "submit": [("error", "Redis is away.")]}
+    journal = journal_of(*lists, error="Redis is unreachable.", state="error")
+    assert verdicts(journal) == {
+        "failed": [("failure", "failed")],
+        "submit": [("error", "Redis is unreachable.")],
+    }
     totals = ElementTree.fromstring(junit_xml(journal).encode()).attrib
     assert [totals[name] for name in ("tests", "failures", "errors", "skipped")] == ["2", "1", "1", "0"]
 

@@ -7,7 +7,7 @@ from farm.board.messages import Needs
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Step, Target
 from farm.store.directory import DirectoryBackend
-from farm.store.history import History, Run
+from farm.store.history import History, PastRun
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
 from farm.wrap import scans
@@ -40,7 +40,7 @@ def test_a_waiting_caller_is_not_overtaken_by_a_later_one_with_a_longer_kernel(t
     target = Target("Add", "soc", steps)
     for step, seconds in zip(steps, (1, 100, 1000), strict=True):
         step.target = target
-        history.of("soc", "Add").runs[step.name] = Run(seconds, 0, "", False)
+        history.of("soc", "Add").runs[step.name] = PastRun(seconds, 0, "", False)
     estimates = Estimates(history, 0)
     first, second, unasked = (estimates.rank([step]) for step in steps)
     assert first > second > unasked
