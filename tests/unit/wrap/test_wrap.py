@@ -10,12 +10,12 @@ from farm.store.directory import DirectoryBackend
 from farm.store.history import History, PastRun
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
-from farm.wrap import scans
 
 
 def test_a_settled_file_is_read_again_when_only_its_change_time_tells(tmp_path, monkeypatch):
-    monkeypatch.setattr("farm.files.SETTLED_SECONDS", -1)
-    snapshot, path = scans.StampedSnapshot(Snapshot()), tmp_path / "a.h"
+    monkeypatch.setattr("farm.system.files.SETTLED_SECONDS", -1)
+    snapshot, path = Snapshot(), tmp_path / "a.h"
+    snapshot.trusts_stamps = True
     path.write_text("one")
     before, first = path.stat(), snapshot.add_file(path)
     assert snapshot.add_file(path) is first
@@ -26,7 +26,8 @@ def test_a_settled_file_is_read_again_when_only_its_change_time_tells(tmp_path, 
 
 
 def test_a_file_just_written_is_not_trusted_to_keep_still(tmp_path):
-    snapshot, path = scans.StampedSnapshot(Snapshot()), tmp_path / "a.h"
+    snapshot, path = Snapshot(), tmp_path / "a.h"
+    snapshot.trusts_stamps = True
     path.touch()
     os.utime(path, (time.time() + 3600,) * 2)
     assert snapshot.add_file(path) is not snapshot.add_file(path)
