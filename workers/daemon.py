@@ -78,6 +78,7 @@ class Daemon:
         self._celery = CeleryWorker(
             scratch.name, self._board.client, self._slots, events=self._settings.celery_events
         )
+        self._slots.start_task = self._celery.start_task
         self._reply = HeartbeatReply()
         self._joined = False
         self._paused = ""
@@ -122,20 +123,20 @@ class Daemon:
         if not self._stop_request.made:
             return False
         self._slots.stop_claiming()
-        return self._stop_request.urgent or not self._slots.runs
+        return self._stop_request.urgent or not self._slots.executions
 
     def _beat(self) -> None:
         self._celery.check()
         self._adopt_capabilities()
         self._capacity.observe(self._supervisor.memory_in_use)
         self._pause(self._reason_to_pause())
-        runs, info = self._slots.runs, self._info()
-        reply = self._board.heartbeat(info, list(runs))
+        executions, info = self._slots.executions, self._info()
+        reply = self._board.heartbeat(info, list(executions))
         if reply.name_taken:
             raise FarmError(f"Another worker has taken the name {self._scratch.name}. Start this one again.")
-        for (ticket, token), run in runs.items():
+        for (ticket, token), execution in executions.items():
             if f"{token} {ticket}" in reply.revoked:
-                run.abort.set()
+                execution.abort.set()
         self._supervisor.enforce()
         self._slots.drop_unstarted(self._settings.lease)
         self._note(reply, info)
@@ -150,13 +151,16 @@ class Daemon:
         self._reply, self._joined = reply, True
 
     def _adopt_capabilities(self) -> None:
-        """Discards the runs that use an earlier toolkit, and listens on the present one's queues."""
+        """Discards the executions that use an earlier toolkit, and listens on the present one's queues."""
         capabilities = self._maintenance.capabilities
         if capabilities is self._slots.capabilities:
             return
-        for run in self._slots.runs.values():
-            if run.needs.kind == "compile" and run.capabilities.toolkit is not capabilities.toolkit:
-                run.abort.set()
+        for execution in self._slots.executions.values():
+            if (
+                execution.needs.kind == "compile"
+                and execution.capabilities.toolkit is not capabilities.toolkit
+            ):
+                execution.abort.set()
         self._slots.capabilities = capabilities
         socs = self._settings.socs
         own = {shared_queue(soc, capabilities.toolkit.id) for soc in socs} if capabilities.toolkit else set()
@@ -208,18 +212,20 @@ class Daemon:
             memory=capacity.memory,
             free_disk=host.free_disk(self._scratch.folder),
             sees_opens=self._runner.open_watcher.works,
-            running=[run.ticket.name for run in self._slots.runs.values()][: capacity.slots],
+            running=[execution.ticket.name for execution in self._slots.executions.values()][
+                : capacity.slots
+            ],
             paused=self._paused,
         )
 
     def _stop(self) -> None:
         self._board.client.retry_seconds = 0
         self._slots.stop_claiming()
-        for run in self._slots.runs.values():
-            run.abort.set()
+        for execution in self._slots.executions.values():
+            execution.abort.set()
         self._supervisor.enforce()
         deadline = time.monotonic() + HAND_BACK_SECONDS
-        while self._slots.runs and time.monotonic() < deadline:
+        while self._slots.executions and time.monotonic() < deadline:
             time.sleep(0.01)
         with contextlib.suppress(FarmError):
             self._board.leave(self._scratch.name, self._scratch.origin)

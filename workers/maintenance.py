@@ -48,7 +48,7 @@ class Maintenance:
                 except (FarmError, OSError) as error:
                     log.warning("upkeep_failed", cause=str(error))
 
-        threading.Thread(target=forever, name="upkeep", daemon=True).start()
+        threading.Thread(target=forever, name="maintenance", daemon=True).start()
 
     def ask_for_space(self) -> None:
         self._space_wanted.set()

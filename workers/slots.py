@@ -44,8 +44,8 @@ class Slots:
     ) -> None:
         self.capabilities = Capabilities({}, None, [])
         self.accepting = False
-        self.most_tasks = capacity.slots + THREADS_BESIDE_SLOTS
-        # Has `run` called, in another thread, with the claim's token. The Celery worker sets it.
+        self.max_tasks = capacity.slots + THREADS_BESIDE_SLOTS
+        # Makes another thread call `run` with the claim's token. The daemon sets it.
         self.start_task: Callable[[Claim], None]
         self._name = name
         self._board = board
@@ -54,7 +54,7 @@ class Slots:
         self._on_room = on_room
         self._on_crash = on_crash
         # Every leased ticket, by (ticket id, token).
-        self._runs: dict[tuple[str, str], Execution] = {}
+        self._executions: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
         # By token.
         self._unstarted: dict[str, _Claimed] = {}
@@ -65,11 +65,11 @@ class Slots:
         }
 
     @property
-    def runs(self) -> dict[tuple[str, str], Execution]:
-        return dict(self._runs)
+    def executions(self) -> dict[tuple[str, str], Execution]:
+        return dict(self._executions)
 
     def stop_claiming(self) -> None:
-        """Returns once no claim is on its way, so that `runs` is complete."""
+        """Returns once no claim is on its way, so that `executions` is complete."""
         # First, or every slot that queues for the lock would wait out its own claim on a silent Redis.
         self.accepting = False
         with self._claiming:
@@ -77,7 +77,8 @@ class Slots:
 
     def wake(self, *, beside_slots: bool) -> None:
         """Claims a shard, and starts its task. Waking a slot twice, or for nothing, is harmless."""
-        # A wake-up too many must not wait its turn to claim, which on a silent Redis takes seconds.
+        # A claim on a silent Redis holds its caller for seconds, and that may be Celery's own thread.
+        # So a wake-up too many must not wait its turn.
         if not self._awake[beside_slots].acquire(blocking=False):
             return
         claimed = None
@@ -104,7 +105,7 @@ class Slots:
                     self._board.hand_back(lease.ticket.id, token)
                     abandoned += 1
                 finally:
-                    del self._runs[lease.ticket.id, token]
+                    del self._executions[lease.ticket.id, token]
             # Otherwise the slot would take the same work again at once.
             goes_on = not abandoned
         self._release(claimed)
@@ -113,7 +114,7 @@ class Slots:
         return _counts(outcomes)
 
     def drop_unstarted(self, after_seconds: float) -> None:
-        """As for a revoked task. Its leases are no longer renewed, so the board offers the work again."""
+        """Frees the slots of tasks that never started, such as revoked ones. Their leases then expire."""
         for token, claimed in list(self._unstarted.items()):
             is_late = time.monotonic() - claimed.at > after_seconds
             if is_late and self._unstarted.pop(token, None) is not None:
@@ -132,7 +133,7 @@ class Slots:
                 return None
             for lease in claim.leases:
                 execution = Execution(lease.ticket, claim.needs, self.capabilities, self._runner.workplace)
-                self._runs[lease.ticket.id, claim.token] = execution
+                self._executions[lease.ticket.id, claim.token] = execution
             if not beside_slots:
                 self._capacity.take(offer.slot, claim)
             claimed = self._unstarted[claim.token] = _Claimed(claim, offer, time.monotonic())
@@ -143,19 +144,19 @@ class Slots:
     def _release(self, claimed: _Claimed) -> None:
         claim, offer, _ = claimed
         for lease in claim.leases:
-            self._runs.pop((lease.ticket.id, claim.token), None)
+            self._executions.pop((lease.ticket.id, claim.token), None)
         if not offer.beside_slots:
             self._capacity.release(offer.slot)
         self._awake[offer.beside_slots].release()
 
     def _run_lease(self, claim: Claim, lease: Lease, slot: int) -> Outcome | None:
-        """None if no build wants it begun."""
+        """Returns None if no build wants the ticket any more."""
         if lease is not claim.leases[0]:
             if not self.accepting:
                 raise Abandoned
             if not self._board.begin(lease.ticket.id, claim.token, slot):
                 return None
-        outcome = self._runner.run(self._runs[lease.ticket.id, claim.token])
+        outcome = self._runner.run(self._executions[lease.ticket.id, claim.token])
         self._report(outcome, claim, lease)
         return outcome
 
@@ -188,7 +189,7 @@ class Slots:
 
 def _counts(outcomes: dict[Ticket, Outcome | None]) -> dict[str, int]:
     failures = [
-        f"{ticket.name}: {outcome.message if outcome else 'it went back to the board'}"
+        f"{ticket.name}: {outcome.message if outcome else 'it was not run, or went back to the board'}"
         for ticket, outcome in outcomes.items()
         if not (outcome and outcome.result)
     ]

@@ -2,7 +2,7 @@
 
 A message on a queue names no shard, so that the board can choose one at the last moment. The worker takes
 the message as a wake-up and claims a shard. Only then does it start a task, whose arguments describe
-that shard.
+that shard. So a wake-up bears a task's name, but `_claim_first` takes it, and only `start_task` runs a task.
 """
 
 import logging
@@ -38,7 +38,7 @@ Counts = dict[str, int]
 class ShardTask(Task):  # type: ignore[type-arg]
     Strategy = "workers.tasks:_claim_first"
     throws = (ShardFailed,)
-    # The daemon sets this.
+    # A process has one, which sets this.
     worker: "CeleryWorker"
 
     def run_shard(self) -> Counts:
@@ -81,6 +81,12 @@ def shutdown(_state: Any, **_: Any) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+@control_command(args=[("queue", str)])
+def cancel_consumer(_state: Any, **_: Any) -> dict[str, str]:
+    """Replaces Celery's own. Without its queues, a worker would seem able to take work, and never would."""
+    return {"error": "A farm's worker keeps its queues. To give it no more work, run `farm drain`."}
+
+
 class _PromptConsumer(Consumer):
     """Reconnects at once. Celery's own pauses grow to 30 s, and no setting shortens them."""
 
@@ -111,7 +117,7 @@ class CeleryWorker:
         self._app.set_default()
         self._app.conf.worker_consumer = _PromptConsumer
         self._app.events.dispatcher_cls = _UnbufferedDispatcher  # type: ignore[assignment]
-        ShardTask.worker, slots.start_task = self, self._start_task
+        ShardTask.worker = self
 
     def start(self) -> None:
         if self._events:
@@ -119,7 +125,7 @@ class CeleryWorker:
         self._thread.start()
 
     def check(self) -> None:
-        """A worker that beat on without Celery would seem able to take work, and never would."""
+        """A worker that kept sending heartbeats without Celery would seem able to work, and never would."""
         if not self._thread.is_alive() or self._seconds_without_messages > MAX_SECONDS_WITHOUT_MESSAGES:
             raise FarmError(
                 "Celery receives no messages, though Redis answers. Check that the ACL allows LPUSH and "
@@ -151,7 +157,7 @@ class CeleryWorker:
         self._seconds_without_messages = 0
         self.slots.wake(beside_slots=beside_slots)
 
-    def _start_task(self, claim: Claim) -> None:
+    def start_task(self, claim: Claim) -> None:
         """The message does not travel through Redis, where it could be lost while its leases are held."""
         name, tickets = task_name(claim.needs.kind), [lease.ticket for lease in claim.leases]
         arguments = {
@@ -186,9 +192,9 @@ class CeleryWorker:
             hostname=f"farm@{self._name}",
             queues=sorted(self._queues),
             pool_cls="threads",
-            # A task starts the next just before it ends.
-            # And Celery reads messages only with a thread to spare.
-            concurrency=2 * self.slots.most_tasks + 1,
+            # Twice, since a task starts the next before it ends. And one more, since Celery reads messages
+            # only with a thread to spare.
+            concurrency=2 * self.slots.max_tasks + 1,
             without_mingle=True,
             without_gossip=True,
             without_heartbeat=not self._events,

@@ -55,7 +55,7 @@ Message = AddTarget | Say | CheckTargets | Stop | ProducerEnded | BoardUpdate
 
 
 class Build:
-    """All but `run` may be called from any thread: each call becomes a message to the build's own."""
+    """Only the thread in `run` changes the graph. Any thread may call the rest, which send it messages."""
 
     def __init__(
         self, services: Services, command: str, title: str, observers: Sequence[Observer] = ()
@@ -102,7 +102,7 @@ class Build:
     def run(self, producer: Producer) -> Journal:
         """Returns once the producer has, and every target is settled. Errors end up in the journal."""
         errors: list[FarmError] = []
-        with self._noting(errors):
+        with self._collecting_errors(errors):
             pin = Pin(self.services.store, self.record.id)
             self._endings.append(partial(self._tidy, pin))
             threading.Thread(target=self._produce, args=[producer], name="producer", daemon=True).start()
@@ -111,9 +111,10 @@ class Build:
         if errors:
             self.services.stop_retrying()
         for ending in (self._leave_board, self._scheduler.give_up_on_the_rest, *reversed(self._endings)):
-            with self._noting(errors):
+            with self._collecting_errors(errors):
                 for warning in ending() or ():
                     self._recorder.warn(warning)
+        # A crash comes first, and otherwise the earliest error.
         error = min(errors, key=lambda error: not isinstance(error, Crash), default=None)
         self._recorder.conclude(error, stopped=self._stopped)
         return self._recorder.journal
@@ -154,7 +155,7 @@ class Build:
             case Say(text, is_warning):
                 (self._recorder.warn if is_warning else self._recorder.say)(text)
             case CheckTargets():
-                pass  # The scheduler looks after every message.
+                pass  # It only wakes the loop, which then advances the scheduler.
             case Stop():
                 self._stopped = True
             case ProducerEnded(error):
@@ -191,7 +192,7 @@ class Build:
             self._recorder.warn(f"The store was not tidied. {error}")
 
     @contextlib.contextmanager
-    def _noting(self, errors: list[FarmError]) -> Iterator[None]:
+    def _collecting_errors(self, errors: list[FarmError]) -> Iterator[None]:
         try:
             yield
         except FarmError as error:

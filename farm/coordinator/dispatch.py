@@ -172,7 +172,7 @@ class Dispatcher:
         return _Posted(shard, steps, is_sample)
 
     def _rank(self, steps: list[Step], is_sample: bool) -> float:
-        # The more steps a probe speaks for, the sooner its answer is needed.
+        # The more steps a sample speaks for, the sooner its answer is needed.
         return self._estimates.rank(steps) + (SAMPLE_RANK + len(steps[0].target.steps) if is_sample else 0)
 
     def _wake(self, shards: Counter[Needs]) -> None:

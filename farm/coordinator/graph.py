@@ -1,4 +1,4 @@
-"""What a producer hands to a build: targets, each made of steps. And which of them can go ahead."""
+"""Targets and their steps, which a producer hands to a build, and which steps are ready to start."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence

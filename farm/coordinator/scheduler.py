@@ -11,17 +11,20 @@ running    waiting           a worker begins it                                 
 cached     waiting, running  the cache has its result, here or on the worker     _start, _conclude   0
 built      running           a worker reports a result                           _conclude           0
 failed     waiting           its action cannot be made from the user's input     _action_of          1
-failed     running           its source is at fault, or `check_result` objects   _conclude           1
+failed     running           its source is at fault, or its target refuses it    _conclude           1
 timed_out  running           it reaches its time limit                           _conclude           1
 error      running           the farm is at fault, and no attempt is left        _conclude           3
 error      waiting           no worker can take it                               _drop_unplaceable   3
 skipped    waiting           the same, and it is optional                        _drop_unplaceable   0
 skipped    waiting           the steps that it waits for were skipped            Graph.take_ready    0
 not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
-not_run    waiting           the build was halted, and it is not auxiliary       _start, _apply_event (*)
+not_run    waiting           the build is halted, and it is not auxiliary        _apply_event        (*)
 not_run    waiting, running  the build has ended                                 Recorder.conclude   (*)
 
-(*) That of the cause, or 3 if there is none. `Journal.conclude` decides among several codes.
+(*) That of the cause. With no cause it is 3, or 0 if the producer stopped the build.
+
+`Journal.conclude` decides among several codes. A nightly's local steps, and the failures that no call of a
+wrapped command asked for, get their states from those producers.
 """
 
 import contextlib
@@ -183,9 +186,9 @@ class Scheduler:
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
-        if outcome.result and (check_result := step.target.check_result(outcome.result)):
+        if outcome.result and (problem := step.target.check_result(outcome.result)):
             record.seconds, record.log = outcome.result.seconds, outcome.result.log
-            self._fail(step, "failed", check_result)
+            self._fail(step, "failed", problem)
         elif outcome.result:
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
         elif outcome.fault == "missing" and self._may_repeat(step):

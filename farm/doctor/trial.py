@@ -9,7 +9,7 @@ from farm.cann.plan.plan import Operator, Plan
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step
 from farm.doctor.findings import CheckResult, ok, problem, warning
-from farm.doctor.trial_checks import REPORT_IT, check_result, check_run
+from farm.doctor.trial_checks import REPORT_IT, check_outputs, check_run
 from farm.doctor.trial_report import TrialReport, traced
 from farm.errors import Cancelled, Exit, InputError
 from farm.journal import UNSUCCESSFUL, Journal, StepRecord
@@ -79,7 +79,7 @@ class Trial:
         if result and self.report:
             outputs = {path: store.get(file.digest) for path, file in result.outputs.items()}
             opened = None if result.worker in self._target.blind_workers else result.opened_watched
-            yield from check_result(self.report, outputs, opened=opened, needs_library=self._needs_library)
+            yield from check_outputs(self.report, outputs, opened=opened, needs_library=self._needs_library)
             yield _step_check(
                 "compile.list", self._list_step.record, "an operator's list can be made of the JSON"
             )

@@ -37,7 +37,7 @@ def check_run(seen: TrialReport) -> Iterator[CheckResult]:
         yield _strays(seen, pair | variant)
 
 
-def check_result(
+def check_outputs(
     seen: TrialReport, outputs: Mapping[str, bytes], *, opened: bool | None, needs_library: bool
 ) -> Iterator[CheckResult]:
     """`opened` is None if the worker cannot tell."""

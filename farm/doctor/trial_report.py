@@ -23,7 +23,9 @@ def traced(action: Action) -> Action:
     """The same compile, under a script that reports from whichever worker runs it, even if it fails."""
     script = files("farm.doctor").joinpath("trace_compile.sh").read_text()
     given = (SANDBOX, f"{SANDBOX}/{OUTPUT_FOLDER}/{action.name}", "|".join([*_SHOWN, *action.env]))
-    return action.model_copy(update={"args": ("/bin/sh", "-c", script, "witness", *given, *action.args)})
+    return action.model_copy(
+        update={"args": ("/bin/sh", "-c", script, "trace_compile", *given, *action.args)}
+    )
 
 
 class TrialReport(BaseModel):

@@ -22,7 +22,7 @@ from farm.errors import InputError
 from farm.settings import Name, Seconds
 from farm.system.text_files import Location, read_toml, validate
 
-LEAST_MEMORY = 1 << 20
+MIN_MEMORY = 1 << 20
 NAME = r"[A-Za-z_][A-Za-z0-9_-]*"
 # What each needs in order to have a value.
 BUILT_IN = {
@@ -86,7 +86,7 @@ def _matrix(matrix: dict[str, list[str]]) -> dict[str, list[str]]:
 def _memory(value: Any) -> int:
     is_size = re.fullmatch(r"\s*[0-9]{1,16}(\.[0-9]+)?\s*([KMGT]i?B|[KMGTB])?\s*", str(value), re.IGNORECASE)
     size = int(TypeAdapter(ByteSize).validate_python(value)) if is_size else 0
-    if size < LEAST_MEMORY:
+    if size < MIN_MEMORY:
         raise ValueError('must be a size of at least 1 MiB, as in "512MiB" or "16GiB"')
     return size
 

@@ -17,7 +17,7 @@ from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.plan.plan import Operator, Plan
 from farm.errors import FarmError, InputError
-from farm.store.checkout import Checkout, has_contents, swap_in
+from farm.store.checkout import Checkout, has_contents, remove_at_once, swap_in
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
 from farm.system.files import as_text, lock_file, remove_tree, write_atomically
@@ -216,7 +216,7 @@ class OutputRoot:
         """What names a file goes before the file does."""
         for path in (self._config / INDEX_NAME, *map(self._list, lists)):
             path.unlink(missing_ok=True)
-        swap_in(None, self._kernels / folder, self._staging)
+        remove_at_once(self._kernels / folder, self._staging)
 
     def _list(self, name: str) -> Path:
         return self._config / f"{name}.json"

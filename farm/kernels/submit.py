@@ -84,7 +84,7 @@ def add_plan(
     build.history.load((plan.soc, operator.type) for operator in plan.operators)
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
     for operator, compiles in kernel_steps.each_operator(replace(plan, operators=by_time)):
-        add(OperatorTarget(operator, compiles, kernel_steps, root, build.warn))
+        add(OperatorTarget(operator, compiles, kernel_steps, root, build))
     if kernel_steps.tolerated:
         build.warn(
             f"{describe_stale(kernel_steps.tolerated)}\nPreparing did not change that, "
@@ -119,21 +119,21 @@ class OperatorTarget(KernelTarget):
         compiles: list[Step],
         kernel_steps: KernelSteps,
         root: OutputRoot,
-        warn: Callable[[str], None],
+        build: Build,
     ) -> None:
         self._operator, self._compiles, self._root = operator, compiles, root
-        self._kernel_steps, self._warn = kernel_steps, warn
+        self._kernel_steps, self._build = kernel_steps, build
         self._list_step = kernel_steps.list_step(operator, compiles)
         super().__init__(operator.type, operator.soc, [*compiles, self._list_step], kernel_steps)
 
     def is_ready(self) -> bool:
         """Removals come first, since a new operator may take over the list of one that is gone."""
-        return self._root.is_open and not self._root.gone
+        return self._root.is_open and (not self._root.gone or self._build.over.is_set())
 
     def deliver(self) -> Delivery:
         assert self._list_step.result
         if self._root.has_later(self._operator):
-            self._warn(f"A later build has written to {self._root.path}, and its kernels stay.")
+            self._build.warn(f"A later build has written to {self._root.path}, and its kernels stay.")
             return "kept_previous" if self._root.has(self._operator) else "removed"
         self._write_logs()
         for name, file in kernel_files(self._compiles, WORK_FOLDER).items():

@@ -33,7 +33,7 @@ class StepResult(NamedTuple):
 
 
 class Results(BaseModel):
-    """The last word on each kernel and job. What a night could not try keeps its earlier standing."""
+    """The last word on each kernel and job. What a night could not try keeps its earlier result."""
 
     version: Literal[1] = 1
     standings: list[tuple[Key, StepResult]] = []

@@ -51,6 +51,7 @@ class NightlyRun:
             return self._finish(journal, matrix)
         except Exception as cause:
             # The build's journal is closed already, and must not call this night a success.
+            # The command exits with this error's code even if kernels failed, so the journal says the same.
             error = as_farm_error(cause)
             journal.build.end(error.exit_code, error)
             with contextlib.suppress(FarmError):
@@ -101,7 +102,7 @@ class NightlyRun:
         if journal.build.error:
             unlisted |= {key.scope for key, _ in earlier.standings}
         results = results_of(steps, earlier, unlisted)
-        # Nobody is alerted to an interrupted night's news, so the next night must still count it as news.
+        # Nobody is alerted to an interrupted night's changes, so the next night must still report them.
         if journal.build.state != "cancelled":
             write_atomically(self._run.folder / RESULTS_FILE, results.model_dump_json().encode())
         slower = Slower(self._nightly.slower_ratio, self._nightly.slower_seconds)

@@ -20,7 +20,7 @@ class Backend(Protocol):
     address: str
 
     def now(self) -> float:
-        """The clock of `Entry.used`. Reading it takes no space, so that a full store can be swept."""
+        """The clock of `StoredEntry.used`. Reading it takes no space, so that a full store can be swept."""
 
     def read(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]: ...
 

@@ -1,4 +1,4 @@
-"""Writes the store's blobs out as a folder, which is staged first and so changes whole or not at all."""
+"""Writes the store's blobs out as a folder, which is staged first so that it is never seen half written."""
 
 import contextlib
 import os
@@ -11,18 +11,18 @@ from farm.system.files import read_file, remove_tree
 
 
 class Checkout:
-    """What one folder should hold. With `with_modes`, executable files are so there too."""
+    """What one folder should hold. With `with_modes`, the executable bit is written and compared too."""
 
     def __init__(self, files: Mapping[str, File], folders: Collection[str] = (), *, with_modes: bool) -> None:
         parents = {str(parent) for path in files if "/" in path for parent in PurePosixPath(path).parents}
         self._files, self._folders, self._with_modes = files, {*folders, *parents} - {"."}, with_modes
 
     def is_at(self, place: Path) -> bool:
-        return (
-            place.is_dir()
-            and set(_names_in(str(place))) == self._files.keys() | self._folders
-            and all(self._is(f"{place}/{name}", file) for name, file in self._files.items())
-        )
+        try:
+            has_names = set(_names_in(str(place))) == self._files.keys() | self._folders
+        except OSError:
+            return False
+        return has_names and all(self._is(f"{place}/{name}", file) for name, file in self._files.items())
 
     def stage(self, store: Store, staging: Path) -> Path:
         """All that can run out of disk happens here, before anything is replaced."""
@@ -44,18 +44,15 @@ class Checkout:
         )
 
 
-def swap_in(staged: Path | None, place: Path, staging: Path) -> None:
-    """Takes away what is at `place` in one step, and puts the staged folder there if there is one."""
-    old = staging / "old"
-    with contextlib.suppress(FileNotFoundError):
-        place.rename(old)
-    if staged:
+def swap_in(staged: Path, place: Path, staging: Path) -> None:
+    with _set_aside(place, staging):
         place.parent.mkdir(parents=True, exist_ok=True)
         staged.rename(place)
-    if old.is_dir() and not old.is_symlink():
-        remove_tree(old)
-    else:
-        old.unlink(missing_ok=True)
+
+
+def remove_at_once(place: Path, staging: Path) -> None:
+    with _set_aside(place, staging):
+        pass
 
 
 def has_contents(path: Path | str, file: File) -> bool:
@@ -63,6 +60,19 @@ def has_contents(path: Path | str, file: File) -> bool:
         return digest_of(read_file(path)) == file.digest
     except OSError:
         return False
+
+
+@contextlib.contextmanager
+def _set_aside(place: Path, staging: Path) -> Iterator[None]:
+    """A rename is one step, where deleting is many. So the deleting comes afterwards."""
+    old = staging / "old"
+    with contextlib.suppress(FileNotFoundError):
+        place.rename(old)
+    yield
+    if old.is_dir() and not old.is_symlink():
+        remove_tree(old)
+    else:
+        old.unlink(missing_ok=True)
 
 
 def _names_in(folder: str, prefix: str = "") -> Iterator[str]:

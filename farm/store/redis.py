@@ -1,7 +1,7 @@
 """A store's bytes in Redis.
 
-farm:store:v1:<shelf>          sorted set: key -> last use
-farm:store:v1:<shelf>:<key>    hash: size, and the value in chunks 0, 1, ...
+farm:store:v1:<namespace>          sorted set: key -> last use
+farm:store:v1:<namespace>:<key>    hash: size, and the value in chunks 0, 1, ...
 """
 
 import secrets
@@ -18,35 +18,35 @@ BATCH = 500
 UNFINISHED_WRITE_SECONDS = 3600
 
 _PRELUDE = """
-local shelf, time, found = KEYS[1], redis.call('TIME'), {}
+local namespace, time, found = KEYS[1], redis.call('TIME'), {}
 local now = time[1] .. '.' .. string.format('%06d', time[2])
 """
 _NOW = "return now"
 _WRITE = """
 for i = 1, #ARGV, 2 do
-  redis.call('HSET', shelf .. ':' .. ARGV[i], 'size', #ARGV[i + 1], '0', ARGV[i + 1])
-  redis.call('ZADD', shelf, now, ARGV[i])
+  redis.call('HSET', namespace .. ':' .. ARGV[i], 'size', #ARGV[i + 1], '0', ARGV[i + 1])
+  redis.call('ZADD', namespace, now, ARGV[i])
 end
 """
 _COMMIT = """
 if redis.call('HLEN', KEYS[2]) ~= tonumber(ARGV[2]) + 1 then return 0 end
-redis.call('ZADD', shelf, now, ARGV[1])
+redis.call('ZADD', namespace, now, ARGV[1])
 redis.call('PERSIST', KEYS[2])
-redis.call('RENAME', KEYS[2], shelf .. ':' .. ARGV[1])
+redis.call('RENAME', KEYS[2], namespace .. ':' .. ARGV[1])
 return 1
 """
 _TOUCH = """
 for i, key in ipairs(ARGV) do
-  found[i] = redis.call('EXISTS', shelf .. ':' .. key)
-  if found[i] == 1 then redis.call('ZADD', shelf, now, key) end
+  found[i] = redis.call('EXISTS', namespace .. ':' .. key)
+  if found[i] == 1 then redis.call('ZADD', namespace, now, key) end
 end
 return found
 """
 _REMOVE = """
 for i = 2, #ARGV do
-  if ARGV[1] == '' or tonumber(redis.call('ZSCORE', shelf, ARGV[i]) or 0) < tonumber(ARGV[1]) then
-    redis.call('UNLINK', shelf .. ':' .. ARGV[i])
-    redis.call('ZREM', shelf, ARGV[i])
+  if ARGV[1] == '' or tonumber(redis.call('ZSCORE', namespace, ARGV[i]) or 0) < tonumber(ARGV[1]) then
+    redis.call('UNLINK', namespace .. ':' .. ARGV[i])
+    redis.call('ZREM', namespace, ARGV[i])
   end
 end
 """

@@ -122,10 +122,10 @@ class Store:
                 models.append(None if data is None else model.model_validate_json(data))
             except ValidationError as error:
                 # Left in place: a later release may have written it.
-                log.warning("record_unreadable", namespace=namespace, key=key, cause=error.errors()[0]["msg"])
+                log.warning("record_unreadable", shelf=namespace, key=key, cause=error.errors()[0]["msg"])
                 models.append(None)
         return models
 
     def _discard(self, namespace: Namespace, key: str) -> None:
-        log.warning("store_entry_corrupt", namespace=namespace, key=key, store=self.backend.address)
+        log.warning("store_entry_corrupt", shelf=namespace, key=key, store=self.backend.address)
         self.backend.remove(namespace, [key])

@@ -27,8 +27,7 @@ class Launch(NamedTuple):
     env: dict[str, str]
     cwd: str
     cores: Sequence[int] = ()
-    # Descriptors that the program inherits.
-    locks: Sequence[int] = ()
+    inherited_fds: Sequence[int] = ()
 
 
 class Ended(NamedTuple):
@@ -64,10 +63,10 @@ class ProcessGroup:
         """The leader's, which is negative for a signal. None while it runs."""
         if self._process.returncode is not None:
             return self._process.returncode
-        found = os.waitid(os.P_PID, self.id, os.WEXITED | os.WNOWAIT | (0 if wait else os.WNOHANG))
-        if found is None:
+        info = os.waitid(os.P_PID, self.id, os.WEXITED | os.WNOWAIT | (0 if wait else os.WNOHANG))
+        if info is None:
             return None
-        return found.si_status if found.si_code == os.CLD_EXITED else -found.si_status
+        return info.si_status if info.si_code == os.CLD_EXITED else -info.si_status
 
     def ends_within(self, seconds: float, stopping: threading.Event | None = None) -> bool:
         deadline, stopping = time.monotonic() + seconds, stopping or threading.Event()
@@ -77,7 +76,10 @@ class ProcessGroup:
         return True
 
     def end(self, grace: float = 0, *, leave_children: bool = False) -> Ended:
-        """A running leader first gets SIGTERM and `grace` seconds, and never leaves children."""
+        """Kills the group, and reaps the leader. A running leader first gets SIGTERM and `grace` seconds.
+
+        `leave_children` applies only if the leader has already ended.
+        """
         is_running = self.status() is None
         try:
             if is_running and grace:
@@ -157,19 +159,19 @@ def _forget_own_peak() -> None:
         control.write(RESET_PEAK)
 
 
-def _spawn(command: Launch, stdin: Stream, output: Stream) -> subprocess.Popen[bytes]:
+def _spawn(launch: Launch, stdin: Stream, output: Stream) -> subprocess.Popen[bytes]:
     deadline = time.monotonic() + 1
     while True:
         try:
-            with _pinned(command.cores):
+            with _pinned(launch.cores):
                 return subprocess.Popen(
-                    command.args,
-                    env=command.env,
-                    cwd=command.cwd,
+                    launch.args,
+                    env=launch.env,
+                    cwd=launch.cwd,
                     stdin=stdin,
                     stdout=output,
                     stderr=output,
-                    pass_fds=command.locks,
+                    pass_fds=launch.inherited_fds,
                     start_new_session=True,
                 )
         except OSError as error:

@@ -35,9 +35,9 @@ def validate(model: type[Model], values: Mapping[str, Any], place: Callable[[Loc
         return model.model_validate(values)
     except ValidationError as error:
         lines = []
-        for mistake in error.errors():
-            location, cause = mistake["loc"], mistake["msg"].removeprefix("Value error, ").rstrip(".") + "."
-            if mistake["type"] == "extra_forbidden":
+        for problem in error.errors():
+            location, cause = problem["loc"], problem["msg"].removeprefix("Value error, ").rstrip(".") + "."
+            if problem["type"] == "extra_forbidden":
                 known = _keys_at(model, location[:-1])
                 cause = "unknown key." + (
                     suggestion(str(location[-1]), known) or f" Use: {', '.join(known)}."

@@ -17,6 +17,8 @@ POLL_SECONDS = 0.05
 
 
 class Child:
+    """It is no `ProcessGroup`, since a group of its own would lose the terminal."""
+
     def __init__(self, words: Sequence[str], env: Mapping[str, str]) -> None:
         self.signals: list[int] = []
         self._mark = env[WRAP_MARK]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from click.testing import CliRunner
 
-from farm.cann.check.predict import Forecast
+from farm.cann.check.predict import PredictedSupportInfo
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.output.lists import operator_list
@@ -111,7 +111,7 @@ def test_the_forecast_agrees_with_the_compiler(entry, recorded_root):
             recorded = json.loads(
                 (recorded_root / operator.soc / operator.folder / f"{kernel.name}.json").read_text()
             )
-            forecast = Forecast(kernel)
+            forecast = PredictedSupportInfo(kernel)
             assert judged(forecast.support_info()) == judged(recorded["supportInfo"]), kernel.name
             assert forecast.refusal() is None
 

@@ -76,6 +76,7 @@ def test_inspect_shows_a_running_shard_and_no_command_loses_it(celery, farm, cv,
     assert task["delivery_info"]["routing_key"] in [name for name in queues if name.startswith(cv.soc)]
     ask(celery, "control", "revoke", task["id"])
     ask(celery, "control", "terminate", "KILL", task["id"])
+    assert "farm drain" in ask(celery, "control", "cancel_consumer", "worker:a").stdout
     celery("purge", "-f", "-Q", ",".join(queues)).wait()
     celery("control", "shutdown").wait(None)
     logged(worker, "stopping")

@@ -103,7 +103,7 @@ def test_a_refused_login_or_certificate_is_explained_without_the_secret(site, cv
 
 def test_a_worker_refuses_actions_whose_paths_leave_the_sandbox(site, farm):
     farm.worker("a")
-    store, target = Store(RedisBackend(farm.board.link)), site.folder / "escaped"
+    store, target = Store(RedisBackend(farm.board.client)), site.folder / "escaped"
     text, empty = store.put(b"text", Inputs().encode())
     climbing = f"{'../' * 20}{target}"
     ways = [
@@ -118,7 +118,7 @@ def test_a_worker_refuses_actions_whose_paths_leave_the_sandbox(site, farm):
     plain = Action(kind="job", name="job", args=("true",), inputs=empty).model_dump(mode="json")
     digests = store.put(*(json.dumps(plain | way).encode() for way in ways))
     tickets = [Ticket(id=digest, action=digest, name="job", timeout=60, cache="off") for digest in digests]
-    board = Board(farm.board.link, lease=3600)
+    board = Board(farm.board.client, lease=3600)
     board.open("build", "interactive", fail_fast=False)
     board.post("build", [Shard(tickets=tickets, needs=Needs(kind="job"), rank=0, memory=0)])
 
@@ -141,7 +141,7 @@ def test_an_output_that_links_out_of_the_sandbox_is_refused(site, farm, cv, gate
 
 
 def test_a_coordinator_refuses_a_result_whose_path_leaves_the_output_root(site, farm):
-    build, store = farm.submit(ONE, "--wait"), Store(RedisBackend(farm.board.link))
+    build, store = farm.submit(ONE, "--wait"), Store(RedisBackend(farm.board.client))
     (queue,) = wait_for(farm.board.queues)
     farm.board.heartbeat(WorkerInfo(name="w", protocol=PROTOCOL, tags=list(queue.needs.tags)), [])
     claim = farm.board.claim(Offer(worker="w", beside_slots=False), "token")

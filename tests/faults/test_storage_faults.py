@@ -57,7 +57,8 @@ def test_a_shard_moves_off_a_full_disk_and_the_worker_rests_until_there_is_room(
     a = farm.confined_worker(
         "a", covering([scratch], "size=64m"), FARM_SCRATCH=scratch, FARM_MIN_FREE_DISK="48MiB"
     )
-    gate.spoil("a", f"cat /dev/zero > {scratch}/filler")
+    # The compile fails whatever happens next, as the worker may free its input cache just in time.
+    gate.spoil("a", f"echo 'No space left on device'; cat /dev/zero > {scratch}/filler; exit 1")
     assert "on a, the scratch disk is full" in farm.submit(ONE).wait(3).stdout
     wait_for(lambda: "low on disk" in farm.paused("a"))
     seen_by(a, scratch / "filler").unlink()

@@ -89,7 +89,7 @@ def test_a_crash_at_any_step_of_publishing_leaves_nothing_misnamed(site, demo, m
             return False
         finally:
             assert_all_that_is_named_is_whole(demo.root)
-            root.close()
+            root.write_index_and_close()
             assert_all_that_is_named_is_whole(demo.root)
 
     for steps in range(20):

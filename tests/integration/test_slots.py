@@ -8,7 +8,7 @@ from workers.capacity import Capacity
 from workers.slots import Slots
 
 
-def test_while_claims_are_slow_surplus_tasks_return_and_leave_celery_its_threads(site):
+def test_while_claims_are_slow_surplus_wake_ups_return_at_once(site):
     server = site.redis()
     board = Board(RedisClient(server.url, retry_seconds=5), lease=10)
     slots = Slots("a", board, None, Capacity(Settings(slots=2)), lambda: None, print)

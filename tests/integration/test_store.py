@@ -18,7 +18,7 @@ from farm.system.redis_client import RedisClient
 def store(request, site):
     if request.param == "directory":
         return Store(DirectoryBackend(site.folder / "store"))
-    return Store(RedisBackend(RedisClient(site.redis().url, patience=5)))
+    return Store(RedisBackend(RedisClient(site.redis().url, retry_seconds=5)))
 
 
 def noise(size, seed=0):

@@ -22,10 +22,10 @@ def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatche
     with open_watcher.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
         ended = execution.run(sandbox, command)
         opened = was_opened()
-    if found := judge_compile(
+    if failure := judge_compile(
         ended, execution.log, output, action.name, disk_is_full=execution.disk_is_full()
     ):
-        raise Failed(*found)
+        raise Failed(*failure)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
     return execution.store_result(sandbox.read([*built_files(output, action.name), *dumps]), opened=opened)
 

@@ -40,7 +40,7 @@ class Workplace(NamedTuple):
 
 @dataclass
 class Execution:
-    """Its folder holds its sandbox, and beside that its log and its TMPDIR."""
+    """Its log and its TMPDIR lie beside its sandbox."""
 
     ticket: Ticket
     needs: Needs

@@ -27,8 +27,8 @@ class ResourceRequest(NamedTuple):
 
 @contextlib.contextmanager
 def holding(request: ResourceRequest, abort: threading.Event) -> Iterator[dict[str, int]]:
-    """Waits until the wish is met, and gives the id of each thing with the descriptor of its lock."""
-    # Wishes on one pool take turns, or another worker's small jobs would snatch each thing as it came free.
+    """Waits until the request can be met, and gives the id of each thing with the descriptor of its lock."""
+    # Requests on one pool take turns, or another worker's small jobs would snatch each thing as it came free.
     pool = digest_of(" ".join(sorted(request.among)).encode())[:16]
     turn = ResourceRequest(f"{request.kind}-turn", [pool], min(1, request.number))
     with contextlib.ExitStack() as locks:

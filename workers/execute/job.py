@@ -50,15 +50,15 @@ class JobRun:
                 args=[arg.replace(DEVICE, ids) for arg in plain.args],
                 env=env | ({device_variable: ids} if ids else {}),
                 cores=list(map(int, own_cores)),
-                locks=[*own_devices.values(), *own_cores.values()],
+                inherited_fds=[*own_devices.values(), *own_cores.values()],
             )
             self._accept(execution.run(self._sandbox, command))
         paths = {path for pattern in self._sandbox.action.outputs for path in self._outputs(pattern)}
         return execution.store_result(self._sandbox.read(sorted(paths)))
 
     def _accept(self, ended: Ended, prefix: str = "") -> None:
-        if found := judge_job(ended, disk_is_full=self._execution.disk_is_full()):
-            raise Failed(found[0], prefix + found[1])
+        if failure := judge_job(ended, disk_is_full=self._execution.disk_is_full()):
+            raise Failed(failure[0], prefix + failure[1])
 
     def _outputs(self, pattern: str) -> list[Path]:
         if paths := self._sandbox.matching(pattern):

@@ -1,6 +1,7 @@
 """Reads an installation's files, and remembers enough to notice cheaply that one has changed."""
 
 import contextlib
+import glob
 import json
 import os
 import threading
@@ -41,7 +42,7 @@ class FileDigests:
                 self._last_check = time.monotonic()
                 self.found_changed = (
                     any(stamp(path) != known for path, known in self._stamps.items())
-                    or any(_matches(*asked) != known for asked, known in self._matches.items())
+                    or any(_matches(*query) != known for query, known in self._matches.items())
                     or any(_listing(folders) != known for folders, known in self._listings)
                 )
         return self.found_changed
@@ -54,6 +55,7 @@ class FileDigests:
         return next((path for path in paths if self.has_file(path) and os.access(path, os.X_OK)), None)
 
     def glob(self, folder: str, pattern: str) -> list[str]:
+        """Remembers the matches and not the folders' stamps, since folders change for unrelated reasons."""
         matches = self._matches[folder, pattern] = _matches(folder, pattern)
         return [path for path in matches if self.has_file(path)]
 
@@ -88,13 +90,14 @@ class FileDigests:
 
     def _remember(self, place: str, mark: object, digest: str) -> str:
         self._remembered[place] = [mark, digest]
-        with contextlib.suppress(OSError):  # Without the memo the next survey is only slower.
+        with contextlib.suppress(OSError):  # Without the memo the next run is only slower.
             write_atomically(self._memo, json.dumps(self._remembered).encode())
         return digest
 
 
 def _matches(folder: str, pattern: str) -> list[str]:
-    return sorted(f"{folder}/{path.relative_to(folder)}" for path in Path(folder).glob(pattern))
+    """Unlike `Finder`, it lists only the folders that a wildcard needs, and ignores those that it cannot."""
+    return sorted(f"{folder}/{path}" for path in glob.glob(pattern, root_dir=folder))
 
 
 def _listing(folders: dict[str, str]) -> Listing:

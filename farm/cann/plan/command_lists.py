@@ -23,19 +23,19 @@ LIST_COMMANDS = "out_cmd.sh"
 
 
 @dataclass(frozen=True)
-class _Step:
+class _ListedCompile:
     """A compile, and the list that its kernels go into."""
 
     line: int
     call: Invocation
-    listing: Path
+    list_path: Path
 
 
 def plan_from_commands(folder: Path, profile: str | None) -> list[tuple[Plan, Path]]:
     """A plan and its output root for each SOC that the lists build."""
     path, read_at = _find_compile_commands(folder), time.time()
-    by_soc: dict[Path, dict[str, list[_Step]]] = {}
-    for step in _read_steps(path):
+    by_soc: dict[Path, dict[str, list[_ListedCompile]]] = {}
+    for step in _read_compiles(path):
         by_soc.setdefault(step.call.output.parent, {}).setdefault(step.call.output.name, []).append(step)
     if not by_soc:
         raise InputError(f"{path} compiles no kernel. Generate the command lists again.")
@@ -60,7 +60,7 @@ def _find_compile_commands(folder: Path) -> Path:
     raise InputError(f"{folder} has no {COMPILE_COMMANDS}. Upstream's is in build/binary/<soc>/bin/opc_cmd.")
 
 
-def _read_steps(path: Path) -> Iterator[_Step]:
+def _read_compiles(path: Path) -> Iterator[_ListedCompile]:
     partner = path.with_name(LIST_COMMANDS)
     compiles, listings = _lines(path), _lines(partner)
     if len(compiles) != len(listings):
@@ -72,9 +72,9 @@ def _read_steps(path: Path) -> Iterator[_Step]:
         with _blaming(path, number):
             call = _compile_call(line, path.parent)
         with _blaming(partner, partner_number):
-            listing = _list_path(partner_line, call, path.parent)
+            list_path = _list_path(partner_line, call, path.parent)
         if call.kernels:
-            yield _Step(number, call, listing)
+            yield _ListedCompile(number, call, list_path)
 
 
 def _lines(path: Path) -> list[tuple[int, str]]:
@@ -102,15 +102,15 @@ def _list_path(line: str, call: Invocation, cwd: Path) -> Path:
     words = _words(line)
     if len(words) < 4 or not words[-4].endswith(".py"):
         raise InputError("Each line must be `python3 gen_output_json.py <shard> <folder> <list>`.")
-    shard, output, listing = ((cwd / word).resolve() for word in words[-3:])
+    shard, output, list_path = ((cwd / word).resolve() for word in words[-3:])
     if (shard, output) != (call.input_json, call.output):
         raise InputError(f"Its shard and folder are not those of its partner in {COMPILE_COMMANDS}.")
-    if listing != output.parent.parent / "config" / output.parent.name / f"{listing.stem}.json":
+    if list_path != output.parent.parent / "config" / output.parent.name / f"{list_path.stem}.json":
         raise InputError("The folder must be <root>/<soc>/<folder>, and the list <root>/config/<soc>/*.json.")
     checked_name(output.parent.name, "The SOC")
     checked_name(output.name, "The folder")
-    checked_list_name(listing.stem, "The list")
-    return listing
+    checked_list_name(list_path.stem, "The list")
+    return list_path
 
 
 @contextmanager
@@ -121,30 +121,32 @@ def _blaming(path: Path, line: int) -> Iterator[None]:
         raise InputError(f"{path}:{line}: {error}") from None
 
 
-def _plan(path: Path, folders: list[list[_Step]], profile: str | None, read_at: float) -> Plan:
+def _plan(path: Path, folders: list[list[_ListedCompile]], profile: str | None, read_at: float) -> Plan:
     first = folders[0][0]
     with _blaming(path, first.line):
         tree = find_tree(first.call.script.parent, profile)
-    lists: dict[Path, _Step] = {}
+    lists: dict[Path, _ListedCompile] = {}
     for steps in folders:
         for step in steps:
             with _blaming(path, step.line):
-                _check_fits(step, tree, steps[0], lists.setdefault(step.listing, step))
+                _check_fits(step, tree, steps[0], lists.setdefault(step.list_path, step))
     operators = [_operator(path, tree, steps) for steps in folders]
     warnings = [warning for operator in operators for warning in _dropped_keys(operator)]
     return Plan(tree, operators[0].soc, operators, warnings, complete=False, read_at=read_at)
 
 
-def _check_fits(step: _Step, tree: Tree, same_folder: _Step, same_list: _Step) -> None:
+def _check_fits(
+    step: _ListedCompile, tree: Tree, same_folder: _ListedCompile, same_list: _ListedCompile
+) -> None:
     if not step.call.script.is_relative_to(tree.root):
         raise InputError(f"{step.call.script} is outside {tree.root}. Build one tree at a time.")
-    if (step.call.script, step.listing) != (same_folder.call.script, same_folder.listing):
+    if (step.call.script, step.list_path) != (same_folder.call.script, same_folder.list_path):
         raise InputError(f"Line {same_folder.line} fills the same folder, with another script or list.")
     if step.call.output != same_list.call.output:
         raise InputError(f"Line {same_list.line} fills the same list, from another folder.")
 
 
-def _operator(path: Path, tree: Tree, steps: list[_Step]) -> Operator:
+def _operator(path: Path, tree: Tree, steps: list[_ListedCompile]) -> Operator:
     call = steps[0].call
     name, soc = tree.profile.operator_name(call.script.stem), call.output.parent.name
     config = tree.tbe / "config" / soc / name
@@ -153,7 +155,7 @@ def _operator(path: Path, tree: Tree, steps: list[_Step]) -> Operator:
         type=call.op_type,
         name=name,
         folder=call.output.name,
-        list_name=steps[0].listing.stem,
+        list_name=steps[0].list_path.stem,
         soc=soc,
         script=call.script,
         binary_json=binary_json if binary_json.is_file() else call.input_json,
@@ -162,7 +164,7 @@ def _operator(path: Path, tree: Tree, steps: list[_Step]) -> Operator:
     )
 
 
-def _kernels(path: Path, steps: list[_Step]) -> tuple[Kernel, ...]:
+def _kernels(path: Path, steps: list[_ListedCompile]) -> tuple[Kernel, ...]:
     kernels: dict[str, Kernel] = {}
     places = []
     for step in steps:
@@ -195,13 +197,13 @@ def emit_commands(
     compiles, listings = [], []
     for operator in plan.operators:
         output = f"{output_root / plan.soc / operator.folder}/"
-        listing = output_root / "config" / plan.soc / f"{operator.list_name}.json"
+        list_path = output_root / "config" / plan.soc / f"{operator.list_name}.json"
         for name, kernels in _named_shards(operator, threads):
             shard = folder / operator.folder / name
             _write_list_file(shard, _shard_text(kernels))
             flags = with_flags(kernels[0].flags, extra_flags)
             compiles.append(_compile_line(operator.script, shard, output, flags))
-            listings.append(["python3", "gen_output_json.py", str(shard), output, str(listing)])
+            listings.append(["python3", "gen_output_json.py", str(shard), output, str(list_path)])
     for name, commands in ((COMPILE_COMMANDS, compiles), (LIST_COMMANDS, listings)):
         _write_list_file(folder / name, "".join(f"{shlex.join(command)}\n" for command in commands))
 
