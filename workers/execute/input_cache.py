@@ -75,6 +75,8 @@ class InputCache:
             return open(path, "rb", buffering=0), self._entries[digest].size
 
     def _fetch(self, digests: list[str]) -> None:
+        if digests:
+            self._folder.mkdir(exist_ok=True)
         try:
             for digest, data in zip(digests, self._store.get_blobs(digests), strict=True):
                 self._write(digest, data)
@@ -86,7 +88,6 @@ class InputCache:
     def _write(self, digest: str, data: bytes) -> None:
         path = self._folder / digest
         try:
-            self._folder.mkdir(exist_ok=True)
             path.write_bytes(data)
             path.chmod(0o444)
             # File times are coarse. From a time long past, even the earliest write makes a difference.

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from farm.action import SANDBOX, Action, File, Inputs, digest_of
 from farm.board.messages import Fault
 from farm.store.snapshot import MAX_BLOB_BYTES
-from farm.system.files import Stamp, digest_of_file, is_utf8, remove_tree, stamp
+from farm.system.files import Stamp, digest_of_file, is_utf8, read_file, remove_tree, stamp
 from farm.system.globs import Finder
 from farm.system.process import Launch
 from workers.execute.input_cache import InputCache
@@ -187,7 +187,7 @@ class Sandbox:
             if not name.isprintable():
                 raise Failed("source", f"the name of the output {name!r} is not printable UTF-8")
             with self._blaming_the_action():
-                data = path.read_bytes()
+                data = read_file(path)
             yield name, data, bool(status.st_mode & 0o100)
 
     def anonymise(self, log: str) -> str:

@@ -27,7 +27,6 @@ class FileDigests:
     def __init__(self, memo: Path) -> None:
         self._stamps: dict[str, Stamp] = {}
         self._listings: list[tuple[dict[str, str], Listing]] = []
-        self._matches: dict[tuple[str, str], list[str]] = {}
         self._memo = memo
         self._remembered = _read_memo(memo)
         self._checking = threading.Lock()
@@ -40,10 +39,8 @@ class FileDigests:
         with self._checking:
             if not self.found_changed and self._last_check <= asked:
                 self._last_check = time.monotonic()
-                self.found_changed = (
-                    any(stamp(path) != known for path, known in self._stamps.items())
-                    or any(_matches(*query) != known for query, known in self._matches.items())
-                    or any(_listing(folders) != known for folders, known in self._listings)
+                self.found_changed = any(stamp(path) != known for path, known in self._stamps.items()) or any(
+                    _listing(folders) != known for folders, known in self._listings
                 )
         return self.found_changed
 
@@ -55,9 +52,11 @@ class FileDigests:
         return next((path for path in paths if self.has_file(path) and os.access(path, os.X_OK)), None)
 
     def glob(self, folder: str, pattern: str) -> list[str]:
-        """Remembers the matches and not the folders' stamps, since folders change for unrelated reasons."""
-        matches = self._matches[folder, pattern] = _matches(folder, pattern)
-        return [path for path in matches if self.has_file(path)]
+        """The matching files. A folder is stamped only if a wildcard lists it, as others change idly."""
+        parts = pattern.split("/")
+        for depth in (depth for depth, part in enumerate(parts) if "*" in part):
+            self._watch(folder, parts[:depth])
+        return [path for path in self._watch(folder, parts) if os.path.isfile(path)]
 
     def digest(self, path: str) -> str:
         mark = self._stamps.setdefault(path, stamp(path))
@@ -82,6 +81,15 @@ class FileDigests:
         contents = {name: _hash_file(path) if found else path for name, (path, found) in readable.items()}
         return self._remember(place, mark, digest_of(json.dumps(contents).encode()))
 
+    def _watch(self, folder: str, parts: Sequence[str]) -> list[str]:
+        """Stamps the paths that match. What follows the last wildcard need not exist yet."""
+        depth = max((depth for depth, part in enumerate(parts, 1) if "*" in part), default=0)
+        found = sorted(glob.glob("/".join(parts[:depth]), root_dir=folder)) if depth else [""]
+        paths = ["/".join(filter(None, [folder, name, *parts[depth:]])) for name in found]
+        for path in paths:
+            self._stamps.setdefault(path, stamp(path))
+        return paths
+
     def _recall(self, place: str, mark: object) -> str | None:
         match self._remembered.get(place):
             case [known, str(digest)] if known == mark:
@@ -93,11 +101,6 @@ class FileDigests:
         with contextlib.suppress(OSError):  # Without the memo the next run is only slower.
             write_atomically(self._memo, json.dumps(self._remembered).encode())
         return digest
-
-
-def _matches(folder: str, pattern: str) -> list[str]:
-    """Unlike `Finder`, it lists only the folders that a wildcard needs, and ignores those that it cannot."""
-    return sorted(f"{folder}/{path}" for path in glob.glob(pattern, root_dir=folder))
 
 
 def _listing(folders: dict[str, str]) -> Listing:

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 from pathlib import Path
 
 from farm.cann.names import DETERMINISTIC
+from farm.system.files import read_file
 
 _SUFFIXES = (".json", ".o")
 
@@ -20,14 +22,15 @@ def built_files(folder: Path, name: str) -> list[Path]:
 
 def _stems(folder: Path, name: str) -> list[str]:
     variant = name + DETERMINISTIC
-    return [name, variant] if any((folder / (variant + suffix)).exists() for suffix in _SUFFIXES) else [name]
+    has_variant = any(os.path.exists(f"{folder}/{variant}{suffix}") for suffix in _SUFFIXES)
+    return [name, variant] if has_variant else [name]
 
 
 def _pair_problem(folder: Path, stem: str) -> str | None:
     contents = []
     for name in (stem + suffix for suffix in _SUFFIXES):
         try:
-            contents.append((folder / name).read_bytes())
+            contents.append(read_file(f"{folder}/{name}"))
         except FileNotFoundError:
             return f"{name} is missing."
         except OSError as error:
