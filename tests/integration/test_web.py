@@ -34,9 +34,9 @@ def test_the_report_is_one_file_that_shows_a_compilers_markup_as_text(site, demo
         assert "farm repro" in page.inner_text("#failures") and "SIMULATED" in page.inner_text("#simulated")
         assert "4 of 6" in page.inner_text("#cache") and "relu.cpp changed" in page.inner_text("#cache")
         assert page.locator("#timeline rect.failed").count() == 2
-        beside_slots = page.evaluate("getComputedStyle(document.body).backgroundColor")
+        light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         page.emulate_media(color_scheme="dark")
-        assert page.evaluate("getComputedStyle(document.body).backgroundColor") != beside_slots
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
         page.set_viewport_size({"width": 390, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
