@@ -20,6 +20,7 @@ from farm.settings import Settings, for_soc
 from farm.simulator.demo_tree import is_demo, refresh_copies
 from farm.system.commands import Commands
 from farm.system.files import LOCKED_TREE
+from farm.system.host import allowed_cores
 
 
 def prepare_tree(
@@ -31,7 +32,7 @@ def prepare_tree(
         return set()
     tree, env = open_tree(root, settings.profile), toolkit_environment(settings.toolkit_env)
     socs = [_checked_soc(soc, tree) for soc in dict.fromkeys(map(short_name, socs))]
-    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": str(len(os.sched_getaffinity(0)))}
+    jobs = {"CMAKE_BUILD_PARALLEL_LEVEL": str(len(allowed_cores()))}
     commands = Commands(math.inf, jobs | env | {LOCKED_TREE: str(root)})
     if settings.prepare and os.environ.get(LOCKED_TREE) != str(root):
         for command in _commands_for(settings.prepare, socs or tree.configured_socs()):

@@ -97,11 +97,10 @@ class NightlyRun:
 
     def _compare(self, journal: Journal, matrix: Matrix) -> Changes:
         since, earlier = last_results(self._archive.runs())
-        steps = [step for step in journal.steps.values() if not step.is_auxiliary]
         unlisted = {step.scope for step in matrix.local_steps if step.state != "built" or journal.build.error}
         if journal.build.error:
             unlisted |= {key.scope for key, _ in earlier.standings}
-        results = results_of(steps, earlier, unlisted)
+        results = results_of(journal.work, earlier, unlisted)
         # Nobody is alerted to an interrupted night's changes, so the next night must still report them.
         if journal.build.state != "cancelled":
             write_atomically(self._run.folder / RESULTS_FILE, results.model_dump_json().encode())

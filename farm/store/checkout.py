@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from farm.action import File, digest_of
 from farm.store.store import Store
-from farm.system.files import read_file, remove_tree
+from farm.system.files import read_file, remove_path, remove_tree
 
 
 class Checkout:
@@ -69,10 +69,7 @@ def _set_aside(place: Path, staging: Path) -> Iterator[None]:
     with contextlib.suppress(FileNotFoundError):
         place.rename(old)
     yield
-    if old.is_dir() and not old.is_symlink():
-        remove_tree(old)
-    else:
-        old.unlink(missing_ok=True)
+    remove_path(old)
 
 
 def _names_in(folder: str, prefix: str = "") -> Iterator[str]:

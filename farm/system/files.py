@@ -146,6 +146,14 @@ def remove_tree(folder: Path | str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_path(path: Path) -> None:
+    """A folder, a file or a link, whichever is there."""
+    if path.is_dir() and not path.is_symlink():
+        remove_tree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
 def lock_file(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
     """Returns the descriptor that holds the lock. `waiting_for` is told of each other holder met."""
     told = ""

@@ -28,7 +28,7 @@ from farm.cann.prepare.repository import Change, Role, is_header, is_in_opbase, 
 from farm.cann.prepare.staleness import StaleKind
 from farm.cann.tree import CMAKE_CACHE, CMAKE_LISTS, Tree, open_tree
 from farm.errors import InputError
-from farm.system.files import Stamp, remove_tree, stamp, write_atomically
+from farm.system.files import Stamp, remove_path, remove_tree, stamp, write_atomically
 
 DEFAULT_TARGETS = ("gen_bin_scripts", "ophost_{project}", "prepare_binary_compile_{soc}")
 
@@ -220,9 +220,6 @@ def _unmatched(tree: Tree, sources: Digests) -> Iterator[str]:
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        remove_tree(path)
-        if path.exists():
-            raise InputError(f"Cannot delete {path}, which is out of date. Delete it, or change its owner.")
-    else:
-        path.unlink(missing_ok=True)
+    remove_path(path)
+    if path.exists():
+        raise InputError(f"Cannot delete {path}, which is out of date. Delete it, or change its owner.")

@@ -29,19 +29,18 @@ class Effects:
             return how != "changed" and path.endswith("_binary.json")
         if role is Role.KERNEL and how != "changed" and self._needs_new_rules(path):
             return True
-        return is_header(path) and path in self._read_by_definitions
+        return self._is_read_by_definitions(path)
 
     def outdated_operators(self, path: str) -> set[str]:
         """Those whose generated files a source outdates. It is empty if that may be any of them."""
-        return (
-            set()
-            if is_header(path) and path in self._read_by_definitions
-            else operator_names(self._tree, path)
-        )
+        return set() if self._is_read_by_definitions(path) else operator_names(self._tree, path)
 
     def outdates_library(self, path: str) -> bool:
         """Tiling code includes the headers in which kernels declare their structs and keys."""
         return role_of(path) is Role.LIBRARY or (is_header(path) and path in self._read_by_library)
+
+    def _is_read_by_definitions(self, path: str) -> bool:
+        return is_header(path) and path in self._read_by_definitions
 
     def _needs_new_rules(self, path: str) -> bool:
         """cmake copies the op_kernel folders that it saw, and writes scripts for the sources that it saw."""
