@@ -101,6 +101,36 @@ class Action(Frozen):
         return self.model_copy(update={"notes": {**self.notes, name: value}})
 
 
+class KeyCounts(Frozen):
+    """The tiling keys that a kernel has asked for so far. It may ask for several batches."""
+
+    total: int = 0
+    cached: int = 0
+    # By worker.
+    built: dict[str, int] = {}
+    # How often one was started again, because it was killed, failed on another host, or was overdue.
+    repeated: int = 0
+    # What the built ones took, and what the cached ones took when they were built.
+    built_seconds: float = 0
+    cached_seconds: float = 0
+    # What asc_opc took by itself, without the keys.
+    front_end_seconds: float = 0
+    # The longest key of each batch, added up. No number of slots makes the keys quicker than this.
+    longest_seconds: float = 0
+
+    @property
+    def done(self) -> int:
+        return self.cached + sum(self.built.values())
+
+    @property
+    def left(self) -> int:
+        return self.total - self.done
+
+    @property
+    def mean_seconds(self) -> float:
+        return (self.built_seconds + self.cached_seconds) / (self.done or 1)
+
+
 class Result(Frozen):
     """What a successful action made. Failures have no result."""
 
@@ -109,8 +139,10 @@ class Result(Frozen):
     log: Digest
     opened_watched: bool
     worker: str
+    # Of a kernel: what it takes on one slot, with none of its tiling keys cached.
     seconds: float
     memory: int
+    tiling_keys: KeyCounts | None = None
 
     @property
     def blobs(self) -> list[str]:

@@ -1,14 +1,15 @@
 """What is known of a build and its steps. Every report is a view of these records."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import time
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, PlainSerializer
 
-from farm.action import AUXILIARY_KINDS, StepKind
+from farm.action import AUXILIARY_KINDS, KeyCounts, StepKind
 from farm.errors import Crash, Exit, FarmError
 from farm.system.files import as_text
 
@@ -46,6 +47,24 @@ class Attempt(BaseModel):
     message: Text
 
 
+_KEY_NOTE = re.compile(r" \((tiling key \w+)\)")
+
+
+def with_key_note(message: str, number: str) -> str:
+    return f"{message} (tiling key {number})"
+
+
+class SlotUse(NamedTuple):
+    """A time in which a kernel had a slot, for asc_opc itself or for tiling keys in a row."""
+
+    worker: str
+    slot: int
+    # In seconds since the kernel started.
+    start: float
+    end: float
+    keys: int
+
+
 class StepRecord(BaseModel):
     number: int
     kind: StepKind
@@ -61,7 +80,7 @@ class StepRecord(BaseModel):
     slot: int = 0
     # On the coordinator's clock.
     started: float | None = None
-    # Of a cached step, these are the figures of the run that made its result.
+    # Its time in all the slots that it used. A cached step has the figures of the run that made its result.
     seconds: float = 0
     memory: int = 0
     # One line on why it did not succeed, and the lines of its log that bear on that.
@@ -69,10 +88,25 @@ class StepRecord(BaseModel):
     diagnostics: Text = ""
     log: str | None = None
     attempts: list[Attempt] = []
+    tiling_keys: KeyCounts | None = None
+    # Empty if it had `slot` from start to end, and no other.
+    slot_uses: list[SlotUse] = []
 
     @property
     def is_auxiliary(self) -> bool:
         return self.kind in AUXILIARY_KINDS
+
+    @property
+    def cause(self) -> str:
+        """The message without its tiling key. One mistake fails many kernels, in different keys."""
+        return _KEY_NOTE.sub("", self.message)
+
+    @property
+    def beyond_diagnostics(self) -> str:
+        """What the message adds to them."""
+        if self.cause not in self.diagnostics:
+            return self.message
+        return "".join(f"In {key} of {self.name}:" for key in _KEY_NOTE.findall(self.message))
 
 
 class TargetRecord(BaseModel):

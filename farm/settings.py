@@ -26,6 +26,8 @@ from farm.system.logging import log
 from farm.system.text_files import Location, read_toml, validate
 
 Priority = Literal["interactive", "nightly"]
+# Where a kernel's tiling keys are compiled, from the most cautious way to the least.
+KeyMode = Literal["serial", "host", "farm"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 # `${soc}` is a shell's variable.
 _SOC = re.compile(r"(?<!\$)\{soc\}")
@@ -118,6 +120,7 @@ class Settings(BaseModel):
     prepare_targets: Annotated[list[str], Commas] | None = None
     extra_inputs: Annotated[list[AbsolutePath], Commas] = []
     default_memory: ByteSize = ByteSize(256 << 20)
+    tiling_keys: Annotated[KeyMode, AnyCase] = "farm"
 
     # Workers, the embedded one too
     worker_name: Name | None = None

@@ -76,6 +76,9 @@ class Process:
     def is_running(self):
         return self.popen.poll() is None
 
+    def descendants(self):
+        return psutil.Process(self.pid).children(recursive=True)
+
     def signal(self, number):
         self.popen.send_signal(number)
 

@@ -70,7 +70,26 @@ class Entry:
         """Counts of "started", "finished", "repeated" and "still_running" compiles."""
         return json.loads(subprocess.check_output([*self._tool, "calls", self.folder, *map(str, flags)]))
 
+    def events(self, kind):
+        """What the stand-in has noted: "start" and "end" of a kernel, "key" and "done" of a bisheng call."""
+        lines = (self.folder / "calls.jsonl").read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["event"] == kind]
+
     def started(self):
         """The kernel of each compile so far, in order."""
-        lines = (self.folder / "calls.jsonl").read_text().split("\n")[:-1]
-        return [event["kernel"] for event in map(json.loads, lines) if event["event"] == "start"]
+        return [event["kernel"] for event in self.events("start")]
+
+    def key_events(self):
+        """The start of each tiling key's compile so far, without the trial compiles."""
+        return [event for event in self.events("key") if not event["batch"][2]]
+
+    def keys(self):
+        return [int(event["key"]) for event in self.key_events()]
+
+    def forget_calls(self):
+        (self.folder / "calls.jsonl").write_text("")
+
+    def relink(self, text="relinked"):
+        """Changes the tiling library. Only "struct OP ..." changes what an operator takes from it."""
+        for library in {path.resolve() for path in (self.tree / "build").rglob("liboptiling.so")}:
+            library.write_bytes(library.read_bytes() + f"\n{text}\n".encode())

@@ -19,11 +19,11 @@ class Capabilities:
     toolkit: Toolkit | None
     tags: list[str]
 
-    def has(self, toolkit: str, *, look_again: bool) -> bool:
-        """Whether that toolkit is still on disk as it was when probed."""
+    def has(self, toolkit: str, *, until: float) -> bool:
+        """Whether that toolkit stayed on disk as it was when probed, at least until that monotonic time."""
         if self.toolkit is None or self.toolkit.id != toolkit:
             return False
-        return not self.toolkit.changed(look_again=look_again)
+        return not self.toolkit.changed(until=until)
 
     def without_toolkit(self) -> "Capabilities":
         tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", CANN_LABEL)]

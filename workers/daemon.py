@@ -30,8 +30,8 @@ from workers.tasks import CeleryWorker
 
 HAND_BACK_SECONDS = 3
 STOPPING = "stopping"
-# A slot's log, its connections to the board and the store, its locks, and what a spawn or a removal opens.
-FILES_PER_SLOT = 8
+# A slot's logs, connections, locks and pipes, and what a spawn or a removal opens.
+FILES_PER_SLOT = 16
 FILES_BESIDES = 64
 
 
@@ -64,7 +64,7 @@ class Daemon:
     ) -> None:
         self._settings, self._board = services.settings, services.board
         self._scratch, self._capacity, self._maintenance = scratch, capacity, maintenance
-        self._room = threading.Event()
+        self._news = threading.Event()
         self._crash: BaseException | None = None
         on_thread_crash(self._note_crash)
         self._guardian = Guardian(scratch.folder)
@@ -72,9 +72,7 @@ class Daemon:
         self._runner = Runner(
             self._settings, scratch.name, services.store, scratch.folder, self._supervisor, capacity
         )
-        self._slots = Slots(
-            scratch.name, self._board, self._runner, capacity, self._room.set, self._note_crash
-        )
+        self._slots = Slots(self._settings, self._board, self._runner, capacity, self._note_crash)
         self._celery = CeleryWorker(
             scratch.name, self._board.client, self._slots, events=self._settings.celery_events
         )
@@ -83,11 +81,12 @@ class Daemon:
         self._joined = False
         self._paused = ""
         # An embedded worker's build is over, so nothing that it runs is worth finishing.
-        self._stop_request = StopRequest(self._room.set, gentle=not embedded)
+        self._stop_request = StopRequest(self._news.set, gentle=not embedded)
 
     def run(self) -> int:
         try:
             self._adopt_capabilities()
+            self._slots.start()
             self._celery.start()
             self._maintenance.start(
                 self._scratch.name, self._board, self._runner, lambda: self._reply.quarantine
@@ -111,19 +110,19 @@ class Daemon:
                     next_beat = time.monotonic() + self._settings.tick
                     self._beat()
                 self._wake_slots()
-            self._room.wait(next_beat - time.monotonic())
-            self._room.clear()
+            self._news.wait(next_beat - time.monotonic())
+            self._news.clear()
 
     def _note_crash(self, error: BaseException) -> None:
         """A worker with a dead thread would look healthy. It ends instead, and systemd starts it again."""
         self._crash = self._crash or error
-        self._room.set()
+        self._news.set()
 
     def _may_stop(self) -> bool:
         if not self._stop_request.made:
             return False
         self._slots.stop_claiming()
-        return self._stop_request.urgent or not self._slots.executions
+        return self._stop_request.urgent or not self._slots.is_busy
 
     def _beat(self) -> None:
         self._celery.check()
@@ -190,7 +189,7 @@ class Daemon:
         if self._paused:
             return
         if (offer := self._capacity.offer(self._scratch.name)).slots:
-            self._celery.wake_self("compile", min(offer.slots, self._board.waiting_for(offer)))
+            self._celery.wake_self("compile", min(1, self._board.waiting_for(offer)))
         beside_slots = Offer(worker=self._scratch.name, beside_slots=True)
         self._celery.wake_self("output_json", min(1, self._board.waiting_for(beside_slots)))
 
@@ -221,11 +220,10 @@ class Daemon:
     def _stop(self) -> None:
         self._board.client.retry_seconds = 0
         self._slots.stop_claiming()
-        for execution in self._slots.executions.values():
-            execution.abort.set()
+        self._slots.abort_all()
         self._supervisor.enforce()
         deadline = time.monotonic() + HAND_BACK_SECONDS
-        while self._slots.executions and time.monotonic() < deadline:
+        while self._slots.is_busy and time.monotonic() < deadline:
             time.sleep(0.01)
         with contextlib.suppress(FarmError):
             self._board.leave(self._scratch.name, self._scratch.origin)

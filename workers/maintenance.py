@@ -76,7 +76,7 @@ class Maintenance:
     def _has_changed(self, toolkit: Toolkit) -> bool:
         """A real toolkit has thousands of files, so it is looked at less often than every tick."""
         if time.monotonic() < self._next_look:
-            return toolkit.changed(look_again=False)
+            return toolkit.changed(until=0)
         start, changed = time.thread_time(), toolkit.changed()
         self._next_look = time.monotonic() + (time.thread_time() - start) / TOOLKIT_CHECK_SHARE
         return changed

@@ -1,25 +1,33 @@
-"""What a woken slot does: claim a shard, run its tickets, report each, and claim again while work fits."""
+"""Fills a woken worker's slots with shards and tiling keys, and runs and reports each shard's tickets."""
 
 import contextlib
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from farm.board.board import Board
 from farm.board.messages import Claim, Lease, Offer, Outcome, Ticket
 from farm.errors import FarmError
 from farm.journal import Attempt
+from farm.settings import Settings
 from farm.system.logging import log
 from workers.capabilities import Capabilities
-from workers.capacity import Capacity
+from workers.capacity import Capacity, Share
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
+from workers.keys.context import Worker
+from workers.keys.jobserver import POLL_SECONDS
+from workers.keys.kernel import TilingKeys
+from workers.keys.saver import KeySaver
 from workers.retries import hosts_proved_faulty, next_attempt
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
 THREADS_BESIDE_SLOTS = 2
+# A kernel that waits for its keys has no slot, but it still has a thread, a process and a sandbox.
+SHARDS_PER_SLOT = 4
 
 
 class ShardFailed(Exception):
@@ -28,78 +36,80 @@ class ShardFailed(Exception):
 
 class _Claimed(NamedTuple):
     claim: Claim
-    offer: Offer
+    # None beside the slots.
+    share: Share | None
     at: float
 
 
 class Slots:
     def __init__(
         self,
-        name: str,
+        settings: Settings,
         board: Board,
         runner: Runner,
         capacity: Capacity,
-        on_room: Callable[[], None],
         on_crash: Callable[[BaseException], None],
     ) -> None:
         self.capabilities = Capabilities({}, None, [])
         self.accepting = False
-        self.max_tasks = capacity.slots + THREADS_BESIDE_SLOTS
+        self.max_tasks = SHARDS_PER_SLOT * capacity.slots + THREADS_BESIDE_SLOTS
         # Makes another thread call `run` with the claim's token. The daemon sets it.
         self.start_task: Callable[[Claim], None]
-        self._name = name
-        self._board = board
-        self._runner = runner
-        self._capacity = capacity
-        self._on_room = on_room
-        self._on_crash = on_crash
+        self._settings, self._board, self._runner, self._capacity = settings, board, runner, capacity
+        self._name, self._on_crash = runner.workplace.worker, on_crash
+        saver = KeySaver(runner.workplace.store, capacity.slots)
+        self._keys = TilingKeys(Worker(settings, board, runner.workplace, capacity, saver, self.wake))
         # Every leased ticket, by (ticket id, token).
         self._executions: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
+        self._woken = threading.Event()
+        # These two are by whether the work runs beside the slots. The second has tokens.
+        self._may_have_work = {True: False, False: False}
+        self._shards: dict[bool, set[str]] = {True: set(), False: set()}
         # By token.
         self._unstarted: dict[str, _Claimed] = {}
-        # By whether they are beside the slots.
-        self._awake = {
-            True: threading.Semaphore(THREADS_BESIDE_SLOTS),
-            False: threading.Semaphore(capacity.slots),
-        }
 
     @property
     def executions(self) -> dict[tuple[str, str], Execution]:
         return dict(self._executions)
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._executions) or self._keys.exchange.is_busy
+
+    def start(self) -> None:
+        threading.Thread(target=self._fill_forever, name="slots", daemon=True).start()
+        if self._settings.socs:
+            self._keys.exchange.start()
+
     def stop_claiming(self) -> None:
-        """Returns once no claim is on its way, so that `executions` is complete."""
-        # First, or every slot that queues for the lock would wait out its own claim on a silent Redis.
+        """Returns once no claim is on its way. From then on, it takes only the keys of its own kernels."""
         self.accepting = False
         with self._claiming:
             pass
 
-    def wake(self, *, beside_slots: bool) -> None:
-        """Claims a shard, and starts its task. Waking a slot twice, or for nothing, is harmless."""
-        # A claim on a silent Redis holds its caller for seconds, and that may be Celery's own thread.
-        # So a wake-up too many must not wait its turn.
-        if not self._awake[beside_slots].acquire(blocking=False):
-            return
-        claimed = None
-        with self._handling_errors():
-            if claimed := self._claim(beside_slots=beside_slots):
-                self.start_task(claimed.claim)
-        if not claimed:
-            self._awake[beside_slots].release()
+    def abort_all(self) -> None:
+        self._keys.exchange.abort.set()
+        for execution in self.executions.values():
+            execution.abort.set()
+
+    def wake(self, *, beside_slots: bool = False) -> None:
+        """Makes the worker claim work until none fits. Waking it twice, or for nothing, is harmless."""
+        self._may_have_work[beside_slots] = True
+        self._woken.set()
 
     def run(self, token: str) -> dict[str, int]:
         """The body of the Celery tasks. Returns how many steps were built, and how many were cached."""
         if not (claimed := self._unstarted.pop(token, None)):
             raise ShardFailed("it started so late that its shard had gone back to the board")
-        claim, offer, _ = claimed
+        claim, share, _ = claimed
         outcomes: dict[Ticket, Outcome | None] = dict.fromkeys(lease.ticket for lease in claim.leases)
         goes_on = False
         with self._handling_errors():
             abandoned = 0
             for lease in claim.leases:
                 try:
-                    outcomes[lease.ticket] = self._run_lease(claim, lease, offer.slot)
+                    outcomes[lease.ticket] = self._run_lease(claim, lease, share)
                 except Abandoned:
                     log.info("step_handed_back", name=lease.ticket.name)
                     self._board.hand_back(lease.ticket.id, token)
@@ -110,7 +120,7 @@ class Slots:
             goes_on = not abandoned
         self._release(claimed)
         if goes_on:
-            self.wake(beside_slots=offer.beside_slots)
+            self.wake(beside_slots=share is None)
         return _counts(outcomes)
 
     def drop_unstarted(self, after_seconds: float) -> None:
@@ -121,40 +131,76 @@ class Slots:
                 log.warning("task_not_started", task=token)
                 self._release(claimed)
 
-    def _claim(self, *, beside_slots: bool) -> _Claimed | None:
+    def _fill_forever(self) -> None:
+        """One thread hands out all slots, so none is given twice, and a silent Redis holds up no other."""
+        jobservers = self._keys.jobservers
+        while True:
+            self._woken.wait(POLL_SECONDS if jobservers else self._settings.tick)
+            self._woken.clear()
+            if jobservers.collect():
+                self._may_have_work[False] = True
+            for beside_slots in (True, False):
+                with self._handling_errors():
+                    if self._fill_one(beside_slots=beside_slots):
+                        self.wake(beside_slots=beside_slots)
+            if jobservers and not self._woken.is_set():
+                jobservers.offer()
+
+    def _fill_one(self, *, beside_slots: bool) -> bool:
+        if may_have_work := self._may_have_work[beside_slots]:
+            self._may_have_work[beside_slots] = False
         with self._claiming:
-            offer = (
-                Offer(worker=self._name, beside_slots=True)
-                if beside_slots
-                else self._capacity.offer(self._name)
+            offer = self._offer(beside_slots=beside_slots)
+            if not beside_slots and self._capacity.return_slot(offer):
+                return True
+            if not (may_have_work and offer.slots) or (offer.only_own and not offer.own_batches):
+                return False
+            if claim := self._board.claim(offer, str(uuid.uuid4())):
+                self._start(claim, offer)
+            return claim is not None
+
+    def _offer(self, *, beside_slots: bool) -> Offer:
+        shards = len(self._shards[beside_slots])
+        if beside_slots:
+            free = THREADS_BESIDE_SLOTS - shards
+            return Offer(worker=self._name, beside_slots=True, slots=free, only_own=not self.accepting)
+        offer = self._capacity.offer(self._name)
+        offer.only_own = not self.accepting or shards >= SHARDS_PER_SLOT * self._capacity.slots
+        offer.own_batches = self._keys.exchange.own_batches() if offer.slots else []
+        offer.takes_others_keys = self._settings.tiling_keys == "farm"
+        return offer
+
+    def _start(self, claim: Claim, offer: Offer) -> None:
+        share = run_with_keys = None
+        if not offer.beside_slots:
+            share = self._capacity.take(Share(offer.slot, claim.needs, claim.memory, claim.interactive))
+            if claim.key:
+                self._keys.exchange.start_key(claim, share, self.capabilities)
+                return
+            run_with_keys = partial(self._keys.run_kernel, claim.token, share)
+        for lease in claim.leases:
+            self._executions[lease.ticket.id, claim.token] = Execution(
+                lease.ticket, claim.needs, self.capabilities, self._runner.workplace, run_with_keys
             )
-            claim = self._board.claim(offer, str(uuid.uuid4())) if self.accepting and offer.slots else None
-            if claim is None:
-                return None
-            for lease in claim.leases:
-                execution = Execution(lease.ticket, claim.needs, self.capabilities, self._runner.workplace)
-                self._executions[lease.ticket.id, claim.token] = execution
-            if not beside_slots:
-                self._capacity.take(offer.slot, claim)
-            claimed = self._unstarted[claim.token] = _Claimed(claim, offer, time.monotonic())
-        if offer.slots > 1:
-            self._on_room()
-        return claimed
+        self._shards[offer.beside_slots].add(claim.token)
+        self._unstarted[claim.token] = _Claimed(claim, share, time.monotonic())
+        self.start_task(claim)
 
     def _release(self, claimed: _Claimed) -> None:
-        claim, offer, _ = claimed
+        claim, share, _ = claimed
         for lease in claim.leases:
             self._executions.pop((lease.ticket.id, claim.token), None)
-        if not offer.beside_slots:
-            self._capacity.release(offer.slot)
-        self._awake[offer.beside_slots].release()
+        if share:
+            self._capacity.release(share)
+        self._shards[share is None].remove(claim.token)
 
-    def _run_lease(self, claim: Claim, lease: Lease, slot: int) -> Outcome | None:
+    def _run_lease(self, claim: Claim, lease: Lease, share: Share | None) -> Outcome | None:
         """Returns None if no build wants the ticket any more."""
         if lease is not claim.leases[0]:
-            if not self.accepting:
+            # A kernel that has failed while it waited for its keys leaves its shard with no slot.
+            if not self.accepting or (share and not share.has_slot.is_set()):
                 raise Abandoned
-            if not self._board.begin(lease.ticket.id, claim.token, slot):
+            if not self._board.begin(lease.ticket.id, claim.token, share.slot if share else 0):
                 return None
         outcome = self._runner.run(self._executions[lease.ticket.id, claim.token])
         self._report(outcome, claim, lease)

@@ -192,8 +192,8 @@ class CeleryWorker:
             hostname=f"farm@{self._name}",
             queues=sorted(self._queues),
             pool_cls="threads",
-            # Twice, since a task starts the next before it ends. And one more, since Celery reads messages
-            # only with a thread to spare.
+            # Twice, since the next task may start before one has ended. And one more, since Celery reads
+            # messages only with a thread to spare.
             concurrency=2 * self.slots.max_tasks + 1,
             without_mingle=True,
             without_gossip=True,

@@ -1,7 +1,7 @@
 """The board's transitions, each one script in `lua/`. `lua/common.lua` describes the keys."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -11,11 +11,18 @@ from pydantic import BaseModel, ValidationError
 from farm.action import AUXILIARY_KINDS
 from farm.board.messages import (
     PROTOCOL,
+    BatchName,
+    BatchStatus,
+    BatchUpdate,
     Claim,
+    ClaimedKey,
     Event,
     HeartbeatReply,
     Identity,
+    KeyOffer,
+    KeyReport,
     Needs,
+    Notice,
     Offer,
     Outcome,
     Quarantine,
@@ -136,6 +143,44 @@ class Board:
     def leave(self, worker: str, origin: str) -> None:
         self._run("leave", name=worker, origin=origin)
 
+    # For workers, about tiling keys
+
+    def offer_keys(
+        self, token: str, batch: BatchUpdate, indexes: Sequence[int], why: KeyOffer
+    ) -> BatchStatus:
+        reply = self._run("offer_keys", token=token, batch=_batch(batch), indexes=indexes, why=why)
+        return _parse(BatchStatus, reply)
+
+    def share_batch(self, batch: BatchName, blob: str) -> None:
+        self._run("share_batch", batch=batch.model_dump(), blob=blob)
+
+    def close_batch(self, batch: BatchName) -> None:
+        self.client.once(self._call("close_batch", batch=batch.model_dump()))
+
+    def end_key(self, token: str, key: ClaimedKey, report: KeyReport | None = None) -> None:
+        """Not repeated: a key whose report is lost is compiled again."""
+        notice = report and Notice(what="ended", batch=key.batch.id, report=report).model_dump_json()
+        failed_on = report.worker if report and report.fault else None
+        given = {"key": key.model_dump(), "notice": notice, "failed_on": failed_on}
+        self.client.once(self._call("end_key", token=token, **{k: v for k, v in given.items() if v}))
+
+    def renew_keys(
+        self, own: Sequence[BatchUpdate], others: Iterable[BatchName], running: Mapping[str, ClaimedKey]
+    ) -> dict[str, BatchStatus]:
+        """The status of each batch that is still on the board, by id. `running` is by token."""
+        call = self._call(
+            "renew_keys",
+            own=list(map(_batch, own)),
+            others=[batch.model_dump() for batch in others],
+            extra=[(token, key.charged_to) for token, key in running.items() if key.charged_to],
+        )
+        return {name.decode(): _parse(BatchStatus, status) for name, status in self.client.once(call)}
+
+    def next_notice(self, worker: str, wait: float) -> Notice | None:
+        inbox = f"{self._prefix}inbox:{worker}"
+        reply = self.client.once(partial(self.client.redis.blpop, inbox, max(0.01, round(wait, 3))))
+        return _parse(Notice, reply[1]) if reply else None
+
     # For administrators
 
     def workers(self) -> list[WorkerInfo]:
@@ -174,6 +219,14 @@ class Board:
 def _estimates(shard: Shard) -> dict[str, Any]:
     # Memory goes as text, which Lua leaves exact.
     return {"needs": shard.needs.encode().decode(), "rank": shard.rank, "memory": str(shard.memory)}
+
+
+def _batch(update: BatchUpdate) -> dict[str, Any]:
+    # Memory and counts go as text, which Lua leaves exact.
+    counts = {"counts": update.counts.model_dump_json()} if update.counts else {}
+    return (
+        update.name.model_dump() | {"memory": str(update.memory), "is_portable": update.is_portable} | counts
+    )
 
 
 def _worker_info(text: bytes) -> WorkerInfo:

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from farm.action import AUXILIARY_KINDS, Digest, Frozen, Result, StepKind
-from farm.journal import Attempt, Text
+from farm.action import AUXILIARY_KINDS, Digest, Frozen, KeyCounts, Result, StepKind
+from farm.journal import Attempt, SlotUse, Text
+from farm.settings import KeyMode
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
 PROTOCOL = 2
@@ -29,6 +30,12 @@ Fault = Literal[
     "damaged",  # an input changed or vanished while the compile ran
     "crash",  # an exception in the worker that nobody expected
     "lost",  # its leases kept expiring
+]
+# Why tiling keys are put on the board.
+KeyOffer = Literal[
+    "to_compile",
+    "overdue",  # the workers that took them get no more of this batch
+    "to_confirm",  # they failed on another worker, and only the kernel's own may take them
 ]
 # The label of a worker that has a real toolkit.
 CANN_LABEL = "cann"
@@ -107,6 +114,7 @@ class Ticket(Frozen):
     target: str = ""
     timeout: float
     cache: CacheUse
+    tiling_keys: KeyMode = "farm"
 
 
 class Shard(BaseModel):
@@ -121,6 +129,32 @@ class Shard(BaseModel):
         return " ".join(ticket.id for ticket in self.tickets)
 
 
+class BatchName(Frozen):
+    """The tiling keys of one call of make. The board keeps them while their kernel's lease lasts."""
+
+    ticket: str
+    id: str
+
+
+class BatchUpdate(NamedTuple):
+    """What a kernel's worker tells the board of its batch."""
+
+    name: BatchName
+    # To be reserved for each key.
+    memory: int
+    # Whether other hosts may take keys.
+    is_portable: bool
+    # For the builds that want the kernel, if there is news.
+    counts: KeyCounts | None = None
+
+
+class OwnBatch(NamedTuple):
+    ticket: str
+    id: str
+    # The kernel has no slot now, so its next key does not count as an extra one.
+    lacks_slot: bool
+
+
 class Offer(BaseModel):
     """What a worker has free at the moment of a claim."""
 
@@ -133,6 +167,11 @@ class Offer(BaseModel):
     cores: int = 0
     devices: int = 0
     memory: int = 0
+    # The batches of this worker's own kernels, the most deserving first.
+    own_batches: list[OwnBatch] = []
+    # If so, it takes nothing but their keys.
+    only_own: bool = False
+    takes_others_keys: bool = True
 
 
 class Lease(BaseModel):
@@ -140,12 +179,58 @@ class Lease(BaseModel):
     attempts: list[Attempt]
 
 
+class ClaimedKey(BaseModel):
+    batch: BatchName
+    # Its place in the batch, and how many keys still wait there.
+    index: int
+    waiting: int
+    # The build whose share of the farm it counts towards. Empty for a key in its kernel's own slot.
+    charged_to: str
+    # The stored KeyBatch, if the kernel runs on another worker.
+    blob: Digest | None = None
+
+
 class Claim(BaseModel):
+    """The tickets of a shard, or else one tiling key."""
+
     token: str
     needs: Needs
     memory: int
     interactive: bool
-    leases: list[Lease]
+    leases: list[Lease] = []
+    key: ClaimedKey | None = None
+
+
+class KeyReport(BaseModel):
+    """How a key ended. Without a fault, its object is in the store."""
+
+    index: int
+    worker: str
+    slot: int
+    fault: Fault | None = None
+    message: Text = ""
+    seconds: float = 0
+    # How long ago it ended, since hosts' clocks differ.
+    age: float = 0
+
+
+class Notice(BaseModel):
+    """An entry in a worker's inbox. Each may be lost, at the cost of a little time."""
+
+    what: Literal[
+        "look",  # keys wait, and this worker had idle slots
+        "wanted",  # another worker would take keys of this batch, if its files were in the store
+        "ended",
+    ]
+    batch: str = ""
+    report: KeyReport | None = None
+
+
+class BatchStatus(BaseModel):
+    """What the board knows of a batch that it still has."""
+
+    waiting: int
+    interactive: bool
 
 
 class Outcome(BaseModel):
@@ -158,18 +243,21 @@ class Outcome(BaseModel):
     log: Digest | None = None
     seconds: float = 0
     memory: int = 0
+    tiling_keys: KeyCounts | None = None
+    slot_uses: list[SlotUse] = []
 
 
 class Event(BaseModel):
     """An entry in a build's stream. After "halted", nothing new starts for that build."""
 
-    what: Literal["started", "requeued", "finished", "halted"]
+    what: Literal["started", "progressed", "requeued", "finished", "halted"]
     ticket: str = ""
     worker: str = ""
     slot: int = 0
     received: float = Field(default_factory=time.time)
     attempts: list[Attempt] = []
     outcome: Outcome | None = None
+    tiling_keys: KeyCounts | None = None
 
 
 class Quarantine(BaseModel):

@@ -5,12 +5,14 @@ from typing import Any, get_args
 
 import click
 
+from farm.cann.key_actions import key_group
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.selection import preview_cache, selected_plans, services_for
 from farm.services import Services
 from farm.store.backend import Namespace
 from farm.store.eviction import Swept, sweep
+from farm.store.tiling_keys import delete_key_groups
 from farm.system.text import counted, size
 
 
@@ -39,6 +41,7 @@ def stats(as_json: bool) -> None:
     used = sum(entry.size for namespace in entries.values() for entry in namespace)
     counts = {
         "results": len(entries["results"]),
+        "tiling_keys": len(entries["keys"]),
         "files": len(entries["blobs"]),
         "builds": len(entries["builds"]),
     }
@@ -46,7 +49,7 @@ def stats(as_json: bool) -> None:
         echo_json({"store": backend.address, "bytes": used, "limit": limit, **counts})
         return
     click.echo(f"{backend.address}: {size(used)} of {size(limit)}")
-    click.echo(", ".join(counted(number, noun[:-1]) for noun, number in counts.items()))
+    click.echo(", ".join(counted(number, noun[:-1].replace("_", " ")) for noun, number in counts.items()))
 
 
 @command.command("gc")
@@ -65,14 +68,14 @@ def gc(**flags: Any) -> None:
 
 @command.command("evict")
 @click.argument("operators", metavar="[OP]...", nargs=-1)
-@click.option("--all", "everything", is_flag=True, help="Every result and file, of every tree.")
+@click.option("--all", "everything", is_flag=True, help="Every result, tiling key and file, of every tree.")
 @options.selection
 @options.allow_stale
 @options.toolkit
 @options.debugging
 @options.as_json
 def evict(operators: tuple[str, ...], everything: bool, **flags: Any) -> None:
-    """Forget the results of a tree's operators, so that the next build compiles them.
+    """Forget the results and tiling keys of a tree's operators, so that the next build compiles them.
 
     \b
     Example:
@@ -83,14 +86,18 @@ def evict(operators: tuple[str, ...], everything: bool, **flags: Any) -> None:
         raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --all.")
     settings = options.settings_from(flags)
     if everything:
-        _report(sweep(Services(settings).store, 0, ("results", "blobs")), None, flags)
+        _report(sweep(Services(settings).store, 0, ("keys", "results", "blobs")), None, flags)
         return
     plans = selected_plans(flags, settings)
     services = services_for(plans, flags, settings)
-    cached = [kernel.action for kernel in preview_cache(services, plans, flags) if kernel.result]
+    kernels = preview_cache(services, plans, flags)
+    cached = [kernel.action for kernel in kernels if kernel.result]
     services.store.delete_results(cached)
-    said = f"Evicted {counted(len(cached), 'kernel')}."
-    click.echo(json.dumps({"removed": len(cached)}) if flags["as_json"] else said)
+    keys = delete_key_groups(services.store, {key_group(kernel.action) for kernel in kernels})
+    said = f"Evicted {counted(len(cached), 'kernel')}" + (
+        f" and {counted(keys, 'tiling key')}." if keys else "."
+    )
+    click.echo(json.dumps({"removed": len(cached), "tiling_keys": keys}) if flags["as_json"] else said)
 
 
 def _report(swept: Swept, limit: int | None, flags: options.Flags) -> None:

@@ -32,6 +32,7 @@ def command(operators: tuple[str, ...], **flags: Any) -> None:
         rows = [
             {"soc": k.target.scope, "operator": k.target.name, "kernel": k.step.name}
             | {"cached": k.result is not None, "reason": k.reason or None}
+            | {"only_library_changed": k.only_library_changed, "tiling_keys": k.tiling_keys}
             for k in kernels
         ]
         echo_json({"kernels": rows})
@@ -42,3 +43,9 @@ def command(operators: tuple[str, ...], **flags: Any) -> None:
         click.echo(f"{target.name} ({target.scope}): {misses} of {counted(len(own), 'kernel')} to compile")
         for kernel in own:
             click.echo(printable(f"  {kernel.step.name}: {kernel.reason or 'cached'}"))
+        kept = sum(kernel.tiling_keys or 0 for kernel in own if kernel.only_library_changed)
+        if kept and settings.tiling_keys == "farm":
+            click.echo(
+                f"  {counted(kept, 'tiling key')} will come from the cache, unless the library has changed "
+                f"the tiling struct of {target.name}."
+            )

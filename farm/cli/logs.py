@@ -60,7 +60,7 @@ def _section(build: BuildRecord, step: StepRecord, text: str | None) -> str:
     else:
         lines += [why_no_log(step), step.diagnostics]
     # The message of a failed compile is a line of its log, with other paths.
-    if step.state not in SUCCEEDED and (not text or step.message not in step.diagnostics):
+    if step.state not in SUCCEEDED and (not text or step.beyond_diagnostics):
         lines.append(step.message)
     if step.state in UNSUCCESSFUL and step.action:
         lines.append(f"Reproduce: {repro_command(build.id, step)}")

@@ -9,7 +9,7 @@ from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.status import complete_build, farm_status
 from farm.journal import Journal
-from farm.report.formatting import full_name
+from farm.report.formatting import describe_keys, full_name, keys_json
 from farm.report.summary import summary_json, summary_text
 from farm.report.tables import build_json, builds_table, moment, table
 from farm.system.text import duration, printable
@@ -44,7 +44,11 @@ def command(build: str | None, limit: int, as_json: bool) -> None:
 
 def _show(journal: Journal, as_json: bool) -> None:
     if as_json:
-        steps = [step.model_dump(exclude={"diagnostics", "log"}) for step in journal.steps.values()]
+        steps = [
+            step.model_dump(exclude={"diagnostics", "log", "slot_uses"})
+            | {"tiling_keys": keys_json(step.tiling_keys)}
+            for step in journal.steps.values()
+        ]
         echo_json(build_json(journal.build) | summary_json(journal) | {"steps": steps})
     else:
         click.echo(printable("\n".join(_lines(journal))))
@@ -70,5 +74,12 @@ def _running_lines(journal: Journal) -> Iterator[str]:
         yield f"About {duration(journal.build.seconds_left)} left."
     now = time.time()
     running = sorted((s for s in journal.work if s.state == "running"), key=lambda step: step.started or 0)
-    if rows := [(full_name(s), s.worker, duration(max(0, now - (s.started or now)))) for s in running]:
-        yield "\n" + table(("RUNNING", "WORKER", "FOR"), rows)
+    columns = 4 if any(step.tiling_keys for step in running) else 3
+    rows = [
+        (full_name(s), s.worker, duration(max(0, now - (s.started or now))), describe_keys(s.tiling_keys))[
+            :columns
+        ]
+        for s in running
+    ]
+    if rows:
+        yield "\n" + table(("RUNNING", "WORKER", "FOR", "TILING KEYS")[:columns], rows)

@@ -144,8 +144,8 @@ class Dispatcher:
     def _ticket(self, step: Step, action: Action) -> Ticket | None:
         """None if the step joins a ticket that this build has already posted."""
         key = action.key
-        # One build's short time limit must not fail another's step, nor its needs hold that step back.
-        shared = digest_of(f"{key} {step.timeout:g} ".encode() + step.needs.encode())[:32]
+        # One build's short time limit must not fail another's step, nor its other settings apply to it.
+        shared = digest_of(f"{key} {step.timeout:g} {step.tiling_keys} ".encode() + step.needs.encode())[:32]
         if step.cache == "use" and shared in self._waiting:
             self._waiting[shared].append(step)
             return None
@@ -160,12 +160,13 @@ class Dispatcher:
             target=step.target.name,
             timeout=step.timeout,
             cache=step.cache,
+            tiling_keys=step.tiling_keys,
         )
 
     def _shard(self, pairs: Iterable[tuple[Step, Ticket]], sampled: set[Target]) -> _Posted:
         steps, tickets = map(list, zip(*pairs, strict=True))
         first = steps[0]
-        is_sample = first.target not in sampled and self._estimates.seconds(first) is None
+        is_sample = first.target not in sampled and self._estimates.duration(first) is None
         sampled.add(first.target)
         memory = max(map(self._estimates.memory, steps))
         shard = Shard(tickets=tickets, needs=first.needs, rank=self._rank(steps, is_sample), memory=memory)

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Collection, Sequence
-from statistics import fmean
 
 from farm.coordinator.graph import Step, Target
-from farm.store.history import History, PastRun
+from farm.store.history import Duration, History, PastRun, TargetHistory, mean_duration, seconds_on
 
 # Ranks are seconds. These two lie above any time limit.
 SAMPLE_RANK = 1e8
@@ -17,21 +16,23 @@ class Estimates:
     def __init__(self, history: History, default_memory: int) -> None:
         self._history = history
         self._default_memory = default_memory
-        # For a step with no run of its own: the seconds and memory of its target's other steps.
-        self._typical: dict[Target, tuple[float, int] | None] = {}
+        # For a step with no run of its own: the time and memory of its target's other steps.
+        self._typical: dict[Target, tuple[Duration, int] | None] = {}
         self._turns: dict[Step, int] = {}
 
     def forget_typical(self) -> None:
         self._typical.clear()
 
     def last_run(self, step: Step) -> PastRun | None:
-        return self._history.of(step.target.history_scope, step.target.name).runs.get(step.name)
+        return self._history_of(step.target).runs.get(step.name)
 
-    def seconds(self, step: Step) -> float | None:
+    def duration(self, step: Step) -> Duration | None:
         if step.needs.is_auxiliary:
-            return 0
-        known = self.last_run(step) or self._typical_of(step.target)
-        return known[0] if known else None
+            return Duration(0, 0)
+        if step.name in (history := self._history_of(step.target)).runs:
+            return history.duration(step.name, step.tiling_keys, keys_are_cached=step.keys_are_cached)
+        typical = self._typical_of(step.target)
+        return typical[0] if typical else None
 
     def memory(self, step: Step) -> int:
         known = self.last_run(step) or self._typical_of(step.target)
@@ -42,32 +43,51 @@ class Estimates:
         if any(step.urgent for step in steps):
             # In turn: longest first would keep a short one's caller waiting until its time limit.
             return URGENT_RANK - self._turns.setdefault(steps[0], len(self._turns))
-        return sum(self.seconds(step) or 0 for step in steps)
+        return sum(duration.work for duration in map(self.duration, steps) if duration)
 
     def seconds_left(self, steps: Collection[Step], slots: int) -> float | None:
-        """The larger of the work per slot and the longest step. Unknown steps count as average ones."""
-        estimates = [self.seconds(step) for step in steps]
-        known = [seconds for seconds in estimates if seconds]
+        """Unknown steps count as average ones."""
+        estimates = [self.duration(step) for step in steps]
+        known = [duration for duration in estimates if duration and duration.work]
         if not known or not slots:
             return None
-        average = fmean(known)
-        left = [
-            max(0, (average if seconds is None else seconds) - _elapsed(step))
-            for step, seconds in zip(steps, estimates, strict=True)
-        ]
-        return round(max(sum(left) / slots, *left), 1)
+        average = mean_duration(known)
+        return seconds_on(
+            slots, [_left(s, whole or average) for s, whole in zip(steps, estimates, strict=True)]
+        )
 
-    def _typical_of(self, target: Target) -> tuple[float, int] | None:
+    def _history_of(self, target: Target) -> TargetHistory:
+        return self._history.of(target.history_scope, target.name)
+
+    def _typical_of(self, target: Target) -> tuple[Duration, int] | None:
         if target not in self._typical:
-            runs = self._history.of(target.history_scope, target.name).runs.values()
+            history = self._history_of(target)
+            past = history.typical_duration(target.steps[0].tiling_keys)
             # A step that is still running has shown that its kind takes at least this long.
-            so_far = max(map(_elapsed, target.steps), default=0)
-            seconds = max(so_far, fmean(run.seconds for run in runs) if runs else 0)
-            memory = max((run.memory for run in runs), default=0)
-            self._typical[target] = (seconds, memory) if runs or so_far else None
+            duration = max([past or Duration(0, 0), *map(_so_far, target.steps)])
+            memory = max((run.memory for run in history.runs.values()), default=0)
+            self._typical[target] = (duration, memory) if past or duration.work else None
         return self._typical[target]
 
 
-def _elapsed(step: Step) -> float:
+def _so_far(step: Step) -> Duration:
+    """What a running step has shown that it takes in all."""
     record = getattr(step, "record", None)
-    return time.time() - record.started if record and record.state == "running" and record.started else 0
+    if not (record and record.state == "running" and record.started):
+        return Duration(0, 0)
+    if (keys := record.tiling_keys) and keys.done:
+        front_end = keys.front_end_seconds
+        return Duration(front_end + keys.total * keys.mean_seconds, front_end + keys.mean_seconds)
+    elapsed = time.time() - record.started
+    return Duration(elapsed, elapsed)
+
+
+def _left(step: Step, whole: Duration) -> Duration:
+    if step.record.state != "running":
+        return whole
+    if (keys := step.record.tiling_keys) and keys.done:
+        # A later batch is known only from the step's last run.
+        later = 0 if step.keys_are_cached else max(0, whole.work - _so_far(step).work)
+        return Duration(keys.left * keys.mean_seconds + later, keys.mean_seconds if keys.left else 0)
+    elapsed = _so_far(step).wall
+    return Duration(max(0, whole.work - elapsed), max(0, whole.wall - elapsed))

@@ -8,6 +8,7 @@ from farm.action import SANDBOX, Action, Result
 from farm.board.messages import CacheUse, Needs
 from farm.coordinator.recorder import Recorder
 from farm.journal import UNFINISHED, Delivery, StepRecord, StepState
+from farm.settings import KeyMode
 
 
 @dataclass(eq=False, slots=True)
@@ -20,6 +21,7 @@ class Step:
     # Steps of this target or of one added before it.
     after: Sequence["Step"] = ()
     cache: CacheUse = "use"
+    tiling_keys: KeyMode = "farm"
     # Reported as skipped, not as an error, if no worker meets its needs.
     optional: bool = False
     # Steps of one target with the same value, other than None, are claimed together.
@@ -29,6 +31,8 @@ class Step:
 
     # The build fills these in.
     result: Result | None = field(default=None, init=False)
+    # Most likely: nothing that they read has changed since it last ran.
+    keys_are_cached: bool = field(default=False, init=False)
     record: StepRecord = field(init=False)
     target: "Target" = field(init=False)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from farm.action import SANDBOX, Action, Inputs
 from farm.errors import FarmError
@@ -12,15 +13,21 @@ from farm.store.store import Store
 MAX_REASONS = 4
 
 
+class Miss(NamedTuple):
+    reason: str
+    # Nothing differs but the watched inputs, which a kernel's tiling keys do not read.
+    only_watched: bool = False
+
+
 class MissReasons:
     def __init__(self, snapshot: Snapshot, store: Store) -> None:
         self._snapshot = snapshot
         self._store = store
         self._input_changes = lru_cache(maxsize=64)(self._compare_inputs)
 
-    def reason(self, action: Action, last: PastRun | None, name_input: Callable[[str], str]) -> str:
+    def miss(self, action: Action, last: PastRun | None, name_input: Callable[[str], str]) -> Miss:
         if last is None:
-            return "not built before"
+            return Miss("not built before")
         try:
             before = self._store.get_model(Action, last.action)
             files = [
@@ -28,11 +35,14 @@ class MissReasons:
                 *_changes(before.texts, action.texts),
             ]
         except FarmError:
-            return "its last result has left the cache"
+            return Miss("its last result has left the cache")
         if last.opened_watched or before.watched.keys() != action.watched.keys():
             files += _changes(before.watched, action.watched)
         reasons = [*_settings_changes(before, action), *(f"{name_input(path)} {how}" for path, how in files)]
-        return _listed(list(dict.fromkeys(reasons))) or "its last result has left the cache"
+        only_watched = bool(files) and before.model_copy(update={"watched": action.watched}) == action
+        return Miss(
+            _listed(list(dict.fromkeys(reasons))) or "its last result has left the cache", only_watched
+        )
 
     def _compare_inputs(self, before: str, after: str) -> list[tuple[str, str]]:
         if before == after:

@@ -37,7 +37,7 @@ from farm.board.messages import PROTOCOL, Event, Fault, Outcome, WorkerInfo
 from farm.coordinator.dispatch import Dispatcher, Uploads
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Graph, Step, Target
-from farm.coordinator.miss_reasons import MissReasons
+from farm.coordinator.miss_reasons import Miss, MissReasons
 from farm.coordinator.placement import Shortage
 from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import BoardUpdate
@@ -146,7 +146,8 @@ class Scheduler:
             elif self._halted and not step.needs.is_auxiliary:
                 self.graph.finish(step, "not_run")
             else:
-                step.record.action, step.record.reason = action.key, self._reason(step, action)
+                step.record.action = action.key
+                step.record.reason, step.keys_are_cached = self._miss(step, action)
                 misses.append((step, action))
         if misses:
             self._dispatcher.post(misses)
@@ -158,13 +159,13 @@ class Scheduler:
             self._fail(step, "failed", str(error))
             return None
 
-    def _reason(self, step: Step, action: Action) -> str:
+    def _miss(self, step: Step, action: Action) -> Miss:
         if step.cache != "use" or step.needs.is_auxiliary:
-            return "" if step.cache == "use" else "the cache was not used"
+            return Miss("" if step.cache == "use" else "the cache was not used")
         last = self._estimates.last_run(step)
         if action.fingerprint and last and last.action == action.key:
-            return "its fingerprint changed"
-        return self._miss_reasons.reason(action, last, step.target.name_input)
+            return Miss("its fingerprint changed")
+        return self._miss_reasons.miss(action, last, step.target.name_input)
 
     def _apply_event(self, event: Event) -> None:
         if event.what == "halted":
@@ -175,19 +176,22 @@ class Scheduler:
                 self._conclude(step, event.outcome)
         for step in self._dispatcher.steps_of(event.ticket):
             record = step.record
+            record.tiling_keys = event.tiling_keys
             if event.what == "started":
                 record.worker, record.slot, record.started = event.worker, event.slot, event.received
-            else:
+            elif event.what == "requeued":
                 record.attempts = event.attempts
-            self._recorder.set_state(record, "running" if event.what == "started" else "waiting")
+            self._recorder.set_state(record, "waiting" if event.what == "requeued" else "running")
         if self._halted and event.what in ("halted", "requeued"):
             for step in self._dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
+        record.tiling_keys, record.slot_uses = outcome.tiling_keys, outcome.slot_uses
+        record.seconds = outcome.seconds
         if outcome.result and (problem := step.target.check_result(outcome.result)):
-            record.seconds, record.log = outcome.result.seconds, outcome.result.log
+            record.log = outcome.result.log
             self._fail(step, "failed", problem)
         elif outcome.result:
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
@@ -195,16 +199,16 @@ class Scheduler:
             self._uploads.recheck()
             self.graph.again([*self._with_lost_files(step.after), step])
         else:
-            record.seconds, record.memory, record.log = outcome.seconds, outcome.memory, outcome.log
+            record.memory, record.log = outcome.memory, outcome.log
             record.diagnostics = localise(outcome.diagnostics)
             self._fail(step, _state_after(outcome), localise(_describe_failure(record, outcome)))
 
     def _succeed(self, step: Step, state: StepState, result: Result) -> None:
         record = step.record
         record.action, record.log, record.worker = result.action, result.log, result.worker
-        record.seconds, record.memory = result.seconds, result.memory
+        record.memory = result.memory
         if state == "cached":
-            record.reason, record.started = "", None
+            record.reason, record.started, record.seconds = "", None, result.seconds
         if not step.needs.is_auxiliary:
             self._history.note(step.target.history_scope, step.target.name, step.name, result)
         self.graph.finish(step, state, result)

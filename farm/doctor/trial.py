@@ -1,4 +1,4 @@
-"""Compiles one kernel of a tree as any build would, uncached, and publishes nothing."""
+"""Compiles one kernel of a tree, serially and as any build would. It caches and publishes nothing."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from farm.cann.plan.plan import Operator, Plan
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step
 from farm.doctor.findings import CheckResult, ok, problem, warning
-from farm.doctor.trial_checks import REPORT_IT, check_outputs, check_run
+from farm.doctor.trial_checks import REPORT_IT, check_keys, check_outputs, check_run
 from farm.doctor.trial_report import TrialReport, traced
 from farm.errors import Cancelled, Exit, InputError
 from farm.journal import UNSUCCESSFUL, Journal, StepRecord
@@ -60,9 +60,13 @@ class Trial:
         kernel_steps = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
         operator, step, self._needs_library = _choose(plan.operators, kernel_steps, build.snapshot)
         self._action = step.action()
-        self._compile = replace(step, action=lambda: traced(self._action))
+        self._compile = replace(step, action=lambda: traced(self._action), tiling_keys="serial")
+        # Afterwards, so that it finds the first one's sandbox, whose path an object may hold.
+        again = replace(step, name=f"{step.name} ({step.tiling_keys})", after=[self._compile], shard=None)
+        self._again = [] if step.tiling_keys == "serial" else [again]
         self._list_step = replace(kernel_steps.list_step(operator, [self._compile]), cache="off")
-        self._target = _TrialTarget(plan.soc, [self._compile, self._list_step], kernel_steps, build.services)
+        steps = [self._compile, self._list_step, *self._again]
+        self._target = _TrialTarget(plan.soc, steps, kernel_steps, build.services)
         build.add(self._target)
 
     def findings(self, journal: Journal, store: Store) -> Iterator[CheckResult]:
@@ -83,6 +87,13 @@ class Trial:
             yield _step_check(
                 "compile.list", self._list_step.record, "an operator's list can be made of the JSON"
             )
+            for again in self._again:
+                other = (
+                    {path: store.get(f.digest) for path, f in again.result.outputs.items()}
+                    if again.result
+                    else None
+                )
+                yield check_keys(self.report, outputs, again.tiling_keys, again.record, other)
             for attempt in record.attempts:
                 text = f"first, on {attempt.worker}, {attempt.message}"
                 yield warning("compile.attempt", text, "Run this on that host, with FARM_REDIS_URL empty.")

@@ -9,6 +9,9 @@ from farm.cann.names import DETERMINISTIC, OUTPUT_FOLDER, WORK_FOLDER
 from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.doctor.trial_report import TrialReport
 from farm.errors import Exit
+from farm.journal import StepRecord
+from farm.settings import KeyMode
+from farm.system.text import counted
 
 REPORT_IT = (
     "If the tree's own scripts build this kernel, the farm is wrong: send its maintainers this report."
@@ -50,6 +53,36 @@ def check_outputs(
         )
     else:
         yield ok("compile.paths", "the sandbox's path is in neither the object nor the JSON")
+
+
+def check_keys(
+    seen: TrialReport,
+    serial: Mapping[str, bytes],
+    mode: KeyMode,
+    record: StepRecord,
+    outputs: Mapping[str, bytes] | None,
+) -> CheckResult:
+    """Compares the serial compile with one in the mode that builds use. `outputs` is None if that failed."""
+    check, way = "compile.tiling-keys", f'with tiling_keys = "{mode}"'
+    safer = "host" if mode == "farm" else "serial"
+    fix = f'Set tiling_keys = "{safer}", run this again, and send the maintainers this report.'
+    if outputs is None:
+        return problem(
+            check, f"the kernel builds serially, but not {way}: {record.message}", fix, Exit.FAILED
+        )
+    if differing := sorted(path for path in {*serial, *outputs} if serial.get(path) != outputs.get(path)):
+        text = f"{way}, {', '.join(differing)} came out unlike in a serial compile"
+        if any(seen.sandbox.encode() in data for data in serial.values()):
+            cause = "The sandbox's path in the object may be the only cause. Try another operator with --ops."
+            return warning(check, text, f"{cause} If in doubt: {fix}")
+        return problem(check, text, fix, Exit.FAILED)
+    if mode == "farm" and not record.tiling_keys:
+        text = "the bytes are right, but farm found no tiling keys that it could spread or cache"
+        return warning(
+            check, text, "If asc_opc called make, `farm logs last` says why farm left that call alone."
+        )
+    keys = f"its {counted(record.tiling_keys.total, 'tiling key')} give" if record.tiling_keys else "it gives"
+    return ok(check, f"{way}, {keys} the bytes of a serial compile")
 
 
 def _expect(name: str, holds: bool, claim: str, otherwise: str) -> CheckResult:

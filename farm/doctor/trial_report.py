@@ -9,13 +9,13 @@ from importlib.resources import files
 from pydantic import BaseModel
 
 from farm.action import SANDBOX, Action
-from farm.cann.compiler.environment import ALLOWED, CALL_ENV, FINGERPRINTED
+from farm.cann.compiler.environment import ALLOWED, CALL_ENV, FINGERPRINTED, SERIAL_KEYS_ENV
 from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER
 from farm.journal import StepRecord
 from farm.system.text import duration, printable, size
 
 # Any other variable came through pass_env, and may be a secret.
-_SHOWN = (*ALLOWED, *FINGERPRINTED, *CALL_ENV, "HOME", "TMPDIR", "TILINGKEY_PARALLEL_JOB")
+_SHOWN = (*ALLOWED, *FINGERPRINTED, *CALL_ENV, *SERIAL_KEYS_ENV, "HOME", "TMPDIR")
 _TOLD = re.compile(r"^farm-doctor (\w+) (.*)\n?", re.MULTILINE)
 
 

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 from farm.action import Action, Result
 from farm.cann.plan.plan import Plan
 from farm.coordinator.graph import Step
-from farm.coordinator.miss_reasons import MissReasons
+from farm.coordinator.miss_reasons import Miss, MissReasons
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.services import Services
-from farm.store.history import History
+from farm.store.history import Duration, History, mean_duration, seconds_on
 from farm.store.snapshot import Snapshot
 
 
@@ -24,8 +23,10 @@ class KernelPreview:
     action: Action
     result: Result | None
     reason: str
-    # How long it, or else its operator's other kernels, took before.
-    seconds: float | None
+    only_library_changed: bool
+    # How long it, or else its operator's other kernels, took before. And how many keys it had, if known.
+    duration: Duration | None
+    tiling_keys: int | None
 
 
 def preview_kernels(
@@ -37,30 +38,32 @@ def preview_kernels(
 ) -> list[KernelPreview]:
     history = History(services.store, simulated=services.simulate)
     miss_reasons = MissReasons(snapshot, services.store)
-    found = []
+    found, mode = [], services.settings.tiling_keys
     for plan in plans:
         kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
         history.load((plan.soc, operator.type) for operator in plan.operators)
         for operator, steps in kernel_steps.each_operator(plan):
             target = KernelTarget(operator.type, plan.soc, steps, kernel_steps)
-            runs = history.of(plan.soc, operator.type).runs
-            typical = fmean(run.seconds for run in runs.values()) if runs else None
+            past = history.of(plan.soc, operator.type)
+            typical = past.typical_duration(mode)
             actions = [step.action() for step in steps]
             for step, action, result in zip(steps, actions, services.store.look_up(actions), strict=True):
-                last = runs.get(step.name)
-                reason = "" if result else miss_reasons.reason(action, last, target.name_input)
+                last, keys = past.runs.get(step.name), past.keys.get(step.name)
+                miss = Miss("") if result else miss_reasons.miss(action, last, target.name_input)
+                duration = (
+                    past.duration(step.name, mode, keys_are_cached=miss.only_watched) if last else typical
+                )
                 found.append(
-                    KernelPreview(target, step, action, result, reason, last.seconds if last else typical)
+                    KernelPreview(target, step, action, result, *miss, duration, keys.total if keys else None)
                 )
     return found
 
 
 def expected_seconds(kernels: Sequence[KernelPreview], slots: int) -> float | None:
     """For compiling the misses. A kernel with no history counts as an average one. None if all are so."""
-    known = [kernel.seconds for kernel in kernels if kernel.seconds is not None]
-    misses = [kernel.seconds for kernel in kernels if not kernel.result]
+    known = [kernel.duration for kernel in kernels if kernel.duration]
+    misses = [kernel.duration for kernel in kernels if not kernel.result]
     if not misses or not known:
         return None if misses else 0
-    average = fmean(known)
-    times = [average if seconds is None else seconds for seconds in misses]
-    return round(max(sum(times) / slots, *times), 1)
+    average = mean_duration(known)
+    return seconds_on(slots, [duration or average for duration in misses])

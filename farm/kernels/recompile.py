@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from farm.action import Result
 from farm.cann.actions import files_in
 from farm.cann.names import OUTPUT_FOLDER
 from farm.cann.plan.plan import Plan
 from farm.coordinator.build import Build
-from farm.coordinator.graph import Step, Target
+from farm.coordinator.graph import Target
 from farm.errors import InputError
 from farm.kernels.cache_preview import KernelPreview, preview_kernels
 from farm.kernels.steps import CompileOptions
@@ -31,7 +32,7 @@ def verify(build: Build, plans: Sequence[Plan], options: CompileOptions, sample:
 class _Recompile(Target):
     def __init__(self, kernel: KernelPreview, cached: Result) -> None:
         elsewhere = kernel.step.needs.model_copy(update={"avoid": (cached.worker,)})
-        step = Step(kernel.step.name, elsewhere, kernel.step.action, kernel.step.timeout, cache="off")
+        step = replace(kernel.step, needs=elsewhere, cache="off")
         super().__init__(kernel.target.name, kernel.target.scope, [step])
         self._cached, self._original = cached, kernel.target
 

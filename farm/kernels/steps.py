@@ -65,6 +65,7 @@ class KernelSteps:
                 partial(recipe.action, kernel, self._options.flags),
                 self._settings.timeout,
                 cache=self._options.cache,
+                tiling_keys=self._settings.tiling_keys,
                 shard=number,
             )
             for number, shard in enumerate(split(kernels, self._settings.threads))

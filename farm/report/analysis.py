@@ -1,9 +1,10 @@
 """What a journal adds up to: like failures, the time of each target, and the work of the cache."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
+from farm.action import KeyCounts
 from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 
 Key = TypeVar("Key", bound=Hashable)
@@ -28,7 +29,7 @@ class Miss(NamedTuple):
 
 class CacheEffect(NamedTuple):
     hits: int
-    # What the hits took when they were built.
+    # What the hits, and the cached tiling keys of the misses, took when they were built.
     seconds_saved: float
     misses: list[Miss]
 
@@ -39,7 +40,7 @@ class CacheEffect(NamedTuple):
 
 def alike(steps: Iterable[StepRecord]) -> list[list[StepRecord]]:
     """Steps that ended in the same way, for the same cause."""
-    return list(_grouped(steps, lambda s: (s.state, s.scope, s.message, s.diagnostics)).values())
+    return list(_grouped(steps, lambda s: (s.state, s.scope, s.cause, s.diagnostics)).values())
 
 
 def slowest(journal: Journal) -> list[Cost]:
@@ -66,7 +67,21 @@ def cache_use(journal: Journal) -> CacheEffect:
         Miss(reason, len(steps), list(dict.fromkeys(step.target for step in steps)))
         for reason, steps in by_reason.items()
     ]
-    return CacheEffect(len(hits), sum(hits), sorted(misses, key=lambda miss: -miss.steps))
+    keys = key_totals(work)
+    saved = sum(hits) + (keys.cached_seconds if keys else 0)
+    return CacheEffect(len(hits), saved, sorted(misses, key=lambda miss: -miss.steps))
+
+
+def key_totals(steps: Iterable[StepRecord]) -> KeyCounts | None:
+    """Of the kernels that have come to their tiling keys. A cached kernel does not."""
+    every = [step.tiling_keys for step in steps if step.tiling_keys]
+    built: Counter[str] = Counter()
+    for counts in every:
+        built.update(counts.built)
+    sums = {
+        name: sum(getattr(one, name) for one in every) for name in KeyCounts.model_fields.keys() - {"built"}
+    }
+    return KeyCounts(built=dict(sorted(built.items())), **sums) if every else None
 
 
 def _grouped(steps: Iterable[StepRecord], key: Callable[[StepRecord], Key]) -> dict[Key, list[StepRecord]]:

@@ -1,7 +1,9 @@
 """The wording that all views share."""
 
 import shlex
+from typing import Any
 
+from farm.action import KeyCounts
 from farm.journal import StepRecord, StepState
 
 STATE_WORDS: dict[StepState, str] = {
@@ -15,6 +17,27 @@ STATE_WORDS: dict[StepState, str] = {
     "running": "running",
     "waiting": "waiting",
 }
+MAX_HOSTS_SHOWN = 4
+
+
+def describe_keys(keys: KeyCounts | None) -> str:
+    """Such as "12 compiled (8 on a, 4 on b), 3 cached, 5 left"."""
+    if keys is None:
+        return ""
+    most_first = sorted(keys.built.items(), key=lambda pair: -pair[1])
+    hosts = [f"{number:,} on {worker}" for worker, number in most_first[:MAX_HOSTS_SHOWN]]
+    if rest := most_first[MAX_HOSTS_SHOWN:]:
+        hosts.append(f"{sum(number for _, number in rest):,} elsewhere")
+    where = f" ({', '.join(hosts)})" if hosts[1:] else "".join(f" on {worker}" for worker in keys.built)
+    others = {"cached": keys.cached, "left": keys.left, "repeated": keys.repeated}
+    parts = [f"{number:,} {word}" for word, number in others.items() if number]
+    return ", ".join([f"{keys.done - keys.cached:,} compiled{where}", *parts])
+
+
+def keys_json(keys: KeyCounts | None) -> dict[str, Any] | None:
+    if keys is None:
+        return None
+    return keys.model_dump(include={"total", "cached", "built", "repeated"}) | {"left": keys.left}
 
 
 def full_name(step: StepRecord) -> str:

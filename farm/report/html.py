@@ -8,7 +8,7 @@ import jinja2
 from farm import __version__
 from farm.journal import Journal
 from farm.report import analysis, timeline
-from farm.report.formatting import STATE_WORDS, repro_command
+from farm.report.formatting import STATE_WORDS, describe_keys, repro_command
 from farm.report.tables import BUILD_WORDS, describe_counts, moment
 from farm.system.text import counted, duration, printable, size
 
@@ -28,6 +28,7 @@ def templates(*packages: str) -> jinja2.Environment:
         counted=counted,
         moment=moment,
         describe_counts=describe_counts,
+        describe_keys=describe_keys,
         number="{:,}".format,
     )
     environment.globals.update(
@@ -51,6 +52,7 @@ def report_facts(journal: Journal) -> dict[str, Any]:
         "noun": "step" if len(kinds) > 1 else "job" if "job" in kinds else "kernel",
         "total": len(work),
         "counts": journal.count(),
+        "keys": analysis.key_totals(work),
         "failures": analysis.alike(journal.failures),
         "skipped": [step for step in work if step.state == "skipped"],
         "running": sorted((s for s in work if s.state == "running"), key=lambda step: step.started or 0),

@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from farm.action import KeyCounts
 from farm.coordinator.recorder import Observer
 from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
-from farm.report.formatting import STATE_WORDS
+from farm.report.analysis import key_totals
+from farm.report.formatting import STATE_WORDS, describe_keys
 from farm.system.text import duration, printable
 
 QUIET_SECONDS = 30
@@ -20,6 +22,7 @@ class PlainProgress(Observer):
         self.counts: Counter[StepState] = Counter()
         self.running: dict[int, StepRecord] = {}
         self.seconds_left: float | None = None
+        self.keys: KeyCounts | None = None
         self._states: dict[int, StepState] = {}
         self._reported: set[str] = set()
         self._last_line = time.monotonic()
@@ -33,8 +36,8 @@ class PlainProgress(Observer):
         return self.total - sum(self.counts[state] for state in UNFINISHED)
 
     def step_changed(self, step: StepRecord) -> None:
-        if step.state in UNSUCCESSFUL and step.message not in self._reported:
-            self._reported.add(step.message)
+        if step.state in UNSUCCESSFUL and step.cause not in self._reported:
+            self._reported.add(step.cause)
             self.said(f"{step.name}: {STATE_WORDS[step.state]}: {step.message.splitlines()[0]}")
         if step.is_auxiliary:
             return
@@ -46,18 +49,23 @@ class PlainProgress(Observer):
             )
         self._states[step.number] = step.state
         self.counts[step.state] += 1
-        self.running.pop(step.number, None)
         if step.state == "running":
             self.running[step.number] = step
+        else:
+            self.running.pop(step.number, None)
 
     def target_settled(self, target: TargetRecord) -> None:
         if target.delivery == "published":
             self.said(f"[{self.done}/{self.total}] published {target.name} ({target.scope})")
 
     def ticked(self, journal: Journal) -> None:
-        self.seconds_left = journal.build.seconds_left
+        self.seconds_left, self.keys = journal.build.seconds_left, key_totals(journal.steps.values())
+        self.break_silence()
+
+    def break_silence(self) -> None:
         if time.monotonic() - self._last_line > QUIET_SECONDS:
-            self.said(f"[{self.done}/{self.total}] {self.status()}")
+            keys = f"; tiling keys: {describe_keys(self.keys)}" if self.keys else ""
+            self.said(f"[{self.done}/{self.total}] {self.status()}{keys}")
 
     def said(self, text: str) -> None:
         self._last_line = time.monotonic()

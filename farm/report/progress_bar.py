@@ -8,8 +8,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from farm.journal import Journal, StepRecord, TargetRecord
-from farm.report.formatting import full_name
+from farm.journal import StepRecord, TargetRecord
+from farm.report.formatting import describe_keys, full_name
 from farm.report.progress import PlainProgress
 from farm.system.text import duration, printable
 
@@ -25,8 +25,8 @@ class BarProgress(PlainProgress):
     def target_settled(self, target: TargetRecord) -> None:
         """The bar says enough."""
 
-    def ticked(self, journal: Journal) -> None:
-        self.seconds_left = journal.build.seconds_left
+    def break_silence(self) -> None:
+        """The bar moves."""
 
     def said(self, text: str) -> None:
         self.live.console.print(Text(printable(text)), soft_wrap=True)
@@ -35,10 +35,14 @@ class BarProgress(PlainProgress):
         top = Table.grid(padding=(0, 1))
         bar = ProgressBar(total=self.total or None, completed=self.done, width=20)
         top.add_row(bar, Text(f"{self.done:,}/{self.total:,}", "bold"), Text(self.status(), no_wrap=True))
-        return Group(top, *map(_running_line, list(self.running.values())[:MAX_RUNNING_SHOWN]))
+        keys = (
+            [Text(printable(f"  tiling keys: {describe_keys(self.keys)}"), no_wrap=True)] if self.keys else []
+        )
+        return Group(top, *keys, *map(_running_line, list(self.running.values())[:MAX_RUNNING_SHOWN]))
 
 
 def _running_line(step: StepRecord) -> Text:
     seconds = time.time() - step.started if step.started else 0
-    line = f"  {duration(seconds):>12}  {step.worker}  {full_name(step)}"
+    keys = f"{step.tiling_keys.done:,}/{step.tiling_keys.total:,} keys  " if step.tiling_keys else ""
+    line = f"  {duration(seconds):>12}  {step.worker}  {keys}{full_name(step)}"
     return Text(printable(line), "dim", no_wrap=True, overflow="ellipsis")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.journal import Journal, StepRecord
-from farm.report.analysis import alike
-from farm.report.formatting import STATE_WORDS, repro_command
+from farm.report.analysis import alike, key_totals
+from farm.report.formatting import STATE_WORDS, describe_keys, keys_json, repro_command
 from farm.report.tables import describe_counts
 from farm.system.text import counted, duration, printable
 
@@ -25,6 +25,7 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "simulated": build.simulated,
         "outputs": build.outputs,
         "counts": {"total": len(journal.work)} | {state: counts.get(state, 0) for state in STATE_WORDS},
+        "tiling_keys": keys_json(key_totals(journal.work)),
         "targets": [target.model_dump() for target in journal.targets],
         "failures": [_step_json(journal, step) for step in journal.failures],
         "skipped": [_step_json(journal, step) for step in journal.work if step.state == "skipped"],
@@ -34,6 +35,8 @@ def summary_json(journal: Journal) -> dict[str, Any]:
 
 def summary_text(journal: Journal) -> str:
     lines = [*_failure_lines(journal), *_skipped_lines(journal), *_delivery_lines(journal)]
+    if keys := key_totals(journal.work):
+        lines.append(f"Tiling keys: {describe_keys(keys)}.")
     lines.append(_headline(journal))
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
         lines += [f"Output: {output}" for output in journal.build.outputs]
@@ -60,9 +63,7 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     """One report for steps that failed alike."""
     first = steps[0]
     lines = [f"{STATE_WORDS[first.state].upper()}: {_names([step.name for step in steps])} ({first.scope})"]
-    details = first.diagnostics.splitlines()
-    if first.message not in first.diagnostics:
-        details[:0] = first.message.splitlines()
+    details = [*first.beyond_diagnostics.splitlines(), *first.diagnostics.splitlines()]
     if first.action:
         details.append(f"Reproduce: {repro_command(build, first)}")
     return printable("\n".join(lines + [f"    {line}" for line in details]))

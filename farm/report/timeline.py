@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from farm.journal import UNSUCCESSFUL, Journal, StepRecord, StepState
+from farm.journal import UNSUCCESSFUL, Journal, SlotUse, StepRecord, StepState
 
 # As a share of the build's length: about two pixels.
 FINEST = 1 / 500
@@ -20,6 +20,8 @@ class Span(NamedTuple):
     start: float
     end: float
     step: StepRecord
+    # How many tiling keys were compiled in it, one after another.
+    keys: int = 0
 
 
 @dataclass(slots=True)
@@ -30,6 +32,7 @@ class Bar:
     end: float
     state: StepState
     first: StepRecord
+    keys: int
     count: int = 1
 
 
@@ -39,40 +42,42 @@ class HostRows(NamedTuple):
     host: str
     rows: list[list[Bar]]
     steps: int
+    keys: int
     busy: float
 
 
 def tracks(journal: Journal) -> dict[str, dict[int, list[Span]]]:
     """The spans of each host's slots, in order and without overlap."""
     build = journal.build
-    steps: dict[tuple[str, int], list[tuple[float, StepRecord]]] = defaultdict(list)
+    spans: dict[tuple[str, int], list[Span]] = defaultdict(list)
     for step in journal.work:
         # A step that waits again has the start of an attempt whose end is not known.
         if step.started is not None and step.state in ("running", "built", *UNSUCCESSFUL):
-            steps[step.worker, step.slot].append((max(0, step.started - build.started), step))
+            start = max(0, step.started - build.started)
+            seconds = build.seconds if step.state == "running" else step.seconds
+            for use in step.slot_uses or [SlotUse(step.worker, step.slot, 0, seconds, 0)]:
+                spans[use.worker, use.slot].append(Span(start + use.start, start + use.end, step, use.keys))
     hosts: dict[str, dict[int, list[Span]]] = defaultdict(dict)
-    for host, slot in sorted(steps):
-        hosts[host][slot] = list(_spans(sorted(steps[host, slot], key=lambda pair: pair[0]), build.seconds))
+    for host, slot in sorted(spans):
+        hosts[host][slot] = list(_clipped(sorted(spans[host, slot], key=lambda s: s.start), build.seconds))
     return hosts
 
 
-def _spans(starts: Sequence[tuple[float, StepRecord]], now: float) -> Iterator[Span]:
+def _clipped(spans: Sequence[Span], now: float) -> Iterator[Span]:
     # Starts are noted when the coordinator hears of them, so one can seem to precede the previous end.
-    limits = [start for start, _ in starts[1:]] + [now]
-    for (start, step), limit in zip(starts, limits, strict=True):
-        end = limit if step.state == "running" else min(start + step.seconds, limit)
-        yield Span(start, max(start, end), step)
+    for span, limit in zip(spans, [*(span.start for span in spans[1:]), now], strict=True):
+        yield span._replace(end=max(span.start, min(span.end, limit)))
 
 
 def bars(spans: Sequence[Span], longest: float, gap: float) -> list[Bar]:
     """Merges neighbours that ended alike into bars of up to `longest` seconds, but never hides a `gap`."""
     merged: list[Bar] = []
-    for start, end, step in spans:
+    for start, end, step, keys in spans:
         last = merged[-1] if merged else None
         if last and last.state == step.state and end - last.start <= longest and start - last.end < gap:
-            last.end, last.count = end, last.count + 1
+            last.end, last.keys, last.count = end, last.keys + keys, last.count + (step is not last.first)
         else:
-            merged.append(Bar(start, end, step.state, step))
+            merged.append(Bar(start, end, step.state, step, keys))
     return merged
 
 
@@ -83,7 +88,8 @@ def host_rows(journal: Journal) -> list[HostRows]:
         HostRows(
             host,
             rows=[bars(spans, longest, whole * FINEST) for spans in slots.values()],
-            steps=sum(map(len, slots.values())),
+            steps=len({span.step.number for spans in slots.values() for span in spans}),
+            keys=sum(span.keys for spans in slots.values() for span in spans),
             busy=sum(span.end - span.start for spans in slots.values() for span in spans),
         )
         for host, slots in hosts.items()

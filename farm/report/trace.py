@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from farm.journal import Journal
+from farm.report.formatting import keys_json
 from farm.report.timeline import Span, tracks
 from farm.system.text import printable
 
@@ -24,4 +25,14 @@ def trace_json(journal: Journal) -> str:
 def _event(span: Span) -> dict[str, Any]:
     step, start, end = span.step, round(span.start * 1e6), round(span.end * 1e6)
     details = step.model_dump(include={"target", "scope", "state", "reason", "seconds", "memory"})
-    return {"ph": "X", "name": step.name, "cat": step.kind, "ts": start, "dur": end - start, "args": details}
+    if step.tiling_keys:
+        details["tiling_keys"] = keys_json(step.tiling_keys)
+    kind, keys = ("tiling_keys", {"keys": span.keys}) if span.keys else (step.kind, {})
+    return {
+        "ph": "X",
+        "name": step.name,
+        "cat": kind,
+        "ts": start,
+        "dur": end - start,
+        "args": details | keys,
+    }

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 # Part of every path and key, so that a later format can lie beside this one.
 FORMAT = "v1"
 
-Namespace = Literal["blobs", "results", "history", "builds", "journals", "marks"]
+Namespace = Literal["blobs", "results", "keys", "history", "builds", "journals", "marks"]
 
 
 class StoredEntry(NamedTuple):

@@ -1,4 +1,4 @@
-"""Keeps a store within its size limit, least recently used first.
+"""Keeps a store within its size limit: tiling keys go first, and of each kind the least recently used.
 
 A build marks all that it needs as used, so whatever was used since the oldest running build began stays.
 """
@@ -12,7 +12,7 @@ from farm.store.backend import Namespace, StoredEntry
 from farm.store.store import Store
 
 # History is left out: it is small, and worth most when the results are gone.
-EVICTABLE: tuple[Namespace, ...] = ("blobs", "results", "builds", "journals")
+EVICTABLE: tuple[Namespace, ...] = ("keys", "blobs", "results", "builds", "journals")
 SILENT_BUILD_SECONDS = 600
 # Going a little below the limit spares the next build another eviction.
 LOW_WATER = 0.9
@@ -47,8 +47,9 @@ def sweep(store: Store, limit: int, namespaces: Sequence[Namespace] = EVICTABLE)
     entries = [(entry, namespace) for namespace in namespaces for entry in store.backend.entries(namespace)]
     total = remaining = sum(entry.size for entry, _ in entries)
     doomed: dict[Namespace, list[StoredEntry]] = {namespace: [] for namespace in namespaces}
-    for entry, namespace in sorted(entries, key=lambda pair: pair[0].used) if total > limit else ():
-        if remaining <= limit * LOW_WATER or entry.used >= fence:
+    unneeded = [pair for pair in entries if pair[0].used < fence] if total > limit else []
+    for entry, namespace in sorted(unneeded, key=lambda pair: (pair[1] != "keys", pair[0].used)):
+        if remaining <= limit * LOW_WATER:
             break
         doomed[namespace].append(entry)
         remaining -= entry.size

@@ -1,6 +1,7 @@
 """How long each step took and how much memory it needed, kept across builds and edits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -16,15 +17,51 @@ class PastRun(NamedTuple):
     opened_watched: bool
 
 
+class PastKeys(NamedTuple):
+    """The tiling keys of a run. `KeyCounts` describes the fields."""
+
+    total: int
+    front_end_seconds: float
+    longest_seconds: float
+
+
+class Duration(NamedTuple):
+    # In seconds: on one slot, and with any number of slots.
+    work: float
+    wall: float
+
+
+def mean_duration(durations: Sequence[Duration]) -> Duration:
+    return Duration(*map(fmean, zip(*durations, strict=True)))
+
+
+def seconds_on(slots: int, durations: Sequence[Duration]) -> float:
+    """The larger of the work per slot and the longest step."""
+    return round(max(sum(one.work for one in durations) / slots, *(one.wall for one in durations)), 1)
+
+
 class TargetHistory(BaseModel):
     """The last successful run of each of a target's steps, by name."""
 
     version: Literal[1] = 1
     runs: dict[str, PastRun] = {}
+    keys: dict[str, PastKeys] = {}
 
     @property
     def longest(self) -> float:
         return max((run.seconds for run in self.runs.values()), default=0)
+
+    def duration(self, step: str, mode: str, *, keys_are_cached: bool = False) -> Duration:
+        """Of a step that has run. `mode` is the setting `tiling_keys`."""
+        seconds, keys = self.runs[step].seconds, self.keys.get(step)
+        if keys is None or mode == "serial":
+            return Duration(seconds, seconds)
+        if keys_are_cached and mode == "farm":
+            return Duration(keys.front_end_seconds, keys.front_end_seconds)
+        return Duration(seconds, keys.front_end_seconds + keys.longest_seconds)
+
+    def typical_duration(self, mode: str) -> Duration | None:
+        return mean_duration([self.duration(step, mode) for step in self.runs]) if self.runs else None
 
 
 class History:
@@ -48,10 +85,13 @@ class History:
         return self._targets[scope, target]
 
     def note(self, scope: str, target: str, step: str, result: Result) -> None:
-        runs = self.of(scope, target).runs
+        history, counts = self.of(scope, target), result.tiling_keys
         run = PastRun(result.seconds, result.memory, result.action, result.opened_watched)
-        if runs.get(step) != run:
-            runs[step] = run
+        if history.runs.get(step) != run:
+            history.runs[step] = run
+            history.keys.pop(step, None)
+            if counts:
+                history.keys[step] = PastKeys(counts.total, counts.front_end_seconds, counts.longest_seconds)
             self._changed.add((scope, target))
 
     def save(self) -> None:

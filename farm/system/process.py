@@ -94,12 +94,27 @@ class ProcessGroup:
         return Ended(code, False, round(time.monotonic() - self._started, 3), usage.ru_maxrss << 10)
 
 
-@dataclass
-class _Running:
-    deadline: float
-    abort: threading.Event
-    peak: int = 0
-    timed_out: bool = False
+class Watch:
+    """What the supervisor holds one program to, and what it has seen of it."""
+
+    def __init__(self, timeout: float, abort: threading.Event) -> None:
+        # The most memory that it has used for each slot that it held.
+        self.peak, self.slots = 0, 1
+        self.timed_out = self.stopped = self.has_ended = False
+        self._abort = abort
+        # The seconds that are left, and since when they have been running out. One value, for other threads.
+        self._clock: tuple[float, float | None] = timeout, None
+
+    def set_clock(self, *, running: bool) -> None:
+        self._clock = self._seconds_left(), time.monotonic() if running else None
+
+    def must_end(self) -> bool:
+        self.timed_out = self._seconds_left() < 0
+        return self.timed_out or self.stopped or self._abort.is_set()
+
+    def _seconds_left(self) -> float:
+        left, since = self._clock
+        return left if since is None else left - (time.monotonic() - since)
 
 
 @dataclass
@@ -108,30 +123,31 @@ class Supervisor:
 
     guardian: Guardian
     memory_in_use: int = 0
-    _groups: dict[int, _Running] = field(default_factory=dict)
+    _groups: dict[int, Watch] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
 
-    def run(self, launch: Launch, output: IO[bytes], timeout: float, abort: threading.Event) -> Ended:
+    def run(self, launch: Launch, output: IO[bytes], watch: Watch) -> Ended:
         _forget_own_peak()
+        watch.set_clock(running=True)
         group = ProcessGroup(launch, self.guardian, output)
         with self._lock:
-            running = self._groups[group.id] = _Running(time.monotonic() + timeout, abort)
+            self._groups[group.id] = watch
         group.status(wait=True)
+        watch.has_ended = True
         with self._lock:
             del self._groups[group.id]
         ended = group.end()
         # Sampling sees processes added up; the kernel sees a single one's peak, however brief.
-        return ended._replace(timed_out=running.timed_out, memory=max(running.peak, ended.memory))
+        return ended._replace(timed_out=watch.timed_out, memory=max(watch.peak, ended.memory))
 
     def enforce(self) -> None:
-        """Kills the groups that are aborted or out of time."""
+        """Kills the groups that are aborted, stopped or out of time."""
         with self._lock:
-            for group, running in self._groups.items():
-                running.timed_out = time.monotonic() > running.deadline
-                if running.timed_out or running.abort.is_set():
+            for group, watch in self._groups.items():
+                if watch.must_end():
                     kill_group(group)
 
     def _watch(self) -> None:
@@ -149,7 +165,7 @@ class Supervisor:
                 if (group := os.getpgid(pid)) in sizes:
                     sizes[group] += psutil.Process(pid).memory_info().rss
         for group, size in sizes.items():
-            groups[group].peak = max(groups[group].peak, size)
+            groups[group].peak = max(groups[group].peak, size // groups[group].slots)
         self.memory_in_use = sum(sizes.values())
 
 

@@ -26,6 +26,21 @@ def test_a_build_gives_upstreams_bytes_compiling_each_kernel_once(site, unpack, 
     entry.check()
 
 
+# Among them are keys for both cores, a deterministic pair, trial compiles and a struct from the library.
+WITH_KEYS = {"cv-ascend950": "GIoUGrad,Iou3D", "nn-ascend910b": "RotateQuant", "math-ascend950": "Acos"}
+
+
+@pytest.mark.parametrize("mode", ["farm", "host", "serial"])
+@pytest.mark.parametrize("name", KERNELS)
+@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=[slow, pytest.mark.timeout(7200)])])
+def test_each_way_of_compiling_tiling_keys_gives_upstreams_bytes(site, unpack, name, mode, is_whole):
+    entry, part = unpack(name, "--tiling-keys"), [] if is_whole else ["--ops", WITH_KEYS[name]]
+    site.farm("submit", "--tree", entry.tree, "-j", 4, *part, FARM_TILING_KEYS=mode)
+    entry.check(*part)
+    calls = entry.calls()
+    assert calls["keys"] > calls["started"] and calls["peak"] <= 4 and not calls["repeated"]
+
+
 def test_two_halves_in_shards_of_three_threads_add_up(site, cv):
     halves = [compiles(site, cv, "--threads", 3, "--ops", half) for half in ("[a-n]*", "[o-z]*")]
     assert all(halves) and sum(map(len, halves)) == KERNELS["cv-ascend950"]

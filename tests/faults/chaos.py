@@ -23,6 +23,7 @@ ENTRY = "cv-ascend950"
 LEASE = 3
 SLOTS = 6
 KERNEL_SECONDS = 2
+KEY_SECONDS = 1
 KERNELS = 166
 FAULTS = 10
 PATIENCE = 480
@@ -143,11 +144,17 @@ def choose_faults(chance):
     return sorted(faults)
 
 
-def run_seed(site, entry, seed):
+def run_seed(site, entry, seed, *, tiling_keys=False):
     """Returns the figures, or raises if the tree is wrong, a process is left, or a failure is unclear."""
     site.env |= {"FARM_LEASE": str(LEASE)}
-    # Left at 13 times the mean, these few kernels would be most of the build.
-    entry.control({"match": "^GridSample", "do": "ok", "seconds": 2 * KERNEL_SECONDS}, seconds=KERNEL_SECONDS)
+    if tiling_keys:
+        # Few for most kernels, to keep a run short. The rest have enough to keep all hosts busy.
+        counts = [{"match": "^GridSample_", "keys": 30}, {"match": "^ResizeLinear", "keys": 12}]
+        entry.control(*counts, {"match": ".", "keys": 2}, seconds=KEY_SECONDS)
+    else:
+        # Left at 13 times the mean, these few kernels would be most of the build.
+        short = {"match": "^GridSample", "do": "ok", "seconds": 2 * KERNEL_SECONDS}
+        entry.control(short, seconds=KERNEL_SECONDS)
     with Network() as network:
         cluster = Cluster(site, entry, network)
         workers = [cluster.start_worker(name, SLOTS) for name in WORKERS]
@@ -185,16 +192,18 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="1-20", metavar="FIRST-LAST")
     parser.add_argument("--corpus", type=Path, default=os.environ.get("FARM_CORPUS", "../shared/corpus"))
+    parser.add_argument("--tiling-keys", action="store_true")
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     first, _, last = given.seeds.partition("-")
+    flags = ["--tiling-keys"] if given.tiling_keys else []
     totals = Counter(passed=0, failed=0)
     for seed in range(int(first), int(last or first) + 1):
         site = Site(Path(tempfile.mkdtemp(prefix="farm-chaos-")).resolve())
         try:
-            entry = Entry(given.corpus.resolve(), ENTRY, site.folder / ENTRY, site.env)
+            entry = Entry(given.corpus.resolve(), ENTRY, site.folder / ENTRY, site.env, *flags)
             site.env |= entry.env
-            figures = run_seed(site, entry, seed)
+            figures = run_seed(site, entry, seed, tiling_keys=given.tiling_keys)
         except Exception:
             totals["failed"] += 1
             print(f"seed {seed} FAILED; its logs are in {site.folder}\n{traceback.format_exc()}", flush=True)

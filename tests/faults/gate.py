@@ -15,6 +15,13 @@ flock --shared $gate/$worker.lock true
 if [ -e $gate/$worker.sh ]; then . $gate/$worker.sh; fi
 exec $compiler "$@"
 """
+# Only the calls for a tiling key are watched. The lines that spoil one can read $key.
+KEY_LAUNCHER = LAUNCHER.replace(
+    "echo",
+    """case "$*" in *-DTRIAL*) exec $compiler "$@";; *KEY_VAR=*) ;; *) exec $compiler "$@";; esac
+key="$*"; key=${{key##*KEY_VAR=}}; key=${{key%UL*}}
+echo""",
+)
 
 
 class Call(NamedTuple):
@@ -30,12 +37,16 @@ class Call(NamedTuple):
 
 
 class Gate:
-    def __init__(self, site, entry):
-        self._folder = site.folder / "gate"
+    def __init__(self, site, entry, program="asc_opc"):
+        self._folder = site.folder / f"{program}-gate"
         self._locks = {}
-        launcher = self._folder / "bin/asc_opc"
+        launcher = self._folder / "bin" / program
         launcher.parent.mkdir(parents=True)
-        launcher.write_text(LAUNCHER.format(gate=self._folder, compiler=entry.folder / "toolkit/bin/asc_opc"))
+        text = LAUNCHER if program == "asc_opc" else KEY_LAUNCHER
+        launcher.write_text(text.format(gate=self._folder, compiler=entry.folder / "toolkit/bin" / program))
+        if program == "bisheng":
+            # asc_opc finds the toolkit's headers from the place of bisheng.
+            (self._folder / "compiler").symlink_to(entry.folder / "toolkit/compiler")
         launcher.chmod(0o755)
         (self._folder / "calls").touch()
         site.env["PATH"] = f"{launcher.parent}:{site.env['PATH']}"

@@ -20,7 +20,7 @@ def test_a_killed_coordinators_work_is_dropped_unless_another_build_wants_it(sit
     cv.check("--ops", ONE, "--output", site.folder / "other")
     assert len(gate.calls) == 3
     farm.finish(farm.submit(f"{ONE},{THREE}"), f"{ONE},{THREE}")
-    assert [key.rpartition(b":")[2] for key in farm.keys("board:*")] == [b"clock"]
+    assert {key.rpartition(b":")[2] for key in farm.keys("board:*")} <= {b"clock", b"idle"}
 
 
 def test_a_coordinator_that_wakes_after_its_build_expired_posts_it_again(farm, gate):

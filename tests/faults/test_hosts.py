@@ -70,7 +70,7 @@ def test_a_compile_gets_only_the_allowed_variables(site, farm, gate):
     }
     assert "/workers/own" not in str(env) and f"{sys.prefix}/bin" not in env["PATH"].split(":")
     assert os.access(env["HOME"], os.W_OK) and os.access(env["TMPDIR"], os.W_OK)
-    assert env["TILINGKEY_PARALLEL_JOB"] == str(host.usable_cores())
+    assert env["TILINGKEY_PARALLEL_JOB"] == "1"
     gate.release()
     farm.finish(build, ONE)
 

@@ -80,7 +80,7 @@ def test_no_cache_and_evict_recompile(site, demo):
     relu = [*demo.flags, "--ops", "Relu"]
     count = site.farm("submit", *relu, "--json").json["counts"]["built"]
     assert site.farm("submit", *relu, "--no-cache", "--json").json["counts"]["built"] == count
-    assert site.farm("cache", "evict", *relu, "--json").json == {"removed": count}
+    assert site.farm("cache", "evict", *relu, "--json").json == {"removed": count, "tiling_keys": 0}
     assert built(site, demo, "--ops", "Relu") == {"Relu": "its last result has left the cache"}
     site.farm("cache", "evict", "--all")
     assert site.farm("cache", "stats", "--json").json["results"] == 0

@@ -11,6 +11,7 @@ from farm.store.directory import DirectoryBackend
 from farm.store.eviction import Pin, sweep
 from farm.store.redis import CHUNK_BYTES, RedisBackend
 from farm.store.store import MissingBlob, Store
+from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys, save_keys
 from farm.system.redis_client import RedisClient
 
 
@@ -89,6 +90,23 @@ def test_a_sweep_removes_the_least_recently_used(store):
     assert sweep(store, 50_000).removed == 0
     assert sweep(store, 25_000).removed == 2
     assert store.missing(digests) == set(digests[1:3])
+
+
+def test_a_sweep_removes_tiling_keys_before_anything_else(store):
+    older = store.put(noise(10_000, 1))
+    let_the_clock_move()
+    key = CompiledKey(KeyFacts(log="a\nwarning", seconds=1, memory=2), b"\n" + noise(10_000, 2))
+    save_keys(store, {"op-1": key})
+    assert dict(find_keys(store, ["op-0", "op-1"])) == {"op-1": key}
+    let_the_clock_move()
+    assert sweep(store, 15_000).removed == 1
+    assert not store.missing(older) and not dict(find_keys(store, ["op-1"]))
+
+
+def test_a_tiling_key_of_version_1_is_read_and_a_later_one_is_a_miss(store):
+    entry = b'{"version":%d,"log":"","seconds":1.5,"memory":7}\nobject'
+    store.save("keys", {"op-1": entry % 1, "op-2": entry % 2})
+    assert [(name, key.object) for name, key in find_keys(store, ["op-1", "op-2"])] == [("op-1", b"object")]
 
 
 def test_a_sweep_spares_what_a_running_build_has_used(store):

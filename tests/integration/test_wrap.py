@@ -162,7 +162,8 @@ def test_dumps_go_to_the_debug_dir_and_the_callers_make_variables_go_nowhere(sit
     listed.launcher("mkdir kernel_meta_x; env > kernel_meta_x/dump.cce")
     ignored = "MAKEFLAGS=-n TILINGKEY_PAR_COMPILE=1 ASCENDC_CCACHE_EXECUTABLE=ccache LD_PRELOAD=libm.so.6"
     dumping = f"{ignored} {listed.lines[0]} --op_debug_config=dump_cce"
-    site.farm(*script(f"{dumping} --debug_dir='my dumps'", dumping))
+    # In the other modes, the worker sets make's variables itself.
+    site.farm(*script(f"{dumping} --debug_dir='my dumps'", dumping), FARM_TILING_KEYS="serial")
     dump = (site.folder / "my dumps/kernel_meta_x/dump.cce").read_text()
     assert (site.folder / "kernel_meta_x/dump.cce").read_text() == dump
     assert not any(f"\n{setting}\n" in f"\n{dump}" for setting in ignored.split())

@@ -1,33 +1,74 @@
-"""Compiles one kernel."""
+"""Compiles one kernel, or one of its tiling keys, and judges how that went."""
 
+import contextlib
+import os
+import tempfile
 from pathlib import Path
 
 from farm.action import Result
 from farm.board.messages import Fault
-from farm.cann.compiler.environment import CALL_ENV
-from farm.cann.compiler.log import read_log
+from farm.cann.compiler.environment import CALL_ENV, SERIAL_KEYS_ENV
+from farm.cann.compiler.log import LogFindings, read_log
+from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
-from farm.system.process import Ended
-from workers.execute.execution import KILLED_STATUS, Execution
+from farm.store.tiling_keys import CompiledKey, KeyFacts
+from farm.system.files import read_file
+from farm.system.process import Ended, Launch, Watch
+from workers.execute.execution import KILLED_STATUS, Abandoned, Execution, Workplace
+from workers.execute.log_file import read_clipped
 from workers.execute.open_watcher import OpenWatcher
 from workers.execute.sandbox import Failed, Sandbox
 
 
-def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher, cores: int) -> Result:
-    action, output = sandbox.action, sandbox.root / OUTPUT_FOLDER
+class KeyFailed(Failed):
+    def __init__(self, fault: Fault, message: str, log: str) -> None:
+        super().__init__(fault, message)
+        self.log = log
+
+
+def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
+    action, output, workplace = sandbox.action, sandbox.root / OUTPUT_FOLDER, execution.workplace
     execution.fill(sandbox, OUTPUT_FOLDER, writable=False)
-    command = execution.command(sandbox, execution.workplace.scratch / "home")
-    command.env.update(CALL_ENV, TILINGKEY_PARALLEL_JOB=str(cores))
+    command = workplace.command(sandbox, execution.capabilities)
+    command.env.update(CALL_ENV | SERIAL_KEYS_ENV)
     with open_watcher.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
-        ended = execution.run(sandbox, command)
+        ended = (execution.run_with_keys or Execution.run)(execution, sandbox, command)
         opened = was_opened()
+    # Without its tiling library, asc_opc may generate what no compiler accepts.
+    if execution.key_failure and not read_log(execution.log).unloadable:
+        raise execution.key_failure
     if failure := judge_compile(
-        ended, execution.log, output, action.name, disk_is_full=execution.disk_is_full()
+        ended, execution.log, output, action.name, disk_is_full=workplace.disk_is_full()
     ):
         raise Failed(*failure)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
     return execution.store_result(sandbox.read([*built_files(output, action.name), *dumps]), opened=opened)
+
+
+def compile_key(
+    recipe: KeyRecipe, launch: Launch, sandbox: Sandbox, watch: Watch, workplace: Workplace
+) -> CompiledKey:
+    """Does what make would do for one key. `launch` gives the folder and the variables."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(recipe.object)
+    seconds = 0.0
+    for command in recipe.commands:
+        with tempfile.TemporaryFile(dir=sandbox.root.parent, buffering=0) as file:
+            ended = workplace.supervisor.run(launch._replace(args=command), file, watch)
+            log = sandbox.anonymise(read_clipped(file))
+        seconds += ended.seconds
+        # A fallback gives other bytes, so a kill must not lead to it.
+        if ended.status <= 0 or read_log(log).killed:
+            break
+    if ended.status and watch.must_end():
+        raise Abandoned
+    sandbox.check_inputs(workplace.cache)
+    if not ended.status and os.path.isfile(recipe.object) and (data := read_file(recipe.object)):
+        return CompiledKey(KeyFacts(log=log, seconds=seconds, memory=ended.memory), data)
+    program = os.path.basename(command[0])
+    fault, message = _blame(program, ended, read_log(log), "it wrote no object.", workplace.disk_is_full())
+    raise KeyFailed(fault, message, log)
 
 
 def judge_compile(
@@ -39,15 +80,20 @@ def judge_compile(
         return "timeout", ended.describe()
     if findings.unloadable:
         return "unloadable", "the host cannot load the tiling library"
-    problem = f"asc_opc {ended.describe()}" if ended.status else kernel_problem(output, kernel)
-    if problem is None:
-        return None
+    problem = "" if ended.status else kernel_problem(output, kernel)
+    return None if problem is None else _blame("asc_opc", ended, findings, problem, disk_is_full)
+
+
+def _blame(
+    program: str, ended: Ended, findings: LogFindings, lacking: str, disk_is_full: bool
+) -> tuple[Fault, str]:
+    """`lacking` says what is wrong with the files, in case the program exited 0."""
     if findings.disk_full or (disk_is_full and not findings.diagnostic):
         return "host", "the scratch disk is full"
     if ended.status < 0 or ended.status == KILLED_STATUS:
-        return "killed", problem
+        return "killed", f"{program} {ended.describe()}"
     if findings.killed:
-        return "killed", f"a child of asc_opc was killed: {findings.killed}"
+        return "killed", f"a child of {program} was killed: {findings.killed}"
     if findings.diagnostic:
         return "source", findings.diagnostic
-    return "unexplained", problem if ended.status else f"asc_opc exited 0, but {problem}"
+    return "unexplained", f"{program} {ended.describe()}" + ("" if ended.status else f", but {lacking}")

@@ -22,7 +22,7 @@ class JobRun:
         # What one job left in a shared home would reach the next, unseen by its key.
         home = sandbox.root.with_name("home")
         home.mkdir()
-        self._command = execution.command(sandbox, home)
+        self._command = execution.workplace.command(sandbox, execution.capabilities, home)
 
     def fingerprinted(self) -> Action:
         """The action under which the result is cached. Both streams count: `gcc -v` uses only stderr."""
@@ -57,7 +57,7 @@ class JobRun:
         return execution.store_result(self._sandbox.read(sorted(paths)))
 
     def _accept(self, ended: Ended, prefix: str = "") -> None:
-        if failure := judge_job(ended, disk_is_full=self._execution.disk_is_full()):
+        if failure := judge_job(ended, disk_is_full=self._execution.workplace.disk_is_full()):
             raise Failed(failure[0], prefix + failure[1])
 
     def _outputs(self, pattern: str) -> list[Path]:

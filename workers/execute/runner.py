@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from farm.action import Action, Inputs, Result
-from farm.board.messages import Outcome
+from farm.board.messages import Fault, Outcome
 from farm.cann.compiler.log import excerpt
 from farm.errors import FarmError
 from farm.settings import Settings
@@ -32,19 +33,15 @@ class Runner:
         supervisor: Supervisor,
         capacity: Capacity,
     ) -> None:
-        self._cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
-        self.open_watcher = OpenWatcher(scratch)
+        cache = InputCache(store, scratch / "inputs", settings.input_cache_limit)
         inputs = lru_cache(maxsize=512)(partial(store.get_model, Inputs))
-        self.workplace = Workplace(name, store, scratch, self._cache, supervisor, inputs)
-        self._settings = settings
-        self._store = store
-        self._scratch = scratch
-        self._capacity = capacity
-        self._folders = RunFolders(scratch)
+        self.workplace = Workplace(name, store, scratch, cache, RunFolders(scratch), supervisor, inputs)
+        self.open_watcher = OpenWatcher(scratch)
+        self._settings, self._store, self._capacity = settings, store, capacity
 
     def run(self, execution: Execution) -> Outcome:
         is_compile, reusable = execution.needs.kind == "compile", False
-        folder = self._folders.spare() if is_compile else self._folders.new()
+        folder = self.workplace.folders.spare() if is_compile else self.workplace.folders.new()
         try:
             try:
                 outcome = self._run(execution, folder)
@@ -52,23 +49,19 @@ class Runner:
                 return outcome
             except Failed as failure:
                 return self._failure(execution, failure)
-        except MissingBlob as error:
-            return Outcome(fault="missing", message=str(error))
-        except FarmError as error:
-            return Outcome(fault="store", message=str(error))
-        except OSError as error:
-            self.make_space()
-            return Outcome(fault="host", message=f"{error.strerror}: {error.filename or self._scratch}")
         except Abandoned:
             raise
         except Exception as error:
-            return Outcome(fault="crash", message=str(as_farm_error(error)))
+            if isinstance(error, OSError):
+                self.make_space()
+            fault, message = fault_of(error, self.workplace.scratch)
+            return Outcome(fault=fault, message=message)
         finally:
-            self._folders.release(folder, reusable=reusable)
+            self.workplace.folders.release(folder, reusable=reusable)
 
     def make_space(self) -> None:
-        self._cache.clear()
-        self._folders.remove_spares()
+        self.workplace.cache.clear()
+        self.workplace.folders.remove_spares()
 
     def _run(self, execution: Execution, folder: RunFolder) -> Outcome:
         sandbox = Sandbox(self._store.get_model(Action, execution.ticket.action), folder)
@@ -84,27 +77,46 @@ class Runner:
         # A run that lost its lease may end after the one that took its place, whose result then stands.
         if execution.ticket.cache != "off" and not self._store.look_up([action])[0]:
             self._store.put_result(action, result)
-        return Outcome(result=result)
+        return _outcome(execution, result=result)
 
     def _prepare(self, execution: Execution, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
         """The action as the cache knows it, and what makes its result."""
-        action, capacity = sandbox.action, self._capacity
+        action = sandbox.action
         if action.kind == "compile":
-            return action, partial(
-                run_compile, execution, sandbox, self.open_watcher, capacity.cores_per_slot
-            )
+            return action, partial(run_compile, execution, sandbox, self.open_watcher)
         if action.kind == "output_json":
             return action, partial(run_output_json, execution, action)
         job = JobRun(execution, sandbox)
-        return job.fingerprinted(), partial(job.execute, capacity.devices, self._settings.device_variable)
+        return job.fingerprinted(), partial(
+            job.execute, self._capacity.devices, self._settings.device_variable
+        )
 
     def _failure(self, execution: Execution, failure: Failed) -> Outcome:
         (log,) = self._store.put(execution.log.encode())
-        return Outcome(
-            fault=failure.fault,
-            message=str(failure),
-            diagnostics=excerpt(execution.log),
-            log=log,
-            seconds=execution.seconds,
-            memory=execution.memory,
+        diagnostics = excerpt(execution.log)
+        return _outcome(
+            execution, fault=failure.fault, message=str(failure), diagnostics=diagnostics, log=log
         )
+
+
+def _outcome(execution: Execution, **verdict: Any) -> Outcome:
+    return Outcome(
+        seconds=execution.seconds,
+        memory=execution.memory,
+        tiling_keys=execution.tiling_keys,
+        slot_uses=execution.slot_uses,
+        **verdict,
+    )
+
+
+def fault_of(error: Exception, scratch: Path) -> tuple[Fault, str]:
+    match error:
+        case Failed():
+            return error.fault, str(error)
+        case MissingBlob():
+            return "missing", str(error)
+        case FarmError():
+            return "store", str(error)
+        case OSError():
+            return "host", f"{error.strerror}: {error.filename or scratch}"
+    return "crash", str(as_farm_error(error))

@@ -47,6 +47,10 @@ class RunFolder:
     # By path within the sandbox.
     copies: dict[str, Copy] = field(default_factory=dict)
 
+    @property
+    def sandbox(self) -> Path:
+        return self.path / "sandbox"
+
 
 class RunFolders:
     """The folders of runs, each with a sandbox in it. A compile's is used again by the next compile.
@@ -114,7 +118,7 @@ def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> No
 class Sandbox:
     def __init__(self, action: Action, folder: RunFolder) -> None:
         self.action = action
-        self.root = folder.path / "sandbox"
+        self.root = folder.sandbox
         self._copies = folder.copies
         self._folders: Sequence[str] = ()
         self._filled = 0.0

@@ -19,6 +19,15 @@
 --                             while leased also token, worker; once begun also slot, charged_to
 --   leases                    sorted set: ticket id -> expiry
 --   quarantine                hash: worker -> Quarantine
+-- For tiling keys, under the same prefix:
+--   batch:<ticket>            hash: id, memory, blob (once the files are in the store), wanted (once they have
+--                             been asked for), holder:<index> (another worker that took the key), avoid:<worker>
+--   batch-keys:<ticket>       sorted set: index of a waiting key -> the index, or OWNER_ONLY
+--   batch-queues              set: "<build> <Needs>"
+--   batch-queue:<build> <Needs>  sorted set: ticket -> about how many of its keys wait
+--   extra-keys:<build>        sorted set: token of a key that runs beside its kernel's own slot -> expiry
+--   idle                      set: workers whose last claim found nothing
+--   inbox:<worker>            list of Notice
 
 local call, arg = redis.call, cjson.decode(ARGV[1])
 local P = 'farm:board:' .. arg.protocol .. ':'
@@ -30,9 +39,12 @@ local now = time[1] + time[2] / 1e6
 local FRONT = 1e12
 local MAX_LOST_LEASES = 3
 local DROPS_PER_CALL = 2000
+local OWNER_ONLY = -1
 
 local function ticket_key(id) return P .. 'ticket:' .. id end
 local function build_key(build) return P .. 'build:' .. build end
+local function batch_key(ticket) return P .. 'batch:' .. ticket end
+local function waiting_keys(ticket) return P .. 'batch-keys:' .. ticket end
 local function is_open(build) return call('EXISTS', build_key(build)) == 1 end
 local function holds(id, token) return call('HGET', ticket_key(id), 'token') == token end
 
@@ -44,12 +56,14 @@ local function wanters(id)
   return builds
 end
 
--- Attempts and outcomes stay JSON text, because cjson would round numbers and turn [] into {}.
-local function emit(builds, event, attempts, outcome)
+-- The fields in `as_json` stay JSON text, because cjson would round numbers and turn [] into {}.
+local function emit(builds, event, as_json)
   local text = cjson.encode(event):sub(1, -2)
-  text = text .. ',"attempts":[' .. (attempts or '') .. '],"outcome":' .. (outcome or 'null') .. '}'
-  for _, build in ipairs(builds) do call('XADD', P .. 'events:' .. build, '*', 'event', text) end
+  for name, value in pairs(as_json or {}) do text = text .. ',"' .. name .. '":' .. value end
+  for _, build in ipairs(builds) do call('XADD', P .. 'events:' .. build, '*', 'event', text .. '}') end
 end
+
+local function json_list(items) return '[' .. (items or '') .. ']' end
 
 local function enqueue(build, needs, shard, rank)
   call('SADD', P .. 'queues', build .. ' ' .. needs)
@@ -78,6 +92,41 @@ local function find_head(queue)
   end
 end
 
+local function has_batch(batch) return call('HGET', batch_key(batch.ticket), 'id') == batch.id end
+
+local function notify(worker, notice)
+  call('RPUSH', P .. 'inbox:' .. worker, notice)
+  call('EXPIRE', P .. 'inbox:' .. worker, math.ceil(arg.lease))
+end
+
+local function wake_idle_workers(except)
+  for _, worker in ipairs(call('SMEMBERS', P .. 'idle')) do
+    if worker ~= except then notify(worker, '{"what":"look"}') end
+  end
+  call('DEL', P .. 'idle')
+end
+
+-- The open build of the highest priority that wants the ticket, and that priority.
+local function first_wanter(id)
+  local first, highest
+  for _, build in ipairs(wanters(id)) do
+    local priority = tonumber(call('HGET', build_key(build), 'priority'))
+    if not first or priority < highest then first, highest = build, priority end
+  end
+  return first, highest
+end
+
+-- Shows a batch to other workers, unless it has to stay on its host. Returns its BatchStatus.
+local function advertise(ticket, is_portable)
+  local waiting, build, priority = call('ZCARD', waiting_keys(ticket)), first_wanter(ticket)
+  if build and is_portable and waiting > 0 then
+    local queue = build .. ' ' .. call('HGET', ticket_key(ticket), 'needs')
+    call('SADD', P .. 'batch-queues', queue)
+    call('ZADD', P .. 'batch-queue:' .. queue, waiting, ticket)
+  end
+  return { waiting = waiting, interactive = priority == 0 }
+end
+
 local function halt(build)
   if is_open(build) and call('HSETNX', build_key(build), 'halted', 1) == 1 then
     emit({ build }, { what = 'halted' })
@@ -95,6 +144,7 @@ local function end_lease(id)
   if charged_to and is_open(charged_to) then call('HINCRBY', build_key(charged_to), 'running', -1) end
   call('HDEL', ticket_key(id), 'token', 'worker', 'slot', 'charged_to')
   call('ZREM', P .. 'leases', id)
+  call('UNLINK', batch_key(id), waiting_keys(id))
 end
 
 local function add_attempt(id, attempt)
@@ -108,7 +158,7 @@ local function requeue(id)
   if #builds == 0 then return call('DEL', ticket_key(id)) end
   local needs, attempts = unpack(call('HMGET', ticket_key(id), 'needs', 'attempts'))
   for _, build in ipairs(builds) do enqueue(build, needs, id, FRONT) end
-  emit(builds, { what = 'requeued', ticket = id }, attempts)
+  emit(builds, { what = 'requeued', ticket = id }, { attempts = json_list(attempts) })
 end
 
 -- Halting here, not in the coordinator, leaves no moment in which a freed slot could start something new.
@@ -117,19 +167,22 @@ local function finish(id, outcome, failed)
   local worker, attempts = unpack(call('HMGET', ticket_key(id), 'worker', 'attempts'))
   end_lease(id)
   call('DEL', ticket_key(id))
-  emit(builds, { what = 'finished', ticket = id, worker = worker }, attempts, outcome)
+  local event = { what = 'finished', ticket = id, worker = worker }
+  emit(builds, event, { attempts = json_list(attempts), outcome = outcome })
   for _, build in ipairs(builds) do
     if failed and call('HGET', build_key(build), 'fail_fast') == '1' then halt(build) end
   end
 end
 
 local function close(build)
-  call('UNLINK', build_key(build), P .. 'events:' .. build)
+  call('UNLINK', build_key(build), P .. 'events:' .. build, P .. 'extra-keys:' .. build)
   call('ZREM', P .. 'builds', build)
-  for _, queue in ipairs(call('SMEMBERS', P .. 'queues')) do
-    if queue:match('^%S+') == build then
-      call('SREM', P .. 'queues', queue)
-      call('UNLINK', P .. 'queue:' .. queue)
+  for _, kind in ipairs({ 'queue', 'batch-queue' }) do
+    for _, queue in ipairs(call('SMEMBERS', P .. kind .. 's')) do
+      if queue:match('^%S+') == build then
+        call('SREM', P .. kind .. 's', queue)
+        call('UNLINK', P .. kind .. ':' .. queue)
+      end
     end
   end
   call('SADD', P .. 'closing', build)

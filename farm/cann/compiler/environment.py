@@ -29,6 +29,10 @@ CALL_ENV = {
     # Keeps the process id out of the names of generated sources, and so out of the object.
     "BIN_FILENAME_HASHED": "1",
 }
+# By itself, asc_opc would compile up to 64 tiling keys at once in its one slot.
+SERIAL_KEYS_ENV = {"TILINGKEY_PARALLEL_JOB": "1"}
+# With this in its place, asc_opc leaves the number to make's jobserver.
+JOBSERVER_ENV = {"TILINGKEY_PAR_COMPILE": "1"}
 
 
 def toolkit_environment(script: Path | None) -> dict[str, str]:

@@ -30,19 +30,21 @@ class FileDigests:
         self._memo = memo
         self._remembered = _read_memo(memo)
         self._checking = threading.Lock()
-        self._last_check = 0.0
-        self.found_changed = False
+        self._last_check = time.monotonic()
+        self._found_changed = False
 
-    def changed(self) -> bool:
-        """Whether a file was touched, or has come or gone. Callers that overlap share one look."""
-        asked = time.monotonic()
+    def changed(self, until: float) -> bool:
+        """Whether a file was touched, or has come or gone. Any look that began after `until` will do."""
+        if self._last_check > until:
+            return self._found_changed
         with self._checking:
-            if not self.found_changed and self._last_check <= asked:
-                self._last_check = time.monotonic()
-                self.found_changed = any(stamp(path) != known for path, known in self._stamps.items()) or any(
-                    _listing(folders) != known for folders, known in self._listings
-                )
-        return self.found_changed
+            if not self._found_changed and self._last_check <= until:
+                began = time.monotonic()
+                self._found_changed = any(
+                    stamp(path) != known for path, known in self._stamps.items()
+                ) or any(_listing(folders) != known for folders, known in self._listings)
+                self._last_check = began
+        return self._found_changed
 
     def has_file(self, path: str) -> bool:
         return self._stamps.setdefault(path, stamp(path)) is not None and os.path.isfile(path)

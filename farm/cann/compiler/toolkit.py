@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,11 +67,18 @@ class Toolkit:
     compiler: Path
     simulated: bool
     parts: dict[str, str]
+    # The paths of bisheng and its like, by name.
+    programs: dict[str, str]
+    # With links resolved: `home`, and the one that holds asc_opc if that is another.
+    real_homes: tuple[str, ...]
     digests: FileDigests = field(repr=False, compare=False)
 
-    def changed(self, *, look_again: bool = True) -> bool:
-        """Whether a file of the fingerprint was touched, or has come or gone, since it was taken."""
-        return self.digests.changed() if look_again else self.digests.found_changed
+    def changed(self, *, until: float | None = None) -> bool:
+        """Whether a file of the fingerprint was touched, or has come or gone, since it was taken.
+
+        The answer holds at least `until` that monotonic time, which by default is now.
+        """
+        return self.digests.changed(time.monotonic() if until is None else until)
 
 
 def is_simulated(toolkit_id: str) -> bool:
@@ -86,7 +94,7 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
     own_home = _home_of(compiler)
     simulated = digests.has_file(f"{own_home}/{SIMULATOR_FILE}")
     if simulated:
-        home, version = own_home, SIMULATOR_VERSION
+        home, version, programs = own_home, SIMULATOR_VERSION, {}
         parts = former = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
@@ -97,10 +105,23 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
         former |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
         parts = former | _tools(digests, [compiler, *programs.values()]) | _components(digests, home)
         parts |= _folders(digests, env, [home, own_home], list(programs.values()))
-    toolkit_id, former_id = _id(version, parts), _id(version, former)
     return Toolkit(
-        toolkit_id, former_id, version, ARCH, Path(home), Path(compiler), simulated, parts, digests
+        id=_id(version, parts),
+        former_id=_id(version, former),
+        version=version,
+        arch=ARCH,
+        home=Path(home),
+        compiler=Path(compiler),
+        simulated=simulated,
+        parts=parts,
+        programs=programs,
+        real_homes=_distinct([home, own_home]),
+        digests=digests,
     )
+
+
+def _distinct(homes: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(os.path.realpath, homes)))
 
 
 def _id(version: str, parts: Mapping[str, str]) -> str:
@@ -169,7 +190,7 @@ def _folders(
     """A digest for each kind of folder that has any file."""
 
     def under_homes(names: Sequence[str]) -> dict[str, str]:
-        distinct = enumerate(dict.fromkeys(map(os.path.realpath, homes)))
+        distinct = enumerate(_distinct(homes))
         return {f"{number}/{name}": f"{home}/{name}" for number, home in distinct for name in names}
 
     headers, packages = under_homes(HEADER_FOLDERS), under_homes(PYTHON_FOLDERS)

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from farm.action import Result, digest_of
+from farm.action import KeyCounts, Result, digest_of
 from farm.board.messages import Needs
 from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
@@ -43,7 +43,7 @@ def kernels(names, operator="Op", **needs):
 def test_a_kernel_is_like_its_last_run_or_else_like_its_operators_others(store):
     estimates = estimates_after(store, a=(10, 100), b=(30, 500))
     steps = kernels("abc") + kernels("a", "Other")
-    assert [estimates.seconds(step) for step in steps] == [10, 30, 20, None]
+    assert list(map(estimates.duration, steps)) == [(10, 10), (30, 30), (20, 20), None]
     assert [estimates.memory(step) for step in steps] == [120, 600, 600, DEFAULT_MEMORY]
     assert estimates.rank(steps) == 60
     assert estimates.memory(*kernels("a", memory=5)) == 5
@@ -51,10 +51,10 @@ def test_a_kernel_is_like_its_last_run_or_else_like_its_operators_others(store):
 
 def test_a_kernel_that_is_still_running_speaks_for_the_others(store):
     estimates, (running, waiting) = estimates_after(store), kernels("ab")
-    assert estimates.seconds(waiting) is None
+    assert estimates.duration(waiting) is None
     running.record.state, running.record.started = "running", time.time() - 1000
     estimates.forget_typical()
-    assert estimates.seconds(waiting) >= 1000
+    assert estimates.duration(waiting).work >= 1000
     assert estimates.memory(waiting) == DEFAULT_MEMORY
 
 
@@ -75,5 +75,23 @@ def test_the_time_left_is_the_work_per_slot_or_the_longest_step(store):
 def test_a_simulated_build_leaves_real_history_alone(store):
     (step,) = kernels("a")
     estimates_after(store, a=(300, 1000))
-    assert estimates_after(store, simulated=True, a=(1, 1)).seconds(step) == 1
-    assert estimates_after(store).seconds(step) == 300
+    assert estimates_after(store, simulated=True, a=(1, 1)).duration(step).work == 1
+    assert estimates_after(store).duration(step).work == 300
+
+
+def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store):
+    history, digest, (step,) = History(store), digest_of(b""), kernels("a")
+    keys = KeyCounts(total=100, front_end_seconds=2, longest_seconds=3)
+    figures = {"worker": "w", "seconds": 202, "memory": 1, "opened_watched": True, "tiling_keys": keys}
+    history.note("soc", "Op", "a", Result(action=digest, outputs={}, log=digest, **figures))
+    history.save()
+    estimates = Estimates(History(store), DEFAULT_MEMORY)
+    assert [estimates.seconds_left([step], slots) for slots in (1, 10, 1000)] == [202, 20.2, 5]
+    step.keys_are_cached = True
+    assert (estimates.seconds_left([step], 1), estimates.rank([step])) == (2, 2)
+    step.tiling_keys = "serial"
+    assert estimates.seconds_left([step], 1000) == 202
+
+    step.tiling_keys, step.record.state, step.record.started = "farm", "running", time.time() - 5000
+    step.record.tiling_keys = KeyCounts(total=100, built={"w": 60}, built_seconds=600)
+    assert [estimates.seconds_left([step], slots) for slots in (1, 1000)] == [400, 10]

@@ -4,13 +4,13 @@ import threading
 import psutil
 
 from farm.system.guardian import Guardian
-from farm.system.process import Launch, Supervisor
+from farm.system.process import Launch, Supervisor, Watch
 
 
 def test_a_program_is_not_charged_with_the_workers_own_peak_memory(tmp_path):
     guardian = Guardian(tmp_path / "scratch")
     library = len(b"x" * (128 << 20))
     with open(os.devnull, "wb") as log:
-        ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), log, 60, threading.Event())
+        ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), log, Watch(60, threading.Event()))
     guardian.close()
     assert 0 < ended.memory < psutil.Process().memory_info().rss + library / 2

@@ -1,0 +1,408 @@
+"""A kernel's tiling keys on real workers: where they run, what is kept, and what each fault costs."""
+
+import glob
+import json
+import os
+import shutil
+import signal
+
+import pytest
+
+from tests.faults.farm_under_test import DIAGNOSTIC
+from tests.faults.gate import Gate
+from tests.harness import wait_for
+from tests.nights import write_nightly
+
+# Each has one kernel. Only the first makes no trial compile.
+PLAIN, OTHER = "ROIAlignGrad", "Iou3D"
+# Each has three kernels, and takes its struct from the tiling library.
+LINEAR, LINEAR_GRAD = "ResizeLinear", "ResizeLinearGrad"
+TWO_KERNELS = "GridSampler2D"
+
+
+def keys(number):
+    return {"match": ".", "keys": number}
+
+
+def fault(key, do, **more):
+    return {"match": f"^{PLAIN}", "key": key, "do": do, **more}
+
+
+@pytest.fixture
+def cv(unpack):
+    return unpack("cv-ascend950", "--tiling-keys")
+
+
+@pytest.fixture
+def key_gate(site, cv):
+    gate = Gate(site, cv, "bisheng")
+    yield gate
+    gate.release()
+
+
+@pytest.fixture
+def start_on_a(farm, gate):
+    """Starts a build whose kernel runs on the worker a, with the worker b idle beside it."""
+
+    def start(*flags, slots=1, b_env=None, **env):
+        gate.hold("a")
+        a = farm.worker("a", slots=slots)
+        build = farm.submit(PLAIN, "--json", *flags, **env)
+        gate.call(1)
+        b = farm.worker("b", slots=slots, **b_env or {})
+        gate.release("a")
+        return build, a, b
+
+    return start
+
+
+def counts(farm, build, ops=PLAIN):
+    farm.finish(build, ops)
+    return build.json["tiling_keys"]
+
+
+def submit(site, cv, ops, *flags, **options):
+    return site.farm("submit", "--tree", cv.tree, "--ops", ops, "--json", "-j", 3, *flags, **options).json
+
+
+def test_keys_fill_every_slot_of_the_farm_and_no_more(site, farm, cv, key_gate, start_on_a):
+    cv.control(keys(9))
+    key_gate.hold("a", "b")
+    trace, report = site.folder / "trace.json", site.folder / "report.html"
+    build, _, _ = start_on_a("--trace", trace, "--report", report, slots=2)
+    key_gate.call(4)
+    farm.let_beat("a", 1)
+    assert sorted(key_gate.workers) == list("aabb")
+    wait_for(lambda: "0 compiled, 9 left" in site.farm("status", "last").stdout)
+    key_gate.release()
+    built = counts(farm, build)["built"]
+    assert built.keys() == {"a", "b"} and sum(built.values()) >= 9
+
+    events = json.loads(trace.read_text())["traceEvents"]
+    on_tracks = [event for event in events if event.get("cat") == "tiling_keys"]
+    assert len({(event["pid"], event["tid"]) for event in on_tracks}) == 4
+    assert sum(event["args"]["keys"] for event in on_tracks) >= 9
+    assert f"{built['b']} on b" in report.read_text()
+
+
+def test_a_host_with_room_keeps_its_keys(farm, key_gate, start_on_a):
+    key_gate.hold("a", "b")
+    build, _, _ = start_on_a(slots=4)
+    key_gate.call(4)
+    key_gate.release()
+    assert counts(farm, build)["built"] == {"a": 4}
+
+
+def test_a_busy_farm_moves_no_files(farm, gate, key_gate):
+    gate.hold("b")
+    farm.worker("b")
+    other = farm.submit(OTHER)
+    gate.call(1)
+    key_gate.hold("a")
+    farm.worker("a")
+    build = farm.submit(PLAIN)
+    key_gate.call(1)
+    farm.let_beat("b", 2)
+    (batch,) = farm.keys("board:*:batch:*")
+    assert not farm.redis.client.hexists(batch, "blob")
+    gate.release()
+    wait_for(lambda: farm.redis.client.hexists(batch, "blob"))
+    key_gate.release()
+    farm.finish(other, OTHER)
+    farm.finish(build, PLAIN)
+
+
+def test_a_toolkit_at_another_path_takes_keys_and_shares_their_cache(site, farm, cv, gate):
+    toolkit = shutil.copytree(cv.folder / "toolkit", cv.folder / "moved", symlinks=True)
+    moved = {"ASCEND_HOME_PATH": toolkit, "PATH": f"{toolkit}/bin:{cv.env['PATH']}"}
+    site.env |= cv.env
+    cv.control(fault(0, "hang", times=1))
+    a = farm.worker("a")
+    build = farm.submit(PLAIN, "--json")
+    hanging = wait_for(lambda: cv.events("key"))[0]
+    farm.worker("b", **moved)
+    wait_for(lambda: len(farm.keys("store:v1:keys:*")) == 3)
+    os.kill(hanging["pid"], signal.SIGKILL)
+    assert counts(farm, build)["built"]["b"] >= 3
+
+    a.signal(signal.SIGTERM)
+    a.wait()
+    farm.redis.client.delete(*farm.keys("store:v1:results*"))
+    again = counts(farm, farm.submit(PLAIN, "--json"))
+    assert (again["cached"], again["built"]) == (4, {})
+
+
+def test_a_new_library_compiles_only_the_keys_whose_struct_changed(site, cv):
+    ops = f"{LINEAR},{LINEAR_GRAD}"
+    cv.control(keys(2))
+    assert submit(site, cv, ops)["tiling_keys"]["total"] == 12
+    cv.forget_calls()
+    cv.relink()
+    explained = site.farm("explain", LINEAR, "--tree", cv.tree).stdout
+    assert "the tiling library changed" in explained and "6 tiling keys will come from the cache" in explained
+    cv.tree = cv.tree.rename(cv.folder / "moved")
+    assert submit(site, cv, ops)["counts"]["built"] == 6
+    assert not cv.keys()
+
+    cv.tree = cv.tree.rename(cv.folder / "tree")
+    cv.relink(f"struct {LINEAR_GRAD} has a new field")
+    submit(site, cv, ops)
+    assert len(cv.keys()) == 6
+    assert all(event["kernel"].startswith(LINEAR_GRAD) for event in cv.events("key"))
+    cv.check("--ops", ops)
+
+
+def test_wrap_and_nightly_share_the_cache_of_keys(site, unpack):
+    cv = unpack("cv-ascend950", "--tiling-keys", "--with-commands")
+    cv.control(keys(1))
+    commands = (cv.root / "opc_cmd/opc_cmd.sh").read_text().splitlines()
+    script = "\n".join(line for line in commands if "--main_func=resize_linear " in line)
+    site.farm("wrap", "--", "sh", "-ec", script, ASCEND_CUSTOM_OPP_PATH=cv.tree / "build")
+    cv.relink()
+    file = write_nightly(site.folder, {"name": "cv", "path": cv.tree, "socs": [cv.soc]})
+    assert " compiled on local, 3 cached." in site.farm("nightly", file).stdout
+    assert (len(cv.started()), cv.calls()["keys_repeated"]) == (3 + 166, 0)
+    cv.check()
+
+
+def test_an_edited_source_compiles_its_keys_again(site, cv):
+    submit(site, cv, PLAIN)
+    for source in (cv.tree / "build/tbe/ascendc/roi_align_grad").rglob("*.cpp"):
+        source.write_text(f"{source.read_text()}// edited\n")
+    (kernel,) = site.farm("explain", PLAIN, "--tree", cv.tree, "--json", "--allow-stale").json["kernels"]
+    assert (kernel["only_library_changed"], kernel["tiling_keys"]) == (False, 4)
+    assert submit(site, cv, PLAIN, "--allow-stale")["tiling_keys"]["cached"] == 0
+    cv.check("--ops", PLAIN)
+
+
+def test_the_cache_commands_cover_keys(site, cv):
+    submit(site, cv, f"{PLAIN},{OTHER}")
+    assert site.farm("cache", "stats", "--json").json["tiling_keys"] == 5
+    cv.forget_calls()
+    submit(site, cv, PLAIN, "--no-cache")
+    site.farm("verify", "--tree", cv.tree, "--ops", PLAIN)
+    assert len(cv.keys()) == 8
+    assert "1 kernel and 4 tiling keys" in site.farm("cache", "evict", PLAIN, "--tree", cv.tree).stdout
+    assert "1 tiling key," in site.farm("cache", "stats").stdout
+    site.farm("cache", "evict", "--all")
+    assert site.farm("cache", "stats", "--json").json["tiling_keys"] == 0
+
+
+@pytest.mark.parametrize("ending", ["interrupted", "timed out"])
+def test_a_key_that_hangs_ends_with_its_build_and_the_others_are_kept(site, cv, ending):
+    cv.control(fault(2, "hang"))
+    limit = 10 if ending == "timed out" else 600
+    build = site.start("submit", "--tree", cv.tree, "--ops", PLAIN, "-j", 4, "--timeout", limit)
+    if ending == "interrupted":
+        wait_for(lambda: len(list((site.folder / "home/store").glob("v1/keys/*/[!.]*"))) == 3)
+        build.signal(signal.SIGINT)
+        build.wait(130)
+    else:
+        assert "1 tiling key still ran: 2" in build.wait(1).stdout
+    wait_for(lambda: not site.leftovers())
+    cv.control()
+    assert submit(site, cv, PLAIN)["tiling_keys"]["cached"] == 3
+    cv.check("--ops", PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("do", "said"),
+    [("fail", "undeclared identifier 'tileLength'"), ("silent", "bisheng exited 0, but it wrote no object")],
+)
+def test_a_bad_key_fails_its_kernel_at_once_and_is_not_kept(site, cv, do, said):
+    cv.control(keys(50), fault(0, "hang"), fault(1, do))
+    (failure,) = submit(site, cv, PLAIN, "-j", 2, code=1)["failures"]
+    assert said in failure["message"] and "(tiling key 1)" in failure["message"]
+    assert len(cv.keys()) < 5 and not site.leftovers()
+    assert "tiling key 1" in site.farm("status", "last").stdout
+    cv.control(keys(2))
+    assert submit(site, cv, PLAIN)["tiling_keys"]["cached"] == 0
+
+
+def test_kernels_that_fail_alike_in_different_keys_are_reported_once(site, cv):
+    first, second = site.farm("plan", "--tree", cv.tree, "--ops", TWO_KERNELS, "--json").json["operators"][0][
+        "kernels"
+    ]
+    cv.control(fault(1, "fail", match=first), fault(2, "fail", match=second))
+    build = site.farm("submit", "--tree", cv.tree, "--ops", TWO_KERNELS, "--keep-going", code=1)
+    assert build.stdout.count("tileLength") == 1 and "In tiling key" in build.stdout
+
+
+def test_a_killed_key_is_retried_alone(site, cv):
+    cv.control(fault(1, "kill", times=2))
+    assert submit(site, cv, PLAIN)["tiling_keys"]["repeated"] == 2
+    assert (len(cv.started()), sorted(cv.keys())) == (1, [0, 1, 1, 1, 2, 3])
+    cv.check("--ops", PLAIN)
+
+
+def test_a_key_that_is_always_killed_ends_the_build(site, cv):
+    cv.control(fault(1, "kill"))
+    (failure,) = submit(site, cv, PLAIN, code=3)["failures"]
+    assert "bisheng died of signal 9 (Killed) (tiling key 1)" in failure["message"]
+
+
+def test_a_recipes_second_command_runs_if_its_first_fails(site, cv, gate, key_gate):
+    """The Ascend 310P's recipes are like this."""
+    command = "$(command -v bisheng) -c -o $PWD/k.o -DTILING_KEY_VAR=77UL"
+    makefile = f"ALL: k_77\\n\\nk_77:\\n\\t{command} 2>/dev/null || {command} -DSECOND\\n"
+    gate.spoil("local", f'printf "{makefile}" > k.mk; make -f k.mk; grep -q second k.o || exit 1')
+    key_gate.spoil("local", 'case "$*" in *SECOND) echo second > $3; exit;; *=77UL) exit 1;; esac')
+    assert submit(site, cv, PLAIN)["tiling_keys"]["built"] == {"local": 5}
+
+
+def test_a_key_that_fails_only_on_another_host_does_not_fail_the_kernel(farm, key_gate, start_on_a):
+    key_gate.spoil("b", DIAGNOSTIC)
+    key_gate.hold("a")
+    build, _, _ = start_on_a()
+    wait_for(lambda: "b" in key_gate.workers)
+    farm.let_beat("b", 2)
+    key_gate.release()
+    assert counts(farm, build)["built"] == {"a": 4}
+    assert key_gate.workers.count("b") == 1
+
+
+@pytest.mark.parametrize("fate", ["dies", "is slow", "is stopped"])
+def test_the_keys_of_a_lost_helper_are_compiled_again(site, farm, cv, key_gate, start_on_a, fate):
+    key_gate.hold("a", "b")
+    build, _, b = start_on_a()
+    key_gate.call(2)
+    if fate == "dies":
+        b.kill()
+    if fate == "is stopped":
+        b.signal(signal.SIGINT)
+        wait_for(lambda: farm.paused("b"))
+        b.signal(signal.SIGINT)
+    key_gate.release("a")
+    found = counts(farm, build)
+    assert (found["built"], found["repeated"], len(cv.started())) == ({"a": 4}, 1, 1)
+    wait_for(lambda: not any(call.is_running for call in key_gate.calls))
+    wait_for(lambda: not glob.glob(f"{site.folder}/b/scratch/*/*/*/sandbox/build"))
+
+
+def test_when_a_kernels_worker_dies_its_finished_keys_serve_the_next_attempt(farm, key_gate, start_on_a):
+    key_gate.hold("a")
+    build, a, _ = start_on_a()
+    wait_for(lambda: len(farm.keys("store:v1:keys:*")) == 3)
+    a.kill()
+    found = counts(farm, build)
+    assert (found["cached"], found["built"]) == (3, {"b": 1})
+
+
+def test_helpers_stop_the_keys_of_a_worker_that_has_died(farm, key_gate, start_on_a):
+    key_gate.hold("a", "b")
+    build, a, _ = start_on_a()
+    key_gate.call(2)
+    a.kill()
+    first_calls = key_gate.calls
+    wait_for(lambda: not any(call.is_running for call in first_calls))
+    key_gate.release()
+    assert counts(farm, build)["built"] == {"b": 4}
+
+
+def test_a_redis_that_restarts_empty_costs_a_batch_nothing_but_time(farm, key_gate, start_on_a):
+    key_gate.hold("a", "b")
+    build, _, _ = start_on_a()
+    key_gate.call(2)
+    farm.redis.client.flushall()
+    key_gate.release()
+    assert counts(farm, build)["left"] == 0
+
+
+def test_a_worker_that_is_told_to_stop_finishes_its_kernels_keys(farm, key_gate):
+    key_gate.hold("a")
+    worker = farm.worker("a")
+    build = farm.submit(PLAIN, "--json")
+    key_gate.call(1)
+    worker.signal(signal.SIGTERM)
+    wait_for(lambda: farm.paused("a"))
+    key_gate.release()
+    worker.wait()
+    assert len(farm.keys("store:v1:keys:*")) == 4
+    farm.worker("b")
+    assert counts(farm, build)["built"] == {"a": 4}
+
+
+def test_a_nightly_lends_its_only_slot_between_keys_and_that_time_is_not_counted(farm, cv, gate, key_gate):
+    key_gate.hold("a")
+    farm.worker("a")
+    nightly = farm.submit(PLAIN, "--priority", "nightly", "--timeout", 12)
+    key_gate.call(1)
+    gate.hold("a")
+    developer = farm.submit(OTHER)
+    wait_for(lambda: any(farm.board.queues()))
+    key_gate.release()
+    gate.call(2)
+    farm.let_beat("a", 13)
+    gate.release()
+    farm.finish(developer, OTHER)
+    farm.finish(nightly, PLAIN)
+    kernels = [event["kernel"] for event in cv.key_events()]
+    assert [kernel.startswith(OTHER) for kernel in kernels] == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize("mode", ["farm", "host"])
+def test_keys_are_admitted_by_memory(farm, key_gate, mode):
+    key_gate.hold("a")
+    farm.worker("a", slots=4, FARM_MEMORY="2500MiB")
+    build = farm.submit(PLAIN, FARM_DEFAULT_MEMORY="1GiB", FARM_TILING_KEYS=mode)
+    key_gate.call(2)
+    farm.let_beat("a", 2)
+    assert len(key_gate.calls) == 2
+    key_gate.release()
+    farm.finish(build, PLAIN)
+
+
+@pytest.mark.parametrize("why", ["the setting", "another shape", "dumps"])
+def test_the_real_make_gets_the_idle_slots_of_its_own_host(site, farm, cv, gate, key_gate, start_on_a, why):
+    cv.control(keys(8))
+    if why == "another shape":
+        (prefix := site.folder / "ccache").write_text('#!/bin/sh\nexec "$@"\n')
+        prefix.chmod(0o755)
+        gate.spoil("a", f"export ASCENDC_CCACHE_EXECUTABLE={prefix}")
+    key_gate.hold("a")
+    flags = ["--dump-cce"] if why == "dumps" else []
+    build, _, _ = start_on_a(*flags, slots=3, FARM_TILING_KEYS="host" if why == "the setting" else "farm")
+    key_gate.call(3)
+    farm.let_beat("a", 1)
+    assert key_gate.workers == "aaa"
+    assert [worker.busy for worker in farm.board.workers()] == [3, 0]
+    key_gate.release()
+    assert build.wait().json["tiling_keys"] is None
+    assert key_gate.workers == "a" * 8
+    assert ("ccache is not the compiler" in site.farm("logs", "last").stdout) == (why == "another shape")
+    wait_for(lambda: not any(worker.busy for worker in farm.board.workers()))
+
+
+def test_a_worker_whose_setting_is_serial_neither_gives_nor_takes_keys(farm, key_gate, start_on_a):
+    key_gate.hold("a")
+    build, a, _ = start_on_a(slots=2, b_env={"FARM_TILING_KEYS": "serial"})
+    key_gate.call(2)
+    farm.let_beat("b", 2)
+    key_gate.release()
+    assert counts(farm, build)["built"] == {"a": 4}
+    a.kill()
+    assert counts(farm, farm.submit(OTHER, "--json"), OTHER) is None
+
+
+def test_a_make_that_is_killed_lets_no_half_finished_kernel_through(farm, cv, key_gate):
+    key_gate.hold("a")
+    worker = farm.worker("a")
+    build = farm.submit(PLAIN)
+    key_gate.call(1)
+    (make,) = [one for one in worker.descendants() if "make_shim.py" in " ".join(one.cmdline())]
+    make.kill()
+    key_gate.call(2)
+    key_gate.release()
+    farm.finish(build, PLAIN)
+    assert len(cv.started()) == 2
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_doctor_compiles_both_ways_and_names_the_setting_if_they_differ(site, cv, key_gate, differs):
+    if differs:
+        key_gate.spoil("local", '[ -n "$MAKELEVEL" ] || set -- "$@" -DNOT_UNDER_MAKE')
+    args = ["doctor", "--tree", cv.tree, "--ops", PLAIN, "--json"]
+    checks = site.farm(*args, code=int(differs)).json["findings"]
+    (check,) = [check for check in checks if check["check"] == "compile.tiling-keys"]
+    assert ('Set tiling_keys = "host"' if differs else "its 4 tiling keys give the bytes") in str(check)
+    assert len(cv.keys()) == 8

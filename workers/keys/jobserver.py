@@ -1,0 +1,121 @@
+"""Lends a worker's idle slots to the real make, as the tokens of a jobserver.
+
+make reads a token before it starts a further command, and writes it back afterwards. The two ways have a
+pipe each, so that other work gets the first chance at a slot that comes back.
+"""
+
+import contextlib
+import itertools
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from farm.system.process import Watch
+from workers.capacity import Capacity, Share
+from workers.keys.tally import Tally
+
+# Nothing tells the writer of a pipe that a byte has been read.
+POLL_SECONDS = 0.02
+TOKEN = b"+"
+
+
+class Jobserver:
+    def __init__(self, stem: Path, share: Share, watch: Watch, tally: Tally) -> None:
+        self.pipes = stem.with_suffix(".out"), stem.with_suffix(".back")
+        self.share, self.watch, self.tally = share, watch, tally
+        self.has_offer = False
+        # The slots that make has, and since when.
+        self.lent: deque[tuple[Share, float]] = deque()
+        self.out = self.back = -1
+
+    @contextlib.contextmanager
+    def make_ends(self) -> Iterator[tuple[int, int]]:
+        """What make inherits. Unlike the worker's own ends, they block, as an older make expects."""
+        with open(self.pipes[0], "rb", buffering=0) as out, open(self.pipes[1], "wb", buffering=0) as back:
+            yield out.fileno(), back.fileno()
+
+
+class Jobservers:
+    """The thread that fills slots calls `collect` before it does so, and `offer` when it has no more work."""
+
+    def __init__(self, worker: str, folder: Path, capacity: Capacity) -> None:
+        self._worker, self._folder, self._capacity = worker, folder, capacity
+        self._numbers = itertools.count()
+        self._servers: deque[Jobserver] = deque()
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._servers)
+
+    @contextlib.contextmanager
+    def serving(self, share: Share, watch: Watch, tally: Tally) -> Iterator[Jobserver]:
+        self._folder.mkdir(exist_ok=True)
+        server = Jobserver(self._folder / str(next(self._numbers)), share, watch, tally)
+        with _named_pipe(server.pipes[0]) as server.out, _named_pipe(server.pipes[1]) as server.back:
+            with self._lock:
+                self._servers.append(server)
+            try:
+                yield server
+            finally:
+                with self._lock:
+                    self._servers.remove(server)
+                    self._take_back(server, len(server.lent))
+
+    def collect(self) -> bool:
+        """Withdraws the offers that make has not taken. Returns whether it has given any slot back."""
+        returned = 0
+        with self._lock:
+            for server in self._servers:
+                if server.has_offer and not _read_tokens(server.out):
+                    kernel = server.share
+                    share = Share(
+                        self._capacity.offer().slot, kernel.needs, kernel.memory, kernel.interactive
+                    )
+                    server.lent.append((self._capacity.take(share), time.monotonic()))
+                server.has_offer = False
+                if server.lent:
+                    self._take_back(server, count := _read_tokens(server.back))
+                    returned += count
+        return returned > 0
+
+    def offer(self) -> None:
+        """One slot to each, as far as they go. An offer holds no slot, since `collect` comes first."""
+        with self._lock:
+            free = self._capacity.offer()
+            self._servers.rotate()
+            for server in sorted(self._servers, key=lambda server: not server.share.interactive):
+                share = server.share
+                if (
+                    free.slots if share.interactive else free.nightly_slots
+                ) > 0 and share.memory <= free.memory:
+                    server.has_offer = bool(os.write(server.out, TOKEN))
+                    free.slots, free.nightly_slots = free.slots - 1, free.nightly_slots - 1
+                    free.memory -= share.memory
+
+    def _take_back(self, server: Jobserver, count: int) -> None:
+        for _ in range(min(count, len(server.lent))):
+            share, since = server.lent.popleft()
+            server.tally.add_use(self._worker, share.slot, time.monotonic() - since)
+            self._capacity.release(share)
+        server.watch.slots = 1 + len(server.lent)
+
+
+@contextlib.contextmanager
+def _named_pipe(path: Path) -> Iterator[int]:
+    os.mkfifo(path, 0o600)
+    descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+        path.unlink(missing_ok=True)
+
+
+def _read_tokens(pipe: int) -> int:
+    try:
+        return len(os.read(pipe, 1 << 12))
+    except BlockingIOError:
+        return 0

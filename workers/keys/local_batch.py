@@ -1,0 +1,294 @@
+"""One call of make by a kernel of this worker: it sees to it that every key's object comes to be there.
+
+Keys that are not cached go on the board, and the kernel gives up its slot. From then on, any slot of the
+farm may take one. Those of this worker compile in the kernel's own sandbox, and others answer through
+the store.
+"""
+
+import contextlib
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import median
+
+from farm.action import KeyCounts
+from farm.board.messages import BatchName, BatchStatus, BatchUpdate, KeyOffer, KeyReport, Notice, OwnBatch
+from farm.cann.compiler.makefile import KeyRecipe
+from farm.cann.key_actions import KeyBatch
+from farm.errors import FarmError
+from farm.journal import with_key_note
+from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys
+from farm.system.logging import log
+from farm.system.process import Launch, Watch
+from workers.execute.compile import KeyFailed, compile_key
+from workers.execute.execution import Abandoned
+from workers.keys.context import RunningKernel, TakenKey, Worker
+from workers.retries import MAX_ATTEMPTS
+
+MEMORY_MARGIN = 1.2
+# How many typical keys' time another worker gets, after the last key has left the board.
+PATIENCE = 1.5
+
+
+class LocalBatch:
+    def __init__(
+        self,
+        worker: Worker,
+        kernel: RunningKernel,
+        name: BatchName,
+        keys: KeyBatch,
+        recipes: Sequence[KeyRecipe],
+        launch: Launch,
+    ) -> None:
+        self.name = name
+        self.status = BatchStatus(waiting=0, interactive=kernel.share.interactive)
+        # The numbers of the keys that ran here when asc_opc ended.
+        self.interrupted: list[str] = []
+        self._worker, self._kernel, self._keys, self._launch = worker, kernel, keys, launch
+        self._store, self._tally = worker.workplace.store, kernel.tally
+        self._cache_use = kernel.execution.ticket.cache
+        # A key's index is its place in these two.
+        self._recipes, self._entries = recipes, [entry for entry, _ in keys.recipes]
+        self._memory = max(kernel.share.memory - kernel.watch.peak, kernel.share.memory // 2)
+        self._notices: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
+        self._told_counts: KeyCounts | None = None
+        # Guards all that follows.
+        self._changed = threading.Condition()
+        self._left = set(range(len(recipes)))
+        self._running: dict[int, Watch] = {}
+        self._unsaved = 0
+        self._kills: Counter[int] = Counter()
+        self._seconds: list[float] = []
+        self._empty_since: float | None = None
+        self._error: Exception | None = None
+        self._is_closed = False
+
+    # For the thread that answers make
+
+    def compile(self) -> None:
+        """Returns when all objects are there and the kernel has a slot."""
+        self._tally.total += len(self._left)
+        try:
+            if self._cache_use == "use":
+                self._take_from_cache()
+            if self._left:
+                self._compile_the_rest()
+        finally:
+            self._tally.longest_seconds += max(self._seconds, default=0)
+
+    def wait_until_saved(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unsaved)
+
+    # For other threads
+
+    @property
+    def for_offer(self) -> OwnBatch:
+        return OwnBatch(self.name.ticket, self.name.id, lacks_slot=not self._running)
+
+    def _update(self) -> BatchUpdate:
+        seen = max([self._tally.key_memory, *(watch.peak for watch in self._running.copy().values())])
+        self._memory = max(self._memory, int(seen * MEMORY_MARGIN))
+        return BatchUpdate(self.name, self._memory, self._keys.is_portable)
+
+    def renewal(self) -> BatchUpdate:
+        before, self._told_counts = self._told_counts, self._tally.counts
+        return self._update()._replace(counts=None if before == self._told_counts else self._told_counts)
+
+    def notify(self, notice: Notice | None = None) -> None:
+        self._notices.put(notice)
+
+    def note_status(self, status: BatchStatus) -> None:
+        with self._changed:
+            self.status = status
+            self._empty_since = None if status.waiting else self._empty_since or time.monotonic()
+            self._set_clock()
+
+    def accept(self, key: TakenKey, waiting: int) -> bool:
+        """False if the key is no longer wanted. Otherwise `run_key` must follow."""
+        with self._changed:
+            is_wanted = key.index in self._left and key.index not in self._running
+            if accepted := is_wanted and not (self._is_closed or self._error or self._kernel.watch.has_ended):
+                self._running[key.index] = key.watch
+                self._unsaved += 1
+            self.note_status(BatchStatus(waiting=waiting, interactive=self.status.interactive))
+            return accepted
+
+    def run_key(self, key: TakenKey) -> None:
+        try:
+            if (compiled := self._compile_key(key)) and self._cache_use != "off":
+                self._worker.saver.save(
+                    self._entries[key.index], compiled, self._kernel.toolkit, key.free_slot
+                )
+        except FarmError as error:
+            log.warning("key_not_cached", name=self._kernel.sandbox.action.name, cause=str(error))
+        except Abandoned:
+            pass  # The kernel will find that its toolkit has changed.
+        finally:
+            with self._changed:
+                self._unsaved -= 1
+                self._changed.notify_all()
+
+    def _compile_key(self, key: TakenKey) -> CompiledKey | None:
+        workplace, started = self._worker.workplace, time.monotonic()
+        compiled = error = None
+        try:
+            compiled = compile_key(
+                self._recipes[key.index], self._launch, self._kernel.sandbox, key.watch, workplace
+            )
+        except Abandoned:
+            pass
+        except Exception as failure:
+            error = failure
+        self._tally.add_use(workplace.worker, key.slot, time.monotonic() - started)
+        with self._changed:
+            del self._running[key.index]
+            if compiled:
+                self._note_done(key.index, compiled.facts, workplace.worker)
+            self._set_clock()
+            self._changed.notify_all()
+        if self._kernel.watch.has_ended and not compiled:
+            # All of a sandbox's processes are killed when asc_opc fails, which is no fault of the key.
+            self.interrupted.append(self._recipes[key.index].number)
+        elif error and key.index in self._left:
+            self._retry_or_fail(key, error)
+        return compiled
+
+    def _retry_or_fail(self, key: TakenKey, error: Exception) -> None:
+        if isinstance(error, KeyFailed):
+            self._kills[key.index] += 1
+            if error.fault == "killed" and self._kills[key.index] < MAX_ATTEMPTS:
+                self._memory = 2 * max(self._memory, key.watch.peak)
+                # If Redis is away, the key is offered again once it is overdue.
+                with contextlib.suppress(FarmError):
+                    self._offer_again([key.index], "to_compile")
+                return
+            error = KeyFailed(
+                error.fault, with_key_note(str(error), self._recipes[key.index].number), error.log
+            )
+        self._error = self._error or error
+        self.notify()
+
+    def _take_from_cache(self) -> None:
+        indexes = {entry: index for index, entry in enumerate(self._entries)}
+        for entry, key in find_keys(self._store, self._entries):
+            Path(self._recipes[indexes[entry]].object).write_bytes(key.object)
+            with self._changed:
+                self._note_done(indexes[entry], key.facts, None)
+
+    def _compile_the_rest(self) -> None:
+        worker, kernel = self._worker, self._kernel
+        # Other workers are not woken for keys that this one has room for.
+        has_room = len(self._left) <= worker.capacity.slots - worker.capacity.busy + 1
+        try:
+            self._offer(self._left, "to_compile", show_to_others=not has_room)
+            kernel.end_slot_use()
+            kernel.share.give_up_slot(kernel.watch.peak)
+            worker.wake()
+            while self._left:
+                self._attend()
+            kernel.share.wants_slot = True
+            worker.wake()
+        finally:
+            self._close()
+        while not kernel.share.has_slot.wait(worker.settings.tick):
+            if kernel.watch.has_ended:
+                raise Abandoned
+        kernel.has_slot_since = time.monotonic()
+        kernel.watch.set_clock(running=True)
+
+    def _attend(self) -> None:
+        notice = None
+        with contextlib.suppress(queue.Empty):
+            notice = self._notices.get(timeout=self._worker.settings.tick / 4)
+        if self._kernel.watch.has_ended:
+            raise Abandoned
+        if self._error:
+            raise self._error
+        if notice and notice.report:
+            self._receive(notice.report)
+        elif notice:
+            self._share()
+        elif overdue := self._overdue():
+            self._offer_again(overdue, "overdue")
+
+    def _share(self) -> None:
+        """If this fails, the keys stay on this host until another worker asks again."""
+        with contextlib.suppress(FarmError):
+            self._worker.board.share_batch(self.name, self._store.put(self._keys.encode())[0])
+
+    def _receive(self, report: KeyReport) -> None:
+        index, entry = report.index, self._entries[report.index]
+        self._tally.add_use(report.worker, report.slot, report.seconds, age=report.age)
+        found = {} if report.fault or index not in self._left else dict(find_keys(self._store, [entry]))
+        if self._cache_use == "off":
+            self._store.backend.remove("keys", [entry])
+        with self._changed:
+            if index not in self._left or (index in self._running and not found):
+                return
+            if found:
+                self._note_done(index, found[entry].facts, report.worker)
+                self._stop([index])
+        if found:
+            Path(self._recipes[index].object).write_bytes(found[entry].object)
+            return
+        cause = report.message or "its object is not in the store"
+        log.info("key_repeated", name=self._kernel.sandbox.action.name, worker=report.worker, cause=cause)
+        # Only this host's verdict fails the kernel, so one faulty host cannot fail others' kernels.
+        self._offer_again([index], "to_compile" if report.fault in ("killed", "host") else "to_confirm")
+
+    def _overdue(self) -> set[int]:
+        settings = self._worker.settings
+        with self._changed:
+            elsewhere = self._left - self._running.keys()
+            if not (elsewhere and self._empty_since) or (self._running and not self._seconds):
+                return set()
+            patience = PATIENCE * median(self._seconds) + settings.tick if self._seconds else settings.lease
+            return elsewhere if time.monotonic() - self._empty_since > patience else set()
+
+    def _offer_again(self, indexes: Iterable[int], why: KeyOffer) -> None:
+        self._tally.repeated += len(indexes := list(indexes))
+        self._offer(indexes, why)
+        self._worker.wake()
+
+    def _offer(self, indexes: Iterable[int], why: KeyOffer, *, show_to_others: bool = True) -> None:
+        update = self._update()._replace(is_portable=self._keys.is_portable and show_to_others)
+        self.note_status(self._worker.board.offer_keys(self._kernel.token, update, sorted(indexes), why))
+
+    def _note_done(self, index: int, facts: KeyFacts, worker: str | None) -> None:
+        if index in self._left:
+            self._left.remove(index)
+            self._seconds.append(facts.seconds)
+            self._tally.add_key(facts, worker)
+        if not self._left:
+            # Now, so that the slot of the last key goes to its kernel.
+            self._kernel.share.wants_slot = True
+            self.notify()
+
+    def _set_clock(self) -> None:
+        """The kernel's time limit leaves out the time in which it only waits for a slot."""
+        if not self._is_closed:
+            is_elsewhere = bool(self._left) and not self.status.waiting
+            self._kernel.watch.set_clock(running=bool(self._running) or is_elsewhere)
+
+    def _stop(self, indexes: Iterable[int]) -> None:
+        """Returns when none of them can write its object any more."""
+        watches = {index: self._running[index] for index in indexes if index in self._running}
+        for watch in watches.values():
+            watch.stopped = True
+        while watches.keys() & self._running.keys():
+            # Again and again, since a key that was just accepted has no process yet.
+            self._worker.workplace.supervisor.enforce()
+            self._changed.wait(0.02)
+
+    def _close(self) -> None:
+        with self._changed:
+            self._set_clock()
+            self._is_closed = True
+            self._stop(list(self._running))
+        # The board drops it anyway when the kernel's lease ends.
+        with contextlib.suppress(FarmError):
+            self._worker.board.close_batch(self.name)
