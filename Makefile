@@ -5,6 +5,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Each program is written program:Debian's package:Fedora's package.
 RUN_PROGRAMS := redis-server:redis-server:redis
+BENCH_PROGRAMS := $(RUN_PROGRAMS) ccache:ccache:ccache
 TEST_PROGRAMS := $(RUN_PROGRAMS) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ git:git:git \
 	ip:iproute2:iproute nft:nftables:nftables openssl:openssl:openssl systemd-analyze:systemd:systemd
 
@@ -34,7 +35,8 @@ lint: .venv/installed-dev
 conformance: .venv/installed-dev run-programs
 	$(BIN)/pytest tests/conformance -m "conformance or not conformance"
 
-bench: .venv/installed-dev run-programs
+bench: .venv/installed-dev
+	$(call install,$(call absent,$(BENCH_PROGRAMS)))
 	$(BIN)/python -m tests.bench --write docs/performance.md
 
 run-programs:

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from farm.system.host import usable_cores
-from tests.bench import board, overhead, schedule, wrap
+from tests.bench import board, keys, overhead, schedule, wrap
 from tests.bench.rig import Row, unpacked
 
 
@@ -26,8 +26,18 @@ def wrap_rows():
     ]
 
 
+SUITES = {
+    "keys-tree": keys.whole_tree_rows,
+    "keys-heavy": keys.heavy_kernel_rows,
+    "keys-cpu": keys.cpu_rows,
+    "schedule": schedule.rows,
+    "overhead": overhead.rows,
+    "wrap": wrap_rows,
+    "board": board.rows,
+}
+# These take too long to run each time.
+ON_REQUEST = {"keys-scale": keys.scale_rows}
 TABLE = re.compile(r"(?s)<!-- bench -->.*<!-- /bench -->")
-SUITES = {"schedule": schedule.rows, "overhead": overhead.rows, "wrap": wrap_rows, "board": board.rows}
 
 
 def line(row):
@@ -37,7 +47,7 @@ def line(row):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=SUITES, action="append", help="run just this suite")
+    parser.add_argument("--only", choices=SUITES | ON_REQUEST, action="append", help="run just this suite")
     parser.add_argument(
         "--write", type=Path, metavar="PAGE", help="replace the table between the page's marks"
     )
@@ -50,7 +60,7 @@ def main():
     )
     lines = [f"One run on {machine}.", "", "| Measure | Result | Target | Met |", "|---|---|---|---|"]
     for suite in args.only or SUITES:
-        for row in SUITES[suite]():
+        for row in (SUITES | ON_REQUEST)[suite]():
             lines.append(line(row))
             print(lines[-1], flush=True)
     if args.write:

@@ -79,6 +79,14 @@ def costed(site, *args):
         time.sleep(0.1)
 
 
+def own_cpu(servers):
+    """The CPU that Redis servers and workers have used so far, with their guardians."""
+    parents = [psutil.Process(server.pid) for server in servers]
+    children = [child for parent in parents for child in parent.children()]
+    guardians = [child for child in children if "guardian.py" in " ".join(child.cmdline())]
+    return sum(sum(one.cpu_times()[:2]) for one in parents + guardians)
+
+
 def _farm_processes(coordinator):
     found = set()
     for child in coordinator.children(recursive=True):
