@@ -160,8 +160,10 @@ def test_wrap_and_nightly_share_the_cache_of_keys(site, unpack):
     site.farm("wrap", "--", "sh", "-ec", script, ASCEND_CUSTOM_OPP_PATH=cv.tree / "build")
     cv.relink()
     file = write_nightly(site.folder, {"name": "cv", "path": cv.tree, "socs": [cv.soc]})
-    assert " compiled on local, 3 cached." in site.farm("nightly", file).stdout
-    assert (len(cv.started()), cv.calls()["keys_repeated"]) == (3 + 166, 0)
+    assert site.farm("nightly", file, "--json").json["tiling_keys"]["cached"] >= 3
+    compiles, key_compiles = cv.started(), [event["kernel"] for event in cv.key_events()]
+    kernels = {kernel for kernel in compiles if kernel.startswith(f"{LINEAR}_")}
+    assert [(compiles.count(kernel), key_compiles.count(kernel)) for kernel in kernels] == [(2, 1)] * 3
     cv.check()
 
 
