@@ -117,6 +117,8 @@ class KeyCounts(Frozen):
     front_end_seconds: float = 0
     # The longest key of each batch, added up. No number of slots makes the keys quicker than this.
     longest_seconds: float = 0
+    # A path outside the sandbox and the toolkit, which has kept keys on the kernel's own worker.
+    outside_path: str = ""
 
     @property
     def done(self) -> int:

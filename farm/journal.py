@@ -97,6 +97,11 @@ class StepRecord(BaseModel):
         return self.kind in AUXILIARY_KINDS
 
     @property
+    def seconds_uncached(self) -> float:
+        """What it takes in one slot with none of its tiling keys cached. Runs are compared by this."""
+        return self.seconds + (self.tiling_keys.cached_seconds if self.tiling_keys else 0)
+
+    @property
     def cause(self) -> str:
         """The message without its tiling key. One mistake fails many kernels, in different keys."""
         return _KEY_NOTE.sub("", self.message)

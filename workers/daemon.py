@@ -10,8 +10,9 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from farm import __version__
+from farm.action import AUXILIARY_KINDS
 from farm.board.celery_app import shared_queue
-from farm.board.messages import PROTOCOL, HeartbeatReply, Offer, WorkerInfo
+from farm.board.messages import PROTOCOL, HeartbeatReply, WorkerInfo
 from farm.errors import Exit, FarmError
 from farm.services import Services
 from farm.settings import Settings
@@ -188,10 +189,9 @@ class Daemon:
         """This repairs any lost message, and takes up work that did not fit when its message came."""
         if self._paused:
             return
-        if (offer := self._capacity.offer(self._scratch.name)).slots:
-            self._celery.wake_self("compile", min(1, self._board.waiting_for(offer)))
-        beside_slots = Offer(worker=self._scratch.name, beside_slots=True)
-        self._celery.wake_self("output_json", min(1, self._board.waiting_for(beside_slots)))
+        for kind in ("compile", "output_json"):
+            if (offer := self._slots.offer(beside_slots=kind in AUXILIARY_KINDS)).slots:
+                self._celery.wake_self(kind, min(1, self._board.waiting_for(offer)))
 
     def _info(self) -> WorkerInfo:
         capacity, name, capabilities = self._capacity, self._scratch.name, self._slots.capabilities

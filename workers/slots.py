@@ -18,7 +18,7 @@ from workers.capabilities import Capabilities
 from workers.capacity import Capacity, Share
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
-from workers.keys.context import Worker
+from workers.keys.context import KeyServices
 from workers.keys.jobserver import POLL_SECONDS
 from workers.keys.kernel import TilingKeys
 from workers.keys.saver import KeySaver
@@ -58,7 +58,7 @@ class Slots:
         self._settings, self._board, self._runner, self._capacity = settings, board, runner, capacity
         self._name, self._on_crash = runner.workplace.worker, on_crash
         saver = KeySaver(runner.workplace.store, capacity.slots)
-        self._keys = TilingKeys(Worker(settings, board, runner.workplace, capacity, saver, self.wake))
+        self._keys = TilingKeys(KeyServices(settings, board, runner.workplace, capacity, saver, self.wake))
         # Every leased ticket, by (ticket id, token).
         self._executions: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
@@ -75,12 +75,12 @@ class Slots:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._executions) or self._keys.exchange.is_busy
+        return bool(self._executions) or self._keys.runner.is_busy
 
     def start(self) -> None:
         threading.Thread(target=self._fill_forever, name="slots", daemon=True).start()
         if self._settings.socs:
-            self._keys.exchange.start()
+            self._keys.runner.start()
 
     def stop_claiming(self) -> None:
         """Returns once no claim is on its way. From then on, it takes only the keys of its own kernels."""
@@ -89,7 +89,7 @@ class Slots:
             pass
 
     def abort_all(self) -> None:
-        self._keys.exchange.abort.set()
+        self._keys.runner.abort.set()
         for execution in self.executions.values():
             execution.abort.set()
 
@@ -150,7 +150,7 @@ class Slots:
         if may_have_work := self._may_have_work[beside_slots]:
             self._may_have_work[beside_slots] = False
         with self._claiming:
-            offer = self._offer(beside_slots=beside_slots)
+            offer = self.offer(beside_slots=beside_slots)
             if not beside_slots and self._capacity.return_slot(offer):
                 return True
             if not (may_have_work and offer.slots) or (offer.only_own and not offer.own_batches):
@@ -159,14 +159,14 @@ class Slots:
                 self._start(claim, offer)
             return claim is not None
 
-    def _offer(self, *, beside_slots: bool) -> Offer:
+    def offer(self, *, beside_slots: bool) -> Offer:
         shards = len(self._shards[beside_slots])
         if beside_slots:
             free = THREADS_BESIDE_SLOTS - shards
             return Offer(worker=self._name, beside_slots=True, slots=free, only_own=not self.accepting)
         offer = self._capacity.offer(self._name)
         offer.only_own = not self.accepting or shards >= SHARDS_PER_SLOT * self._capacity.slots
-        offer.own_batches = self._keys.exchange.own_batches() if offer.slots else []
+        offer.own_batches = self._keys.runner.own_batches() if offer.slots else []
         offer.takes_others_keys = self._settings.tiling_keys == "farm"
         return offer
 
@@ -175,7 +175,7 @@ class Slots:
         if not offer.beside_slots:
             share = self._capacity.take(Share(offer.slot, claim.needs, claim.memory, claim.interactive))
             if claim.key:
-                self._keys.exchange.start_key(claim, share, self.capabilities)
+                self._keys.runner.start_key(claim, share, self.capabilities)
                 return
             run_with_keys = partial(self._keys.run_kernel, claim.token, share)
         for lease in claim.leases:

@@ -225,7 +225,9 @@ def _batch(update: BatchUpdate) -> dict[str, Any]:
     # Memory and counts go as text, which Lua leaves exact.
     counts = {"counts": update.counts.model_dump_json()} if update.counts else {}
     return (
-        update.name.model_dump() | {"memory": str(update.memory), "is_portable": update.is_portable} | counts
+        update.name.model_dump()
+        | {"memory": str(update.memory), "show_to_others": update.show_to_others}
+        | counts
     )
 
 

@@ -12,6 +12,8 @@ from farm.settings import KeyMode
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
 PROTOCOL = 2
+# How much is reserved for a step or a tiling key, over the peak that its like has had.
+MEMORY_MARGIN = 1.2
 
 CacheUse = Literal[
     "use",
@@ -142,8 +144,7 @@ class BatchUpdate(NamedTuple):
     name: BatchName
     # To be reserved for each key.
     memory: int
-    # Whether other hosts may take keys.
-    is_portable: bool
+    show_to_others: bool
     # For the builds that want the kernel, if there is news.
     counts: KeyCounts | None = None
 
@@ -171,7 +172,7 @@ class Offer(BaseModel):
     own_batches: list[OwnBatch] = []
     # If so, it takes nothing but their keys.
     only_own: bool = False
-    takes_others_keys: bool = True
+    takes_others_keys: bool = False
 
 
 class Lease(BaseModel):

@@ -36,8 +36,8 @@ class KeyBatch(Frozen):
     sources: Inputs
     # Each after the name of its entry in the store. The board knows a key by its place here.
     recipes: list[tuple[str, KeyRecipe]]
-    # False if a command names a file that only this host is known to have.
-    is_portable: bool
+    # A path in a command that only this host is known to have. If there is one, the keys stay here.
+    outside_path: str
 
 
 class HostPaths:
@@ -127,7 +127,7 @@ def key_batch(
     named = [(entry(recipe), recipe) for recipe in hidden]
     # Validation would copy every word of every command.
     return KeyBatch.model_construct(
-        shared=shared, sources=sources, recipes=named, is_portable=files.is_portable
+        shared=shared, sources=sources, recipes=named, outside_path=files.outside_path
     )
 
 
@@ -165,7 +165,7 @@ class _NamedFiles:
 
     def __init__(self, kernel: Action, sources: Inputs, paths: HostPaths) -> None:
         self.generated: dict[str, str] = {}
-        self.is_portable = True
+        self.outside_path = ""
         self._sources, self._paths = sources, paths
         self._root = paths.restore(SANDBOX)
         self._work = f"{kernel.cwd}/"
@@ -180,7 +180,7 @@ class _NamedFiles:
         elif _UNUSUAL_OPTION.match(word) and not word.startswith("@FARM_TOOLKIT_"):
             raise OtherShape(f"{word} reads or writes further files")
         elif path.startswith("/") and os.path.exists(path):
-            self.is_portable = False
+            self.outside_path = path
 
     def folders_of(self, objects: Iterable[str]) -> set[str]:
         folders = {os.path.dirname(path).removeprefix(f"{SANDBOX}/") for path in objects}

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Collection, Sequence
 
+from farm.board.messages import MEMORY_MARGIN
 from farm.coordinator.graph import Step, Target
 from farm.store.history import Duration, History, PastRun, TargetHistory, mean_duration, seconds_on
 
 # Ranks are seconds. These two lie above any time limit.
 SAMPLE_RANK = 1e8
 URGENT_RANK = 1e10
-MEMORY_MARGIN = 1.2
 
 
 class Estimates:

@@ -99,7 +99,7 @@ def results_of(steps: Iterable[StepRecord], earlier: Results, unlisted: Collecti
     for step in steps:
         key = Key(step.scope, step.target, step.name)
         if step.state in (*SUCCEEDED, *UNSUCCESSFUL):
-            standings[key] = StepResult(step.state in SUCCEEDED, step.seconds)
+            standings[key] = StepResult(step.state in SUCCEEDED, step.seconds_uncached)
         else:
             standings[key] = before.get(key, StepResult(None, 0))
     listed = {key.scope for key in before} - set(earlier.unlisted)

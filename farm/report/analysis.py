@@ -78,9 +78,8 @@ def key_totals(steps: Iterable[StepRecord]) -> KeyCounts | None:
     built: Counter[str] = Counter()
     for counts in every:
         built.update(counts.built)
-    sums = {
-        name: sum(getattr(one, name) for one in every) for name in KeyCounts.model_fields.keys() - {"built"}
-    }
+    numbers = [name for name, field in KeyCounts.model_fields.items() if field.annotation in (int, float)]
+    sums = {name: sum(getattr(one, name) for one in every) for name in numbers}
     return KeyCounts(built=dict(sorted(built.items())), **sums) if every else None
 
 

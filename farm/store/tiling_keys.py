@@ -1,6 +1,6 @@
 """Compiled tiling keys. Each entry stands alone: a line of JSON, and then the object."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
@@ -20,11 +20,8 @@ class CompiledKey(NamedTuple):
     object: bytes
 
 
-def save_keys(store: Store, keys: Mapping[str, CompiledKey]) -> None:
-    entries = {
-        name: b"%b\n%b" % (key.facts.model_dump_json().encode(), key.object) for name, key in keys.items()
-    }
-    store.save("keys", entries)
+def save_key(store: Store, name: str, key: CompiledKey) -> None:
+    store.save("keys", {name: b"%b\n%b" % (key.facts.model_dump_json().encode(), key.object)})
 
 
 def find_keys(store: Store, names: Sequence[str]) -> Iterator[tuple[str, CompiledKey]]:

@@ -112,6 +112,23 @@ def test_a_busy_farm_moves_no_files(farm, gate, key_gate):
     farm.finish(build, PLAIN)
 
 
+def test_another_builds_waiting_kernel_goes_before_another_workers_keys(farm, gate, key_gate):
+    key_gate.hold("a")
+    farm.worker("a")
+    build = farm.submit(PLAIN)
+    key_gate.call(1)
+    gate.hold("b")
+    other = farm.submit(LINEAR)
+    wait_for(lambda: farm.board.queues())
+    farm.worker("b", slots=3)
+    gate.call(4)
+    (batch,) = farm.keys("board:*:batch:*")
+    assert not farm.redis.client.hexists(batch, "blob")
+    gate.release(), key_gate.release()
+    farm.finish(other, LINEAR)
+    farm.finish(build, PLAIN)
+
+
 def test_a_toolkit_at_another_path_takes_keys_and_shares_their_cache(site, farm, cv, gate):
     toolkit = shutil.copytree(cv.folder / "toolkit", cv.folder / "moved", symlinks=True)
     moved = {"ASCEND_HOME_PATH": toolkit, "PATH": f"{toolkit}/bin:{cv.env['PATH']}"}
@@ -235,6 +252,19 @@ def test_a_killed_key_is_retried_alone(site, cv):
     assert submit(site, cv, PLAIN)["tiling_keys"]["repeated"] == 2
     assert (len(cv.started()), sorted(cv.keys())) == (1, [0, 1, 1, 1, 2, 3])
     cv.check("--ops", PLAIN)
+
+
+def test_keys_that_are_killed_together_double_the_reserved_memory_once(farm, key_gate):
+    key_gate.hold("a")
+    farm.worker("a", slots=4)
+    build = farm.submit(PLAIN, FARM_DEFAULT_MEMORY="400MiB")
+    key_gate.call(4)
+    for call in key_gate.calls:
+        os.killpg(call.pid, signal.SIGKILL)
+    key_gate.call(8)
+    assert 400 << 20 <= int(farm.redis.client.hget(*farm.keys("board:*:batch:*"), "memory")) <= 800 << 20
+    key_gate.release()
+    farm.finish(build, PLAIN)
 
 
 def test_a_key_that_is_always_killed_ends_the_build(site, cv):
@@ -380,6 +410,7 @@ def test_a_worker_whose_setting_is_serial_neither_gives_nor_takes_keys(farm, key
     build, a, _ = start_on_a(slots=2, b_env={"FARM_TILING_KEYS": "serial"})
     key_gate.call(2)
     farm.let_beat("b", 2)
+    assert not farm.redis.client.hexists(*farm.keys("board:*:batch:*"), "blob")
     key_gate.release()
     assert counts(farm, build)["built"] == {"a": 4}
     a.kill()
@@ -399,12 +430,18 @@ def test_a_make_that_is_killed_lets_no_half_finished_kernel_through(farm, cv, ke
     assert len(cv.started()) == 2
 
 
-@pytest.mark.parametrize("differs", [False, True])
-def test_doctor_compiles_both_ways_and_names_the_setting_if_they_differ(site, cv, key_gate, differs):
-    if differs:
-        key_gate.spoil("local", '[ -n "$MAKELEVEL" ] || set -- "$@" -DNOT_UNDER_MAKE')
-    args = ["doctor", "--tree", cv.tree, "--ops", PLAIN, "--json"]
-    checks = site.farm(*args, code=int(differs)).json["findings"]
-    (check,) = [check for check in checks if check["check"] == "compile.tiling-keys"]
-    assert ('Set tiling_keys = "host"' if differs else "its 4 tiling keys give the bytes") in str(check)
+@pytest.mark.parametrize(
+    ("spoiler", "said"),
+    [
+        ("", "its 4 tiling keys give the bytes"),
+        ('[ -n "$MAKELEVEL" ] || set -- "$@" -DNOT_UNDER_MAKE', 'Set tiling_keys = "host"'),
+        # Only the kernel's own sandbox has its entry of the binary JSON, which no command names.
+        ('[ -e ../kernel.json ] || set -- "$@" -DELSEWHERE', 'Set tiling_keys = "host"'),
+    ],
+)
+def test_doctor_compiles_both_ways_and_names_the_setting_if_they_differ(site, cv, key_gate, spoiler, said):
+    key_gate.spoil("local", spoiler)
+    doctor = site.farm("doctor", "--tree", cv.tree, "--ops", PLAIN, "--json", code=1 if spoiler else 0)
+    (check,) = [check for check in doctor.json["findings"] if check["check"] == "compile.tiling-keys"]
+    assert said in check["text"] + check["fix"]
     assert len(cv.keys()) == 8

@@ -149,9 +149,7 @@ def test_closing_a_build_revokes_what_only_it_wanted_and_leaves_no_keys(board):
     assert board.beat("a", *board.tokens.items()).revoked == [f"{board.tokens['own']} own"]
     assert board.take() is None
     board.close("two")
-    assert set(board.client.redis.keys("farm:board:*")) == {
-        f"farm:board:{PROTOCOL}:{name}".encode() for name in ("clock", "idle")
-    }
+    assert board.client.redis.keys("farm:board:*") == [f"farm:board:{PROTOCOL}:clock".encode()]
 
 
 def test_a_late_or_repeated_finish_changes_nothing(board):

@@ -11,7 +11,7 @@ from farm.store.directory import DirectoryBackend
 from farm.store.eviction import Pin, sweep
 from farm.store.redis import CHUNK_BYTES, RedisBackend
 from farm.store.store import MissingBlob, Store
-from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys, save_keys
+from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys, save_key
 from farm.system.redis_client import RedisClient
 
 
@@ -96,7 +96,7 @@ def test_a_sweep_removes_tiling_keys_before_anything_else(store):
     older = store.put(noise(10_000, 1))
     let_the_clock_move()
     key = CompiledKey(KeyFacts(log="a\nwarning", seconds=1, memory=2), b"\n" + noise(10_000, 2))
-    save_keys(store, {"op-1": key})
+    save_key(store, "op-1", key)
     assert dict(find_keys(store, ["op-0", "op-1"])) == {"op-1": key}
     let_the_clock_move()
     assert sweep(store, 15_000).removed == 1

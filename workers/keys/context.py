@@ -16,7 +16,9 @@ from workers.keys.saver import KeySaver
 from workers.keys.tally import Tally
 
 
-class Worker(NamedTuple):
+class KeyServices(NamedTuple):
+    """The parts of a worker that tiling keys need."""
+
     settings: Settings
     board: Board
     workplace: Workplace
@@ -32,6 +34,8 @@ class TakenKey:
 
     index: int
     slot: int
+    # What is reserved for it.
+    memory: int
     watch: Watch
     free_slot: Callable[[], None]
 

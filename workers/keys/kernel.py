@@ -19,9 +19,9 @@ from workers.capacity import Share
 from workers.execute.compile import KeyFailed
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.sandbox import Failed, Sandbox
-from workers.keys.context import RunningKernel, Worker
-from workers.keys.exchange import KeyExchange
+from workers.keys.context import KeyServices, RunningKernel
 from workers.keys.jobserver import Jobserver, Jobservers
+from workers.keys.key_runner import KeyRunner
 from workers.keys.local_batch import LocalBatch
 from workers.keys.make_calls import MakeCall, MakeCalls
 
@@ -31,11 +31,11 @@ NUMBERS_SHOWN = 5
 class TilingKeys:
     """All that a worker has for tiling keys."""
 
-    def __init__(self, worker: Worker) -> None:
-        scratch = worker.workplace.scratch
-        self.worker = worker
-        self.exchange = KeyExchange(worker)
-        self.jobservers = Jobservers(worker.workplace.worker, scratch / "jobservers", worker.capacity)
+    def __init__(self, services: KeyServices) -> None:
+        scratch = services.workplace.scratch
+        self.services = services
+        self.runner = KeyRunner(services)
+        self.jobservers = Jobservers(services.workplace.worker, scratch / "jobservers", services.capacity)
         self._make_calls = MakeCalls(scratch / "bin")
 
     def run_kernel(
@@ -43,7 +43,7 @@ class TilingKeys:
     ) -> Ended:
         # Dumps are files beside the objects, which only the real make leaves there.
         limit: KeyMode = "host" if sandbox.action.outputs else "farm"
-        modes = self.worker.settings.tiling_keys, execution.ticket.tiling_keys, limit
+        modes = self.services.settings.tiling_keys, execution.ticket.tiling_keys, limit
         mode, toolkit = min(modes, key=get_args(KeyMode).index), execution.capabilities.toolkit
         if mode == "serial" or not toolkit:
             return execution.run(sandbox, command)
@@ -59,7 +59,7 @@ class TilingKeys:
             self.jobservers.serving(kernel.share, kernel.watch, kernel.tally) as server,
             server.make_ends() as ends,
         ):
-            self.worker.wake()
+            self.services.wake()
             env = {name: value for name, value in command.env.items() if name not in SERIAL_KEYS_ENV}
             env |= JOBSERVER_ENV | {"MAKEFLAGS": "-j --jobserver-fds={},{}".format(*ends)}
             return kernel.execution.run(
@@ -81,7 +81,7 @@ class _KernelCalls:
     """The calls of make by one kernel."""
 
     def __init__(self, keys: TilingKeys, kernel: RunningKernel, command: Launch) -> None:
-        self._keys, self._worker, self._kernel, self._command = keys, keys.worker, kernel, command
+        self._keys, self._services, self._kernel, self._command = keys, keys.services, kernel, command
         self._batches: list[LocalBatch] = []
         # The board has one batch of a kernel at a time.
         self._answering = threading.Lock()
@@ -97,7 +97,7 @@ class _KernelCalls:
             except Exception as error:
                 # asc_opc ignores make's status, and would link whatever is there.
                 self._error, self._kernel.watch.stopped = self._error or error, True
-                self._worker.workplace.supervisor.enforce()
+                self._services.workplace.supervisor.enforce()
 
     def close(self) -> None:
         for batch in self._batches[-1:]:
@@ -109,15 +109,14 @@ class _KernelCalls:
 
     def failure(self, ended: Ended) -> Failed | None:
         error, running = self._error, [number for batch in self._batches for number in batch.interrupted]
-        if isinstance(error, Failed | None) and not (ended.timed_out and running):
-            return error
-        if ended.timed_out:
+        if ended.timed_out and error:
             numbers = ", ".join(running[:NUMBERS_SHOWN]) + (", ..." if running[NUMBERS_SHOWN:] else "")
             which = f" ({counted(len(running), 'tiling key')} still ran: {numbers})" if running else ""
             return Failed("timeout", ended.describe() + which)
+        if error is None or isinstance(error, Failed):
+            return error
         if isinstance(error, Abandoned | BrokenPipeError):
             return Failed("killed", f"asc_opc {ended.describe()} before its tiling keys were done")
-        assert error
         raise error
 
     def _answer(self, call: MakeCall) -> None:
@@ -132,7 +131,7 @@ class _KernelCalls:
             call.run_real_make(without_jobs(call.launch.args), self._lend_slots().pipes)
             return
         self._batches.append(batch)
-        with self._keys.exchange.offering(batch):
+        with self._keys.runner.offering(batch):
             batch.compile()
         call.succeed()
 
@@ -147,21 +146,24 @@ class _KernelCalls:
         recipes = read_recipes(text)
         keys = key_batch(
             action,
-            self._worker.workplace.inputs(action.inputs),
+            self._services.workplace.inputs(action.inputs),
             recipes,
             changed_variables(self._command.env, make.env),
             HostPaths(kernel.sandbox.root, kernel.toolkit),
             salt=secrets.token_hex(8) if ticket.cache == "off" else "",
         )
+        if path := keys.outside_path:
+            kernel.tally.outside_path = path
+            kernel.tally.add_log(f"farm: these tiling keys stayed on one worker, since they name {path}.\n")
         name = BatchName(ticket=ticket.id, id=secrets.token_hex(8))
-        return LocalBatch(self._worker, kernel, name, keys, recipes, make)
+        return LocalBatch(self._services, kernel, name, keys, recipes, make)
 
     def _lend_slots(self) -> Jobserver:
         if self._jobserver is None:
             kernel = self._kernel
             serving = self._keys.jobservers.serving(kernel.share, kernel.watch, kernel.tally)
             self._jobserver = self._resources.enter_context(serving)
-            self._worker.wake()
+            self._services.wake()
         return self._jobserver
 
 

@@ -10,12 +10,21 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
 from farm.action import KeyCounts
-from farm.board.messages import BatchName, BatchStatus, BatchUpdate, KeyOffer, KeyReport, Notice, OwnBatch
+from farm.board.messages import (
+    MEMORY_MARGIN,
+    BatchName,
+    BatchStatus,
+    BatchUpdate,
+    KeyOffer,
+    KeyReport,
+    Notice,
+    OwnBatch,
+)
 from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.key_actions import KeyBatch
 from farm.errors import FarmError
@@ -25,18 +34,18 @@ from farm.system.logging import log
 from farm.system.process import Launch, Watch
 from workers.execute.compile import KeyFailed, compile_key
 from workers.execute.execution import Abandoned
-from workers.keys.context import RunningKernel, TakenKey, Worker
+from workers.keys.context import KeyServices, RunningKernel, TakenKey
+from workers.keys.key_sandbox import KeySandbox
 from workers.retries import MAX_ATTEMPTS
 
-MEMORY_MARGIN = 1.2
 # How many typical keys' time another worker gets, after the last key has left the board.
-PATIENCE = 1.5
+OVERDUE_FACTOR = 1.5
 
 
 class LocalBatch:
     def __init__(
         self,
-        worker: Worker,
+        services: KeyServices,
         kernel: RunningKernel,
         name: BatchName,
         keys: KeyBatch,
@@ -45,16 +54,18 @@ class LocalBatch:
     ) -> None:
         self.name = name
         self.status = BatchStatus(waiting=0, interactive=kernel.share.interactive)
+        self.is_on_board = False
         # The numbers of the keys that ran here when asc_opc ended.
         self.interrupted: list[str] = []
-        self._worker, self._kernel, self._keys, self._launch = worker, kernel, keys, launch
-        self._store, self._tally = worker.workplace.store, kernel.tally
+        self._services, self._kernel, self._keys, self._launch = services, kernel, keys, launch
+        self._store, self._tally = services.workplace.store, kernel.tally
         self._cache_use = kernel.execution.ticket.cache
         # A key's index is its place in these two.
         self._recipes, self._entries = recipes, [entry for entry, _ in keys.recipes]
         self._memory = max(kernel.share.memory - kernel.watch.peak, kernel.share.memory // 2)
         self._notices: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
         self._told_counts: KeyCounts | None = None
+        self._key_sandbox: KeySandbox | None = None
         # Guards all that follows.
         self._changed = threading.Condition()
         self._left = set(range(len(recipes)))
@@ -75,7 +86,8 @@ class LocalBatch:
             if self._cache_use == "use":
                 self._take_from_cache()
             if self._left:
-                self._compile_the_rest()
+                with self._separate_sandbox():
+                    self._compile_the_rest()
         finally:
             self._tally.longest_seconds += max(self._seconds, default=0)
 
@@ -91,8 +103,12 @@ class LocalBatch:
 
     def _update(self) -> BatchUpdate:
         seen = max([self._tally.key_memory, *(watch.peak for watch in self._running.copy().values())])
-        self._memory = max(self._memory, int(seen * MEMORY_MARGIN))
-        return BatchUpdate(self.name, self._memory, self._keys.is_portable)
+        self._reserve(int(seen * MEMORY_MARGIN))
+        return BatchUpdate(self.name, self._memory, show_to_others=not self._keys.outside_path)
+
+    def _reserve(self, memory: int) -> None:
+        """For each key from now on. A kernel's keys are alike, so what one needs the next may need too."""
+        self._memory = max(self._memory, memory)
 
     def renewal(self) -> BatchUpdate:
         before, self._told_counts = self._told_counts, self._tally.counts
@@ -120,7 +136,7 @@ class LocalBatch:
     def run_key(self, key: TakenKey) -> None:
         try:
             if (compiled := self._compile_key(key)) and self._cache_use != "off":
-                self._worker.saver.save(
+                self._services.saver.save(
                     self._entries[key.index], compiled, self._kernel.toolkit, key.free_slot
                 )
         except FarmError as error:
@@ -133,12 +149,10 @@ class LocalBatch:
                 self._changed.notify_all()
 
     def _compile_key(self, key: TakenKey) -> CompiledKey | None:
-        workplace, started = self._worker.workplace, time.monotonic()
+        workplace, started = self._services.workplace, time.monotonic()
         compiled = error = None
         try:
-            compiled = compile_key(
-                self._recipes[key.index], self._launch, self._kernel.sandbox, key.watch, workplace
-            )
+            compiled = self._write_object(key)
         except Abandoned:
             pass
         except Exception as failure:
@@ -157,12 +171,20 @@ class LocalBatch:
             self._retry_or_fail(key, error)
         return compiled
 
+    def _write_object(self, key: TakenKey) -> CompiledKey:
+        recipe, workplace = self._recipes[key.index], self._services.workplace
+        if not self._key_sandbox:
+            return compile_key(recipe, self._launch, self._kernel.sandbox, key.watch, workplace)
+        compiled = self._key_sandbox.compile(key.index, key.watch)
+        Path(recipe.object).write_bytes(compiled.object)
+        return compiled
+
     def _retry_or_fail(self, key: TakenKey, error: Exception) -> None:
         if isinstance(error, KeyFailed):
             self._kills[key.index] += 1
             if error.fault == "killed" and self._kills[key.index] < MAX_ATTEMPTS:
-                self._memory = 2 * max(self._memory, key.watch.peak)
-                # If Redis is away, the key is offered again once it is overdue.
+                self._reserve(2 * max(key.memory, key.watch.peak))
+                # If Redis is unreachable, the key is offered again once it is overdue.
                 with contextlib.suppress(FarmError):
                     self._offer_again([key.index], "to_compile")
                 return
@@ -179,31 +201,42 @@ class LocalBatch:
             with self._changed:
                 self._note_done(indexes[entry], key.facts, None)
 
+    @contextlib.contextmanager
+    def _separate_sandbox(self) -> Iterator[None]:
+        """`doctor` and `verify` are there to find differences, so their keys run as on another worker."""
+        workplace, capabilities = self._services.workplace, self._kernel.execution.capabilities
+        with contextlib.ExitStack() as afterwards:
+            if self._cache_use == "off" and not self._keys.outside_path:
+                folder = workplace.folders.new()
+                afterwards.callback(workplace.folders.release, folder, reusable=False)
+                self._key_sandbox = KeySandbox(workplace, folder, self._keys, capabilities)
+            yield
+
     def _compile_the_rest(self) -> None:
-        worker, kernel = self._worker, self._kernel
+        services, kernel = self._services, self._kernel
         # Other workers are not woken for keys that this one has room for.
-        has_room = len(self._left) <= worker.capacity.slots - worker.capacity.busy + 1
+        has_room = len(self._left) <= services.capacity.slots - services.capacity.busy + 1
         try:
             self._offer(self._left, "to_compile", show_to_others=not has_room)
             kernel.end_slot_use()
             kernel.share.give_up_slot(kernel.watch.peak)
-            worker.wake()
+            services.wake()
             while self._left:
-                self._attend()
+                self._handle_next_notice()
             kernel.share.wants_slot = True
-            worker.wake()
+            services.wake()
         finally:
             self._close()
-        while not kernel.share.has_slot.wait(worker.settings.tick):
+        while not kernel.share.has_slot.wait(services.settings.tick):
             if kernel.watch.has_ended:
                 raise Abandoned
         kernel.has_slot_since = time.monotonic()
         kernel.watch.set_clock(running=True)
 
-    def _attend(self) -> None:
+    def _handle_next_notice(self) -> None:
         notice = None
         with contextlib.suppress(queue.Empty):
-            notice = self._notices.get(timeout=self._worker.settings.tick / 4)
+            notice = self._notices.get(timeout=self._services.settings.tick / 4)
         if self._kernel.watch.has_ended:
             raise Abandoned
         if self._error:
@@ -218,7 +251,7 @@ class LocalBatch:
     def _share(self) -> None:
         """If this fails, the keys stay on this host until another worker asks again."""
         with contextlib.suppress(FarmError):
-            self._worker.board.share_batch(self.name, self._store.put(self._keys.encode())[0])
+            self._services.board.share_batch(self.name, self._store.put(self._keys.encode())[0])
 
     def _receive(self, report: KeyReport) -> None:
         index, entry = report.index, self._entries[report.index]
@@ -241,22 +274,25 @@ class LocalBatch:
         self._offer_again([index], "to_compile" if report.fault in ("killed", "host") else "to_confirm")
 
     def _overdue(self) -> set[int]:
-        settings = self._worker.settings
+        settings = self._services.settings
         with self._changed:
             elsewhere = self._left - self._running.keys()
             if not (elsewhere and self._empty_since) or (self._running and not self._seconds):
                 return set()
-            patience = PATIENCE * median(self._seconds) + settings.tick if self._seconds else settings.lease
-            return elsewhere if time.monotonic() - self._empty_since > patience else set()
+            allowed = (
+                OVERDUE_FACTOR * median(self._seconds) + settings.tick if self._seconds else settings.lease
+            )
+            return elsewhere if time.monotonic() - self._empty_since > allowed else set()
 
     def _offer_again(self, indexes: Iterable[int], why: KeyOffer) -> None:
         self._tally.repeated += len(indexes := list(indexes))
         self._offer(indexes, why)
-        self._worker.wake()
+        self._services.wake()
 
     def _offer(self, indexes: Iterable[int], why: KeyOffer, *, show_to_others: bool = True) -> None:
-        update = self._update()._replace(is_portable=self._keys.is_portable and show_to_others)
-        self.note_status(self._worker.board.offer_keys(self._kernel.token, update, sorted(indexes), why))
+        update = self._update() if show_to_others else self._update()._replace(show_to_others=False)
+        self.note_status(self._services.board.offer_keys(self._kernel.token, update, sorted(indexes), why))
+        self.is_on_board = True
 
     def _note_done(self, index: int, facts: KeyFacts, worker: str | None) -> None:
         if index in self._left:
@@ -281,7 +317,7 @@ class LocalBatch:
             watch.stopped = True
         while watches.keys() & self._running.keys():
             # Again and again, since a key that was just accepted has no process yet.
-            self._worker.workplace.supervisor.enforce()
+            self._services.workplace.supervisor.enforce()
             self._changed.wait(0.02)
 
     def _close(self) -> None:
@@ -291,4 +327,4 @@ class LocalBatch:
             self._stop(list(self._running))
         # The board drops it anyway when the kernel's lease ends.
         with contextlib.suppress(FarmError):
-            self._worker.board.close_batch(self.name)
+            self._services.board.close_batch(self.name)

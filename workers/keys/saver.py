@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from farm.cann.compiler.toolkit import Toolkit
 from farm.store.store import Store
-from farm.store.tiling_keys import CompiledKey, save_keys
+from farm.store.tiling_keys import CompiledKey, save_key
 from workers.execute.execution import Abandoned
 
 # Of one core. A real toolkit has thousands of files, so one look has to serve many keys.
-TOOLKIT_CHECK_SHARE = 0.1
+CPU_SHARE_OF_CHECKS = 0.1
 UNSAVED_PER_SLOT = 2
 
 
@@ -28,7 +28,7 @@ class KeySaver:
             free_slot()
             if self._has_changed(toolkit, ended):
                 raise Abandoned
-            save_keys(self._store, {entry: key})
+            save_key(self._store, entry, key)
 
     def _has_changed(self, toolkit: Toolkit, until: float) -> bool:
         with self._looking:
@@ -37,5 +37,5 @@ class KeySaver:
             time.sleep(max(0, self._next_look - time.monotonic()))
             self._last_look, start = time.monotonic(), time.thread_time()
             changed = toolkit.changed()
-            self._next_look = time.monotonic() + (time.thread_time() - start) / TOOLKIT_CHECK_SHARE
+            self._next_look = time.monotonic() + (time.thread_time() - start) / CPU_SHARE_OF_CHECKS
             return changed

@@ -16,7 +16,7 @@ MAX_LOG_LENGTH = 1 << 20
 class Tally:
     def __init__(self) -> None:
         self.total = self.repeated = self.key_memory = 0
-        self.longest_seconds = 0.0
+        self.longest_seconds, self.outside_path = 0.0, ""
         self._started = time.monotonic()
         self._lock = threading.Lock()
         self._built: Counter[str] = Counter()
@@ -47,6 +47,7 @@ class Tally:
                 cached_seconds=round(self._cached_seconds, 3),
                 front_end_seconds=round(self._front_end_seconds, 3),
                 longest_seconds=round(self.longest_seconds, 3),
+                outside_path=self.outside_path,
             )
 
     def add_key(self, facts: KeyFacts, worker: str | None) -> None:

@@ -97,12 +97,14 @@ local function find_batch(queue)
 end
 
 -- The order of the queue. Priority comes first. Within one, a kernel that has lent its slot gets one back,
--- and then the build with the fewest running steps and keys is next, which shares the farm equally. Within
--- a build, keys only fill the slots that shards leave idle. Wide steps go before narrow ones, which would
--- otherwise keep them out, and long before short, so that the build does not end on one long step.
+-- and other workers' keys come last, since their files have to move. Among the rest, the build with the
+-- fewest running steps and keys is next, which shares the farm equally. Within a build, keys only fill the
+-- slots that shards leave idle. Wide steps go before narrow ones, which would otherwise keep them out, and
+-- long before short, so that the build does not end on one long step.
 local function goes_before(a, b)
   if a.priority ~= b.priority then return a.priority < b.priority end
   if a.lacks_slot ~= b.lacks_slot then return a.lacks_slot end
+  if (a.kind == OTHERS_KEYS) ~= (b.kind == OTHERS_KEYS) then return b.kind == OTHERS_KEYS end
   -- Room goes to the queue that it was made for. By the time there is enough, another build would lead.
   if a.promised ~= b.promised then return a.promised end
   if a.running ~= b.running then return a.running < b.running end

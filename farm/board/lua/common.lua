@@ -117,9 +117,9 @@ local function first_wanter(id)
 end
 
 -- Shows a batch to other workers, unless it has to stay on its host. Returns its BatchStatus.
-local function advertise(ticket, is_portable)
+local function advertise(ticket, show_to_others)
   local waiting, build, priority = call('ZCARD', waiting_keys(ticket)), first_wanter(ticket)
-  if build and is_portable and waiting > 0 then
+  if build and show_to_others and waiting > 0 then
     local queue = build .. ' ' .. call('HGET', ticket_key(ticket), 'needs')
     call('SADD', P .. 'batch-queues', queue)
     call('ZADD', P .. 'batch-queue:' .. queue, waiting, ticket)

@@ -8,5 +8,5 @@ for _, index in ipairs(arg.indexes) do
   if holder then call('HSET', batch_key(batch.ticket), 'avoid:' .. holder, 1) end
   call('ZADD', waiting_keys(batch.ticket), arg.why == 'to_confirm' and OWNER_ONLY or index, index)
 end
-if batch.is_portable then wake_idle_workers(call('HGET', ticket_key(batch.ticket), 'worker')) end
-return cjson.encode(advertise(batch.ticket, batch.is_portable))
+if batch.show_to_others then wake_idle_workers(call('HGET', ticket_key(batch.ticket), 'worker')) end
+return cjson.encode(advertise(batch.ticket, batch.show_to_others))

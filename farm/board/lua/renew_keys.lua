@@ -6,7 +6,7 @@ for _, batch in ipairs(arg.own) do
     call('HSET', batch_key(batch.ticket), 'memory', batch.memory)
     -- The request for the files may have been lost.
     call('HDEL', batch_key(batch.ticket), 'wanted')
-    statuses[#statuses + 1] = { batch.id, cjson.encode(advertise(batch.ticket, batch.is_portable)) }
+    statuses[#statuses + 1] = { batch.id, cjson.encode(advertise(batch.ticket, batch.show_to_others)) }
     if batch.counts then
       emit(wanters(batch.ticket), { what = 'progressed', ticket = batch.ticket }, { tiling_keys = batch.counts })
     end

@@ -104,8 +104,8 @@ def test_a_command_that_could_read_or_write_unknown_files_is_left_to_make(tmp_pa
 
 
 def test_a_command_that_names_a_folder_of_this_host_stays_on_it(tmp_path):
-    assert batch_in(tmp_path, "-I/no/such/folder")[0].is_portable
-    assert not batch_in(tmp_path, f"-I{tmp_path}")[0].is_portable
+    assert not batch_in(tmp_path, "-I/no/such/folder")[0].outside_path
+    assert batch_in(tmp_path, f"-I{tmp_path}")[0].outside_path == str(tmp_path)
 
 
 def test_only_what_asc_opc_has_set_counts_of_the_environment():

@@ -1,4 +1,4 @@
-"""A worker's side of the trade in keys: it runs those that its slots claim, and reads its inbox."""
+"""Starts the keys that a worker's slots have claimed, and keeps its batches and the board in step."""
 
 import contextlib
 import math
@@ -12,15 +12,15 @@ from farm.errors import FarmError
 from farm.system.process import Watch
 from workers.capabilities import Capabilities
 from workers.capacity import Share
-from workers.keys.context import TakenKey, Worker
+from workers.keys.context import KeyServices, TakenKey
 from workers.keys.local_batch import LocalBatch
 from workers.keys.remote_batch import RemoteBatch
 
 
-class KeyExchange:
-    def __init__(self, worker: Worker) -> None:
+class KeyRunner:
+    def __init__(self, services: KeyServices) -> None:
         self.abort = threading.Event()
-        self._worker, self._board = worker, worker.board
+        self._services, self._board = services, services.board
         # By batch id.
         self._local: dict[str, LocalBatch] = {}
         self._remote: dict[str, RemoteBatch] = {}
@@ -33,7 +33,7 @@ class KeyExchange:
         return bool(self._running)
 
     def start(self) -> None:
-        threading.Thread(target=self._attend_forever, name="inbox", daemon=True).start()
+        threading.Thread(target=self._listen_forever, name="inbox", daemon=True).start()
 
     @contextlib.contextmanager
     def offering(self, batch: LocalBatch) -> Iterator[None]:
@@ -53,12 +53,12 @@ class KeyExchange:
     def start_key(self, claim: Claim, share: Share, capabilities: Capabilities) -> None:
         @cache
         def free_slot() -> None:
-            self._worker.capacity.release(share)
-            self._worker.wake()
+            self._services.capacity.release(share)
+            self._services.wake()
 
         assert claim.key
         # The kernel's time limit ends a key that hangs, wherever it runs.
-        key = TakenKey(claim.key.index, share.slot, Watch(math.inf, self.abort), free_slot)
+        key = TakenKey(claim.key.index, share.slot, share.memory, Watch(math.inf, self.abort), free_slot)
         self._running[claim.token] = claim.key
         batch = self._batch_for(claim.key, key, capabilities)
         threading.Thread(target=self._run, args=[claim.token, batch, key], name="key", daemon=True).start()
@@ -72,7 +72,7 @@ class KeyExchange:
             return batch if batch and batch.accept(key, claimed.waiting) else None
         with self._remote_lock:
             if name.id not in self._remote:
-                self._remote[name.id] = RemoteBatch(self._worker, name, claimed.blob, capabilities)
+                self._remote[name.id] = RemoteBatch(self._services, name, claimed.blob, capabilities)
             self._remote[name.id].running.add(key.watch)
             return self._remote[name.id]
 
@@ -89,8 +89,8 @@ class KeyExchange:
             batch.running.remove(key.watch)
         del self._running[token]
 
-    def _attend_forever(self) -> None:
-        tick, next_renewal = self._worker.settings.tick, 0.0
+    def _listen_forever(self) -> None:
+        tick, next_renewal = self._services.settings.tick, 0.0
         while True:
             try:
                 if time.monotonic() >= next_renewal:
@@ -102,14 +102,15 @@ class KeyExchange:
                 time.sleep(tick)
 
     def _read_inbox(self, wait: float) -> None:
-        notice = self._board.next_notice(self._worker.workplace.worker, wait)
+        notice = self._board.next_notice(self._services.workplace.worker, wait)
         if notice and notice.what == "look":
-            self._worker.wake()
+            self._services.wake()
         elif notice and (batch := self._local.get(notice.batch)):
             batch.notify(notice)
 
     def _renew(self) -> None:
-        local, remote = list(self._local.copy().values()), list(self._remote.copy().values())
+        local = [batch for batch in self._local.copy().values() if batch.is_on_board]
+        remote = list(self._remote.copy().values())
         if not (local or remote):
             return
         statuses = self._board.renew_keys(
@@ -122,7 +123,7 @@ class KeyExchange:
         for other in remote:
             if other.name.id not in statuses:
                 self._drop(other)
-        self._worker.wake()
+        self._services.wake()
 
     def _drop(self, batch: RemoteBatch) -> None:
         """Stops its keys. The next renewal finds none running, and removes its sandbox."""
@@ -132,6 +133,6 @@ class KeyExchange:
                 del self._remote[batch.name.id]
         for watch in running:
             watch.stopped = True
-        self._worker.workplace.supervisor.enforce()
+        self._services.workplace.supervisor.enforce()
         if not running:
             batch.remove()

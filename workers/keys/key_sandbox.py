@@ -1,0 +1,30 @@
+"""A sandbox that holds only what a batch's keys are known to read."""
+
+from farm.cann.compiler.environment import CALL_ENV
+from farm.cann.key_actions import HostPaths, KeyBatch
+from farm.store.tiling_keys import CompiledKey
+from farm.system.process import Watch
+from workers.capabilities import Capabilities
+from workers.execute.compile import compile_key
+from workers.execute.execution import Abandoned, Workplace, temporary_folder
+from workers.execute.sandbox import RunFolder, Sandbox
+
+
+class KeySandbox:
+    def __init__(
+        self, workplace: Workplace, folder: RunFolder, keys: KeyBatch, capabilities: Capabilities
+    ) -> None:
+        toolkit = capabilities.toolkit
+        if not (toolkit and capabilities.has(keys.shared.toolkit, until=0)):
+            raise Abandoned
+        self.keys, self.toolkit, self._workplace = keys, toolkit, workplace
+        self._paths = HostPaths(folder.sandbox, toolkit)
+        self._sandbox = Sandbox(self._paths.restore_action(keys.shared), folder)
+        self._sandbox.fill(keys.sources, workplace.cache, writable=False)
+        temporary_folder(self._sandbox).mkdir(exist_ok=True)
+        self._launch = workplace.command(self._sandbox, capabilities)
+        self._launch.env.update(CALL_ENV | self._launch.env)
+
+    def compile(self, index: int, watch: Watch) -> CompiledKey:
+        recipe = self._paths.restore_recipe(self.keys.recipes[index][1])
+        return compile_key(recipe, self._launch, self._sandbox, watch, self._workplace)
