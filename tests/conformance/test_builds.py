@@ -35,7 +35,7 @@ WITH_KEYS = {"cv-ascend950": "GIoUGrad,Iou3D", "nn-ascend910b": "RotateQuant", "
 @pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=[slow, pytest.mark.timeout(7200)])])
 def test_each_way_of_compiling_tiling_keys_gives_upstreams_bytes(site, unpack, name, mode, is_whole):
     entry, part = unpack(name, "--tiling-keys"), [] if is_whole else ["--ops", WITH_KEYS[name]]
-    site.farm("submit", "--tree", entry.tree, "-j", 4, *part, FARM_TILING_KEYS=mode)
+    site.start("submit", "--tree", entry.tree, "-j", 4, *part, FARM_TILING_KEYS=mode).wait(patience=7000)
     entry.check(*part)
     calls = entry.calls()
     assert calls["keys"] > calls["started"] and calls["peak"] <= 4 and not calls["repeated"]
