@@ -84,8 +84,8 @@ def check_keys(
     if record.tiling_keys and (path := record.tiling_keys.outside_path):
         text = f"the bytes are right, but keys cannot go to other workers, since their commands name {path}"
         return warning(check, text, "Make PATH and ASCEND_HOME_PATH reach the toolkit by the same path.")
-    keys = f"its {counted(record.tiling_keys.total, 'tiling key')} give" if record.tiling_keys else "it gives"
-    return ok(check, f"{way}, {keys} the bytes of a serial compile")
+    keys = f" ({counted(record.tiling_keys.total, 'tiling key')})" if record.tiling_keys else ""
+    return ok(check, f"{way}, the kernel has the bytes of a serial compile{keys}")
 
 
 def _expect(name: str, holds: bool, claim: str, otherwise: str) -> CheckResult:

@@ -433,7 +433,7 @@ def test_a_make_that_is_killed_lets_no_half_finished_kernel_through(farm, cv, ke
 @pytest.mark.parametrize(
     ("spoiler", "said"),
     [
-        ("", "its 4 tiling keys give the bytes"),
+        ("", "the bytes of a serial compile (4 tiling keys)"),
         ('[ -n "$MAKELEVEL" ] || set -- "$@" -DNOT_UNDER_MAKE', 'Set tiling_keys = "host"'),
         # Only the kernel's own sandbox has its entry of the binary JSON, which no command names.
         ('[ -e ../kernel.json ] || set -- "$@" -DELSEWHERE', 'Set tiling_keys = "host"'),
