@@ -69,6 +69,7 @@ class Capacity:
             idle=not running,
             slots=free,
             nightly_slots=min(free, self.slots - self.interactive_slots - nightly),
+            keeps_a_slot=any(share.interactive and not share.has_slot.is_set() for share in shares),
             cores=self.cores - sum(share.needs.cores for share in running),
             devices=len(self.devices) - sum(share.needs.devices for share in running),
             memory=min(self.memory - self._memory_in_use, self._memory_available) - growth,

@@ -9,7 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from farm.board.board import Board
-from farm.board.messages import Claim, Lease, Offer, Outcome, Ticket
+from farm.board.messages import Claim, Lease, NeedsRoom, Offer, Outcome, Ticket
 from farm.errors import FarmError
 from farm.journal import Attempt
 from farm.settings import Settings
@@ -66,6 +66,9 @@ class Slots:
         # These two are by whether the work runs beside the slots. The second has tokens.
         self._may_have_work = {True: False, False: False}
         self._shards: dict[bool, set[str]] = {True: set(), False: set()}
+        # What the last claim has said, and when.
+        self._needs_room: NeedsRoom | None = None
+        self._last_claim = 0.0
         # By token.
         self._unstarted: dict[str, _Claimed] = {}
 
@@ -137,14 +140,16 @@ class Slots:
         while True:
             self._woken.wait(POLL_SECONDS if jobservers else self._settings.tick)
             self._woken.clear()
-            if jobservers.collect():
+            # The work that needed room may have been cancelled, and nothing would say so.
+            is_outdated = time.monotonic() > self._last_claim + self._settings.tick
+            if jobservers.collect() or (jobservers and self._needs_room and is_outdated):
                 self._may_have_work[False] = True
             for beside_slots in (True, False):
                 with self._handling_errors():
                     if self._fill_one(beside_slots=beside_slots):
                         self.wake(beside_slots=beside_slots)
             if jobservers and not self._woken.is_set():
-                jobservers.offer()
+                jobservers.offer(self._needs_room)
 
     def _fill_one(self, *, beside_slots: bool) -> bool:
         if may_have_work := self._may_have_work[beside_slots]:
@@ -153,11 +158,16 @@ class Slots:
             offer = self.offer(beside_slots=beside_slots)
             if not beside_slots and self._capacity.return_slot(offer):
                 return True
-            if not (may_have_work and offer.slots) or (offer.only_own and not offer.own_batches):
+            if not (may_have_work and offer.slots):
                 return False
-            if claim := self._board.claim(offer, str(uuid.uuid4())):
-                self._start(claim, offer)
-            return claim is not None
+            takes_nothing = offer.only_own and not offer.own_batches
+            answer = None if takes_nothing else self._board.claim(offer, str(uuid.uuid4()))
+            if not beside_slots:
+                self._needs_room = answer if isinstance(answer, NeedsRoom) else None
+                self._last_claim = time.monotonic()
+            if isinstance(answer, Claim):
+                self._start(answer, offer)
+            return isinstance(answer, Claim)
 
     def offer(self, *, beside_slots: bool) -> Offer:
         shards = len(self._shards[beside_slots])

@@ -22,6 +22,7 @@ from farm.board.messages import (
     KeyOffer,
     KeyReport,
     Needs,
+    NeedsRoom,
     Notice,
     Offer,
     Outcome,
@@ -108,9 +109,11 @@ class Board:
     def waiting_for(self, offer: Offer) -> int:
         return int(self.client.once(self._claim(offer)) or 0)
 
-    def claim(self, offer: Offer, token: str) -> Claim | None:
+    def claim(self, offer: Offer, token: str) -> Claim | NeedsRoom | None:
         # Not repeated: if only the answer was lost, the lease expires and the shard returns.
         reply = self.client.once(self._claim(offer, token=token))
+        if reply in (b"interactive", b"nightly"):
+            return NeedsRoom(interactive=reply == b"interactive")
         return _parse(Claim, reply) if reply else None
 
     def begin(self, ticket: str, token: str, slot: int) -> bool:

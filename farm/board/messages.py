@@ -173,6 +173,14 @@ class Offer(BaseModel):
     # If so, it takes nothing but their keys.
     only_own: bool = False
     takes_others_keys: bool = False
+    # An interactive kernel of this worker has no slot, so no nightly shard may take the last one.
+    keeps_a_slot: bool = False
+
+
+class NeedsRoom(NamedTuple):
+    """The answer to a claim if the best work does not fit yet. Nothing else should take the free slots."""
+
+    interactive: bool
 
 
 class Lease(BaseModel):

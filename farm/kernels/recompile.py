@@ -31,7 +31,8 @@ def verify(build: Build, plans: Sequence[Plan], options: CompileOptions, sample:
 
 class _Recompile(Target):
     def __init__(self, kernel: KernelPreview, cached: Result) -> None:
-        elsewhere = kernel.step.needs.model_copy(update={"avoid": (cached.worker,)})
+        builders = {cached.worker, *(cached.tiling_keys.built if cached.tiling_keys else ())}
+        elsewhere = kernel.step.needs.model_copy(update={"avoid": tuple(sorted(builders))})
         step = replace(kernel.step, needs=elsewhere, cache="off")
         super().__init__(kernel.target.name, kernel.target.scope, [step])
         self._cached, self._original = cached, kernel.target

@@ -1,6 +1,7 @@
 """Keeps a store within its size limit: tiling keys go first, and of each kind the least recently used.
 
-A build marks all that it needs as used, so whatever was used since the oldest running build began stays.
+A build marks all that it needs as used, so whatever was used since the oldest running build began stays,
+except for tiling keys.
 """
 
 import json
@@ -48,13 +49,19 @@ def sweep(store: Store, limit: int, namespaces: Sequence[Namespace] = EVICTABLE)
     total = remaining = sum(entry.size for entry, _ in entries)
     doomed: dict[Namespace, list[StoredEntry]] = {namespace: [] for namespace in namespaces}
     unneeded = [pair for pair in entries if pair[0].used < fence] if total > limit else []
-    for entry, namespace in sorted(unneeded, key=lambda pair: (pair[1] != "keys", pair[0].used)):
+    unneeded.sort(key=lambda pair: (pair[1] != "keys", pair[0].used))
+    # No build fails for want of a tiling key, so even its own may go rather than fill the store.
+    in_use = (
+        [pair for pair in entries if pair[1] == "keys" and pair[0].used >= fence] if total > limit else []
+    )
+    for entry, namespace in unneeded + sorted(in_use, key=lambda pair: pair[0].used):
         if remaining <= limit * LOW_WATER:
             break
         doomed[namespace].append(entry)
         remaining -= entry.size
     for namespace, chosen in doomed.items():
-        store.backend.remove(namespace, [entry.key for entry in chosen], unless_used_since=fence)
+        spared = None if namespace == "keys" else fence
+        store.backend.remove(namespace, [entry.key for entry in chosen], unless_used_since=spared)
     return Swept(sum(map(len, doomed.values())), total - remaining, remaining)
 
 

@@ -247,6 +247,43 @@ def test_kernels_that_fail_alike_in_different_keys_are_reported_once(site, cv):
     assert build.stdout.count("tileLength") == 1 and "In tiling key" in build.stdout
 
 
+def test_a_key_that_hangs_on_another_worker_uses_up_the_time_limit(farm, gate, key_gate):
+    """Even if the kernel's own worker has no slot in which to repeat it."""
+    key_gate.hold("a", "b")
+    farm.worker("a")
+    nightly = farm.submit(PLAIN, "--priority", "nightly", "--timeout", 20)
+    key_gate.call(1)
+    farm.worker("b")
+    key_gate.call(2)
+    key_gate.spoil("a", "[ $key != 2 ] || flock $gate/last.lock true")
+    key_gate.hold("last")
+    key_gate.release("a")
+    key_gate.call(4)
+    gate.hold("a")
+    farm.submit(OTHER)
+    wait_for(lambda: farm.board.queues())
+    key_gate.release("last")
+    assert "TIMED OUT" in nightly.wait(1).stdout
+
+
+def test_keys_are_not_kept_if_the_compiler_fails_after_them(site, cv, gate):
+    gate.spoil("local", '$compiler "$@"; exit 1')
+    submit(site, cv, PLAIN, code=1)
+    assert len(cv.keys()) == 4 and site.farm("cache", "stats", "--json").json["tiling_keys"] == 0
+
+
+def test_verify_avoids_the_workers_that_compiled_the_keys(site, farm, cv, key_gate, start_on_a):
+    key_gate.spoil("b", 'set -- "$@" -DWRONG')
+    key_gate.hold("a")
+    build, _, _ = start_on_a()
+    wait_for(lambda: len(farm.keys("store:v1:keys:*")) == 3)
+    key_gate.release()
+    build.wait()
+    farm.worker("c")
+    verified = site.farm("verify", "--tree", cv.tree, "--ops", PLAIN, "--json", code=1).json
+    assert verified["tiling_keys"]["built"] == {"c": 4}
+
+
 def test_a_killed_key_is_retried_alone(site, cv):
     cv.control(fault(1, "kill", times=2))
     assert submit(site, cv, PLAIN)["tiling_keys"]["repeated"] == 2
@@ -370,6 +407,55 @@ def test_a_nightly_lends_its_only_slot_between_keys_and_that_time_is_not_counted
     farm.finish(nightly, PLAIN)
     kernels = [event["kernel"] for event in cv.key_events()]
     assert [kernel.startswith(OTHER) for kernel in kernels] == [False, True, False, False, False]
+
+
+def test_no_nightly_step_takes_the_slot_that_an_interactive_kernel_will_link_in(
+    farm, gate, key_gate, start_on_a
+):
+    key_gate.hold("a", "b")
+    developer, _, _ = start_on_a()
+    key_gate.call(2)
+    gate.hold("a", "b")
+    farm.submit(OTHER, "--priority", "nightly")
+    wait_for(lambda: farm.board.queues())
+    key_gate.release("a")
+    farm.finish(developer, PLAIN)
+
+
+def test_a_nightlys_kernel_that_a_developer_has_joined_links_in_an_interactive_slot(
+    site, farm, cv, gate, key_gate
+):
+    cv.control(keys(1))
+    key_gate.hold("a")
+    gate.hold("a")
+    farm.worker("a", slots=3, FARM_INTERACTIVE_SLOTS=2)
+    farm.submit(PLAIN, "--priority", "nightly")
+    gate.call(1)
+    developer = farm.submit(PLAIN, "--output", site.folder / "other")
+    (ticket,) = farm.keys("board:*:ticket:*")
+    wait_for(lambda: sum(b"want:" in field for field in farm.redis.client.hkeys(ticket)) == 2)
+    gate.release()
+    key_gate.call(1)
+    gate.hold("a")
+    farm.submit(OTHER, "--priority", "nightly")
+    gate.call(2)
+    key_gate.release()
+    developer.wait()
+
+
+def test_make_gets_no_further_slot_while_a_step_of_a_higher_priority_needs_room(farm, cv, gate, key_gate):
+    cv.control(keys(12))
+    key_gate.hold("a")
+    farm.worker("a", slots=3, FARM_MEMORY="2500MiB")
+    farm.submit(PLAIN, "--priority", "nightly", FARM_DEFAULT_MEMORY="500MiB", FARM_TILING_KEYS="host")
+    key_gate.call(3)
+    farm.submit(OTHER, FARM_DEFAULT_MEMORY="1800MiB")
+    wait_for(lambda: farm.board.queues())
+    # Keys end one at a time, so that there is never room unless it is kept.
+    key_gate.spoil("a", "flock $gate/one.lock sleep 1")
+    key_gate.release()
+    gate.call(2)
+    assert len(key_gate.calls) < 8
 
 
 @pytest.mark.parametrize("mode", ["farm", "host"])

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from farm.board.board import Board
-from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Quarantine, Shard, Ticket, WorkerInfo
+from farm.board.messages import PROTOCOL, Claim, Needs, Offer, Outcome, Quarantine, Shard, Ticket, WorkerInfo
 from farm.journal import Attempt
 from farm.system.redis_client import RedisClient
 
@@ -41,7 +41,7 @@ class Table(Board):
         claim = self.claim(
             Offer(worker=worker, **{"beside_slots": False, **offer}), f"token{next(self._serial)}"
         )
-        if claim is None:
+        if not isinstance(claim, Claim):
             return None
         ids = [lease.ticket.id for lease in claim.leases]
         self.tokens |= dict.fromkeys(ids, claim.token)

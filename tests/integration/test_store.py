@@ -103,6 +103,16 @@ def test_a_sweep_removes_tiling_keys_before_anything_else(store):
     assert not store.missing(older) and not dict(find_keys(store, ["op-1"]))
 
 
+def test_a_running_builds_tiling_keys_go_last_but_they_go(store):
+    older = store.put(noise(10_000, 1))
+    let_the_clock_move()
+    Pin(store, "running")
+    needed = store.put(noise(10_000, 2))
+    save_key(store, "op-1", CompiledKey(KeyFacts(log="", seconds=1, memory=2), noise(10_000, 3)))
+    assert sweep(store, 25_000).removed == 1 and store.missing(older)
+    assert sweep(store, 1).removed == 1 and not store.missing(needed)
+
+
 def test_a_tiling_key_of_version_1_is_read_and_a_later_one_is_a_miss(store):
     entry = b'{"version":%d,"log":"","seconds":1.5,"memory":7}\nobject'
     store.save("keys", {"op-1": entry % 1, "op-2": entry % 2})

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
+from farm.board.messages import NeedsRoom
 from farm.system.process import Watch
 from workers.capacity import Capacity, Share
 from workers.keys.tally import Tally
@@ -81,16 +82,16 @@ class Jobservers:
                     returned += count
         return returned > 0
 
-    def offer(self) -> None:
+    def offer(self, needs_room: NeedsRoom | None) -> None:
         """One slot to each, as far as they go. An offer holds no slot, since `collect` comes first."""
         with self._lock:
             free = self._capacity.offer()
             self._servers.rotate()
             for server in sorted(self._servers, key=lambda server: not server.share.interactive):
                 share = server.share
-                if (
-                    free.slots if share.interactive else free.nightly_slots
-                ) > 0 and share.memory <= free.memory:
+                slots = free.slots if share.interactive else free.nightly_slots
+                gives_way = needs_room and (needs_room.interactive or not share.interactive)
+                if slots > 0 and share.memory <= free.memory and not gives_way:
                     server.has_offer = bool(os.write(server.out, TOKEN))
                     free.slots, free.nightly_slots = free.slots - 1, free.nightly_slots - 1
                     free.memory -= share.memory

@@ -17,7 +17,7 @@ from farm.system.process import Ended, Launch
 from farm.system.text import counted
 from workers.capacity import Share
 from workers.execute.compile import KeyFailed
-from workers.execute.execution import Abandoned, Execution
+from workers.execute.execution import KILLED_STATUS, Abandoned, Execution
 from workers.execute.sandbox import Failed, Sandbox
 from workers.keys.context import KeyServices, RunningKernel
 from workers.keys.jobserver import Jobserver, Jobservers
@@ -74,6 +74,9 @@ class TilingKeys:
         finally:
             calls.close()
         kernel.execution.key_failure = calls.failure(ended)
+        if 0 < ended.status != KILLED_STATUS and not kernel.execution.key_failure:
+            # The linker may have refused an object, which would otherwise fail every later attempt too.
+            calls.remove_from_cache()
         return ended
 
 
@@ -106,6 +109,10 @@ class _KernelCalls:
             self._resources.close()
         for batch in self._batches:
             batch.wait_until_saved()
+
+    def remove_from_cache(self) -> None:
+        for batch in self._batches:
+            batch.remove_from_cache()
 
     def failure(self, ended: Ended) -> Failed | None:
         error, running = self._error, [number for batch in self._batches for number in batch.interrupted]

@@ -74,6 +74,8 @@ class LocalBatch:
         self._kills: Counter[int] = Counter()
         self._seconds: list[float] = []
         self._empty_since: float | None = None
+        # These wait on the board again, but may also still run on another worker.
+        self._were_overdue: set[int] = set()
         self._error: Exception | None = None
         self._is_closed = False
 
@@ -94,6 +96,9 @@ class LocalBatch:
     def wait_until_saved(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: not self._unsaved)
+
+    def remove_from_cache(self) -> None:
+        self._store.backend.remove("keys", self._entries)
 
     # For other threads
 
@@ -120,6 +125,8 @@ class LocalBatch:
     def note_status(self, status: BatchStatus) -> None:
         with self._changed:
             self.status = status
+            # An interactive build may have joined a nightly's kernel.
+            self._kernel.share.interactive |= status.interactive
             self._empty_since = None if status.waiting else self._empty_since or time.monotonic()
             self._set_clock()
 
@@ -246,6 +253,8 @@ class LocalBatch:
         elif notice:
             self._share()
         elif overdue := self._overdue():
+            with self._changed:
+                self._were_overdue |= overdue
             self._offer_again(overdue, "overdue")
 
     def _share(self) -> None:
@@ -260,6 +269,7 @@ class LocalBatch:
         if self._cache_use == "off":
             self._store.backend.remove("keys", [entry])
         with self._changed:
+            self._were_overdue.discard(index)
             if index not in self._left or (index in self._running and not found):
                 return
             if found:
@@ -307,7 +317,7 @@ class LocalBatch:
     def _set_clock(self) -> None:
         """The kernel's time limit leaves out the time in which it only waits for a slot."""
         if not self._is_closed:
-            is_elsewhere = bool(self._left) and not self.status.waiting
+            is_elsewhere = len(self._left) > self.status.waiting or bool(self._were_overdue & self._left)
             self._kernel.watch.set_clock(running=bool(self._running) or is_elsewhere)
 
     def _stop(self, indexes: Iterable[int]) -> None:

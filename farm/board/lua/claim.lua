@@ -116,28 +116,33 @@ local function goes_before(a, b)
 end
 
 local function fits(queue)
+  local width = math.max(1, queue.cores)
+  -- A nightly step can take hours, and an interactive kernel will soon need a slot to link in.
+  if queue.kind == SHARDS and queue.priority > 0 and offer.keeps_a_slot and width >= offer.slots then return false end
   -- However large a step is said to be, an idle host tries it.
   if offer.idle then return true end
   local slots = queue.priority == 0 and offer.slots or offer.nightly_slots
-  return math.max(1, queue.cores) <= slots and queue.cores <= offer.cores and queue.memory <= offer.memory
+  return width <= slots and queue.cores <= offer.cores and queue.memory <= offer.memory
 end
 
 -- If the best shard does not fit yet, nothing smaller is taken, or it never would. One that waits for a
 -- device holds back only the others that want a device, and an extra key holds back nothing.
+-- Returns the queue to take from, or nil and the one that needs more room.
 local function choose(queues)
   local function promise(queue) call('HSET', build_key(queue.build), ROOM, queue.needs_text) end
   local devices_reserved = false
   for _, queue in ipairs(queues) do
     if queue.kind ~= SHARDS then
       if (queue.kind == OWN_KEYS or find_batch(queue)) and fits(queue) then return queue end
-      if queue.lacks_slot then return end
+      if queue.lacks_slot then return nil, queue end
     elseif queue.devices > 0 and (devices_reserved or queue.devices > offer.devices) then
       if not devices_reserved then promise(queue) end
       devices_reserved = true
     elseif fits(queue) then
       return queue
     else
-      return promise(queue)
+      promise(queue)
+      return nil, queue
     end
   end
 end
@@ -182,10 +187,10 @@ for kind, set in pairs(only_own and {} or sets) do
   for _, name in ipairs(call('SMEMBERS', P .. set)) do queues[#queues + 1] = suitable_queue(kind, name) end
 end
 table.sort(queues, goes_before)
-local best = choose(queues)
+local best, too_large = choose(queues)
 if not best then
   if offer.takes_others_keys and not (offer.beside_slots or only_own) then call('SADD', P .. 'idle', me.name) end
-  return nil
+  return arg.token and too_large and (too_large.priority == 0 and 'interactive' or 'nightly') or nil
 end
 if not arg.token then
   local waiting = best.ticket and call('ZCARD', waiting_keys(best.ticket)) or 0
