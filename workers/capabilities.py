@@ -26,7 +26,7 @@ class Capabilities:
         return not self.toolkit.changed(until=until)
 
     def without_toolkit(self) -> "Capabilities":
-        tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", CANN_LABEL)]
+        tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", "compiler", CANN_LABEL)]
         return Capabilities(self.env, None, tags)
 
 
@@ -41,6 +41,7 @@ def probe_capabilities(settings: Settings, *, simulate: bool) -> Capabilities:
     ]
     if toolkit:
         tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else [CANN_LABEL])
+        tags += [f"compiler:{name}" for name in toolkit.compilers]
     return Capabilities(env, toolkit, list(dict.fromkeys(tags)))
 
 

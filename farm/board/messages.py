@@ -250,6 +250,8 @@ class Outcome(BaseModel):
     message: Text = ""
     diagnostics: str = ""
     log: Digest | None = None
+    # Negative for a signal.
+    exit_status: int = 0
     seconds: float = 0
     memory: int = 0
     tiling_keys: KeyCounts | None = None
@@ -316,6 +318,7 @@ def _describe(worker: WorkerInfo) -> str:
     parts = [
         f"soc {','.join(worker.tagged('soc')) or 'none'}",
         f"toolkit {','.join(worker.tagged('toolkit')) or 'none'}",
+        f"compiler {','.join(worker.tagged('compiler')) or 'none'}",
         f"rules {','.join(worker.tagged('rules'))}",
         f"labels {','.join(worker.labels) or 'none'}",
         f"{worker.cores} cores, {worker.devices} devices, {worker.memory / (1 << 30):.1f} GiB",

@@ -1,11 +1,11 @@
 """The actions that compile a kernel and write an operator's list, and the layout of their sandboxes."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from farm.action import SANDBOX, Action, File, Inputs
 from farm.cann.compiler.debug_flags import keeps_dumps, with_flags
+from farm.cann.compiler.toolkit import COMPILERS
 from farm.cann.inputs.sources import Sources
 from farm.cann.inputs.tiling_library import TilingLibrary
 from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
@@ -18,16 +18,23 @@ from farm.store.snapshot import Snapshot
 class Recipe:
     """What the kernels of one script have in common."""
 
+    compiler: str
     script: str
     inputs: str
     texts: Mapping[str, str]
-    library: TilingLibrary
+    watched: Mapping[str, str]
+    env: Mapping[str, str]
     toolkit: str
 
     @classmethod
-    def of(cls, sources: Sources, library: TilingLibrary, toolkit: str, snapshot: Snapshot) -> "Recipe":
+    def of(
+        cls, compiler: str, sources: Sources, library: TilingLibrary, toolkit: str, snapshot: Snapshot
+    ) -> "Recipe":
         inputs = sources.inputs.model_copy(update={"files": sources.inputs.files | library.files})
-        return cls(sources.script, snapshot.add(inputs.encode()), sources.texts, library, toolkit)
+        watched, env = sources.watched | library.watched, sources.env | library.env
+        return cls(
+            compiler, sources.script, snapshot.add(inputs.encode()), sources.texts, watched, env, toolkit
+        )
 
     def action(self, kernel: Kernel, extra_flags: Mapping[str, str]) -> Action:
         # Sorted, so that the key is the same however a caller ordered them.
@@ -36,7 +43,7 @@ class Recipe:
             kind="compile",
             name=kernel.name,
             args=(
-                "asc_opc",
+                self.compiler,
                 f"{SANDBOX}/{self.script}",
                 f"--input_param={SANDBOX}/{ENTRY_FILE}",
                 f"--output={SANDBOX}/{OUTPUT_FOLDER}/",
@@ -44,12 +51,17 @@ class Recipe:
             ),
             inputs=self.inputs,
             texts={**self.texts, ENTRY_FILE: kernel.document},
-            watched=self.library.watched,
-            env=self.library.env,
+            watched=dict(self.watched),
+            env=dict(self.env),
             cwd=WORK_FOLDER,
             outputs=(f"{WORK_FOLDER}/kernel_meta*",) if keeps_dumps(dict(flags)) else (),
             toolkit=self.toolkit,
         )
+
+
+def compiler_of(action: Action) -> str:
+    """doctor puts a command of its own in front."""
+    return next((arg for arg in action.args if arg in COMPILERS), action.args[0])
 
 
 def files_in(folder: str, outputs: Mapping[str, File]) -> dict[str, File]:
@@ -72,12 +84,3 @@ def list_action(operator: Operator, kernel_files: Mapping[str, File], snapshot: 
 def make_list(action: Action, files: Mapping[str, bytes]) -> bytes:
     op_type, soc, folder, *kernels = action.args
     return operator_list(op_type, soc, folder, kernels, files)
-
-
-def input_name(path: str, libraries: Container[str]) -> str:
-    """What the user calls a file of a compile's sandbox."""
-    if path == ENTRY_FILE:
-        return "its entry in the binary JSON"
-    if path in libraries:
-        return "the tiling library" if "stub" not in Path(path).parts else Path(path).name
-    return path.removeprefix("build/tbe/").removeprefix("ascendc/")

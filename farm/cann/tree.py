@@ -78,10 +78,12 @@ class Tree:
     profile: Profile
     # The entries of CMakeCache.txt.
     cache: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # Only a call of the compiler can come from another cmake folder.
+    build_name: str = "build"
 
     @property
     def build(self) -> Path:
-        return self.root / "build"
+        return self.root / self.build_name
 
     @property
     def tbe(self) -> Path:
@@ -133,6 +135,15 @@ def find_tree(start: Path, profile: str | None = None) -> Tree:
     return tree
 
 
+def tree_of_script(script: Path, profile: str | None) -> Tree | None:
+    """None for the scripts of other projects, which lie anywhere but in `<cmake folder>/tbe/dynamic`."""
+    if script.parent.parts[-2:] != ("tbe", "dynamic"):
+        return None
+    build = script.parents[2]
+    tree = open_tree(build.parent, profile, build.name)
+    return tree if tree.project else None
+
+
 def find_root(start: Path) -> Path:
     """The nearest configured tree or operator repository; else the nearest cmake project; else `start`."""
     start = start.resolve()
@@ -145,12 +156,13 @@ def find_root(start: Path) -> Path:
     return next(filter(is_cmake_project, folders), start)
 
 
-def open_tree(root: Path, profile: str | None = None) -> Tree:
+def open_tree(root: Path, profile: str | None = None, build_name: str = "build") -> Tree:
     """A tree that is not configured has no project."""
-    text = read_text(root / CMAKE_CACHE, errors="surrogateescape") if (root / CMAKE_CACHE).is_file() else ""
+    file = root / build_name / os.path.basename(CMAKE_CACHE)
+    text = read_text(file, errors="surrogateescape") if file.is_file() else ""
     cache = {name.strip(): value.strip() for name, value in _CACHE_ENTRY.findall(text)}
     project = cache.get("CMAKE_PROJECT_NAME", "")
-    return Tree(root, project, choose_profile(project, profile), cache)
+    return Tree(root, project, choose_profile(project, profile), cache, build_name)
 
 
 def is_cmake_project(folder: Path) -> bool:

@@ -20,7 +20,7 @@ COMMANDS = {
     "prepare": "Configure a tree, and bring it up to date with its sources.",
     "plan": "Show the operators, modes, kernels and shards of a build.",
     "explain": "Say which kernels a build would compile, and why.",
-    "wrap": "Run a command, and compile on the farm what it asks of asc_opc.",
+    "wrap": "Run a command, and compile on the farm what it asks of asc_opc or opc.",
     "nightly": "Build, package and archive several trees, and say what changed.",
     "run": "Run a job file's commands on the farm.",
     "demo": "Try the farm on a small made-up tree, with no toolkit.",

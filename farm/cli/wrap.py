@@ -1,4 +1,4 @@
-"""`farm wrap`: runs a command whose calls of asc_opc go to the farm."""
+"""`farm wrap`: runs a command whose calls of the compiler go to the farm."""
 
 import sys
 from typing import Any
@@ -25,13 +25,14 @@ from farm.wrap.wrap import wrap
 @options.real_toolkit
 @reports
 def command(**flags: Any) -> None:
-    """Run a command, and compile on the farm what it asks of asc_opc.
+    """Run a command, and compile on the farm what it asks of asc_opc or opc.
 
     It exits with the command's status.
 
     \b
     Example:
       farm wrap -- bash build.sh --pkg --soc=ascend910b
+      farm wrap -- pip install -e .
     """
     # Whether to go on after a failure is for the command to decide.
     settings = options.settings_from({**flags, "keep_going": True})
@@ -41,7 +42,7 @@ def command(**flags: Any) -> None:
     calls = list(call_counts.lines(status))
     errors = [journal.build.error] if journal.build.error else []
     try:
-        write_reports(journal, flags, {"Calls of asc_opc": calls})
+        write_reports(journal, flags, {f"Calls of {call_counts.compiler}": calls})
     except FarmError as error:
         errors.append(str(error))
     summary = [summary_text(journal)] if journal.steps else []

@@ -28,9 +28,12 @@ class Step:
     shard: Hashable = None
     # Somebody is waiting for this very step.
     urgent: bool = False
+    # Nobody has asked for it yet, so unless it is urgent, it cannot fail.
+    is_guess: bool = False
 
     # The build fills these in.
     result: Result | None = field(default=None, init=False)
+    exit_status: int = field(default=0, init=False)
     # Most likely: nothing that they read has changed since it last ran.
     keys_are_cached: bool = field(default=False, init=False)
     record: StepRecord = field(init=False)

@@ -19,12 +19,12 @@ skipped    waiting           the same, and it is optional                       
 skipped    waiting           the steps that it waits for were skipped            Graph.take_ready    0
 not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
 not_run    waiting           the build is halted, and it is not auxiliary        _apply_event        (*)
+not_run    waiting, running  it is a guess, and would have failed                _fail               (*)
 not_run    waiting, running  the build has ended                                 Recorder.conclude   (*)
 
 (*) That of the cause. With no cause it is 3, or 0 if the producer stopped the build.
 
-`Journal.conclude` decides among several codes. A nightly's local steps, and the failures that no call of a
-wrapped command asked for, get their states from those producers.
+`Journal.conclude` decides among several codes. A nightly's local steps get their states from the nightly.
 """
 
 import contextlib
@@ -189,11 +189,8 @@ class Scheduler:
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
         record.tiling_keys, record.slot_uses = outcome.tiling_keys, outcome.slot_uses
-        record.seconds = outcome.seconds
-        if outcome.result and (problem := step.target.check_result(outcome.result)):
-            record.log = outcome.result.log
-            self._fail(step, "failed", problem)
-        elif outcome.result:
+        record.seconds, step.exit_status = outcome.seconds, outcome.exit_status
+        if outcome.result:
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
         elif outcome.fault == "missing" and self._may_repeat(step):
             self._uploads.recheck()
@@ -207,6 +204,9 @@ class Scheduler:
         record = step.record
         record.action, record.log, record.worker = result.action, result.log, result.worker
         record.memory = result.memory
+        if problem := step.target.check_result(result):
+            self._fail(step, "failed", problem)
+            return
         if state == "cached":
             record.reason, record.started, record.seconds = "", None, result.seconds
         if not step.needs.is_auxiliary:
@@ -214,6 +214,10 @@ class Scheduler:
         self.graph.finish(step, state, result)
 
     def _fail(self, step: Step, state: StepState, message: str) -> None:
+        if step.is_guess and not step.urgent:
+            step.record.message = "no call asked for it"
+            self.graph.finish(step, "not_run")
+            return
         step.record.message = message
         self.graph.finish(step, state)
         if not self._settings.keep_going and not self._halted:

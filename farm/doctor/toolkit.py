@@ -15,9 +15,12 @@ SOURCE_IT = "Source the toolkit's set_env.sh, or name it with --toolkit-env or F
 
 def check_toolkit(env: Mapping[str, str], toolkit: Toolkit | None) -> Iterator[CheckResult]:
     if toolkit is None:
-        yield problem("toolkit", f"asc_opc is not in {env['PATH']}, so this host cannot compile", SOURCE_IT)
+        yield problem(
+            "toolkit", f"asc_opc is not in {env['PATH']}, nor is opc, so this host cannot compile", SOURCE_IT
+        )
         return
-    yield ok("toolkit", f"{toolkit.id} in {toolkit.home}; the compiler is {toolkit.compiler}")
+    compilers = " and ".join(map(str, toolkit.compilers.values()))
+    yield ok("toolkit", f"{toolkit.id} in {toolkit.home}; it compiles with {compilers}")
     parts = [f"{name} = {value}" for name, value in sorted(toolkit.parts.items())]
     yield ok("toolkit.parts", "\n".join(["its fingerprint covers these", *parts]))
     if toolkit.simulated:

@@ -15,6 +15,7 @@ from farm.errors import Cancelled, Exit, InputError
 from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import choose_toolkit
+from farm.kernels.user_paths import UserPaths
 from farm.services import Services
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
@@ -32,10 +33,8 @@ class _Candidate(NamedTuple):
 class _TrialTarget(KernelTarget):
     """Under its own name, so that no operator's history comes from a compile that was wrapped."""
 
-    def __init__(
-        self, soc: str, steps: Sequence[Step], kernel_steps: KernelSteps, services: Services
-    ) -> None:
-        super().__init__("doctor", soc, steps, kernel_steps)
+    def __init__(self, soc: str, steps: Sequence[Step], paths: UserPaths, services: Services) -> None:
+        super().__init__("doctor", soc, steps, paths)
         self._services = services
         self.blind_workers: list[str] = []
 
@@ -66,7 +65,7 @@ class Trial:
         self._again = [] if step.tiling_keys == "serial" else [again]
         self._list_step = replace(kernel_steps.list_step(operator, [self._compile]), cache="off")
         steps = [self._compile, self._list_step, *self._again]
-        self._target = _TrialTarget(plan.soc, steps, kernel_steps, build.services)
+        self._target = _TrialTarget(plan.soc, steps, kernel_steps.user_paths(operator.script), build.services)
         build.add(self._target)
 
     def findings(self, journal: Journal, store: Store) -> Iterator[CheckResult]:

@@ -43,7 +43,7 @@ def preview_kernels(
         kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
         history.load((plan.soc, operator.type) for operator in plan.operators)
         for operator, steps in kernel_steps.each_operator(plan):
-            target = KernelTarget(operator.type, plan.soc, steps, kernel_steps)
+            target = KernelTarget(operator.type, plan.soc, steps, kernel_steps.user_paths(operator.script))
             past = history.of(plan.soc, operator.type)
             typical = past.typical_duration(mode)
             actions = [step.action() for step in steps]

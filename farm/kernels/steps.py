@@ -7,9 +7,10 @@ from pathlib import Path
 
 from farm.action import Action, File
 from farm.board.messages import CacheUse, Needs
-from farm.cann.actions import Recipe, files_in, input_name, list_action
+from farm.cann.actions import Recipe, files_in, list_action
+from farm.cann.inputs.caller import Caller
 from farm.cann.inputs.sources import SourceScanner
-from farm.cann.inputs.tiling_library import SearchPaths, tiling_library
+from farm.cann.inputs.tiling_library import tiling_library
 from farm.cann.names import OUTPUT_FOLDER
 from farm.cann.output.lists import RULES_VERSION
 from farm.cann.plan.plan import Kernel, Operator, Plan, split
@@ -19,6 +20,7 @@ from farm.cann.tree import Tree
 from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
 from farm.kernels.toolkit_choice import ToolkitChoice
+from farm.kernels.user_paths import UserPaths, input_name
 from farm.settings import Settings
 from farm.store.snapshot import Snapshot
 
@@ -28,36 +30,43 @@ class CompileOptions:
     # Flags for the compiler, besides each kernel's own.
     flags: Mapping[str, str] = field(default_factory=dict)
     cache: CacheUse = "use"
+    compiler: str = "asc_opc"
     allow_stale: bool = False
     # The tree was just prepared, and what is still stale in these ways is only worth a warning.
     tolerated: Set[StaleKind] = frozenset()
 
 
 class KernelSteps:
-    """Snapshots what the operators of one tree and SOC read, and makes their steps."""
+    """Snapshots what the operators of one tree or caller read for one SOC, and makes their steps."""
 
     def __init__(
         self,
-        tree: Tree,
+        tree: Tree | None,
         soc: str,
         snapshot: Snapshot,
         settings: Settings,
         toolkit: ToolkitChoice,
         options: CompileOptions,
-        caller_paths: SearchPaths | None = None,
+        caller: Caller | None = None,
     ) -> None:
-        self.originals = Originals(tree, settings.extra_inputs)
-        self.library = tiling_library(tree, soc, snapshot, caller_paths)
-        self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home)
+        self.originals = Originals(tree) if tree else None
+        self._library = tiling_library(tree, soc, snapshot, caller, toolkit.home)
+        self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home, caller)
         self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
         tags = (f"soc:{soc}", f"toolkit:{toolkit.id}")
-        self._compile_needs = Needs(kind="compile", tags=tags)
+        self._compile_needs = Needs(kind="compile", tags=(*tags, f"compiler:{options.compiler}"))
         self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
-        self._tree = tree
         self.tolerated: list[Stale] = []
 
+    def recipe(self, script: Path) -> Recipe:
+        sources = self._scanner.sources(script)
+        return Recipe.of(self._options.compiler, sources, self._library, self._toolkit.id, self._snapshot)
+
+    def user_paths(self, script: Path) -> UserPaths:
+        return UserPaths(self._scanner.mounts(script), self.originals)
+
     def compiles(self, script: Path, kernels: Sequence[Kernel]) -> list[Step]:
-        recipe = Recipe.of(self._scanner.sources(script), self.library, self._toolkit.id, self._snapshot)
+        recipe = self.recipe(script)
         return [
             Step(
                 kernel.name,
@@ -92,7 +101,8 @@ class KernelSteps:
 
     def each_operator(self, plan: Plan) -> Iterator[tuple[Operator, list[Step]]]:
         """Each operator with its compile steps. After a stale file, it only searches for more."""
-        staleness = None if self._options.allow_stale else Staleness(self._tree, self.originals)
+        assert self.originals
+        staleness = None if self._options.allow_stale else Staleness(plan.tree, self.originals)
         stale = self._refused(staleness.of_plan(plan)) if staleness else []
         for operator in plan.operators:
             failure, paths = None, {}
@@ -124,15 +134,15 @@ class KernelSteps:
 class KernelTarget(Target):
     """Kernels of one operator. It words paths as the tree's user knows them, and delivers nothing."""
 
-    def __init__(self, op_type: str, soc: str, steps: Sequence[Step], kernel_steps: KernelSteps) -> None:
+    def __init__(self, op_type: str, soc: str, steps: Sequence[Step], paths: UserPaths) -> None:
         super().__init__(op_type, soc, steps)
-        self._originals, self._libraries = kernel_steps.originals, kernel_steps.library.watched
+        self._paths = paths
 
     def localise(self, text: str) -> str:
-        return self._originals.localise(text)
+        return self._paths.localise(text)
 
     def name_input(self, path: str) -> str:
-        return input_name(path, self._libraries)
+        return input_name(path)
 
 
 def kernel_files(compiles: Sequence[Step], folder: str = OUTPUT_FOLDER) -> dict[str, File]:

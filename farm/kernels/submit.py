@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from farm.action import Result
 from farm.cann.names import LIST_FILE, WORK_FOLDER
 from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.staleness import describe_stale
@@ -124,7 +125,11 @@ class OperatorTarget(KernelTarget):
         self._operator, self._compiles, self._root = operator, compiles, root
         self._kernel_steps, self._build = kernel_steps, build
         self._list_step = kernel_steps.list_step(operator, compiles)
-        super().__init__(operator.type, operator.soc, [*compiles, self._list_step], kernel_steps)
+        paths = kernel_steps.user_paths(operator.script)
+        super().__init__(operator.type, operator.soc, [*compiles, self._list_step], paths)
+
+    def check_result(self, result: Result) -> str | None:
+        return None if result.outputs else "it has none of the tiling keys that --tiling_key names"
 
     def is_ready(self) -> bool:
         """Removals come first, since a new operator may take over the list of one that is gone."""

@@ -1,1 +1,1 @@
-"""Serves the asc_opc calls of somebody else's build from the farm."""
+"""Serves the compiler calls of somebody else's build from the farm."""

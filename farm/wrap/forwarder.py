@@ -1,4 +1,4 @@
-"""Stands in for asc_opc: hands one call to `farm wrap`, and ends as it is told.
+"""Stands in for asc_opc or opc: hands one call to `farm wrap`, and ends as it is told.
 
 It starts once for every kernel, so it imports only what is built into the interpreter. Both ends run the
 same interpreter, which lets them speak marshal.
@@ -10,22 +10,17 @@ import marshal
 import os
 import sys
 
-VARIABLES = (
-    *(b"ASCEND_CUSTOM_OPP_PATH", b"ASCEND_OPP_PATH", b"LD_LIBRARY_PATH"),
-    *(b"ASCENDC_COV", b"BUILD_KERNEL_SRC"),
-)
 
-
-def main(folder: str, former_bash_env: str, *args: str) -> int:
+def main(folder: str, former_bash_env: str, name: str, *args: str) -> int:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     search_path = [entry for entry in os.get_exec_path() if entry != f"{folder}/bin"]
-    compiler = real_compiler(folder, search_path)
-    variables = {name: os.environb[name] for name in VARIABLES if name in os.environb}
+    compiler = real_compiler(folder, name, search_path)
+    variables = {**os.environb, b"PATH": os.fsencode(":".join(search_path))}
     try:
-        call = [os.fsencode(arg) for arg in args], os.getcwdb(), variables, os.fsencode(compiler)
+        call = [os.fsencode(arg) for arg in (name, compiler, *args)], os.getcwdb(), variables
         status, out, err = marshal.loads(exchange(f"{folder}/socket", marshal.dumps(call)))
     except (OSError, EOFError, ValueError):
-        print("asc_opc: error: farm wrap ended before it answered this call.", file=sys.stderr)
+        print(f"{name}: error: farm wrap ended before it answered this call.", file=sys.stderr)
         return 1
     if status is None:
         become(compiler, args, search_path, former_bash_env)
@@ -35,10 +30,10 @@ def main(folder: str, former_bash_env: str, *args: str) -> int:
     return int(status)
 
 
-def real_compiler(folder: str, search_path: list[str]) -> str:
-    for path in (os.path.abspath(os.path.join(entry, "asc_opc")) for entry in search_path):
+def real_compiler(folder: str, name: str, search_path: list[str]) -> str:
+    for path in (os.path.abspath(os.path.join(entry, name)) for entry in search_path):
         is_program = os.access(path, os.X_OK) and os.path.isfile(path)
-        if is_program and not os.path.samefile(path, f"{folder}/bin/asc_opc"):
+        if is_program and not os.path.samefile(path, f"{folder}/bin/{name}"):
             return path
     return ""
 

@@ -19,6 +19,8 @@ DESCRIPTORS_FOR_THE_BUILD = 128
 
 @dataclass(frozen=True)
 class Call:
+    # asc_opc or opc.
+    program: str
     args: list[str]
     cwd: Path
     variables: dict[str, str]
@@ -81,14 +83,16 @@ class Server:
 
 def _receive(connection: socket.socket) -> Call:
     with connection.makefile("rb") as stream:
-        args, cwd, variables, compiler = marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+        words, cwd, variables = marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+    program, compiler, *args = map(os.fsdecode, words)
     # A forwarder sends nothing further, so anything to read is its end.
     watch = select.poll()
     watch.register(connection, select.POLLIN)
     return Call(
-        args=[os.fsdecode(arg) for arg in args],
+        program=program,
+        args=args,
         cwd=Path(os.fsdecode(cwd)),
         variables={os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()},
-        compiler=os.fsdecode(compiler),
+        compiler=compiler,
         is_gone=lambda: bool(watch.poll(0)),
     )

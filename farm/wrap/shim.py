@@ -2,14 +2,17 @@
 
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 from farm.cann.compiler.environment import WRAP_MARK
+from farm.cann.compiler.toolkit import COMPILERS
 from farm.system.files import remove_tree, short_temporary_folder
 
 # A script that sources CANN's set_env.sh puts the real compiler back in front. Bash reads this at the
-# start of each script, and runs the trap after each `source` outside a function.
+# start of each script, and runs the trap after each `source` outside a function. After one within a
+# function, only a function of the compiler's name still comes first.
 _BASH_ENV = """\
 if [ -r {former} ]; then . {former}; fi
 _farm_wrap_first() {{ case ${{PATH-}} in {bin}:*) ;; *) PATH={bin}:${{PATH-}} ;; esac; }}
@@ -26,12 +29,16 @@ class Shim:
         former = os.environ.get("BASH_ENV", "")
         forwarder = [sys.executable, "-IS", str(Path(__file__).with_name("forwarder.py"))]
         programs.mkdir()
-        launch = shlex.join([*forwarder, str(self.folder), former])
-        (programs / "asc_opc").write_bytes(os.fsencode(f'#!/bin/sh\nexec {launch} "$@"\n'))
-        (programs / "asc_opc").chmod(0o700)
+        # A project may choose asc_opc because it finds one.
+        names = ["opc"] if shutil.which("opc") and not shutil.which("asc_opc") else COMPILERS
+        for name in names:
+            launch = shlex.join([*forwarder, str(self.folder), former, name])
+            (programs / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {launch} "$@"\n'))
+            (programs / name).chmod(0o700)
+        functions = "".join(f'{name}() {{ {programs}/{name} "$@"; }}\n' for name in names)
         # Bash expands BASH_ENV as if it stood in double quotes.
         expanded = '"' + former.replace('"', '\\"') + '"'
-        startup.write_bytes(os.fsencode(_BASH_ENV.format(former=expanded, bin=programs)))
+        startup.write_bytes(os.fsencode(_BASH_ENV.format(former=expanded, bin=programs) + functions))
         path = f"{programs}:{os.environ.get('PATH', os.defpath)}"
         self.env = {**os.environ, "PATH": path, "BASH_ENV": str(startup), WRAP_MARK: str(self.folder)}
 

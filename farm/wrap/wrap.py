@@ -16,7 +16,8 @@ from farm.services import Services
 from farm.system.crashes import on_thread_crash
 from farm.system.text import counted, printable
 from farm.wrap.child import Child
-from farm.wrap.handler import CallCounts, CallHandler
+from farm.wrap.counts import CallCounts
+from farm.wrap.handler import CallHandler
 from farm.wrap.server import Server
 from farm.wrap.shim import Shim
 
@@ -31,11 +32,11 @@ class Wrapped(NamedTuple):
 
 def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> Wrapped:
     build = Build(services, "wrap", printable(shlex.join(words)), [_Messages()])
-    handler = CallHandler(build, options)
-    on_thread_crash(handler.note_error)
     with ExitStack() as stack:
         shim = Shim()
         stack.callback(shim.close)
+        handler = CallHandler(build, options, shim.folder)
+        on_thread_crash(handler.note_error)
         stack.callback(Server(shim.socket, handler.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)
         journal = build.run(partial(_wait_for_command, child, handler))
@@ -61,9 +62,8 @@ def _wait_for_command(child: Child, handler: CallHandler, build: Build) -> None:
         raise handler.crash
     if handler.refusals:
         # Otherwise the reports and `farm status` would call this build a success.
-        raise FarmError(
-            f"{counted(len(handler.refusals), 'call')} of asc_opc got no kernels. {handler.refusals[0]}"
-        )
+        calls = f"{counted(len(handler.refusals), 'call')} of {handler.calls.compiler}"
+        raise FarmError(f"{calls} got no kernels. {handler.refusals[0]}")
     build.stop()
 
 

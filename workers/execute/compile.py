@@ -5,10 +5,11 @@ import os
 import tempfile
 from pathlib import Path
 
-from farm.action import Result
+from farm.action import Action, Result
 from farm.board.messages import Fault
+from farm.cann.actions import compiler_of
 from farm.cann.compiler.environment import CALL_ENV, SERIAL_KEYS_ENV
-from farm.cann.compiler.log import LogFindings, read_log
+from farm.cann.compiler.log import NO_GIVEN_KEY, LogFindings, read_log
 from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
@@ -38,12 +39,19 @@ def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatche
     # Without its tiling library, asc_opc may generate what no compiler accepts.
     if execution.key_failure and not read_log(execution.log).unloadable:
         raise execution.key_failure
+    if _is_left_out(action, ended, execution.log):
+        return execution.store_result((), opened=opened)
     if failure := judge_compile(
-        ended, execution.log, output, action.name, disk_is_full=workplace.disk_is_full()
+        compiler_of(action), ended, execution.log, output, action.name, disk_is_full=workplace.disk_is_full()
     ):
         raise Failed(*failure)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
     return execution.store_result(sandbox.read([*built_files(output, action.name), *dumps]), opened=opened)
+
+
+def _is_left_out(action: Action, ended: Ended, log: str) -> bool:
+    selects_keys = any(arg.startswith("--tiling_key=") for arg in action.args)
+    return selects_keys and ended.status == 1 and NO_GIVEN_KEY in log and not read_log(log).unloadable
 
 
 def compile_key(
@@ -72,7 +80,7 @@ def compile_key(
 
 
 def judge_compile(
-    ended: Ended, log: str, output: Path, kernel: str, *, disk_is_full: bool
+    program: str, ended: Ended, log: str, output: Path, kernel: str, *, disk_is_full: bool
 ) -> tuple[Fault, str] | None:
     """The exit status proves nothing: the compiler often exits 0 having built nothing, or the wrong thing."""
     findings = read_log(log)
@@ -81,7 +89,7 @@ def judge_compile(
     if findings.unloadable:
         return "unloadable", "the host cannot load the tiling library"
     problem = "" if ended.status else kernel_problem(output, kernel)
-    return None if problem is None else _blame("asc_opc", ended, findings, problem, disk_is_full)
+    return None if problem is None else _blame(program, ended, findings, problem, disk_is_full)
 
 
 def _blame(

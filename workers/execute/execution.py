@@ -61,6 +61,7 @@ class Execution:
     abort: threading.Event = field(default_factory=threading.Event)
     # Of the last program that it ran.
     log: str = ""
+    status: int = 0
     seconds: float = 0
     memory: int = 0
     tiling_keys: KeyCounts | None = None
@@ -88,7 +89,7 @@ class Execution:
             if is_job or ended.status:
                 kill_within(sandbox.root.parent)
             self.log = sandbox.anonymise(read_clipped(log))
-        self.seconds, self.memory = ended.seconds, ended.memory
+        self.status, self.seconds, self.memory = ended.status, ended.seconds, ended.memory
         # No change restores a file's stamp, so one look at the end covers the whole run.
         self._check_still_valid(sandbox.action, until=time.monotonic())
         # The compiler goes on without its tiling library, and any program might without any input.

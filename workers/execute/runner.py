@@ -101,6 +101,7 @@ class Runner:
 
 def _outcome(execution: Execution, **verdict: Any) -> Outcome:
     return Outcome(
+        exit_status=execution.status,
         seconds=execution.seconds,
         memory=execution.memory,
         tiling_keys=execution.tiling_keys,

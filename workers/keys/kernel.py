@@ -7,6 +7,7 @@ import threading
 from typing import get_args
 
 from farm.board.messages import BatchName
+from farm.cann.actions import compiler_of
 from farm.cann.compiler.environment import JOBSERVER_ENV, SERIAL_KEYS_ENV
 from farm.cann.compiler.makefile import OtherShape, makefile_named, read_recipes, without_jobs
 from farm.cann.key_actions import HostPaths, changed_variables, key_batch
@@ -47,6 +48,8 @@ class TilingKeys:
         mode, toolkit = min(modes, key=get_args(KeyMode).index), execution.capabilities.toolkit
         if mode == "serial" or not toolkit:
             return execution.run(sandbox, command)
+        env = {name: value for name, value in command.env.items() if name not in SERIAL_KEYS_ENV}
+        command = command._replace(env=env | JOBSERVER_ENV)
         kernel = RunningKernel(token, execution, sandbox, toolkit, share, execution.new_watch())
         ended = (
             self._run_with_jobserver(kernel, command) if mode == "host" else self._intercept(kernel, command)
@@ -60,8 +63,7 @@ class TilingKeys:
             server.make_ends() as ends,
         ):
             self.services.wake()
-            env = {name: value for name, value in command.env.items() if name not in SERIAL_KEYS_ENV}
-            env |= JOBSERVER_ENV | {"MAKEFLAGS": "-j --jobserver-fds={},{}".format(*ends)}
+            env = command.env | {"MAKEFLAGS": "-j --jobserver-fds={},{}".format(*ends)}
             return kernel.execution.run(
                 kernel.sandbox, command._replace(env=env, inherited_fds=ends), kernel.watch
             )
@@ -123,7 +125,10 @@ class _KernelCalls:
         if error is None or isinstance(error, Failed):
             return error
         if isinstance(error, Abandoned | BrokenPipeError):
-            return Failed("killed", f"asc_opc {ended.describe()} before its tiling keys were done")
+            return Failed(
+                "killed",
+                f"{compiler_of(self._kernel.sandbox.action)} {ended.describe()} before its tiling keys were done",
+            )
         raise error
 
     def _answer(self, call: MakeCall) -> None:
@@ -145,7 +150,7 @@ class _KernelCalls:
     def _batch_of(self, make: Launch) -> LocalBatch:
         kernel, action, ticket = self._kernel, self._kernel.sandbox.action, self._kernel.execution.ticket
         if make.cwd != os.path.realpath(self._command.cwd):
-            raise OtherShape("make runs in another folder than asc_opc")
+            raise OtherShape("make runs in another folder than the compiler")
         try:
             text = read_file(os.path.join(make.cwd, makefile_named(make.args))).decode()
         except (OSError, UnicodeDecodeError):

@@ -31,7 +31,7 @@ CALL_ENV = {
 }
 # By itself, asc_opc would compile up to 64 tiling keys at once in its one slot.
 SERIAL_KEYS_ENV = {"TILINGKEY_PARALLEL_JOB": "1"}
-# With this in its place, asc_opc leaves the number to make's jobserver.
+# With this in its place, it leaves the number to make's jobserver. Without it, opc 8 calls no make.
 JOBSERVER_ENV = {"TILINGKEY_PAR_COMPILE": "1"}
 
 

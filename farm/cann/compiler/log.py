@@ -6,7 +6,11 @@ from dataclasses import dataclass
 EXCERPT_LINES = 25
 EXCERPT_WIDTH = 400
 
-_UNLOADABLE = r"An OSError occurred: .*when load tiling so"
+# With this, and exit status 1, the compiler leaves out a kernel that --tiling_key does not concern.
+NO_GIVEN_KEY = "None of the given tiling keys are in the supported list"
+
+# Both compilers say this only when they load a tiling library. asc_opc then adds the path.
+_UNLOADABLE = r"An OSError occurred: "
 _KILLED = "|".join(
     (
         r"\*\*\* .*(?:Killed|Error 137)\b",  # make

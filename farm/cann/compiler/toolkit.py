@@ -15,6 +15,8 @@ from farm.cann.compiler.file_digests import FileDigests
 from farm.errors import FarmError
 
 ARCH = platform.machine()
+# Two programs with the same flags. Neither may be run for the other. CANN 8 has only the second.
+COMPILERS = ("asc_opc", "opc")
 SIMULATOR_FILE = "farm-simulator.py"
 SIMULATOR_VERSION = "simulated"
 # In order of authority: components install separately, and the compiler's own release counts most.
@@ -64,7 +66,8 @@ class Toolkit:
     version: str
     arch: str
     home: Path
-    compiler: Path
+    # By name: those of COMPILERS that are on PATH and that the fingerprint covers.
+    compilers: dict[str, Path]
     simulated: bool
     parts: dict[str, str]
     # The paths of bisheng and its like, by name.
@@ -72,6 +75,10 @@ class Toolkit:
     # With links resolved: `home`, and the one that holds asc_opc if that is another.
     real_homes: tuple[str, ...]
     digests: FileDigests = field(repr=False, compare=False)
+
+    @property
+    def compiler(self) -> Path:
+        return next(iter(self.compilers.values()))
 
     def changed(self, *, until: float | None = None) -> bool:
         """Whether a file of the fingerprint was touched, or has come or gone, since it was taken.
@@ -88,9 +95,10 @@ def is_simulated(toolkit_id: str) -> bool:
 def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> Toolkit | None:
     """The toolkit that a compile with this environment would use."""
     digests, path = FileDigests(memo), env.get("PATH", "").split(":")
-    compiler = digests.which("asc_opc", path)
-    if compiler is None:
+    on_path = {name: found for name in COMPILERS if (found := digests.which(name, path))}
+    if not on_path:
         return None
+    main, compiler = next(iter(on_path.items()))
     own_home = _home_of(compiler)
     simulated = digests.has_file(f"{own_home}/{SIMULATOR_FILE}")
     if simulated:
@@ -98,20 +106,23 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
         parts = former = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
-        version = _version(digests, own_home) or _version(digests, home) or "unknown"
+        # In CANN 8, only the last has the name of the release.
+        files = VERSION_FILES if main == "asc_opc" else VERSION_FILES[::-1]
+        version = _version(digests, own_home, files) or _version(digests, home, files) or "unknown"
         programs = _programs(digests, path)
-        former = {"arch": ARCH, "version": version, "asc_opc": digests.digest(compiler)}
+        former = {"arch": ARCH, "version": version, main: digests.digest(compiler)}
         former |= {name: digests.digest(program) for name, program in programs.items()}
         former |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
         parts = former | _tools(digests, [compiler, *programs.values()]) | _components(digests, home)
         parts |= _folders(digests, env, [home, own_home], list(programs.values()))
+    covered = [name for name in on_path if name == main or parts.get(name) == digests.digest(on_path[name])]
     return Toolkit(
         id=_id(version, parts),
         former_id=_id(version, former),
         version=version,
         arch=ARCH,
         home=Path(home),
-        compiler=Path(compiler),
+        compilers={name: Path(on_path[name]) for name in covered},
         simulated=simulated,
         parts=parts,
         programs=programs,
@@ -144,8 +155,8 @@ def _fields(path: str) -> dict[str, str]:
     return {key: value for key, value in pairs if key and not re.search("path|user", key)}
 
 
-def _version(digests: FileDigests, home: str) -> str:
-    paths = [path for name in VERSION_FILES for path in digests.glob(home, name)]
+def _version(digests: FileDigests, home: str, files: Sequence[str]) -> str:
+    paths = [path for name in files for path in digests.glob(home, name)]
     version = next(filter(None, (_fields(path).get("version") for path in paths)), "")
     return re.sub(r"[^A-Za-z0-9.]+", "_", version).strip("_")[:40]
 

@@ -2,16 +2,19 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cache
+from itertools import islice
 
 from farm.action import File, Inputs
 from farm.cann.inputs.includes import Form, Include, find_includes, possible_names
-from farm.cann.inputs.paths import Place, path_within
+from farm.cann.inputs.mounts import Mounts
+from farm.cann.inputs.paths import Place
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
 from farm.system.files import is_utf8, same_files
 
+MAX_WHOLE_FOLDER_FILES = 100_000
 # Their order differs between projects, compilers and SOCs, so a match in any of them counts.
 SearchFolders = tuple[Place, ...]
 
@@ -19,18 +22,14 @@ SearchFolders = tuple[Place, ...]
 class Headers:
     """What is known of the source files. Each is looked for, snapshotted and scanned once."""
 
-    def __init__(self, snapshot: Snapshot, host_folders: Iterable[str]) -> None:
+    def __init__(self, snapshot: Snapshot, on_every_host: Callable[[str], bool]) -> None:
         self._snapshot = snapshot
-        self._host_folders = tuple(host_folders)
+        self.on_every_host = on_every_host
         self._find = cache(_find)
         self.file = cache(self._file)
         self.is_linked = cache(self._is_linked)
         self.includes = cache(lambda host: find_includes(self._read(host)))
         self.possible_names = cache(lambda host: possible_names(self._read(host)))
-
-    def on_every_host(self, path: str) -> bool:
-        """Whether an absolute path is the toolkit's, which workers have too."""
-        return any(path_within(path, folder) for folder in self._host_folders)
 
     def _is_linked(self, folder: str) -> bool:
         return bool(folder) and (os.path.islink(folder) or self.is_linked(folder.rpartition("/")[0]))
@@ -49,7 +48,7 @@ class Headers:
         except _OutOfReach as what:
             raise InputError(
                 f"{includer.host} names {what}, which a worker cannot follow. Name it by a relative path "
-                "within the tree, or through an -I option and the setting `extra_inputs`."
+                "within the tree, or through an -I option."
             ) from None
 
     def _file(self, host: str) -> File:
@@ -78,20 +77,34 @@ class Closure:
         self._files: dict[str, File] = {}
         self._hosts: dict[str, str] = {}
         self._folders: set[str] = set()
+        self._passed: set[str] = set()
         # Each file that was scanned, with the search folders that it was scanned for.
         self._scanned: set[tuple[Place, SearchFolders]] = set()
         self.has_computed_include = False
 
     def add_folder(self, folder: Place) -> None:
-        self._folders.update((folder.inside, *folder.passed))
+        self._folders.add(folder.inside)
+        self.add_way(folder)
+
+    def add_way(self, place: Place) -> None:
+        self._passed.update(place.passed)
+
+    @property
+    def climbed_to(self) -> list[str]:
+        """The folders that some way has entered by '..'."""
+        return sorted(os.path.dirname(folder) for folder in self._passed)
+
+    def has_used(self, folder: Place) -> bool:
+        return folder.inside in self._passed or any(
+            path.startswith(f"{folder.inside}/") for path in self._files
+        )
 
     def add_file(self, place: Place) -> None:
-        _check_name(place.inside, place.host)
         file = self._headers.file(place.host)
         if self._files.setdefault(place.inside, file).digest != file.digest:
-            raise _two_meanings(place.inside, place.host)
+            raise _two_meanings(place.host)
         self._hosts.setdefault(place.inside, place.host)
-        self._folders.update(place.passed)
+        self.add_way(place)
 
     def add_reachable(self, starts: Iterable[Place], search: SearchFolders) -> None:
         for folder in search:
@@ -111,7 +124,7 @@ class Closure:
         for folder in sorted(folders):
             if not any(f"{folder.inside}/".startswith(f"{outer.inside}/") for outer in outermost):
                 outermost.append(folder)
-        for place in (place for folder in outermost for place in folder.walk()):
+        for place in (place for folder in outermost for place in _walk(folder)):
             if os.path.isdir(place.host):
                 self.add_folder(place)
             else:
@@ -139,16 +152,18 @@ class Closure:
                 self.add_reachable(found, search)
         return list(places)
 
-    def inputs(self) -> Inputs:
+    def inputs(self, mounts: Mounts) -> Inputs:
         self._check_linked_folders()
-        implied = {""}
-        for path in (*self._files, *self._folders):
+        hosts = {mounts.placed(inside): host for inside, host in self._hosts.items()}
+        files = {path: self._headers.file(host) for path, host in sorted(hosts.items())}
+        wanted, implied = set(map(mounts.placed, self._folders | self._passed)), {""}
+        for path in (*files, *wanted):
             while (path := path.rpartition("/")[0]) not in implied:
                 implied.add(path)
-        folders = tuple(sorted(self._folders - implied))
-        for folder in folders:
-            _check_name(folder, folder)
-        return Inputs(files=dict(sorted(self._files.items())), folders=folders, links=self._links())
+        folders = tuple(sorted(wanted - implied))
+        for path in (*files, *folders):
+            _check_name(path, hosts.get(path, path))
+        return Inputs(files=files, folders=folders, links=_links(files, hosts))
 
     def _check_linked_folders(self) -> None:
         """In the sandbox a linked folder is a plain one, from which '..' leads to another place."""
@@ -163,15 +178,9 @@ class Closure:
                     inside = os.path.normpath(os.path.join(folder.inside, include.name))
                     # A way through a folder that does not exist fails in the sandbox too.
                     if inside in self._files and _lacks_only_the_file(f"{folder.host}/{include.name}"):
-                        raise _two_meanings(inside, self._hosts[inside])
+                        raise _two_meanings(self._hosts[inside])
                     if inside in found and include.form is Form.QUOTED and folder in near:
                         break
-
-    def _links(self) -> dict[str, str]:
-        equal: dict[str, dict[str, str]] = defaultdict(dict)
-        for inside, file in self._files.items():
-            equal[file.digest][inside] = self._hosts[inside]
-        return dict(link for paths in equal.values() if len(paths) > 1 for link in same_files(paths).items())
 
     def _included_by(self, place: Place, search: SearchFolders) -> Iterator[Place]:
         for include in self._headers.includes(place.host):
@@ -181,13 +190,30 @@ class Closure:
                 yield from self._headers.resolve(include, place, search)
 
 
+def _walk(folder: Place) -> list[Place]:
+    places = list(islice(folder.walk(), MAX_WHOLE_FOLDER_FILES + 1))
+    if len(places) > MAX_WHOLE_FOLDER_FILES:
+        raise InputError(
+            f"farm cannot tell which files of {folder.host} a compile reads, and there are more than "
+            f"{MAX_WHOLE_FOLDER_FILES:,}. Name a smaller include folder, or write each include's name out."
+        )
+    return places
+
+
+def _links(files: dict[str, File], hosts: dict[str, str]) -> dict[str, str]:
+    equal: dict[str, dict[str, str]] = defaultdict(dict)
+    for inside, host in hosts.items():
+        equal[files[inside].digest][inside] = host
+    return dict(link for paths in equal.values() if len(paths) > 1 for link in same_files(paths).items())
+
+
 def _lacks_only_the_file(path: str) -> bool:
     return not os.path.isfile(path) and ("/../" not in path or os.path.isdir(path.rpartition("/../")[0]))
 
 
-def _two_meanings(inside: str, host: str) -> InputError:
+def _two_meanings(host: str) -> InputError:
     return InputError(
-        f"{inside} names two different files, as an include leaves a symlinked folder by '..'. "
+        f"One path names two different files, as an include leaves a symlinked folder by '..'. "
         f"Include {host} by a path that does not."
     )
 

@@ -58,6 +58,8 @@ class Script:
     unfollowed: tuple[tuple[str, str], ...] = ()
     # What its -D options could give an include for a name.
     defined_names: frozenset[Include] = frozenset()
+    # The folders above it from which it builds paths.
+    parents: tuple[str, ...] = ()
 
 
 def read_script(data: bytes, path: str) -> Script:
@@ -79,6 +81,7 @@ def read_script(data: bytes, path: str) -> Script:
         forced_includes=tuple(dict.fromkeys(match["path"] for match in followed if match["forced"])),
         unfollowed=tuple((match[0], match["path"]) for match in options if match["unfollowed"]),
         defined_names=frozenset(possible_names(definitions) if definitions else ()),
+        parents=tuple(sorted(p for p in names.parents if p.startswith(SANDBOX) and UNKNOWN not in p)),
     )
 
 
@@ -87,6 +90,7 @@ class _Names:
 
     def __init__(self, statements: list[_Statement], path: str) -> None:
         self.assigned: dict[str, list[ast.expr]] = defaultdict(list)
+        self.parents: set[str] = set()
         self._known = {"__file__": [path]}
         for statement in statements:
             if isinstance(statement, ast.Assign):
@@ -111,7 +115,8 @@ class _Names:
                 if called == "os.path.join":
                     return [posixpath.join(*texts) for texts in self._combinations(arguments)]
                 if called == "os.path.dirname":
-                    return [_parent(text) for text in self.values(first)]
+                    self.parents.update(parents := [_parent(text) for text in self.values(first)])
+                    return parents
                 if called in _SAME_PATH:
                     return self.values(first)
         used = (name for name in ast.walk(node) if isinstance(name, ast.Name))

@@ -1,23 +1,24 @@
-"""All that the compiles of one operator script can read from the tree, laid out for a sandbox."""
+"""All that the compiles of one operator script can read, laid out for a sandbox."""
 
 import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from farm.action import SANDBOX, Inputs, digest_of
+from farm.cann.inputs.caller import INCLUDE_VARIABLES, MAIN_SOURCE_VARIABLE, Caller, is_on_every_host
 from farm.cann.inputs.closure import Closure, Headers
 from farm.cann.inputs.includes import Form, Include
+from farm.cann.inputs.mounts import Mounts, fixed_mounts, unplaced
 from farm.cann.inputs.paths import Place, entrance, path_within
 from farm.cann.inputs.script import UNKNOWN, Script, read_script
+from farm.cann.inputs.tiling_library import NEAR_SCRIPT
 from farm.cann.tree import Tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
 
-# Scripts name the toolkit's default place even where it is installed elsewhere.
-DEFAULT_TOOLKIT_FOLDER = "/usr/local/Ascend"
 ASCENDC = "../ascendc"
 COMMON_FOLDERS = ("common", "common/tensor_api", "common/tensor_api/include")
 PACKED_SOURCES = "../../ascendc_impl.dat"
@@ -28,6 +29,11 @@ class Sources:
     script: str
     inputs: Inputs
     texts: dict[str, str]
+    # The tiling libraries that the compiler finds from the place of the script.
+    watched: dict[str, str]
+    # The caller's variables that lead to sources.
+    env: dict[str, str]
+    mounts: Mounts
 
     @property
     def digest(self) -> str:
@@ -36,34 +42,31 @@ class Sources:
 
 @dataclass
 class _Options:
-    """A script's include options, as places."""
+    """Where a script's options and its caller's variables lead."""
 
     folders: list[Place] = field(default_factory=list)
     forced_files: list[Place] = field(default_factory=list)
     forced_names: list[str] = field(default_factory=list)
-    # Absolute prefixes in the script, and what the sandbox's copy must say instead.
-    rewrites: dict[str, str] = field(default_factory=dict)
+    # Absolute prefixes in the script, and the folders that the sandbox's copy must name instead.
+    rewrites: dict[str, Place] = field(default_factory=dict)
     understood: bool = True
-
-
-def mounts(tree: Tree, extra_inputs: Sequence[Path]) -> dict[str, Path]:
-    """The folders of this host that a sandbox's sources come from, by their places in it."""
-    return {"": tree.root} | {f"extra/{number}": path for number, path in enumerate(extra_inputs)}
+    main_source: Place | None = None
+    # By the caller's name for them.
+    variable_folders: dict[Path, Place] = field(default_factory=dict)
 
 
 class SourceScanner:
     def __init__(
         self,
-        tree: Tree,
+        tree: Tree | None,
         snapshot: Snapshot,
         extra_inputs: Sequence[Path] = (),
         toolkit_home: Path | None = None,
+        caller: Caller | None = None,
     ) -> None:
-        self._tree = tree
-        self._snapshot = snapshot
-        self._mounts = mounts(tree, extra_inputs)
-        toolkits = [DEFAULT_TOOLKIT_FOLDER, *([str(toolkit_home)] if toolkit_home else [])]
-        self._headers = Headers(snapshot, toolkits)
+        self._tree, self._snapshot, self._caller = tree, snapshot, caller or Caller()
+        self._fixed = fixed_mounts(tree.root if tree else None, extra_inputs)
+        self._headers = Headers(snapshot, cache(partial(is_on_every_host, toolkit_home=toolkit_home)))
         self._folder = cache(Place.folder)
         self._scanned: dict[Path, Sources] = {}
 
@@ -75,43 +78,65 @@ class SourceScanner:
                 raise InputError(f"Cannot read {error.filename}: {error.strerror}. Fix its mode.") from error
         return self._scanned[script]
 
+    def mounts(self, script: Path) -> Mounts:
+        """Only the fixed ones, if its sources could not be gathered."""
+        return self._scanned[script].mounts if script in self._scanned else Mounts(self._fixed)
+
     def _scan(self, path: Path) -> Sources:
-        inside = path_within(path, self._tree.root)
-        if inside is None:
-            raise InputError(f"The script {path} is outside the tree {self._tree.root}. Name its own tree.")
-        # A script finds its sources from where it really lies.
-        place = Place(inside, os.path.realpath(path))
-        data = self._snapshot.read(self._headers.file(place.host).digest)
-        script = read_script(data, inside)
+        place = self._place_of_script(path)
+        original = self._snapshot.read(self._headers.file(place.host).digest)
+        data = self._caller.expand(original, path)
+        script = read_script(data, place.inside)
         options = self._locate_options(script, place)
-        closure = Closure(self._headers)
-        self._gather(closure, script, place, options)
+        self._locate_variables(options)
+        closure = self._gather(script, place, options)
+        used = {path: one for path, one in options.variable_folders.items() if closure.has_used(one)}
+        if used != options.variable_folders:
+            # Shells often have a CPATH for other work, which must not set their results apart.
+            options.variable_folders = used
+            closure = self._gather(script, place, options)
         if os.path.basename(PACKED_SOURCES).encode() in data and (
             packed := place.parent.file(PACKED_SOURCES)
         ):
             closure.add_file(packed)
         closure.add_file(place)
-        inputs = closure.inputs()
-        if not options.rewrites:
-            return Sources(inside, inputs, {})
-        del inputs.files[inside]
-        return Sources(inside, inputs, {inside: _rewritten(path, data, options.rewrites)})
+        libraries = list(filter(None, map(place.parent.file, NEAR_SCRIPT)))
+        for library in libraries:
+            closure.add_way(library)
+        mounts = Mounts(self._fixed, [*_starts(script, place, options), *closure.climbed_to])
+        inside, inputs, texts = mounts.placed(place.inside), closure.inputs(mounts), {}
+        if options.rewrites or data != original:
+            del inputs.files[inside]
+            rewrites = {prefix: _in_sandbox(start, mounts) for prefix, start in options.rewrites.items()}
+            texts[inside] = _rewritten(path, data, rewrites)
+        watched = {mounts.placed(one.inside): self._headers.file(one.host).digest for one in libraries}
+        return Sources(inside, inputs, texts, watched, self._variables(options, mounts), mounts)
 
-    def _gather(self, closure: Closure, script: Script, place: Place, options: _Options) -> None:
-        home = place.parent
+    def _place_of_script(self, path: Path) -> Place:
+        if self._tree is None:
+            return unplaced(path)
+        inside = path_within(path, self._tree.root)
+        if inside is None:
+            raise InputError(f"The script {path} is outside the tree {self._tree.root}. Name its own tree.")
+        # A script finds its sources from where it really lies.
+        return Place(inside, os.path.realpath(path))
+
+    def _gather(self, script: Script, place: Place, options: _Options) -> Closure:
+        home, closure = place.parent, Closure(self._headers)
         common = [folder for name in COMMON_FOLDERS if (folder := self._folder(home, f"{ASCENDC}/{name}"))]
         standard = {folder.inside for folder in common}
-        others = tuple(folder for folder in options.folders if folder.inside not in standard)
-        mains = _main_sources(script, place)
+        given = (*options.folders, *options.variable_folders.values())
+        others = tuple(folder for folder in given if folder.inside not in standard)
+        mains = _main_sources(script, place, options.main_source)
         for main in mains:
             # The real compiler does not look beside the main source, but an older or a simulated one may.
             search = (main.parent, *common, *others)
             named = (Include(Form.ANGLED, name) for name in options.forced_names)
             forced = [found for include in named for found in self._headers.resolve(include, place, search)]
             closure.add_reachable([main, *options.forced_files, *forced], search)
-        if mains and options.understood and not closure.has_computed_include:
-            return
-        everything = [home.folder(ASCENDC), *others, None if mains else home]
+        if script.sources and options.understood and not closure.has_computed_include:
+            return closure
+        everything = [home.folder(ASCENDC), *others, None if script.sources else home]
         anywhere = (*(main.parent for main in mains), *common, *others)
         closure.add_reachable(options.forced_files, anywhere)
         if closure.has_computed_include:
@@ -124,6 +149,7 @@ class SourceScanner:
                         filter(None, map(folder.file, sorted(os.listdir(folder.host)))), anywhere
                     )
         closure.add_whole(filter(None, everything), anywhere)
+        return closure
 
     def _locate_options(self, script: Script, place: Place) -> _Options:
         options = _Options()
@@ -135,40 +161,83 @@ class SourceScanner:
             if self._is_the_hosts(path):
                 continue
             if UNKNOWN in path or not path.startswith(("/", SANDBOX)):
+                if path and os.path.exists(self._caller.cwd / path):
+                    raise InputError(
+                        f"{place.host} has an include option for {path}, which starts at the caller's "
+                        "folder. Give it as an absolute path."
+                    )
                 if forced and path and UNKNOWN not in path:
                     options.forced_names.append(path)
                 else:
                     options.understood = False
                 continue
-            start, way = self._start_of(path, place, options)
+            if path.startswith(SANDBOX):
+                start, way = self._from_script(path, place)
+            else:
+                prefix, start, way = self._from_root(path, is_file=forced)
+                entered = start.follow(way.removesuffix(path.removeprefix(prefix)))
+                options.rewrites[prefix] = entered or start
             if found := start.file(way) if forced else start.folder(way):
                 (options.forced_files if forced else options.folders).append(found)
             elif start.file(way):
                 raise _unfollowed(place, f"-I{path}, a header map")
         return options
 
+    def _locate_variables(self, options: _Options) -> None:
+        if main := self._caller.main_source:
+            _, start, way = self._from_root(str(main), is_file=True)
+            options.main_source = start.file(way)
+        for path in (path for name in INCLUDE_VARIABLES for path in self._caller.folders(name)):
+            if not self._is_the_hosts(str(path)):
+                _, start, way = self._from_root(str(path), is_file=False)
+                if folder := start.folder(way):
+                    options.variable_folders[path] = folder
+
+    def _variables(self, options: _Options, mounts: Mounts) -> dict[str, str]:
+        placed = {path: _in_sandbox(folder, mounts) for path, folder in options.variable_folders.items()}
+        env = {MAIN_SOURCE_VARIABLE: _in_sandbox(options.main_source, mounts)} if options.main_source else {}
+        for name in INCLUDE_VARIABLES:
+            paths = [p for p in self._caller.folders(name) if p in placed or self._is_the_hosts(str(p))]
+            value = ":".join(placed.get(path, str(path)) for path in paths)
+            if value and value != self._caller.worker_variables.get(name):
+                env[name] = value
+        return env
+
     def _is_the_hosts(self, path: str) -> bool:
         return path.startswith(UNKNOWN) or (path.startswith("/") and self._headers.on_every_host(path))
 
-    def _start_of(self, path: str, script: Place, options: _Options) -> tuple[Place, str]:
-        """A folder that the sandbox has too, and the way from it to an option's path."""
-        if path.startswith(SANDBOX):
-            way = path.removeprefix(SANDBOX).lstrip("/")
-            if os.path.normpath(way).split("/")[0] != "..":
-                return Place("", str(self._tree.root)), way
+    def _from_script(self, path: str, script: Place) -> tuple[Place, str]:
+        """A folder that the sandbox has too, and the way from it to a path that a script has put together."""
+        way = path.removeprefix(SANDBOX).lstrip("/")
+        if self._tree is None:
+            return unplaced("/"), way.partition("/")[2]
+        if os.path.normpath(way).split("/")[0] == "..":
             raise InputError(
                 f"{script.host} has an include option that climbs out of the tree, to {way}. "
-                "Give it as an absolute path, and add that folder to the setting `extra_inputs`."
+                "Give it as an absolute path."
             )
-        for mount, folder in self._mounts.items():
+        return Place("", str(self._tree.root)), way
+
+    def _from_root(self, path: str, *, is_file: bool) -> tuple[str, Place, str]:
+        """The same for an absolute path, after the start of it that leads into the sandbox."""
+        for mount, folder in self._fixed.items():
             if entered := entrance(path, folder):
                 prefix, inner = entered
-                options.rewrites[prefix] = os.path.normpath(f"{SANDBOX}/{mount}/{inner}")
-                return Place(mount, os.path.realpath(folder)), inner + path.removeprefix(prefix)
-        raise InputError(
-            f"{script.host} has an include option for {path}, which is outside the tree and the toolkit, "
-            "so workers would not have it. Add its folder to the setting `extra_inputs`."
-        )
+                return prefix, Place(mount, os.path.realpath(folder)), inner + path.removeprefix(prefix)
+        prefix = os.path.dirname(path) if is_file else path.rstrip("/")
+        return prefix, unplaced(prefix or "/"), path.removeprefix(prefix)
+
+
+def _starts(script: Script, place: Place, options: _Options) -> list[str]:
+    """The folders at which the ways to a script's inputs begin."""
+    main = [options.main_source.parent] if options.main_source else []
+    # Every script looks into the folder above its own.
+    named = [place.parent.parent, *main, *options.rewrites.values(), *options.variable_folders.values()]
+    return [*(folder.inside for folder in named), *(p.removeprefix(f"{SANDBOX}/") for p in script.parents)]
+
+
+def _in_sandbox(place: Place, mounts: Mounts) -> str:
+    return os.path.normpath(f"{SANDBOX}/{mounts.placed(place.inside)}")
 
 
 def _unfollowed(script: Place, option: str) -> InputError:
@@ -178,9 +247,9 @@ def _unfollowed(script: Place, option: str) -> InputError:
     )
 
 
-def _main_sources(script: Script, place: Place) -> list[Place]:
+def _main_sources(script: Script, place: Place, given: Place | None) -> list[Place]:
     """The main source for each SOC: the first that exists of the places where scripts look."""
-    mains = []
+    mains = [given]
     for ex, plain, file in script.sources:
         usual = [
             f"{ASCENDC}/{ex}/{file}",
@@ -193,6 +262,8 @@ def _main_sources(script: Script, place: Place) -> list[Place]:
         # The scripts of some releases look in these first.
         nested = [f"{folder}/op_kernel/{file}" for folder in {".", f"{ASCENDC}/{plain}", f"{ASCENDC}/{ex}"}]
         mains += [next(filter(None, map(place.parent.file, usual)), None), *map(place.parent.file, nested)]
+    if python := [main.host for main in mains if main and main.host.endswith(".py")]:
+        raise InputError(f"{python[0]} is a kernel in Python, and farm can follow only C++ sources.")
     if script.sources and not any(mains):
         ex, _, file = script.sources[0]
         wanted = os.path.normpath(f"{place.parent.host}/{ASCENDC}/{ex}/{file}")
@@ -208,6 +279,8 @@ def _rewritten(path: Path, data: bytes, rewrites: dict[str, str]) -> str:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: {error.reason}. Save it as UTF-8.") from error
+    if not rewrites:
+        return text
     prefixes = "|".join(map(re.escape, sorted(rewrites, key=len, reverse=True)))
     whole_prefix = rf"""((?:^|[\s"',=])(?:-\w+)?)({prefixes})(?=[/\s"',\\])"""
     return re.sub(whole_prefix, lambda match: match[1] + rewrites[match[2]], text)

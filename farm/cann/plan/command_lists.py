@@ -46,11 +46,11 @@ def plan_from_commands(folder: Path, profile: str | None) -> list[tuple[Plan, Pa
     return builds
 
 
-def read_invocations(path: Path) -> Iterator[Invocation]:
-    """The calls in an opc_cmd.sh that the farm understands."""
+def listed_args(path: Path) -> Iterator[list[str]]:
+    """For each call of asc_opc in an opc_cmd.sh, the words after its name."""
     for _, line in _lines(path):
         with suppress(NotUnderstood):
-            yield _compile_call(line, path.parent)
+            yield _compiler_args(line)
 
 
 def _find_compile_commands(folder: Path) -> Path:
@@ -70,7 +70,7 @@ def _read_compiles(path: Path) -> Iterator[_ListedCompile]:
         )
     for (number, line), (partner_number, partner_line) in zip(compiles, listings, strict=True):
         with _blaming(path, number):
-            call = _compile_call(line, path.parent)
+            call = parse_invocation(_compiler_args(line), path.parent)
         with _blaming(partner, partner_number):
             list_path = _list_path(partner_line, call, path.parent)
         if call.kernels:
@@ -91,11 +91,11 @@ def _words(line: str) -> list[str]:
         raise NotUnderstood(f"{error}.") from None
 
 
-def _compile_call(line: str, cwd: Path) -> Invocation:
+def _compiler_args(line: str) -> list[str]:
     program, *args = _words(line)
     if Path(program).name != "asc_opc":
         raise NotUnderstood(f"Each line must be one call of asc_opc, not of {program!r}.")
-    return parse_invocation(args, cwd)
+    return args
 
 
 def _list_path(line: str, call: Invocation, cwd: Path) -> Path:

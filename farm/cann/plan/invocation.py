@@ -1,4 +1,4 @@
-"""Understands an asc_opc command line as the compiler's own parser does."""
+"""Understands a command line of asc_opc or opc as the compiler's own parser does."""
 
 import getopt
 from collections.abc import Sequence
@@ -91,7 +91,7 @@ def _parse_flags(words: Sequence[str]) -> dict[str, str]:
 def _check_supported(given: dict[str, str]) -> None:
     for flag in (*_UNSUPPORTED, "help"):
         if flag in given:
-            raise InputError(f"--{flag} is not supported.")
+            raise InputError(f"--{flag} is not supported. Leave it out.")
     for flag in _REQUIRED:
         if not given.get(flag):
             raise InputError(f"--{flag} is missing.")

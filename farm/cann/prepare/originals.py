@@ -2,16 +2,12 @@
 
 import codecs
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.action import SANDBOX
-from farm.cann.inputs.sources import mounts
-from farm.cann.names import ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER
 from farm.cann.plan.plan import Operator
 from farm.cann.prepare.repository import (
     SHARED_FOLDERS,
@@ -26,7 +22,6 @@ from farm.errors import InputError
 from farm.system.files import read_file
 
 MAX_DEPTH = 4
-_SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"""/([^\s:'"`,;()<>\[\]]*)""")
 
 
 class Mismatch(NamedTuple):
@@ -45,9 +40,8 @@ class Mismatch(NamedTuple):
 
 
 class Originals:
-    def __init__(self, tree: Tree, extra_inputs: Sequence[Path] = ()) -> None:
+    def __init__(self, tree: Tree) -> None:
         self._tree, self._root = tree, tree.root
-        self._mounts = mounts(tree, extra_inputs)
         self._tbe = f"{tree.tbe.relative_to(tree.root)}/"
         self._ascendc = f"{tree.tbe}/ascendc"
         self._configs: dict[str, dict[str, list[str]]] = {}
@@ -101,10 +95,6 @@ class Originals:
             ):
                 yield copy
 
-    def localise(self, text: str) -> str:
-        """A compiler's log, with each sandbox path changed to the file that the user edits."""
-        return _SANDBOX_PATH.sub(self._local_path, text).replace(SANDBOX, str(self._root))
-
     @cached_property
     def operator_folders(self) -> dict[str, list[str]]:
         """By name. Several can share one, as the `common` of each category does."""
@@ -112,16 +102,6 @@ class Originals:
         for folder in sorted(self._operator_folders_in(str(self._root), MAX_DEPTH)):
             by_name[os.path.basename(folder)].append(folder)
         return dict(by_name)
-
-    def _local_path(self, match: re.Match[str]) -> str:
-        path = os.path.normpath(match[1])
-        steps = path.split("/")
-        if steps[0] in (ENTRY_FILE, OUTPUT_FOLDER, WORK_FOLDER):
-            # These exist only in the sandbox, so a path into the tree would mislead.
-            return path
-        if extra := self._mounts.get("/".join(steps[:2])):
-            return str(extra.joinpath(*steps[2:]))
-        return str(self.original(path, "") or self._root / path)
 
     def _candidates(self, path: str, soc: str) -> list[str]:
         if not path.startswith(self._tbe) or not self._has_originals:

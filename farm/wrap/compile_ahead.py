@@ -1,0 +1,134 @@
+"""Queues the kernels that a command is likely to ask for, so that its `make -j` does not limit the farm.
+
+Whatever is wrong with a guess is told to the caller that asks for that kernel, if one does.
+"""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from farm.cann.actions import Recipe
+from farm.cann.inputs.caller import MAIN_SOURCE_VARIABLE
+from farm.cann.plan.command_lists import COMPILE_COMMANDS, listed_args
+from farm.cann.plan.invocation import Invocation, NotUnderstood, parse_invocation
+from farm.cann.plan.launchers import guessed_args, launchers_beside
+from farm.coordinator.build import BuildOver
+from farm.coordinator.graph import Step
+from farm.errors import FarmError
+from farm.kernels.steps import KernelSteps
+from farm.system.files import stamp
+from farm.wrap.requests import KernelRequests, Request, has_failed
+
+RETRY_SECONDS = 0.25
+# Of one core, for looking again at operators whose sources were not complete.
+RETRYING_SHARE = 0.05
+
+
+@dataclass(eq=False)
+class _Operator:
+    """The expected calls of one script."""
+
+    script: Path
+    calls: list[list[str]]
+    # What its kernels were last queued with.
+    recipe: Recipe | None = None
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def is_incomplete(self) -> bool:
+        """A guess may have failed because a folder was still being copied."""
+        return self.recipe is None or any(map(has_failed, self.steps))
+
+
+@dataclass
+class _Listing:
+    """A command list, or a folder of launchers."""
+
+    # Differs once it has been written again.
+    state: Hashable
+    latest: Request
+    operators: dict[Path, _Operator]
+
+
+class CompileAhead:
+    def __init__(self, requests: KernelRequests) -> None:
+        self._requests = requests
+        self._calls: queue.SimpleQueue[tuple[Request, KernelSteps]] = queue.SimpleQueue()
+        self._listings: dict[Path, _Listing] = {}
+        threading.Thread(target=self._run, name="ahead", daemon=True).start()
+
+    def follow(self, request: Request, scan: KernelSteps) -> None:
+        self._calls.put((request, scan))
+
+    def _run(self) -> None:
+        next_retry = 0.0
+        with suppress(BuildOver):
+            while True:
+                with suppress(queue.Empty, FarmError, OSError):
+                    self._learn(*self._calls.get(timeout=max(0, next_retry - time.monotonic())))
+                if time.monotonic() >= next_retry:
+                    start = time.thread_time()
+                    for listing in self._listings.values():
+                        self._queue_incomplete(listing)
+                    pause = max(RETRY_SECONDS, (time.thread_time() - start) / RETRYING_SHARE)
+                    next_retry = time.monotonic() + pause
+
+    def _learn(self, request: Request, scan: KernelSteps) -> None:
+        call = request.invocation
+        commands = call.output.parent.parent / "opc_cmd" / COMPILE_COMMANDS
+        launchers = launchers_beside(call)
+        place, state = (
+            (call.input_json.parent, tuple(launchers)) if launchers else (commands, stamp(commands))
+        )
+        if state is None:
+            return
+        if is_new := place not in self._listings or self._listings[place].state != state:
+            guessed = (args for one in launchers for args in guessed_args(one, request.compiler, call))
+            calls = guessed if launchers else listed_args(commands)
+            self._listings[place] = _Listing(state, request, _by_script(calls, request.caller.cwd))
+        listing = self._listings[place]
+        listing.latest = request
+        # A call shows what its operator really reads, which an earlier guess may have missed.
+        if own := listing.operators.get(call.script):
+            self._queue(own, request, scan)
+        if is_new:
+            self._queue_incomplete(listing)
+
+    def _queue_incomplete(self, listing: _Listing) -> None:
+        request = listing.latest
+        # That variable names the source of one operator.
+        variables = {name: v for name, v in request.caller.variables.items() if name != MAIN_SOURCE_VARIABLE}
+        request = request._replace(caller=replace(request.caller, variables=variables))
+        scan = cache(lambda: self._requests.fresh_scan(request))
+        for operator in listing.operators.values():
+            if operator.is_incomplete and operator.script.is_file():
+                with suppress(FarmError, OSError):
+                    self._queue(operator, request, scan())
+
+    def _queue(self, operator: _Operator, request: Request, scan: KernelSteps) -> None:
+        if (recipe := scan.recipe(operator.script)) != operator.recipe:
+            calls = list(_understood(operator.calls, request))
+            if kernels := [kernel for call in calls for kernel in call.kernels]:
+                operator.steps = self._requests.place(scan, calls[0], kernels, is_guess=True)
+            operator.recipe = recipe
+
+
+def _by_script(calls: Iterable[list[str]], cwd: Path) -> dict[Path, _Operator]:
+    by_word: dict[str, list[list[str]]] = defaultdict(list)
+    for args in filter(None, calls):
+        by_word[args[0]].append(args)
+    operators = (_Operator((cwd / word).resolve(), own) for word, own in by_word.items())
+    return {operator.script: operator for operator in operators}
+
+
+def _understood(calls: Iterable[list[str]], like: Request) -> Iterator[Invocation]:
+    for args in calls:
+        with suppress(NotUnderstood):
+            if (call := parse_invocation(args, like.caller.cwd)).soc == like.invocation.soc:
+                yield call
