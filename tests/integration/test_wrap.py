@@ -1,6 +1,7 @@
 """`farm wrap` and `farm submit --commands`, with upstream's command lists and the stand-in compiler."""
 
 import os
+import platform
 import pty
 import re
 import shlex
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from farm.cann.inputs.tiling_library import BUILT_IN_FOLDER
 from farm.cann.plan.invocation import parse_invocation
 from tests.harness import FARM, wait_for
 from tests.trees import contents
@@ -101,7 +103,6 @@ def test_a_waiting_caller_goes_ahead_of_the_list(site, listed):
 def test_a_list_that_is_written_again_is_queued_again(site, listed):
     listed.keep(1)
     rewrite = f"echo {shlex.quote(listed.lines[1])} >> {listed.list}"
-    # Each call looks at the list, but none starts on it while another is still reading it.
     second_started = f"{listed.lines[0]}; [ $(grep -c start {listed.entry.folder}/calls.jsonl) = 2 ]"
     site.farm(*script(listed.lines[0], rewrite, until(second_started)))
     assert len(set(listed.entry.started())) == 2 and len(listed.files()) == 2
@@ -171,15 +172,32 @@ def test_dumps_go_to_the_debug_dir_and_the_callers_make_variables_go_nowhere(sit
 
 def test_what_is_not_understood_goes_to_the_real_compiler(site, listed):
     listed.launcher('echo "found $(which asc_opc)"')
-    shutil.copytree(listed.entry.tree / "build/tbe", site.folder / "tbe")
-    lone = listed.lines[0].replace(f"{listed.entry.tree}/build/tbe/dynamic", "tbe/dynamic")
-    calls = [f"{listed.lines[0]} --deterministic=false"] * 2 + [f"BUILD_KERNEL_SRC=x {listed.lines[1]}", lone]
+    calls = [f"{listed.lines[0]} --deterministic=false"] * 2 + [f"ASCENDC_COV=1 {listed.lines[1]}"]
     wrapped = site.farm(*script("set -e", *calls))
-    assert wrapped.stdout.count(f"found {listed.entry.folder}/toolkit/bin/asc_opc") == 4
-    assert "4 calls of asc_opc: 4 passed to the real compiler." in wrapped.stderr
+    assert wrapped.stdout.count(f"found {listed.entry.folder}/toolkit/bin/asc_opc") == 3
+    assert "3 calls of asc_opc: 3 passed to the real compiler." in wrapped.stderr
     assert "2 passed on: --deterministic=false is not supported" in wrapped.stderr
-    assert "is in no configured operator tree" in wrapped.stderr
     assert len(listed.files()) == 4
+
+
+def test_a_call_from_another_cmake_folder_gets_that_folders_library(site, unpack):
+    nn = unpack("nn-ascend910b", "--with-commands")
+    line = next(line for line in (nn.root / "opc_cmd/opc_cmd.sh").open() if "/rms_norm.py" in line)
+    (nn.root / "opc_cmd/opc_cmd.sh").unlink()
+    debug = shutil.copytree(nn.tree / "build", nn.tree / "build-debug", symlinks=True)
+    (debug / "libophost_nn.so").write_text("with debug information")
+    link = debug / "opp" / BUILT_IN_FOLDER / platform.machine() / "liboptiling.so"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(debug / "libophost_nn.so")
+    # The script of either folder.
+    for number, call in enumerate([line.replace(f"{nn.tree}/build/", f"{debug}/"), line]):
+        own, wrapped = (
+            f"{call.strip()} --output={site.folder}/{name}{number}" for name in ("own", "wrapped")
+        )
+        site.spawn(["sh", "-c", own], ASCEND_OPP_PATH=debug / "opp").wait()
+        assert "1 served" in site.farm(*script(wrapped), ASCEND_OPP_PATH=debug / "opp").stderr
+        assert contents(site.folder / f"own{number}") == contents(site.folder / f"wrapped{number}") != {}
 
 
 def test_sourcing_the_toolkit_does_not_displace_the_forwarder(site, listed):
@@ -188,22 +206,22 @@ def test_sourcing_the_toolkit_does_not_displace_the_forwarder(site, listed):
     wrapped = site.farm(
         *script(
             ". ./set_env.sh; asc_opc --help",
-            "prepare() { source ./set_env.sh; }; prepare; bash -c 'asc_opc --help'",
+            "prepare() { source ./set_env.sh; }; prepare; asc_opc --help; bash -c 'asc_opc --help'",
             "echo $MINE",
         ),
         BASH_ENV="$PWD/mine.sh",
     )
-    assert "2 calls of asc_opc" in wrapped.stderr and "kept" in wrapped.stdout
+    assert "3 calls of asc_opc" in wrapped.stderr and "kept" in wrapped.stdout
 
 
 def test_a_missing_compiler_is_named(site, listed):
     toolkit = f"{listed.entry.folder}/toolkit/bin"
     path = site.env["PATH"].removeprefix(f"{toolkit}:")
-    calls = script("asc_opc --help", f"PATH=$PATH:{toolkit} {listed.lines[0]}")[1:]
+    calls = script("asc_opc --help", listed.lines[0])[1:]
     wrapped = site.farm("wrap", "--junit", "junit.xml", *calls, PATH=path, code=1)
     assert 'errors="1"' in (site.folder / "junit.xml").read_text()
     assert "Only the real asc_opc can take this call, and none is on PATH" in wrapped.stderr
-    assert "1 failed: asc_opc is not on the PATH of farm wrap itself" in wrapped.stderr
+    assert "1 failed: No CANN toolkit is on the PATH of farm wrap or of this call" in wrapped.stderr
 
 
 def test_calls_fail_with_the_reason_when_the_farm_does(site, listed):

@@ -125,10 +125,8 @@ class _KernelCalls:
         if error is None or isinstance(error, Failed):
             return error
         if isinstance(error, Abandoned | BrokenPipeError):
-            return Failed(
-                "killed",
-                f"{compiler_of(self._kernel.sandbox.action)} {ended.describe()} before its tiling keys were done",
-            )
+            compiler = compiler_of(self._kernel.sandbox.action)
+            return Failed("killed", f"{compiler} {ended.describe()} before its tiling keys were done")
         raise error
 
     def _answer(self, call: MakeCall) -> None:

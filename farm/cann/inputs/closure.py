@@ -95,9 +95,8 @@ class Closure:
         return sorted(os.path.dirname(folder) for folder in self._passed)
 
     def has_used(self, folder: Place) -> bool:
-        return folder.inside in self._passed or any(
-            path.startswith(f"{folder.inside}/") for path in self._files
-        )
+        start = f"{folder.inside}/".lstrip("/")
+        return folder.inside in self._passed or any(path.startswith(start) for path in self._files)
 
     def add_file(self, place: Place) -> None:
         file = self._headers.file(place.host)

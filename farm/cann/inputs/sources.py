@@ -33,7 +33,7 @@ class Sources:
     watched: dict[str, str]
     # The caller's variables that lead to sources.
     env: dict[str, str]
-    mounts: Mounts
+    mounts: Mounts = field(compare=False)
 
     @property
     def digest(self) -> str:

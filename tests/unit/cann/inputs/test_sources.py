@@ -266,11 +266,10 @@ def test_absolute_option_into_the_tree_does_not_tie_it_to_its_place(tmp_path, op
     assert results[0].texts == {SCRIPT: f"{NAMES}o = {option}".replace("@", SANDBOX)}
 
 
-def test_option_outside_the_tree_needs_an_extra_input_or_the_toolkit(tmp_path):
+def test_a_folder_outside_the_tree_is_an_input_unless_it_is_the_toolkits(tmp_path):
     write(tmp_path, {"tree2/a.h": ""})
     root = make_tree(tmp_path / "tree", {"op/op.cpp": "#include <a.h>"}, f'{NAMES}o = "-I{tmp_path}/tree2"')
-    with pytest.raises(InputError, match="extra_inputs"):
-        scan(root)
+    assert found(root) == {"op/op.cpp", "sources/0/a.h"}
     assert found(root, toolkit_home=tmp_path / "tree2") == {"op/op.cpp"}
     assert found(root, extra_inputs=[tmp_path / "tree2"]) == {"op/op.cpp", "extra/0/a.h"}
     assert f'"-I{SANDBOX}/extra/0"' in scan(root, extra_inputs=[tmp_path / "tree2"]).texts[SCRIPT]

@@ -3,11 +3,11 @@ import platform
 import pytest
 
 from farm.action import SANDBOX, digest_of
+from farm.cann.inputs.caller import Caller
 from farm.cann.inputs.tiling_library import CUSTOM_LIBRARY, TilingLibrary, tiling_library
 from farm.cann.tree import find_tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
-from farm.wrap.requests import tiling_variables
 
 BUILT_IN = f"build/opp/op_impl/built-in/ai_core/tbe/op_tiling/lib/linux/{platform.machine()}"
 
@@ -24,9 +24,7 @@ def make_tree(root, project):
 
 
 def library(tree, env=None):
-    return tiling_library(
-        tree, "ascend950", Snapshot(), None if env is None else tiling_variables(env, tree.root)
-    )
+    return tiling_library(tree, "ascend950", Snapshot(), env and Caller(tree.root, env))
 
 
 def test_custom_layout_has_the_library_and_the_op_info_store(tmp_path):
@@ -77,7 +75,31 @@ def test_callers_variables_decide_instead_of_the_profile(tmp_path):
     found = library(tree, {"ASCEND_CUSTOM_OPP_PATH": f"{tmp_path}/vendor"})
     assert found.watched == {f"custom_opp/0/{CUSTOM_LIBRARY}": digest_of(b"vendor")}
     assert found.env == {"ASCEND_CUSTOM_OPP_PATH": f"{SANDBOX}/custom_opp/0"}
-    assert library(tree, {}) == TilingLibrary()
+    assert library(tree, {"LD_LIBRARY_PATH": str(tree.build)}) == library(tree)
+
+
+def test_a_caller_gets_the_library_that_a_link_names_even_in_a_copied_tree(tmp_path):
+    old, tree = make_tree(tmp_path / "old", "math"), make_tree(tmp_path / "copy", "math")
+    old.library.write_text("old")
+    place(tree.build / CUSTOM_LIBRARY).symlink_to(old.library)
+    assert list(library(tree, {"ASCEND_CUSTOM_OPP_PATH": "build"}).watched.values()) == [digest_of(b"old")]
+
+
+def test_another_project_gets_only_the_libraries_that_its_tiling_library_names(tmp_path):
+    def of(env):
+        return tiling_library(None, "ascend950", Snapshot(), Caller(tmp_path, env, {"LD_LIBRARY_PATH": "/x"}))
+
+    names = {"libtiling.so": b"\0libtiling.so\0libfirst.so\0", "libfirst.so": b"\0libnext.so.1\0"}
+    for name, data in (names | {"libnext.so.1": b"", "libother.so": b""}).items():
+        (tmp_path / name).write_bytes(data)
+    place(tmp_path / "vendor" / CUSTOM_LIBRARY).symlink_to(tmp_path / "libtiling.so")
+    found = of({"ASCEND_CUSTOM_OPP_PATH": "vendor", "LD_LIBRARY_PATH": f"/x:{tmp_path}"})
+    assert found.watched.keys() == {f"custom_opp/0/{CUSTOM_LIBRARY}", "lib/libfirst.so", "lib/libnext.so.1"}
+    assert found.env["LD_LIBRARY_PATH"] == f"{SANDBOX}/lib"
+    assert of({"LD_LIBRARY_PATH": str(tmp_path)}) == TilingLibrary()
+    (tmp_path / "libtiling.so").unlink()
+    with pytest.raises(InputError, match="which is missing"):
+        of({"ASCEND_CUSTOM_OPP_PATH": "vendor"})
 
 
 @pytest.mark.parametrize("project", ["math", "nn"])

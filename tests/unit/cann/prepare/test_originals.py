@@ -4,10 +4,12 @@ from pathlib import Path
 import pytest
 
 from farm.action import SANDBOX
+from farm.cann.inputs.mounts import Mounts, fixed_mounts
 from farm.cann.plan.plan import plan_builds
 from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.staleness import Staleness
 from farm.cann.tree import find_tree
+from farm.kernels.user_paths import UserPaths
 from farm.simulator.demo_tree import write_demo_tree
 from tests.unit.cann_trees import write
 
@@ -94,7 +96,7 @@ def test_namesakes_and_experiments_do_not_make_a_copy_stale(tree):
 def test_log_names_the_file_that_the_user_edits(tree):
     (tree.root / "math/add/op_kernel/add.cpp").unlink()
     folder = f"{SANDBOX}/build/tbe/dynamic/../ascendc/add"
-    text = Originals(tree).localise(
+    text = UserPaths(Mounts({"": tree.root}), Originals(tree)).localise(
         f"In file included from {folder}/add.cpp:2:\n{folder}/add.h:1:2: error: x"
     )
     assert text.splitlines() == [
@@ -104,6 +106,6 @@ def test_log_names_the_file_that_the_user_edits(tree):
 
 
 def test_log_names_extra_inputs_and_puts_no_scratch_file_in_the_tree(tree):
-    originals = Originals(tree, [Path("/opt/a"), Path("/opt/b")])
-    text = originals.localise(f"from {SANDBOX}/work/k.cpp:3: {SANDBOX}/extra/1/sub/x.h:1:2: error")
+    paths = UserPaths(Mounts(fixed_mounts(tree.root, [Path("/opt/a"), Path("/opt/b")])), Originals(tree))
+    text = paths.localise(f"from {SANDBOX}/work/k.cpp:3: {SANDBOX}/extra/1/sub/x.h:1:2: error")
     assert text == "from work/k.cpp:3: /opt/b/sub/x.h:1:2: error"

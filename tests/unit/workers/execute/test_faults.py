@@ -37,12 +37,12 @@ def test_a_compile_is_judged_by_its_files_and_log_as_well(tmp_path, status, log,
         described = {"binFileName": "Add", "supportInfo": {}, "sha256": hashlib.sha256(b"code").hexdigest()}
         (tmp_path / "Add.json").write_text(json.dumps(described))
         (tmp_path / "Add.o").write_bytes(b"code")
-    verdict = judge_compile(ended(status), log, tmp_path, "Add", disk_is_full=full)
+    verdict = judge_compile("asc_opc", ended(status), log, tmp_path, "Add", disk_is_full=full)
     assert (verdict and verdict[0]) == fault
 
 
 def test_a_timeout_is_not_taken_for_the_kill_that_ends_it(tmp_path):
-    assert judge_compile(ended(-9, True), "", tmp_path, "Add", disk_is_full=False)[0] == "timeout"
+    assert judge_compile("asc_opc", ended(-9, True), "", tmp_path, "Add", disk_is_full=False)[0] == "timeout"
     assert judge_job(ended(-9, True), disk_is_full=False)[0] == "timeout"
 
 
