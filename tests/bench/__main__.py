@@ -9,22 +9,6 @@ import psutil
 
 from farm.system.host import usable_cores
 from tests.bench import board, keys, overhead, schedule, wrap
-from tests.bench.rig import Row, unpacked
-
-
-def wrap_rows():
-    with unpacked("cv-ascend950", "--with-commands") as (site, entry):
-        wrapped, submitted = wrap.measure(site, entry)
-    result = f"{wrapped / submitted:.2f} ({wrapped:.1f} s over {submitted:.1f} s)"
-    return [
-        Row(
-            "ops-cv by `xargs -P 4` under `wrap`, over `submit`",
-            result,
-            "at most 2",
-            wrapped <= 2 * submitted,
-        )
-    ]
-
 
 SUITES = {
     "keys-tree": keys.whole_tree_rows,
@@ -32,7 +16,7 @@ SUITES = {
     "keys-cpu": keys.cpu_rows,
     "schedule": schedule.rows,
     "overhead": overhead.rows,
-    "wrap": wrap_rows,
+    "wrap": wrap.rows,
     "board": board.rows,
 }
 # These take too long to run each time.

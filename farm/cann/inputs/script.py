@@ -3,10 +3,12 @@
 import ast
 import posixpath
 import re
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice, product
 
 from farm.action import SANDBOX
@@ -43,6 +45,9 @@ _PASS_ON = re.compile(r"""-X(?:clang|preprocessor|assembler)\b[\s"',=]*""")
 _DEFINITION = re.compile(rb"-D\s*\w+(?:\([^)]*\))?=(\S*)")
 _SAME_PATH = {"os.path.realpath", "os.path.abspath", "os.path.normpath", "str"}
 
+# Neither the parser of Python 3.11 nor a filter of warnings is safe in two threads at once.
+_PARSING = threading.Lock()
+
 _Statement = ast.expr | ast.Assign
 
 
@@ -62,10 +67,11 @@ class Script:
     parents: tuple[str, ...] = ()
 
 
+@lru_cache(maxsize=256)
 def read_script(data: bytes, path: str) -> Script:
     """Reads the script whose place in the sandbox is `path`."""
     try:
-        with warnings.catch_warnings():
+        with _PARSING, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             module = ast.parse(data)
         statements = list(_simple_statements(module))

@@ -1,18 +1,22 @@
 """The sources of a call that comes from no tree."""
 
+import itertools
 import os
 import random
 import runpy
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from farm.action import SANDBOX
 from farm.cann.inputs.caller import Caller
+from farm.cann.inputs.script import read_script
 from farm.cann.inputs.sources import SourceScanner
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
-from tests.unit.cann.inputs.test_sources import NAMES, write
+from tests.unit.cann.inputs.test_sources import GENERATED, NAMES, write
 
 SCRIPT = "build/work/dynamic/Op.py"
 FOLDERS = ("op", "op/impl", "common", "third/a/include", "third/b", "build/work/ascendc/common", "build/gen")
@@ -104,3 +108,23 @@ def test_what_a_sandbox_cannot_have_is_refused(tmp_path, option, said):
     write(tmp_path, {"op/op.cpp": ""})
     with pytest.raises(InputError, match=said):
         scan(tmp_path, [option], ODD='a"b')
+
+
+def test_scripts_can_be_read_in_several_threads_at_once():
+    class Garbage:
+        """Collecting it runs Python code, which lets another thread in while one is parsing."""
+
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            time.sleep(0)
+
+    def read(number, depth):
+        Garbage()
+        return (
+            read(number, depth - 1) if depth else read_script(f"{GENERATED * 5}# {number}".encode(), "op.py")
+        )
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(script.sources for script in pool.map(read, range(200), itertools.cycle(range(1, 8))))
