@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
 
 # Stands for the sandbox's absolute path, so that no key and no log depends on where an action ran.
 SANDBOX = "@FARM_SANDBOX@"
+# Stands for the home of the toolkit that a compile runs with.
+TOOLKIT = "@FARM_TOOLKIT@"
 # Stands for the ids of the devices that a job was given, joined by commas.
 DEVICE = "@FARM_DEVICE@"
 

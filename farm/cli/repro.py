@@ -43,7 +43,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     try:
         action = status.store.get_model(Action, step.action)
         env, toolkit = local_toolkit(status.settings, simulate=is_simulated(action.toolkit))
-        sandbox = Sandbox(action, RunFolder(empty_folder(folder)))
+        sandbox = Sandbox(action, RunFolder(empty_folder(folder)), toolkit)
         fill_sandbox(sandbox, status.store)
     except MissingBlob as error:
         raise FarmError(

@@ -28,8 +28,6 @@ class Step:
     shard: Hashable = None
     # Somebody is waiting for this very step.
     urgent: bool = False
-    # Nobody has asked for it yet, so unless it is urgent, it cannot fail.
-    is_guess: bool = False
 
     # The build fills these in.
     result: Result | None = field(default=None, init=False)
@@ -59,6 +57,10 @@ class Target:
 
     def check_result(self, result: Result) -> str | None:
         """Why a step has failed although it ran to the end, if it has."""
+        return None
+
+    def excuse(self, step: Step) -> str | None:
+        """Why a step that has failed should only count as not run, if it should."""
         return None
 
     def deliver(self) -> Delivery | None:

@@ -19,7 +19,7 @@ skipped    waiting           the same, and it is optional                       
 skipped    waiting           the steps that it waits for were skipped            Graph.take_ready    0
 not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
 not_run    waiting           the build is halted, and it is not auxiliary        _apply_event        (*)
-not_run    waiting, running  it is a guess, and would have failed                _fail               (*)
+not_run    waiting, running  it has failed, and its target excuses it            _fail               (*)
 not_run    waiting, running  the build has ended                                 Recorder.conclude   (*)
 
 (*) That of the cause. With no cause it is 3, or 0 if the producer stopped the build.
@@ -214,8 +214,8 @@ class Scheduler:
         self.graph.finish(step, state, result)
 
     def _fail(self, step: Step, state: StepState, message: str) -> None:
-        if step.is_guess and not step.urgent:
-            step.record.message = "no call asked for it"
+        if excuse := step.target.excuse(step):
+            step.record.message = excuse
             self.graph.finish(step, "not_run")
             return
         step.record.message = message

@@ -48,8 +48,9 @@ class KernelSteps:
         toolkit: ToolkitChoice,
         options: CompileOptions,
         caller: Caller | None = None,
+        originals: Originals | None = None,
     ) -> None:
-        self.originals = Originals(tree) if tree else None
+        self._originals = originals or (Originals(tree) if tree else None)
         self._library = tiling_library(tree, soc, snapshot, caller, toolkit.home)
         self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home, caller)
         self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
@@ -63,7 +64,7 @@ class KernelSteps:
         return Recipe.of(self._options.compiler, sources, self._library, self._toolkit.id, self._snapshot)
 
     def user_paths(self, script: Path) -> UserPaths:
-        return UserPaths(self._scanner.mounts(script), self.originals)
+        return UserPaths(self._scanner.mounts(script), self._originals)
 
     def compiles(self, script: Path, kernels: Sequence[Kernel]) -> list[Step]:
         recipe = self.recipe(script)
@@ -101,8 +102,8 @@ class KernelSteps:
 
     def each_operator(self, plan: Plan) -> Iterator[tuple[Operator, list[Step]]]:
         """Each operator with its compile steps. After a stale file, it only searches for more."""
-        assert self.originals
-        staleness = None if self._options.allow_stale else Staleness(plan.tree, self.originals)
+        assert self._originals
+        staleness = None if self._options.allow_stale else Staleness(plan.tree, self._originals)
         stale = self._refused(staleness.of_plan(plan)) if staleness else []
         for operator in plan.operators:
             failure, paths = None, {}

@@ -4,13 +4,16 @@ import os
 import stat
 import tempfile
 import threading
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from farm.action import File, digest_of
 from farm.errors import FarmError, InputError
 from farm.system.files import Stamp, is_settled, read_file, stamp
 
 MAX_BLOB_BYTES = 2 << 30
+Parsed = TypeVar("Parsed")
 
 
 class Snapshot:
@@ -28,6 +31,7 @@ class Snapshot:
         # If set, a file that is added again is read again only when its stamp has changed.
         self.trusts_stamps = False
         self._stamped: dict[str, tuple[Stamp, File]] = {}
+        self._parsed: dict[tuple[Callable[[bytes], Any], str], Any] = {}
         self._size = 0
         self._lock = threading.Lock()
 
@@ -73,6 +77,12 @@ class Snapshot:
             if len(data) == size
             else data + os.pread(self._spool.fileno(), size - len(data), offset + len(data))
         )
+
+    def parsed(self, digest: str, parser: Callable[[bytes], Parsed]) -> Parsed:
+        """Each parser reads each content once."""
+        if (parser, digest) not in self._parsed:
+            self._parsed[parser, digest] = parser(self.read(digest))
+        return cast(Parsed, self._parsed[parser, digest])
 
     def __contains__(self, digest: str) -> bool:
         return digest in self._places

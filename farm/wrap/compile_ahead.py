@@ -3,11 +3,12 @@
 Whatever is wrong with a guess is told to the caller that asks for that kernel, if one does.
 """
 
+import os
 import queue
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -22,7 +23,7 @@ from farm.coordinator.build import BuildOver
 from farm.coordinator.graph import Step
 from farm.errors import FarmError
 from farm.kernels.steps import KernelSteps
-from farm.system.files import stamp
+from farm.system.files import Stamp, stamp
 from farm.wrap.requests import KernelRequests, Request, has_failed
 
 RETRY_SECONDS = 0.25
@@ -36,6 +37,8 @@ class _Operator:
 
     script: Path
     calls: list[list[str]]
+    # What the last look at its sources found.
+    seen: Recipe | None = None
     # What its kernels were last queued with.
     recipe: Recipe | None = None
     steps: list[Step] = field(default_factory=list)
@@ -50,8 +53,11 @@ class _Operator:
 class _Listing:
     """A command list, or a folder of launchers."""
 
-    # Differs once it has been written again.
-    state: Hashable
+    # The list, or one of the launchers, by which to tell that it has been written again.
+    file: Path
+    file_stamp: Stamp | None
+    # A project that has launchers copies each operator's sources while others are being compiled.
+    has_launchers: bool
     latest: Request
     operators: dict[Path, _Operator]
 
@@ -80,22 +86,17 @@ class CompileAhead:
                     next_retry = time.monotonic() + pause
 
     def _learn(self, request: Request, scan: KernelSteps) -> None:
-        call = request.invocation
-        commands = call.output.parent.parent / "opc_cmd" / COMPILE_COMMANDS
-        launchers = launchers_beside(call)
-        place, state = (
-            (call.input_json.parent, tuple(launchers)) if launchers else (commands, stamp(commands))
-        )
-        if state is None:
+        invocation = request.invocation
+        commands = invocation.output.parent.parent / "opc_cmd" / COMPILE_COMMANDS
+        place = commands if commands.is_file() else invocation.input_json.parent
+        listing = self._listings.get(place)
+        if is_new := listing is None or stamp(listing.file) != listing.file_stamp:
+            listing = _read_list(commands, request) if place == commands else _read_launchers(request)
+        if listing is None:
             return
-        if is_new := place not in self._listings or self._listings[place].state != state:
-            guessed = (args for one in launchers for args in guessed_args(one, request.compiler, call))
-            calls = guessed if launchers else listed_args(commands)
-            self._listings[place] = _Listing(state, request, _by_script(calls, request.caller.cwd))
-        listing = self._listings[place]
-        listing.latest = request
+        self._listings[place], listing.latest = listing, request
         # A call shows what its operator really reads, which an earlier guess may have missed.
-        if own := listing.operators.get(call.script):
+        if own := listing.operators.get(invocation.script):
             self._queue(own, request, scan)
         if is_new:
             self._queue_incomplete(listing)
@@ -107,9 +108,11 @@ class CompileAhead:
         request = request._replace(caller=replace(request.caller, variables=variables))
         scan = cache(lambda: self._requests.fresh_scan(request))
         for operator in listing.operators.values():
-            if operator.is_incomplete and operator.script.is_file():
+            if operator.is_incomplete and os.path.isfile(operator.script):
                 with suppress(FarmError, OSError):
-                    self._queue(operator, request, scan())
+                    before, operator.seen = operator.seen, scan().recipe(operator.script)
+                    if operator.seen == before or not listing.has_launchers:
+                        self._queue(operator, request, scan())
 
     def _queue(self, operator: _Operator, request: Request, scan: KernelSteps) -> None:
         if (recipe := scan.recipe(operator.script)) != operator.recipe:
@@ -119,11 +122,22 @@ class CompileAhead:
             operator.recipe = recipe
 
 
+def _read_list(path: Path, request: Request) -> _Listing:
+    return _Listing(path, stamp(path), False, request, _by_script(listed_args(path), request.caller.cwd))
+
+
+def _read_launchers(request: Request) -> _Listing | None:
+    if not (launchers := launchers_beside(request.invocation)):
+        return None
+    calls = (args for one in launchers for args in guessed_args(one, request.program, request.invocation))
+    return _Listing(launchers[0], stamp(launchers[0]), True, request, _by_script(calls, request.caller.cwd))
+
+
 def _by_script(calls: Iterable[list[str]], cwd: Path) -> dict[Path, _Operator]:
     by_word: dict[str, list[list[str]]] = defaultdict(list)
     for args in filter(None, calls):
         by_word[args[0]].append(args)
-    operators = (_Operator((cwd / word).resolve(), own) for word, own in by_word.items())
+    operators = (_Operator(Path(os.path.realpath(cwd / word)), own) for word, own in by_word.items())
     return {operator.script: operator for operator in operators}
 
 

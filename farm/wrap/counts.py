@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from farm.system.text import counted
+from farm.wrap.server import Call
 
 MAX_REASONS = 8
 NO_CALL = (
@@ -24,6 +26,16 @@ class CallCounts:
     # Why each went to the real compiler, or failed.
     passed_on: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
+    # The calls that have failed, and have not been made again with success.
+    _unmet: set[tuple[Path | str, ...]] = field(default_factory=set)
+
+    def note_served(self, call: Call) -> None:
+        self.served.append(call.program)
+        self._unmet.discard((call.cwd, *call.args))
+
+    def note_failure(self, call: Call, reason: str) -> None:
+        self.failed.append(reason)
+        self._unmet.add((call.cwd, *call.args))
 
     @property
     def compiler(self) -> str:
@@ -40,9 +52,9 @@ class CallCounts:
         yield from _reasons("failed", self.failed)
         if status:
             yield f"The command exited with {status}."
-        elif self.failed:
+        elif self._unmet:
             yield (
-                f"WARNING: THE COMMAND EXITED WITH 0, BUT {counted(len(self.failed), 'call').upper()} OF "
+                f"WARNING: THE COMMAND EXITED WITH 0, BUT {counted(len(self._unmet), 'call').upper()} OF "
                 f"{self.compiler} FAILED. Kernels are missing from its output: do not ship it."
             )
 

@@ -17,9 +17,9 @@ from farm.system.logging import redact
 from farm.wrap.compile_ahead import CompileAhead
 from farm.wrap.counts import CallCounts
 from farm.wrap.delivery import OutputWriter
-from farm.wrap.requests import KernelRequests, Request
+from farm.wrap.requests import NOT_ASKED_FOR, KernelRequests, Request
 from farm.wrap.server import Call, Reply
-from farm.wrap.toolkit import WrapToolkit
+from farm.wrap.toolkit import WrapToolkit, with_callers_toolkit
 
 NO_TOOLKIT = (
     "No CANN toolkit is on the PATH of farm wrap or of this call. Source the toolkit's set_env.sh, or name "
@@ -49,7 +49,7 @@ class CallHandler:
         try:
             return self._serve(call, parse_invocation(call.args, call.cwd))
         except NotUnderstood as why:
-            if call.compiler:
+            if call.real_compiler:
                 self.calls.passed_on.append(str(why))
                 return Reply(None)
             return self._refuse(
@@ -65,7 +65,7 @@ class CallHandler:
         return reason
 
     def _refuse(self, call: Call, reason: str) -> Reply:
-        self.calls.failed.append(reason)
+        self.calls.note_failure(call, reason)
         self.refusals.append(reason)
         return Reply(1, err=f"{call.program}: error: {reason}\n")
 
@@ -87,19 +87,22 @@ class CallHandler:
         self._writer.remove_old(invocation, spared=steps)
         if not self._requests.wait(steps, call.is_gone):
             raise FarmError("The caller was killed before its kernels were ready.")
-        if any(step.is_guess and step.record.state == "not_run" for step in steps):
-            # It failed just as the call came.
-            return self._build_kernels(call, invocation)
+        for excuse in (step.record.message for step in steps if step.record.state == "not_run"):
+            if excuse == NOT_ASKED_FOR:
+                # A guess failed just as the call came.
+                return self._build_kernels(call, invocation)
+            if not self._build.over.is_set():
+                raise NotUnderstood(excuse)
         try:
             log = "".join(self._writer.deliver(invocation, step) for step in steps)
         except MissingBlob:
             self._requests.forget(steps)
             raise
         if failures := [step for step in steps if not step.result]:
-            self.calls.failed.append(f"A kernel of {invocation.op_type} was not built.")
+            self.calls.note_failure(call, f"A kernel of {invocation.op_type} was not built.")
             reports = (f"{failure_text(self._build.record.id, [step.record])}\n" for step in failures)
             return Reply(max(1, failures[-1].exit_status), out=log, err="".join(reports))
-        self.calls.served.append(invocation.op_type)
+        self.calls.note_served(call)
         if is_left_out := any(step.result and not step.result.outputs for step in steps):
             self.calls.left_out.append(invocation.op_type)
         return Reply(int(is_left_out), out=log)
@@ -131,8 +134,10 @@ class CallHandler:
     def _choose_toolkit(self, call: Call, soc: str) -> WrapToolkit:
         """The first call chooses. If it finds none, the others need not search again."""
         if self._toolkit is None:
+            services = self._build.services
+            services.settings = with_callers_toolkit(services.settings, call, self._folder / "set_env.sh")
             try:
-                self._toolkit = WrapToolkit(self._build.services, call, soc, self._folder, self._build.say)
+                self._toolkit = WrapToolkit(services, soc, self._build.say)
                 self._build.record.toolkit = self._toolkit.choice.id
             except FarmError as error:
                 self._toolkit = FarmError(NO_TOOLKIT) if str(error) == NO_COMPILER else error

@@ -1,5 +1,6 @@
 """Turns the kernels that a wrapped command asks for, or is expected to, into steps: each action once."""
 
+import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,12 +19,14 @@ from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import ToolkitChoice
 
 LOOK_UP_SECONDS = 0.25
+NOT_ASKED_FOR = "no call asked for it"
+_MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
 
 
 class Request(NamedTuple):
     """A call that the farm can serve."""
 
-    compiler: str
+    program: str
     invocation: Invocation
     caller: Caller
     tree: Tree | None
@@ -44,22 +47,21 @@ class KernelRequests:
     def fresh_scan(self, request: Request) -> KernelSteps:
         """A long command can change anything, so a header that now hides another is noticed too."""
         build, tree, soc = self._build, request.tree, request.invocation.soc
-        options = replace(self._options, compiler=request.compiler)
-        scan = KernelSteps(
-            tree, soc, build.snapshot, build.settings, request.toolkit, options, request.caller
+        options = replace(self._options, compiler=request.program)
+        originals = self._originals(tree) if tree else None
+        return KernelSteps(
+            tree, soc, build.snapshot, build.settings, request.toolkit, options, request.caller, originals
         )
-        scan.originals = self._originals(tree) if tree else None
-        return scan
 
     def place(
-        self, scan: KernelSteps, call: Invocation, kernels: Sequence[Kernel], *, is_guess: bool
+        self, scan: KernelSteps, invocation: Invocation, kernels: Sequence[Kernel], *, is_guess: bool
     ) -> list[Step]:
         """A caller gets a new attempt at whatever has failed before. A guess does not."""
-        drafts = {step.action().key: step for step in scan.compiles(call.script, kernels)}
+        drafts = {step.action().key: step for step in scan.compiles(invocation.script, kernels)}
         with self._lock:
             # In a shard, a kernel that a caller waits for could not go ahead of the others.
             new = {
-                key: replace(step, shard=None, is_guess=is_guess)
+                key: replace(step, shard=None)
                 for key, step in drafts.items()
                 if key not in self._steps or (not is_guess and has_failed(self._steps[key]))
             }
@@ -68,8 +70,8 @@ class KernelRequests:
             if not is_guess:
                 self._build.hurry(steps)
             if new:
-                paths = scan.user_paths(call.script)
-                self._build.add(KernelTarget(call.op_type, call.soc, list(new.values()), paths))
+                paths = scan.user_paths(invocation.script)
+                self._build.add(_CallTarget(invocation.op_type, invocation.soc, list(new.values()), paths))
         return steps
 
     def forget(self, steps: Sequence[Step]) -> None:
@@ -93,6 +95,15 @@ class KernelRequests:
 def has_failed(step: Step) -> bool:
     # A step has no record until the build's own thread has taken it.
     return hasattr(step, "record") and step.record.state not in UNFINISHED and step.result is None
+
+
+class _CallTarget(KernelTarget):
+    def excuse(self, step: Step) -> str | None:
+        if not step.urgent:
+            return NOT_ASKED_FOR
+        # Under pip, the caller's Python has packages of its own.
+        missing = _MISSING_MODULE.search(step.record.diagnostics)
+        return missing and f"The Python of {step.record.worker} has no module {missing[1]}. Install it there."
 
 
 class _Waiter(Target):

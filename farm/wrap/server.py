@@ -25,7 +25,7 @@ class Call:
     cwd: Path
     variables: dict[str, str]
     # What the caller would have run without the forwarder, or "".
-    compiler: str
+    real_compiler: str
     is_gone: Callable[[], bool]
 
 
@@ -93,6 +93,6 @@ def _receive(connection: socket.socket) -> Call:
         args=args,
         cwd=Path(os.fsdecode(cwd)),
         variables={os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()},
-        compiler=compiler,
+        real_compiler=compiler,
         is_gone=lambda: bool(watch.poll(0)),
     )

@@ -3,41 +3,41 @@
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from farm.cann.compiler.environment import ALLOWED, FINGERPRINTED
-from farm.cann.compiler.toolkit import Toolkit
+from farm.cann.compiler.toolkit import COMPILERS, Toolkit
 from farm.cann.inputs.caller import Caller, is_on_every_host
 from farm.cann.inputs.tiling_library import is_projects_opp
 from farm.cann.plan.invocation import NotUnderstood
 from farm.cann.tree import Tree
 from farm.kernels.toolkit_choice import choose_toolkit
 from farm.services import Services, local_toolkit
+from farm.settings import Settings
 from farm.wrap.server import Call
 
 # These make the compiler read or do what no sandbox provides for.
 _UNSUPPORTED_VARIABLES = ("SKT_ENABLE", "TILE_FWK_OP_IMPL_PATH")
-_COMPILE_OPTION = re.compile(rb"(?<![\w$#{:-])-(?:[DUIOWfmg]\w|-\w|std|include|g\b)")
+_OPTION = re.compile(r"(?m)^(?!\s*set\s).*(?<![\w.{:-])-[\w-]")
+_NAMED_COMPILER = re.compile(r"/[^\s\"']*/(?:bisheng|ccec)\b")
 MAX_WRAPPER_BYTES = 1 << 16
 
 
-class WrapToolkit:
-    """farm's own, if it has one. Otherwise that of the first caller, which the command has sourced."""
+def with_callers_toolkit(settings: Settings, call: Call, script: Path) -> Settings:
+    """If farm has no toolkit, it takes the one that the command has sourced, through this new script."""
+    has_one = settings.toolkit or settings.toolkit_env or any(map(shutil.which, COMPILERS))
+    if has_one or not call.real_compiler:
+        return settings
+    script.write_bytes(os.fsencode("".join(_exports(call, settings.pass_env))))
+    return settings.model_copy(update={"toolkit_env": script})
 
-    def __init__(
-        self, services: Services, first: Call, soc: str, folder: Path, say: Callable[[str], None]
-    ) -> None:
-        settings = services.settings
-        # A toolkit that the user has named is used whatever the caller has.
-        self._is_named = bool(settings.toolkit or settings.toolkit_env)
-        self._compared = () if settings.toolkit_env else (*FINGERPRINTED, *settings.pass_env)
-        self._env, self._own = local_toolkit(settings, simulate=False)
-        if not (self._own or self._is_named) and first.compiler:
-            script = folder / "set_env.sh"
-            script.write_bytes(os.fsencode("".join(_exports(first, settings.pass_env))))
-            services.settings = settings.model_copy(update={"toolkit_env": script})
-            self._env, self._own = local_toolkit(services.settings, simulate=False)
+
+class WrapToolkit:
+    def __init__(self, services: Services, soc: str, say: Callable[[str], None]) -> None:
+        self._settings = services.settings
+        self._env, self._own = local_toolkit(self._settings, simulate=False)
         self.choice = choose_toolkit(services, [soc], say)
 
     def admit(self, call: Call, tree: Tree | None) -> Caller:
@@ -45,29 +45,39 @@ class WrapToolkit:
         caller = Caller(call.cwd, call.variables, self._env)
         for name in filter(call.variables.get, _UNSUPPORTED_VARIABLES):
             raise NotUnderstood(f"The caller sets {name}, which workers do not support. Unset it.")
-        for name in self._compared:
-            if call.variables.get(name) != self._env.get(name):
+        for name in (*FINGERPRINTED, *self._settings.pass_env):
+            # A toolkit's script may set it for the compiler alone.
+            if call.variables.get(name) not in (self._env.get(name), os.environ.get(name)):
                 raise NotUnderstood(f"The caller's {name} is not that of farm wrap. Set it before farm wrap.")
-        if self._own and call.compiler and not self._is_named:
-            for theirs, ours in _toolkit_paths(call, caller, self._own, tree):
-                if os.path.realpath(theirs) != os.path.realpath(ours):
-                    raise NotUnderstood(
-                        f"The caller uses {theirs}, which is not of the toolkit in {self._own.home}. "
-                        "Source the caller's toolkit before farm wrap."
-                    )
+        # --toolkit asks for a release that this host need not have.
+        if self._own and call.real_compiler and not self._settings.toolkit:
+            _check_toolkit(call, caller, self._own, tree)
         return caller
+
+
+def _check_toolkit(call: Call, caller: Caller, own: Toolkit, tree: Tree | None) -> None:
+    if call.program not in own.compilers:
+        raise NotUnderstood(
+            f"The caller uses {call.real_compiler}, but the toolkit in {own.home} has no {call.program} on "
+            "PATH beside its other programs. Source one toolkit, which has it, before farm wrap."
+        )
+    for theirs, ours in _toolkit_paths(call, caller, own, tree):
+        if os.path.realpath(theirs) != os.path.realpath(ours):
+            raise NotUnderstood(
+                f"The caller uses {theirs}, which is not of the toolkit in {own.home}. "
+                "Source the caller's toolkit before farm wrap, or take that off the caller's paths."
+            )
 
 
 def _toolkit_paths(
     call: Call, caller: Caller, own: Toolkit, tree: Tree | None
 ) -> Iterator[tuple[Path | str, Path | str]]:
     """Pairs of the caller's and of farm's."""
-    yield call.compiler, own.compilers.get(call.program, "")
+    yield call.real_compiler, own.compilers[call.program]
     for name in own.programs.keys() & {"bisheng", "ccec"}:
-        on_path = _on_path(name, call)
-        if on_path and own.programs[name] not in on_path[:1]:
-            real = next((path for path in on_path if not _only_hands_on(path)), on_path[-1])
-            yield real, own.programs[name]
+        declared = list(map(str, caller.folders("BISHENG_REAL_PATH"))) if name == "bisheng" else []
+        for program in (*declared, *_compilers_run(_on_path(name, call), own.programs[name])):
+            yield program, own.programs[name]
     for folder in caller.folders("ASCEND_HOME_PATH"):
         yield folder, own.home
     for folder in filter(os.path.isdir, caller.folders("ASCEND_OPP_PATH")):
@@ -75,20 +85,32 @@ def _toolkit_paths(
             yield folder, caller.worker_variables.get("ASCEND_OPP_PATH") or own.home / "opp"
 
 
+def _compilers_run(on_path: list[str], own: str) -> list[str]:
+    """What the first of these programs comes to, behind wrappers that only forward."""
+    for program in on_path:
+        named = None if program == own else _forwarded_to(program)
+        if named != []:
+            return named or [program]
+    return []
+
+
 def _on_path(name: str, call: Call) -> list[str]:
     paths = (str(call.cwd / folder / name) for folder in call.variables["PATH"].split(":"))
     return [path for path in paths if os.access(path, os.X_OK)]
 
 
-def _only_hands_on(program: str) -> bool:
-    """Whether it is ccache, or a script that runs the next compiler with no option of its own."""
+def _forwarded_to(program: str) -> list[str] | None:
+    """The compilers that ccache or a wrapper script names. None if it may do more than forward its words."""
     real = Path(os.path.realpath(program))
     if real.name == "ccache":
-        return True
-    if real.stat().st_size > MAX_WRAPPER_BYTES or not (text := real.read_bytes()).startswith(b"#!"):
-        return False
-    body = text.partition(b"\n")[2]
-    return bool(re.search(rb"(?i)ccache|bisheng|ccec", body)) and not _COMPILE_OPTION.search(body)
+        return []
+    if real.stat().st_size > MAX_WRAPPER_BYTES or not (data := real.read_bytes()).startswith(b"#!"):
+        return None
+    text = re.sub(r"(?m)^\s*#.*", "", os.fsdecode(data))
+    inherited = set(re.findall(r"\$\{?([A-Za-z_]\w*)", text)) - set(re.findall(r"(\w+)=", text))
+    if _OPTION.search(text) or inherited - {"BISHENG_REAL_PATH"} or not re.search("(?i)bisheng|ccec", text):
+        return None
+    return _NAMED_COMPILER.findall(text)
 
 
 def _exports(call: Call, pass_env: list[str]) -> Iterator[str]:
@@ -96,9 +118,10 @@ def _exports(call: Call, pass_env: list[str]) -> Iterator[str]:
     env = {
         name: call.variables[name] for name in (*ALLOWED, *FINGERPRINTED, *pass_env) if name in call.variables
     }
-    wrappers = {os.path.dirname(path) for path in _on_path("bisheng", call)[:-1] if _only_hands_on(path)}
+    in_front = _on_path("bisheng", call)[:-1]
+    wrappers = {os.path.dirname(path) for path in in_front if _forwarded_to(path) is not None}
     env["PATH"] = ":".join(folder for folder in env["PATH"].split(":") if folder.rstrip("/") not in wrappers)
-    home, own = Path(env.get("ASCEND_HOME_PATH") or call.compiler), os.environ.get("LD_LIBRARY_PATH", "")
+    home, own = Path(env.get("ASCEND_HOME_PATH") or call.real_compiler), os.environ.get("LD_LIBRARY_PATH", "")
     env["LD_LIBRARY_PATH"] = ":".join(
         folder
         for folder in filter(None, env.get("LD_LIBRARY_PATH", "").split(":"))

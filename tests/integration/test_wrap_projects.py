@@ -1,6 +1,7 @@
 """`farm wrap` around projects that are no operator tree, built by real make and ninja."""
 
 import re
+import shutil
 
 import pytest
 
@@ -69,6 +70,32 @@ def test_workers_that_cannot_see_the_project_build_it(site, toolkit, family):
     assert project.kernels == expected
 
 
+def test_an_include_folder_in_the_toolkit_is_that_of_each_worker(site, toolkit):
+    project = Project(site, toolkit, "template", operators={"add": 1})
+    shutil.move(project.folder / "third_party", toolkit.folder)
+    (project.folder / "third_party").symlink_to(toolkit.folder / "third_party")
+    expected = project.own_kernels()
+    other = shutil.copytree(toolkit.folder, site.folder / "other")
+    shutil.rmtree(toolkit.folder / "third_party/include")
+    site.redis()
+    site.worker("far", "--soc", "ascend910b", PATH=f"{other}/bin:{site.env['PATH']}", ASCEND_HOME_PATH=other)
+    assert "Tiling keys: 2 compiled on far" in project.wrap().stderr and project.kernels == expected
+
+
+def test_a_call_whose_python_alone_has_a_module_is_passed_on(site, toolkit):
+    """So it is within pip's isolated builds."""
+    compiler = toolkit.folder / "bin/opc"
+    write(
+        compiler,
+        compiler.read_text().replace(" -IS", " -S").replace("import getopt", "import getopt, regexes"),
+    )
+    write(site.folder / "overlay/regexes.py", "")
+    project = Project(site, toolkit, "flat", operators={"add": 2})
+    wrapped = project.start(FARM, "wrap", "env", f"PYTHONPATH={site.folder}/overlay").wait()
+    assert "2 passed on: The Python of local has no module regexes. Install it there." in wrapped.stderr
+    assert "succeeded" in wrapped.stderr and len(project.kernels) == 4
+
+
 def test_a_toolkit_that_only_the_command_sources_is_used(site):
     toolkit = Toolkit(site.folder / "toolkit")
     project = Project(site, toolkit, "staged")
@@ -133,6 +160,16 @@ def test_a_failure_names_the_callers_file_and_can_be_reproduced(site, toolkit, f
     assert "error: #error broken" in site.spawn([site.folder / "repro/run.sh"]).wait(4).stderr
 
 
+def test_a_call_that_succeeds_when_it_is_made_again_leaves_no_warning(site, toolkit):
+    project = Project(site, toolkit, "flat", operators={"mul": 1})
+    project.start().wait()
+    call = "bash gen/Mul-mul-0.sh src/Mul.py out"
+    script = f"echo '#error' > src/mul.h; {call}; echo > src/mul.h; {call}"
+    work = project.folder / "build/temp.linux/kernels/binary/ascend910b"
+    said = site.farm("wrap", "bash", "-c", script, cwd=work).stderr
+    assert "1 served, 1 failed" in said and "WARNING" not in said
+
+
 def test_the_caller_gets_the_compilers_own_status(site, toolkit):
     project = Project(site, toolkit, "flat", operators={"mul": 1})
     project.append("mul/mul.h", "#error broken")
@@ -158,7 +195,7 @@ def test_a_guess_waits_for_its_sources_and_its_failure_counts_for_nothing(site, 
     script = f"""
         call() {{ bash gen/$1-$2-0.sh $PWD/src/$2/$1.py $PWD/out/$2; }}
         compiles() {{ until [ $(grep -c Mul {log}) = $1 ]; do sleep 0.05; done; }}
-        mv src/mul whole; call Add add
+        mv src/mul whole; ln -s mul src/mul; call Add add; rm src/mul
         mkdir half; cp -r whole/* half; rm half/op_kernel/mul.h; mv half src/mul; compiles 1
         cp whole/op_kernel/mul.h src/mul/op_kernel/mul.tmp; mv src/mul/op_kernel/mul.{{tmp,h}}; compiles 2
         call Mul mul
@@ -190,6 +227,12 @@ def test_a_guess_that_found_no_worker_does_not_fail_the_call(site, toolkit):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
+        ("sed -i 's/exec env [^ ]*/& -I $PWD/' wrappers/bisheng", "wrappers/bisheng, which is not"),
+        ("sed -i 's/exec env [^ ]*/& $MORE/' wrappers/bisheng", "wrappers/bisheng, which is not"),
+        (
+            "cp -r $ASCEND_HOME_PATH copy; sed -i s,$ASCEND_HOME_PATH,$PWD/copy, wrappers/bisheng",
+            "copy/bin/bisheng,",
+        ),
         ("export SKT_ENABLE=1", "sets SKT_ENABLE, which workers do not support. Unset it."),
         (
             "sed -i 's/exec env [^ ]*/& -DMINE/' wrappers/bisheng",
@@ -197,7 +240,7 @@ def test_a_guess_that_found_no_worker_does_not_fail_the_call(site, toolkit):
         ),
         (
             "cp -r $ASCEND_HOME_PATH copy; PATH=$PWD/copy/bin:$PATH",
-            "Source the caller's toolkit before farm wrap.",
+            "Source the caller's toolkit before farm wrap",
         ),
     ],
 )

@@ -64,7 +64,9 @@ class Runner:
         self.workplace.folders.remove_spares()
 
     def _run(self, execution: Execution, folder: RunFolder) -> Outcome:
-        sandbox = Sandbox(self._store.get_model(Action, execution.ticket.action), folder)
+        sandbox = Sandbox(
+            self._store.get_model(Action, execution.ticket.action), folder, execution.capabilities.toolkit
+        )
         action, make = self._prepare(execution, sandbox)
         # Another build may have finished it since this one's coordinator looked.
         if execution.ticket.cache == "use" and (cached := self._store.look_up([action])[0]):

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.action import SANDBOX, Action, File, Inputs, digest_of
+from farm.action import SANDBOX, TOOLKIT, Action, File, Inputs, digest_of
 from farm.board.messages import Fault
+from farm.cann.compiler.toolkit import Toolkit
 from farm.store.snapshot import MAX_BLOB_BYTES
 from farm.system.files import Stamp, digest_of_file, is_utf8, read_file, remove_tree, stamp
 from farm.system.globs import Finder
@@ -116,8 +117,9 @@ def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> No
 
 
 class Sandbox:
-    def __init__(self, action: Action, folder: RunFolder) -> None:
+    def __init__(self, action: Action, folder: RunFolder, toolkit: Toolkit | None = None) -> None:
         self.action = action
+        self._toolkit_home = str(toolkit.home) if toolkit else TOOLKIT
         self.root = folder.sandbox
         self._copies = folder.copies
         self._folders: Sequence[str] = ()
@@ -198,7 +200,7 @@ class Sandbox:
         return log.replace(str(self.root), SANDBOX)
 
     def expand(self, text: str) -> str:
-        return text.replace(SANDBOX, str(self.root))
+        return text.replace(SANDBOX, str(self.root)).replace(TOOLKIT, self._toolkit_home)
 
     def _is_intact(self, path: str) -> bool:
         copy = self._copies.get(path)

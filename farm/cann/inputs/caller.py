@@ -19,7 +19,8 @@ INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 MAIN_SOURCE_VARIABLE = "BUILD_KERNEL_SRC"
 # These name parts of the toolkit, for which a worker has its own values.
 _TOOLKIT_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_OPP_PATH")
-_VARIABLE = re.compile(rb"\$(?:\{(\w+)\}|(\w+))")
+_VARIABLE = re.compile(rb"\$(?:[{(](\w+)[})]|(\w+))")
+_LOOKED_UP = re.compile(rb"""\b(?:environ(?:\.get)?|getenv)\s*[(\[]\s*["'](\w+)""")
 _PLAIN_VALUE = re.compile(r"[ \w@%+=:,./-]*")
 
 
@@ -41,7 +42,9 @@ class Caller:
         """Those of a search path, each absolute. The compiler does not split ASCEND_OPP_PATH."""
         value = self.variables.get(name, "")
         entries = [value] if name == "ASCEND_OPP_PATH" else value.split(":")
-        return list(dict.fromkeys(self.cwd / entry for entry in entries if entry))
+        # In an include path, an empty entry means the current folder.
+        keeps_empty = value and name in INCLUDE_VARIABLES
+        return list(dict.fromkeys(self.cwd / entry for entry in entries if entry or keeps_empty))
 
     @property
     def main_source(self) -> Path | None:
@@ -63,4 +66,11 @@ class Caller:
                 )
             return os.fsencode(self.variables[name])
 
+        known = (*_TOOLKIT_VARIABLES, MAIN_SOURCE_VARIABLE, "BISHENG_REAL_PATH")
+        for name in map(bytes.decode, _LOOKED_UP.findall(script) if self.variables else ()):
+            if name not in known and self.variables.get(name) != self.worker_variables.get(name):
+                raise InputError(
+                    f"{path} reads the variable {name}, which workers would not have. "
+                    "Add it to the setting `pass_env`, and set it before farm wrap."
+                )
         return _VARIABLE.sub(value, script) if self.variables else script

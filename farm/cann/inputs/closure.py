@@ -28,8 +28,8 @@ class Headers:
         self._find = cache(_find)
         self.file = cache(self._file)
         self.is_linked = cache(self._is_linked)
-        self.includes = cache(lambda host: find_includes(self._read(host)))
-        self.possible_names = cache(lambda host: possible_names(self._read(host)))
+        self.includes = cache(lambda host: snapshot.parsed(self.file(host).digest, find_includes))
+        self.possible_names = cache(lambda host: snapshot.parsed(self.file(host).digest, possible_names))
 
     def _is_linked(self, folder: str) -> bool:
         return bool(folder) and (os.path.islink(folder) or self.is_linked(folder.rpartition("/")[0]))
@@ -53,9 +53,6 @@ class Headers:
 
     def _file(self, host: str) -> File:
         return File(digest=self._snapshot.add_file(host).digest)
-
-    def _read(self, host: str) -> bytes:
-        return self._snapshot.read(self.file(host).digest)
 
 
 class _OutOfReach(Exception):
@@ -95,8 +92,9 @@ class Closure:
         return sorted(os.path.dirname(folder) for folder in self._passed)
 
     def has_used(self, folder: Place) -> bool:
-        start = f"{folder.inside}/".lstrip("/")
-        return folder.inside in self._passed or any(path.startswith(start) for path in self._files)
+        """Whether an include could be found in this search folder."""
+        names = {include.name for host in self._hosts.values() for include in self._headers.includes(host)}
+        return self.has_computed_include or any(map(folder.file, names))
 
     def add_file(self, place: Place) -> None:
         file = self._headers.file(place.host)

@@ -1,5 +1,6 @@
 """All that the compiles of one operator script can read, laid out for a sandbox."""
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from farm.action import SANDBOX, Inputs, digest_of
+from farm.action import SANDBOX, TOOLKIT, Inputs, digest_of
 from farm.cann.inputs.caller import INCLUDE_VARIABLES, MAIN_SOURCE_VARIABLE, Caller, is_on_every_host
 from farm.cann.inputs.closure import Closure, Headers
 from farm.cann.inputs.includes import Form, Include
@@ -21,6 +22,7 @@ from farm.store.snapshot import Snapshot
 
 ASCENDC = "../ascendc"
 COMMON_FOLDERS = ("common", "common/tensor_api", "common/tensor_api/include")
+DEFAULT_TOOLKIT = "/usr/local/Ascend/latest/"
 PACKED_SOURCES = "../../ascendc_impl.dat"
 
 
@@ -65,6 +67,7 @@ class SourceScanner:
         caller: Caller | None = None,
     ) -> None:
         self._tree, self._snapshot, self._caller = tree, snapshot, caller or Caller()
+        self._toolkit_home = toolkit_home
         self._fixed = fixed_mounts(tree.root if tree else None, extra_inputs)
         self._headers = Headers(snapshot, cache(partial(is_on_every_host, toolkit_home=toolkit_home)))
         self._folder = cache(Place.folder)
@@ -105,15 +108,25 @@ class SourceScanner:
             closure.add_way(library)
         mounts = Mounts(self._fixed, [*_starts(script, place, options), *closure.climbed_to])
         inside, inputs, texts = mounts.placed(place.inside), closure.inputs(mounts), {}
-        if options.rewrites or data != original:
+        rewrites = {prefix: _in_sandbox(start, mounts) for prefix, start in options.rewrites.items()}
+        rewrites |= dict(
+            filter(None, map(self._into_toolkit, script.include_folders + script.forced_includes))
+        )
+        if rewrites or data != original:
             del inputs.files[inside]
-            rewrites = {prefix: _in_sandbox(start, mounts) for prefix, start in options.rewrites.items()}
             texts[inside] = _rewritten(path, data, rewrites)
+            self._check_rewritten(texts[inside], place)
         watched = {mounts.placed(one.inside): self._headers.file(one.host).digest for one in libraries}
         return Sources(inside, inputs, texts, watched, self._variables(options, mounts), mounts)
 
     def _place_of_script(self, path: Path) -> Place:
         if self._tree is None:
+            for own in filter(None, [path, self._caller.main_source]):
+                if self._is_the_hosts(str(own)):
+                    raise InputError(
+                        f"{own} lies within the toolkit, so farm cannot tell the project's headers from the "
+                        "toolkit's. Move the project elsewhere."
+                    )
             return unplaced(path)
         inside = path_within(path, self._tree.root)
         if inside is None:
@@ -136,6 +149,12 @@ class SourceScanner:
             closure.add_reachable([main, *options.forced_files, *forced], search)
         if script.sources and options.understood and not closure.has_computed_include:
             return closure
+        for folder in others if self._tree is None else ():
+            if home.parent.inside.startswith(f"{folder.inside}/"):
+                raise InputError(
+                    f"farm cannot tell which files of {folder.host} a compile reads, and the build itself "
+                    "lies in that folder. Name a smaller include folder, or write each include's name out."
+                )
         everything = [home.folder(ASCENDC), *others, None if script.sources else home]
         anywhere = (*(main.parent for main in mains), *common, *others)
         closure.add_reachable(options.forced_files, anywhere)
@@ -179,6 +198,8 @@ class SourceScanner:
                 options.rewrites[prefix] = entered or start
             if found := start.file(way) if forced else start.folder(way):
                 (options.forced_files if forced else options.folders).append(found)
+            elif glob.glob(f"{glob.escape(path)}[, ]*"):
+                raise _unfollowed(place, f"-I{path}..., whose path has a comma or a space")
             elif start.file(way):
                 raise _unfollowed(place, f"-I{path}, a header map")
         return options
@@ -203,8 +224,32 @@ class SourceScanner:
                 env[name] = value
         return env
 
+    def _check_rewritten(self, text: str, place: Place) -> None:
+        """A worker on this host would otherwise read the files themselves, and not their snapshot."""
+        script = read_script(text.encode(), place.inside)
+        for path in script.include_folders + script.forced_includes:
+            if path.startswith("/") and UNKNOWN not in path and not self._is_the_hosts(path):
+                raise _unfollowed(place, f"-I{path}, which it puts together from pieces")
+
+    def _into_toolkit(self, path: str) -> tuple[str, str] | None:
+        """The start of a path into this host's toolkit, and what any worker can put in its place."""
+        # A tree's scripts stay as they are, so that its cached results do. Every script names the default.
+        if (
+            self._tree
+            or not (self._toolkit_home and path.startswith("/"))
+            or path.startswith(DEFAULT_TOOLKIT)
+        ):
+            return None
+        entered = entrance(path, self._toolkit_home)
+        return entered and (entered[0], os.path.normpath(f"{TOOLKIT}/{entered[1]}"))
+
     def _is_the_hosts(self, path: str) -> bool:
-        return path.startswith(UNKNOWN) or (path.startswith("/") and self._headers.on_every_host(path))
+        if not path.startswith("/"):
+            return path.startswith(UNKNOWN)
+        on_every_host = self._headers.on_every_host
+        # A tree may have been unpacked within the toolkit.
+        is_trees = self._tree and on_every_host(str(self._tree.root)) and path_within(path, self._tree.root)
+        return on_every_host(path) and not is_trees
 
     def _from_script(self, path: str, script: Place) -> tuple[Place, str]:
         """A folder that the sandbox has too, and the way from it to a path that a script has put together."""
@@ -269,7 +314,7 @@ def _main_sources(script: Script, place: Place, given: Place | None) -> list[Pla
         wanted = os.path.normpath(f"{place.parent.host}/{ASCENDC}/{ex}/{file}")
         raise InputError(
             f"{wanted} is missing, and {place.host} names it as its source. "
-            "Restore it, or prepare the tree again, as `farm submit --prepare` does."
+            "Restore it, or have the build copy it again. In an operator tree, `farm submit --prepare` does."
         )
     return sorted(set(filter(None, mains)))
 

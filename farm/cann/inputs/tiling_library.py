@@ -5,7 +5,6 @@ import platform
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 
 from farm.action import SANDBOX, File
@@ -64,10 +63,8 @@ def is_projects_opp(folder: Path, tree: Tree | None, toolkit_home: Path | None) 
     return os.path.isdir(folder / BUILT_IN_FOLDER) and not is_on_every_host(folder, toolkit_home)
 
 
-@lru_cache(maxsize=256)
-def _libraries_named(snapshot: Snapshot, digest: str) -> frozenset[str]:
+def _libraries_named(data: bytes) -> frozenset[str]:
     """Among a library's strings are the names of all that it links to or loads."""
-    data = snapshot.read(digest)
     ends = (found.end() - 1 for found in _END_OF_LIBRARY_NAME.finditer(data))
     return frozenset(
         os.fsdecode(data[max(0, end - MAX_NAME_BYTES) : end].rpartition(b"\0")[2]) for end in ends
@@ -107,7 +104,7 @@ class _Layout:
                 others = {path.name: path for path in folder.glob("*.so*")} | others
         while others:
             digests = set(self.library.watched.values())
-            named = {name for digest in digests for name in _libraries_named(self._snapshot, digest)}
+            named = {name for digest in digests for name in self._snapshot.parsed(digest, _libraries_named)}
             if not (needed := [others.pop(name) for name in named & others.keys()]):
                 break
             # A library also has its own name.

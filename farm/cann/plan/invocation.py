@@ -1,6 +1,7 @@
 """Understands a command line of asc_opc or opc as the compiler's own parser does."""
 
 import getopt
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -59,10 +60,10 @@ def _invocation(args: Sequence[str], cwd: Path) -> Invocation:
         raise InputError("The first argument must be the operator's script.")
     given = _parse_flags(args[1:])
     script, input_json, output, debug_dir = (
-        (cwd / path).resolve()
+        Path(os.path.realpath(cwd / path))
         for path in (args[0], given["input_param"], given.get("output", ""), given.get("debug_dir", ""))
     )
-    if not script.is_file():
+    if not os.path.isfile(script):
         raise InputError(f"The script {script} is missing.")
     source, soc = read_binary_json(input_json), short_name(given["soc_version"])
     names = source.kernel_names(soc, "", given.get("impl_mode"))

@@ -20,16 +20,16 @@ _SCRIPT, _OUTPUT = (rf"\$(?:{number}|\{{{number}\}})" for number in (1, 2))
 _REDIRECTION = re.compile(r"\s\d[<>].*")
 
 
-def launchers_beside(call: Invocation) -> list[Path]:
-    folder = call.input_json.parent
+def launchers_beside(invocation: Invocation) -> list[Path]:
+    folder = invocation.input_json.parent
     return [folder / name for name in sorted(os.listdir(folder)) if _NAME.fullmatch(name)]
 
 
-def guessed_args(launcher: Path, compiler: str, call: Invocation) -> Iterator[list[str]]:
-    """The words after the compiler's name, if the launcher is started as that of `call` was."""
+def guessed_args(launcher: Path, compiler: str, invocation: Invocation) -> Iterator[list[str]]:
+    """The words after the compiler's name, if the launcher is started as that of `invocation` was."""
     named = _NAME.fullmatch(launcher.name)
     assert named
-    script = _script_like(call, *named.groups())
+    script = _script_like(invocation, *named.groups())
     text = os.fsdecode(read_file(launcher)).replace("\\\n", "")
     for line in re.findall(rf'(?m)^[^#\n]*?(?<![\w./-]){compiler}\s+"?{_SCRIPT}"?(\s.*)', text):
         words = shlex.shlex(
@@ -44,11 +44,11 @@ def guessed_args(launcher: Path, compiler: str, call: Invocation) -> Iterator[li
             yield [str(script), *flags]
 
 
-def _script_like(call: Invocation, op_type: str, op_file: str) -> Path | None:
-    if (op_type, op_file) == (call.op_type, call.output.name):
-        return call.script
-    folder, name = call.script.parent, call.script.stem
-    if name not in (call.op_type, call.output.name):
+def _script_like(invocation: Invocation, op_type: str, op_file: str) -> Path | None:
+    if (op_type, op_file) == (invocation.op_type, invocation.output.name):
+        return invocation.script
+    folder, name = invocation.script.parent, invocation.script.stem
+    if name not in (invocation.op_type, invocation.output.name):
         return None
-    own_folder = folder.with_name(op_file) if folder.name == call.output.name else folder
-    return own_folder / f"{op_type if name == call.op_type else op_file}.py"
+    own_folder = folder.with_name(op_file) if folder.name == invocation.output.name else folder
+    return own_folder / f"{op_type if name == invocation.op_type else op_file}.py"

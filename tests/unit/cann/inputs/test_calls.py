@@ -102,12 +102,33 @@ def test_a_variable_in_an_option_is_part_of_the_sources(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("option", "said"), [('"-Iop"', "starts at the caller's folder"), ('"-DX=$ODD"', "Give it a plain value")]
+    ("option", "said"),
+    [
+        ('"-Iop"', "starts at the caller's folder"),
+        ('"-DX=$(ODD)"', "Give it a plain value"),
+        ('os.environ.get("ODD", "")', "reads the variable ODD"),
+        ('"-I" + os.path.join("ROOT", "op")', "puts together from pieces"),
+        ('"-IROOT/a,b"', "has a comma"),
+        ('"-IROOT", "-I" + os.path.join(HERE, unknown)', "the build itself lies in that folder"),
+    ],
 )
 def test_what_a_sandbox_cannot_have_is_refused(tmp_path, option, said):
-    write(tmp_path, {"op/op.cpp": ""})
+    write(tmp_path, {"op/op.cpp": "", "a,b/a.h": ""})
     with pytest.raises(InputError, match=said):
-        scan(tmp_path, [option], ODD='a"b')
+        scan(tmp_path, [option.replace("ROOT", str(tmp_path))], ODD='a"b')
+
+
+def test_a_project_within_the_toolkit_is_refused(tmp_path):
+    write(tmp_path, {SCRIPT: NAMES})
+    with pytest.raises(InputError, match="lies within the toolkit"):
+        SourceScanner(None, Snapshot(), toolkit_home=tmp_path).sources(tmp_path / SCRIPT)
+
+
+def test_an_empty_entry_of_cpath_is_the_callers_folder_if_that_has_a_header(tmp_path):
+    write(tmp_path, {"op/op.cpp": "#include <a.h>"})
+    assert "CPATH" not in scan(tmp_path, CPATH=":/none").env
+    write(tmp_path, {"a.h": ""})
+    assert scan(tmp_path, CPATH=":/none").env["CPATH"] == f"{SANDBOX}/sources/0"
 
 
 def test_scripts_can_be_read_in_several_threads_at_once():

@@ -266,6 +266,12 @@ def test_absolute_option_into_the_tree_does_not_tie_it_to_its_place(tmp_path, op
     assert results[0].texts == {SCRIPT: f"{NAMES}o = {option}".replace("@", SANDBOX)}
 
 
+def test_a_tree_within_the_toolkit_keeps_its_own_include_folders(tmp_path):
+    option = f'{NAMES}o = "-I{tmp_path}/tree/{A}/more"'
+    root = make_tree(tmp_path / "tree", {"op/op.cpp": "#include <a.h>", "more/a.h": ""}, option)
+    assert found(root, toolkit_home=tmp_path) == {"op/op.cpp", "more/a.h"}
+
+
 def test_a_folder_outside_the_tree_is_an_input_unless_it_is_the_toolkits(tmp_path):
     write(tmp_path, {"tree2/a.h": ""})
     root = make_tree(tmp_path / "tree", {"op/op.cpp": "#include <a.h>"}, f'{NAMES}o = "-I{tmp_path}/tree2"')
