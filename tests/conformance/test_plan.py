@@ -15,7 +15,8 @@ from farm.cann.check.predict import PredictedSupportInfo
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.output.lists import operator_list
-from farm.cann.plan.command_lists import emit_commands, plan_from_commands, read_invocations
+from farm.cann.plan.command_lists import emit_commands, listed_args, plan_from_commands
+from farm.cann.plan.invocation import parse_invocation
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.cli import check
@@ -69,7 +70,8 @@ def test_upstreams_commands_give_the_same_operators_as_the_tree(entry):
 
 def test_every_one_of_upstreams_calls_is_understood(entry):
     commands = entry.root / "opc_cmd/opc_cmd.sh"
-    assert len(list(read_invocations(commands))) == len(commands.read_text().splitlines())
+    calls = [parse_invocation(args, commands.parent) for args in listed_args(commands)]
+    assert len(calls) == len(commands.read_text().splitlines())
 
 
 @pytest.fixture(scope="module")

@@ -66,16 +66,15 @@ def test_a_compile_gets_only_the_allowed_variables(site, farm, gate):
     env = environment_of(gate.call(1))
     assert env.keys() - {"LD_LIBRARY_PATH", "PYTHONPATH", "ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH"} == {
         *("PATH", "HOME", "TMPDIR", "ASCEND_HOME_PATH", "HI_PYTHON", "LICENCE"),
-        *("ASCEND_SLOG_PRINT_TO_STDOUT", "BIN_FILENAME_HASHED", "TILINGKEY_PARALLEL_JOB"),
+        *("ASCEND_SLOG_PRINT_TO_STDOUT", "BIN_FILENAME_HASHED", "TILINGKEY_PAR_COMPILE"),
     }
     assert "/workers/own" not in str(env) and f"{sys.prefix}/bin" not in env["PATH"].split(":")
     assert os.access(env["HOME"], os.W_OK) and os.access(env["TMPDIR"], os.W_OK)
-    assert env["TILINGKEY_PARALLEL_JOB"] == "1"
     gate.release()
     farm.finish(build, ONE)
 
 
-def test_toolkit_env_supplies_the_toolkit_and_many_slots_get_one_core_each(site, farm, cv, gate):
+def test_toolkit_env_supplies_the_toolkit_and_serial_keys_get_one_core(site, farm, cv, gate):
     gate.hold("a")
     script = site.folder / "set env.sh"
     lines = [
@@ -86,7 +85,7 @@ def test_toolkit_env_supplies_the_toolkit_and_many_slots_get_one_core_each(site,
     ]
     script.write_text("".join(f"export '{line}'\n" for line in lines))
     farm.worker("a", "--toolkit-env", script, slots=host.usable_cores(), **NO_TOOLKIT)
-    build = farm.submit(ONE)
+    build = farm.submit(ONE, FARM_TILING_KEYS="serial")
     env = environment_of(gate.call(1))
     assert (env["PYTHONPATH"], env["TILINGKEY_PARALLEL_JOB"], env.get("NOISE")) == ("/cann", "1", None)
     gate.release()

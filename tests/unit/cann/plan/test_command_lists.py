@@ -1,6 +1,7 @@
 import pytest
 
-from farm.cann.plan.command_lists import emit_commands, plan_from_commands, read_invocations
+from farm.cann.plan.command_lists import emit_commands, listed_args, plan_from_commands
+from farm.cann.plan.invocation import parse_invocation
 from farm.errors import InputError
 from tests.unit.cann_trees import SmallTree, append, entry, write
 
@@ -33,7 +34,7 @@ def test_emitted_commands_read_back_as_the_plan(tree):
 
 def test_extra_flags_survive_the_shell(tree, tmp_path):
     emit_commands(tree.plans()[0], tree.output, tmp_path, None, {"kernel-template-input": "a=1;b='2'"})
-    calls = read_invocations(tmp_path / "opc_cmd.sh")
+    calls = [parse_invocation(args, tmp_path) for args in listed_args(tmp_path / "opc_cmd.sh")]
     assert [call.kernels[0].flags["kernel-template-input"] for call in calls] == ["a=1;b='2'"] * 7
 
 
@@ -84,6 +85,7 @@ def test_a_bad_line_is_named(tree, name, old, new, complaint):
         plan_from_commands(tree.output, None)
 
 
-def test_reading_calls_alone_skips_what_is_not_understood(tree):
-    replace(tree, "opc_cmd.sh", "--op_mode", "--new_flag", count=4)
-    assert [call.op_type for call in read_invocations(tree.output / "opc_cmd/opc_cmd.sh")] == ["Mul"]
+def test_reading_calls_alone_skips_the_lines_that_are_none(tree):
+    replace(tree, "opc_cmd.sh", "asc_opc", "echo", count=4)
+    (args,) = listed_args(tree.output / "opc_cmd/opc_cmd.sh")
+    assert parse_invocation(args, tree.output).op_type == "Mul"
