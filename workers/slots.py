@@ -55,6 +55,8 @@ class Slots:
         self.max_tasks = SHARDS_PER_SLOT * capacity.slots + THREADS_BESIDE_SLOTS
         # Makes another thread call `run` with the claim's token. The daemon sets it.
         self.start_task: Callable[[Claim], None]
+        # Set once that works. A notice about tiling keys can wake a worker before Celery has connected.
+        self.can_start_tasks = threading.Event()
         self._settings, self._board, self._runner, self._capacity = settings, board, runner, capacity
         self._name, self._on_crash = runner.workplace.worker, on_crash
         saver = KeySaver(runner.workplace.store, capacity.slots)
@@ -137,6 +139,7 @@ class Slots:
     def _fill_forever(self) -> None:
         """One thread hands out all slots, so none is given twice, and a silent Redis holds up no other."""
         jobservers = self._keys.jobservers
+        self.can_start_tasks.wait()
         while True:
             self._woken.wait(POLL_SECONDS if jobservers else self._settings.tick)
             self._woken.clear()

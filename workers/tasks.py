@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 from celery import Task, shared_task
 from celery.events.dispatcher import EventDispatcher
@@ -67,6 +67,8 @@ def job(task: ShardTask, soc: None, target: str, steps: list[str]) -> Counts:
 def _claim_first(task: ShardTask, app: Any, consumer: Any) -> Callable[..., None]:
     """What Celery does with a message. It asks for this again after each reconnection."""
     task.worker.starters[task.name] = strategy.default(task, app, consumer)
+    if len(task.worker.starters) == len(get_args(StepKind)):
+        task.worker.slots.can_start_tasks.set()
 
     def on_message(message: Any, _body: Any, acknowledge: Any, *_: Any) -> None:
         acknowledge(logging.getLogger("celery"), consumer.connection_errors)

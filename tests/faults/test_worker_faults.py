@@ -2,6 +2,7 @@ import signal
 
 import psutil
 
+from farm.board.messages import PROTOCOL
 from farm.settings import Settings
 from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, TWO, logged
 from tests.harness import wait_for
@@ -143,6 +144,16 @@ def test_a_worker_that_gets_no_messages_leaves_instead_of_holding_up_builds(farm
     build = farm.submit(ONE, FARM_WORKER_GRACE=1)
     assert "Celery receives no messages" in a.wait(3).stderr
     assert "No worker is connected" in build.wait(3).stdout
+
+
+def test_a_worker_that_hears_of_tiling_keys_while_it_starts_waits_for_celery(farm):
+    build = farm.submit(ONE, "--wait")
+    wait_for(lambda: farm.keys("board:*:ticket:*"))
+    farm.redis.client.rpush(f"farm:board:{PROTOCOL}:inbox:a", *['{"what":"look"}'] * 20_000)
+    a = farm.worker("a")
+    wait_for(lambda: not (a.is_running and build.is_running))
+    assert a.is_running, a.stderr
+    farm.finish(build, ONE)
 
 
 def test_a_name_in_use_on_the_farm_is_refused(site, farm):
