@@ -18,12 +18,15 @@ install_with = $(if $(shell command -v apt-get),\
 	$(SUDO) dnf install -y $(call packages,3,$(1)))
 install = $(if $(strip $(1)),$(call install_with,$(1)))
 
-.PHONY: demo test lint conformance bench run-programs test-programs
+.PHONY: demo test test-all lint conformance bench run-programs test-programs
 
-demo: .venv/installed run-programs
+demo: .venv/installed $(if $(shell command -v valkey-server),,run-programs)
 	$(BIN)/farm demo
 
 test: lint test-programs
+	$(BIN)/pytest -n 3 --dist worksteal -m "not conformance and not slow"
+
+test-all: lint test-programs
 	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: .venv/installed-dev

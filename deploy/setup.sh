@@ -20,7 +20,7 @@ END
 }
 
 here=$(cd "$(dirname "$0")" && pwd)
-root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env=''
+root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env='' server=''
 
 fail() {
     echo "error: $*" >&2
@@ -45,7 +45,9 @@ write() {
     mv "$draft" "$file"
 }
 
-place() { sed -E "s#(/etc|/opt|/var/lib)/farm#$root&#g" "$here/$1" | write 644 "$2/$1"; }
+place() {
+    sed -E "s#(/etc|/opt|/var/lib)/farm#$root&#g; s#/usr/bin/redis-server#$server#" "$here/$1" | write 644 "$2/$1"
+}
 
 # The rest of the last line that starts with a prefix, if there is one.
 saved() { if [[ -f $1 ]]; then sed -n "s/^$2//p" "$1" | tail -n 1; fi; }
@@ -111,8 +113,15 @@ install_farm() {
     "$venv/bin/farm" --version
 }
 
+find_server() {
+    local name path
+    for name in redis-server valkey-server; do
+        path=$(PATH=$1 type -P "$name") && [[ -x $path ]] && echo "$path" && return
+    done
+}
+
 set_up_redis() {
-    local own=$etc/redis-host.conf shared=$etc/join.env password digest
+    local own=$etc/redis-host.conf shared=$etc/join.env password digest version
     address=${address:-$(saved "$own" 'bind ')}
     port=${port:-$(saved "$own" 'port ')}
     memory=${memory:-$(saved "$own" 'maxmemory ' | sed 's/mb$//')}
@@ -120,10 +129,14 @@ set_up_redis() {
     require --address "$address" '[A-Za-z0-9.-]+' 'the IPv4 address or name by which others reach this host'
     require --port "$port" '[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}' 'a number from 1 to 64999'
     require --memory "$memory" '[1-9][0-9]{1,7}' 'a number of MiB, from 10 up'
-    [[ -x /usr/bin/redis-server ]] ||
-        fail "there is no /usr/bin/redis-server. Run 'apt-get install redis-server' or 'dnf install redis'."
-    [[ ! $(/usr/bin/redis-server --version) =~ \ v=([0-5]\.[0-9.]*) ]] ||
-        fail "/usr/bin/redis-server is ${BASH_REMATCH[1]}. Install Redis 6.0 or later, or use another host."
+    server=$(find_server /usr/bin || find_server "$PATH") ||
+        fail "there is no redis-server or valkey-server. Run 'apt-get install redis-server' or 'dnf install redis'."
+    require_path "The path of the Redis server" "$server"
+    ! on_this_host || [[ ! $server =~ ^/(root|home|tmp)/ ]] ||
+        fail "$server lies where the service cannot see it. Install it in /usr or /opt."
+    version=$("$server" --version)
+    [[ ! $version =~ \ v=([0-5]\.[0-9.]*) ]] ||
+        fail "$server is ${BASH_REMATCH[1]}. Install Redis 6.0 or later, or use another host."
     prepare_host
     mkdir -p "$root/var/lib/farm-redis"
     chmod 700 "$root/var/lib/farm-redis"
@@ -134,7 +147,7 @@ set_up_redis() {
     digest=$(printf %s "$password" | sha256sum | cut -d ' ' -f 1)
     # The default user is off but keeps its rights, since Redis replays its append-only file as that user.
     # Redis 6.0 lets every user have the channels, which Celery's events need, and refuses a rule for them.
-    [[ $(/usr/bin/redis-server --version) != *\ v=6.0.* ]] || channels='s/ &\*//'
+    [[ $version != *\ v=6.0.* ]] || channels='s/ &\*//'
     sed "s/PASSWORD_SHA256/$digest/; ${channels-}" "$here/redis.acl" | write 644 "$etc/redis.acl"
     place redis.conf "$etc"
     set_line "$own" 'bind ' "$address"

@@ -12,9 +12,11 @@ from pathlib import Path
 
 from farm.errors import FarmError
 from farm.settings import Settings
+from farm.system import credentials
 from farm.system.files import short_temporary_folder
 from farm.system.guardian import Guardian
-from farm.system.process import STDERR, Launch, ProcessGroup, Stream
+from farm.system.logging import STDERR
+from farm.system.process import Launch, ProcessGroup, Stream
 
 START_SECONDS = 30
 WORKER_START_SECONDS = 300
@@ -80,19 +82,22 @@ class Embedded:
         own = {
             "redis_url": self.url,
             "store": settings.store_place,
+            "cache_from": settings.cache_from_places,
             "socs": list(socs),
             "interactive_slots": 0,
             "celery_events": False,
         }
         given = {"settings": settings.model_dump(mode="json") | own, "simulate": simulate}
-        worker = self._spawn([sys.executable, "-m", "workers"], STDERR, subprocess.PIPE)
+        worker = self._spawn(
+            [sys.executable, "-m", "workers"], STDERR, subprocess.PIPE, **credentials.for_own_worker()
+        )
         assert worker.stdin
         with worker.stdin:
             worker.stdin.write(json.dumps(given).encode())
 
-    def _spawn(self, command: list[str], output: Stream, stdin: Stream) -> ProcessGroup:
+    def _spawn(self, command: list[str], output: Stream, stdin: Stream, **variables: str) -> ProcessGroup:
         # Its own session keeps Ctrl-C away, so that the coordinator decides the order in which things stop.
-        env = {**os.environ, "TMPDIR": f"{self._folder}/"}
+        env = {**os.environ, **variables, "TMPDIR": f"{self._folder}/"}
         self._processes.append(
             ProcessGroup(Launch(command, env, str(self._folder)), self._guardian, output, stdin)
         )

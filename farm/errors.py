@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
+EVICTION_FIX = "If Redis evicts keys, set its `maxmemory-policy noeviction`, or raise its maxmemory."
+
 
 class Exit(IntEnum):
     OK = 0

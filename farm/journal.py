@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import time
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, PlainSerializer
 
@@ -37,21 +37,17 @@ _MOST_URGENT_FIRST = (Exit.INTERRUPTED, Exit.BAD_INPUT, Exit.FAILED, Exit.FARM)
 
 # A running build saves its record every few seconds, so one this old has lost its coordinator.
 ABANDONED_AFTER_SECONDS = 60
-
-
-class Attempt(BaseModel):
-    """A run that did not settle its step."""
-
-    worker: str
-    fault: str
-    message: Text
-
-
+# The fault of an attempt that was cut short through no fault of its own, as when a worker handed it back.
+INTERRUPTED = "interrupted"
 _KEY_NOTE = re.compile(r" \((tiling key \w+)\)")
 
 
 def with_key_note(message: str, number: str) -> str:
     return f"{message} (tiling key {number})"
+
+
+def without_key_note(message: str) -> str:
+    return _KEY_NOTE.sub("", message)
 
 
 class SlotUse(NamedTuple):
@@ -65,6 +61,19 @@ class SlotUse(NamedTuple):
     keys: int
 
 
+class Attempt(BaseModel):
+    """A run that did not settle its step."""
+
+    worker: str
+    fault: str
+    message: Text
+    seconds: float = 0
+    # As in `StepRecord`. An attempt has no start if it came before this build wanted the step.
+    slot: int = 0
+    started: float | None = None
+    slot_uses: list[SlotUse] = []
+
+
 class StepRecord(BaseModel):
     number: int
     kind: StepKind
@@ -74,12 +83,22 @@ class StepRecord(BaseModel):
     scope: Text
     state: StepState = "waiting"
     action: str | None = None
-    # Why the cache did not have it.
-    reason: str = ""
+    # Why the cache did not have it. A long list is cut short, and the first step that has it keeps the rest.
+    reason: Text = ""
+    rest_of_reason: list[Text] = []
+    # The store of `cache_from` that had it, if one did.
+    cache_from: Text = ""
     worker: str = ""
     slot: int = 0
+    # A job takes a slot for each of its cores.
+    slots: int = 1
     # On the coordinator's clock.
     started: float | None = None
+    # What its last run in an earlier build took, and whether it has now run much longer than expected.
+    usual_seconds: float = 0
+    overdue: bool = False
+    # It was still running when the build ended.
+    stopped: bool = False
     # Its time in all the slots that it used. A cached step has the figures of the run that made its result.
     seconds: float = 0
     memory: int = 0
@@ -87,7 +106,13 @@ class StepRecord(BaseModel):
     message: Text = ""
     diagnostics: Text = ""
     log: str | None = None
+    # Where its log grows while it runs: in its ticket on the board, or for a local step in a file.
+    ticket: str = ""
+    log_file: Text = ""
     attempts: list[Attempt] = []
+    # Of a job: the programs that it left and that were killed, and the folder with what it made if it failed.
+    leftovers: list[str] = []
+    partial_outputs: Text = ""
     tiling_keys: KeyCounts | None = None
     # Empty if it had `slot` from start to end, and no other.
     slot_uses: list[SlotUse] = []
@@ -102,16 +127,46 @@ class StepRecord(BaseModel):
         return self.seconds + (self.tiling_keys.cached_seconds if self.tiling_keys else 0)
 
     @property
+    def failed_attempts(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.fault != INTERRUPTED]
+
+    @property
+    def hosts(self) -> list[str]:
+        """The workers that have run it to some end."""
+        return list(filter(None, dict.fromkeys([*(one.worker for one in self.failed_attempts), self.worker])))
+
+    @property
     def cause(self) -> str:
-        """The message without its tiling key. One mistake fails many kernels, in different keys."""
-        return _KEY_NOTE.sub("", self.message)
+        """One mistake fails many kernels, with messages that differ in their names and tiling keys."""
+        return self.without_own_name(without_key_note(self.message))
 
     @property
     def beyond_diagnostics(self) -> str:
         """What the message adds to them."""
-        if self.cause not in self.diagnostics:
+        if without_key_note(self.message) not in self.diagnostics:
             return self.message
         return "".join(f"In {key} of {self.name}:" for key in _KEY_NOTE.findall(self.message))
+
+    def without_own_name(self, text: str) -> str:
+        """A job's name can be any word, so it stays."""
+        return text.replace(self.name, "<kernel>") if self.kind == "compile" else text
+
+    def seconds_until(self, now: float) -> float:
+        return round(max(0, now - self.started), 3) if self.started is not None else 0
+
+    def as_left_at(self, end: float) -> dict[str, Any]:
+        """The fields that change if the build ends while it is unfinished."""
+        if self.state != "running":
+            return {"state": "not_run"}
+        figures = {"seconds": self.seconds_until(end), "stopped": True, "overdue": False}
+        return {"state": "not_run", "message": "it was still running when the build ended", **figures}
+
+
+class WorkerSlots(BaseModel):
+    """The slots that a worker had for a build, and for how long it was not there to take work."""
+
+    slots: int
+    absent_seconds: float = 0
 
 
 class TargetRecord(BaseModel):
@@ -137,11 +192,21 @@ class BuildRecord(BaseModel):
     # Where a running embedded build's Redis listens.
     socket: str | None = None
     outputs: list[Text] = []
+    cache_from: list[Text] = []
+    # A nightly's folder in its archive.
+    run: Text = ""
     # Kernels and jobs by state. Auxiliary steps are left out.
     counts: dict[StepState, int] = {}
+    # Those that could take some of its work, by name.
+    workers: dict[str, WorkerSlots] = {}
     seconds_left: float | None = None
+    # The number of running steps that are overdue.
+    overdue: int = 0
+    # What it has told its user since a step last started, such as what it is waiting for.
+    last_message: Text = ""
     warnings: list[Text] = []
     error: Text = ""
+    has_all_steps: bool = False
     segments: int = 0
 
     @property
@@ -153,9 +218,20 @@ class BuildRecord(BaseModel):
         silent = self.state == "running" and time() - self.updated > ABANDONED_AFTER_SECONDS
         return "abandoned" if silent else self.state
 
+    @property
+    def current_counts(self) -> dict[StepState, int]:
+        """An abandoned build's record still has steps that wait and run."""
+        if self.current_state != "abandoned":
+            return self.counts
+        counts: Counter[StepState] = Counter()
+        for state, number in self.counts.items():
+            counts["not_run" if state in UNFINISHED else state] += number
+        return dict(counts)
+
     def end(self, code: Exit, error: FarmError | None) -> None:
         self.exit_code, self.state, self.error = int(code), _BUILD_STATES.get(code, "error"), str(error or "")
-        self.updated, self.socket, self.seconds_left = time(), None, None
+        self.updated, self.socket, self.seconds_left, self.overdue = time(), None, None, 0
+        self.last_message = ""
 
 
 @dataclass
@@ -165,6 +241,11 @@ class Journal:
     targets: list[TargetRecord] = field(default_factory=list)
     # What ended the build, if anything did. Only its text is stored.
     error: FarmError | None = None
+    # What its command adds to the summary: titled lists of lines, and keys for the JSON.
+    notes: dict[str, list[str]] = field(default_factory=dict)
+    extra_json: dict[str, Any] = field(default_factory=dict)
+    # It was read as an abandoned build's, and so differs from what is stored.
+    is_abandoned: bool = False
 
     @property
     def work(self) -> list[StepRecord]:
@@ -175,11 +256,35 @@ class Journal:
     def failures(self) -> list[StepRecord]:
         return [step for step in self.steps.values() if step.state in UNSUCCESSFUL]
 
+    @property
+    def running(self) -> list[StepRecord]:
+        """The longest first."""
+        return sorted((s for s in self.work if s.state == "running"), key=lambda step: step.started or 0)
+
+    @property
+    def stopped(self) -> list[StepRecord]:
+        """The longest first. A build that succeeds stops only what nobody wanted."""
+        steps = (step for step in self.work if step.stopped and self.build.state != "built")
+        return sorted(steps, key=lambda step: -step.seconds)
+
+    def rest_of_reason(self, reason: str) -> list[str]:
+        steps = (step for step in self.steps.values() if step.rest_of_reason and step.reason == reason)
+        return list(dict.fromkeys(change for step in steps for change in step.rest_of_reason))
+
+    def abandoned(self) -> "Journal":
+        """Workers drop the steps of a build that is silent."""
+        steps = {
+            number: step.model_copy(update=step.as_left_at(self.build.updated))
+            for number, step in self.steps.items()
+            if step.state in UNFINISHED
+        }
+        return replace(self, steps=self.steps | steps, is_abandoned=True)
+
     def count(self) -> dict[StepState, int]:
         return dict(Counter(step.state for step in self.work))
 
     def conclude(self) -> None:
-        """Gives the build its state and exit code. A nightly does so again after adding its own steps."""
+        """Gives the build its state and exit code."""
         codes = [UNSUCCESSFUL[step.state] for step in self.failures]
         if isinstance(self.error, Crash):
             # After a bug, not even a kernel's failure can be trusted.

@@ -13,7 +13,7 @@ from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.names import OUTPUT_FOLDER, WORK_FOLDER
 from farm.errors import InputError
 from farm.store.store import Store
-from farm.system.files import remove_tree
+from farm.system.removal import remove_tree
 from workers.execute.input_cache import InputCache
 from workers.execute.sandbox import Sandbox
 
@@ -54,7 +54,7 @@ def _fresh_folders(sandbox: Sandbox) -> str:
 
 def _call(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str) -> Iterator[str]:
     def word(text: str) -> str:
-        return f'"${{{device_variable}:-0}}"'.join(map(quote, text.split(DEVICE)))
+        return f'"${{HOST_DEVICE_ID:-${{{device_variable}:-0}}}}"'.join(map(quote, text.split(DEVICE)))
 
     private = {"HOME": str(sandbox.root.with_name("home")), "TMPDIR": str(sandbox.root.with_name("tmp"))}
     command, is_compile = sandbox.command({**host_env, **private}), sandbox.action.kind == "compile"
@@ -72,7 +72,7 @@ def _call(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str) -
 
 
 def empty_folder(folder: Path) -> Path:
-    root = folder.expanduser().resolve()
+    root = folder.resolve()
     if ":" in str(root):
         raise InputError(
             f"{root} has a colon, so a search path that names it would be split there. Name another folder."

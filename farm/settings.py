@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from farm.cann.socs import short_name
+from farm.system import credentials
 from farm.system.logging import log
 from farm.system.text_files import Location, read_toml, validate
 
@@ -29,6 +30,7 @@ Priority = Literal["interactive", "nightly"]
 # Where a kernel's tiling keys are compiled, from the most cautious way to the least.
 KeyMode = Literal["serial", "host", "farm"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+StoreKind = Literal["folder", "redis", "bucket", "unknown"]
 # `${soc}` is a shell's variable.
 _SOC = re.compile(r"(?<!\$)\{soc\}")
 LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
@@ -37,7 +39,10 @@ _FLAGS = {"slots": "-j or --slots", "socs": "--soc", "worker_name": "--name", "l
 
 
 def _split_commas(value: Any) -> Any:
-    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+    """But not within the login of a URL, whose halves would be shown."""
+    if not isinstance(value, str):
+        return value
+    return [word.strip() for word in re.findall(r"(?:://[^/]*@|[^,])+", value) if word.strip()]
 
 
 def _split_options(value: Any) -> Any:
@@ -96,7 +101,7 @@ Probes = dict[Name, Annotated[list[str], Field(min_length=1)]]
 
 
 class Settings(BaseModel):
-    """`docs/reference.md` says what each one does."""
+    """`docs/reference/settings.md` says what each one does."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -104,6 +109,8 @@ class Settings(BaseModel):
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     store: SecretStr | None = None
     store_limit: ByteSize = ByteSize(20 << 30)
+    bucket_limit: ByteSize | None = None
+    cache_from: Annotated[list[SecretStr], Commas] = []
     log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, AnyCase] = None
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
@@ -143,19 +150,50 @@ class Settings(BaseModel):
     lease: Seconds = 10
     worker_grace: Seconds = 60
     redis_grace: Seconds = 120
+    bucket_grace: Seconds = 120
+    cache_from_timeout: Seconds = 10
     probation: Seconds = 60
 
     @property
     def store_place(self) -> str:
-        """A Redis URL, which may hold a password, or an absolute path."""
         named = self.store or self.redis_url
-        place = named.get_secret_value() if named else str(self.home / "store")
-        return place if "://" in place else os.path.abspath(os.path.expanduser(place))
+        return place_of(named.get_secret_value() if named else str(self.home / "store"))
+
+    @property
+    def records_place(self) -> str:
+        """Journals, pins and cancel marks are rewritten and polled, which does not suit a bucket."""
+        is_bucket = kind_of(self.store_place) == "bucket"
+        return (self.model_copy(update={"store": None}) if is_bucket else self).store_place
+
+    @property
+    def cache_from_places(self) -> list[str]:
+        places = dict.fromkeys(place_of(named.get_secret_value()) for named in self.cache_from)
+        return [place for place in places if place != self.store_place]
+
+    @property
+    def size_limit(self) -> int | None:
+        """A limit that suits a disk or a Redis must not empty a company's bucket, so that has its own."""
+        return self.bucket_limit if kind_of(self.store_place) == "bucket" else self.store_limit
+
+    def hide_bucket_credentials(self) -> None:
+        if "bucket" in map(kind_of, (self.store_place, *self.cache_from_places)):
+            credentials.hide()
 
     @property
     def tick(self) -> float:
         """Seconds between renewals of a lease."""
         return min(1.0, self.lease / 5)
+
+
+def place_of(store: str) -> str:
+    """A URL, which may hold a password, or an absolute path."""
+    return store if "://" in store else os.path.abspath(os.path.expanduser(store))
+
+
+def kind_of(place: str) -> StoreKind:
+    if place.startswith(REDIS_SCHEMES):
+        return "redis"
+    return "bucket" if place.startswith("s3://") else "unknown" if "://" in place else "folder"
 
 
 def load_settings(near: Path | None = None, **flags: Any) -> Settings:
@@ -171,7 +209,9 @@ def load_settings(near: Path | None = None, **flags: Any) -> Settings:
             return _FLAGS.get(key, f"--{key.replace('_', '-')}")
         return f"FARM_{key.upper()}" if key in variables else f"{file}: {key}"
 
-    return validate(Settings, saved | variables | given, place)
+    settings = validate(Settings, saved | variables | given, place)
+    settings.hide_bucket_credentials()
+    return settings
 
 
 def settings_file(near: Path | None) -> Path | None:
@@ -194,8 +234,8 @@ def _has_settings(folder: Path) -> bool:
 def _saved(file: Path) -> dict[str, Any]:
     """An empty value counts as none, as in a variable. Taken for a path, it would name the file's folder."""
     values = {key: value for key, value in read_toml(file).items() if value != ""}
-    if "extra_inputs" in values:
-        values["extra_inputs"] = _split_commas(values["extra_inputs"])
+    for key in values.keys() & {"extra_inputs", "cache_from"}:
+        values[key] = _split_commas(values[key])
     return _anchored(values, file.parent)
 
 
@@ -208,7 +248,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         is_path = isinstance(value, str) and "://" not in value
         return str(folder / os.path.expanduser(value)) if is_path else value
 
-    paths = values.keys() & {"home", "store", "extra_inputs", "toolkit_env", "scratch"}
+    paths = values.keys() & {"home", "store", "cache_from", "extra_inputs", "toolkit_env", "scratch"}
     return values | {key: anchor(values[key]) for key in paths}
 
 

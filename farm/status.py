@@ -1,14 +1,16 @@
 """Looks at a farm, or at the embedded builds of this host, without starting or waiting for anything."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from farm.board.messages import QueueInfo, WorkerInfo
+from farm.board.messages import LogSoFar, QueueInfo, WorkerInfo
 from farm.errors import FarmError, InputError, suggestion
-from farm.journal import BuildRecord, Journal
+from farm.journal import BuildRecord, Journal, StepRecord
 from farm.report.tables import BUILD_WORDS, describe_counts
 from farm.services import Services
 from farm.settings import Settings
+from farm.store.store import Store
 
 if TYPE_CHECKING:
     from farm.board.board import Board
@@ -21,11 +23,16 @@ class Roster(NamedTuple):
 
 class FarmStatus:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings.model_copy(update={"redis_grace": 0})
+        self.settings = settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0})
+        self._outage_seconds = settings.redis_grace
         self._services = Services(self.settings)
         self.is_remote = self._services.is_remote
-        self.store = self._services.store
+        self.records = self._services.records
         self.journals = self._services.journals
+
+    @property
+    def store(self) -> Store:
+        return self._services.store
 
     def builds(self, limit: int) -> list[BuildRecord]:
         """All that are running, then the newest of the rest."""
@@ -33,16 +40,60 @@ class FarmStatus:
         return [*running.values(), *(b for b in self.journals.recent(limit) if b.id not in running)]
 
     def journal(self, build: BuildRecord, earlier: Journal | None = None) -> Journal:
+        """With an `earlier` reading of the same build, fetches only what has changed since."""
+        if (
+            earlier
+            and earlier.build == build
+            and earlier.is_abandoned == (build.current_state == "abandoned")
+        ):
+            return earlier
         journal = self.journals.read(build, earlier)
         # A build that ended meanwhile has taken its segments away.
         if build.state == "running" and (latest := self.journals.find(build.id)).state != "running":
             return self.journal(latest)
-        if build.counts and not journal.steps:
+        if build.counts and not journal.steps and build.current_state != "running":
             raise InputError(
-                f"The steps of build {build.id} have left the store, which keeps within store_limit. "
-                f"Its state was {BUILD_WORDS[build.current_state]}: {describe_counts(build.counts)}."
+                f"The steps of build {build.id} were removed from the store, which keeps within store_limit. "
+                f"Its state was {BUILD_WORDS[build.current_state]}: {describe_counts(build.current_counts)}."
             )
         return journal
+
+    def logs_on_board(self, build: BuildRecord, steps: Sequence[StepRecord]) -> dict[int, LogSoFar]:
+        """Of those that are running on a worker, by their numbers."""
+        running = [step for step in steps if step.state == "running" and step.ticket]
+        if not running or not (build.socket or self.is_remote):
+            return {}
+        try:
+            board = self._embedded_board(build.socket) if build.socket else self._services.board
+            logs = board.logs([step.ticket for step in running])
+        except FarmError:
+            if not build.socket:
+                raise
+            # The build has just ended, or belongs to another host that shares the store.
+            return {}
+        return {step.number: log for step, log in zip(running, logs, strict=True) if log.token}
+
+    def follow(self, journal: Journal) -> Iterator[Journal]:
+        """Each new reading, until the build has ended or is abandoned."""
+        yield journal
+        while journal.build.state == "running" and not journal.is_abandoned:
+            journal = self._read_again(journal, after=self.settings.tick / 2)
+            if journal.is_abandoned:
+                # After a long outage the record is old, and the build needs a moment to save it again.
+                journal = self._read_again(journal, after=self.settings.lease)
+            yield journal
+
+    def _read_again(self, journal: Journal, *, after: float) -> Journal:
+        """It waits out an outage as the build does. A Redis that is back but empty lacks it at first."""
+        time.sleep(after)
+        deadline = time.monotonic() + self._outage_seconds
+        while True:
+            try:
+                return self.journal(self.journals.find(journal.build.id), journal)
+            except FarmError as error:
+                if time.monotonic() > deadline:
+                    raise FarmError(str(error)) from error
+            time.sleep(self.settings.tick / 2)
 
     def roster(self) -> Roster:
         rosters = [roster for _, roster in self._boards()]
@@ -68,11 +119,14 @@ class FarmStatus:
             return
         for socket in filter(None, (build.socket for build in self.journals.running())):
             try:
-                # Services of its own, so that the connection is not kept after the build has gone.
-                yield _with_roster(Services(self.settings).board_at(f"unix://{socket}"))
+                yield _with_roster(self._embedded_board(socket))
             except FarmError:
                 # The build has just ended, or belongs to another host that shares the store.
                 continue
+
+    def _embedded_board(self, socket: str) -> "Board":
+        """With services of its own, so that the connection is not kept after the build has gone."""
+        return Services(self.settings).board_at(f"unix://{socket}")
 
 
 def _with_roster(board: "Board") -> tuple["Board", Roster]:

@@ -5,6 +5,7 @@ import re
 import shutil
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
@@ -34,6 +35,10 @@ def browser_page():
         yield page
         browser.close()
         assert not surprises
+
+
+def faults_of_layout(page):
+    return page.evaluate(Path(__file__).with_name("layout_faults.js").read_text().strip().removesuffix(";"))
 
 
 class Web:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from farm.simulator import compiler
 from tests.trees import contents
-from tests.unit.cann_trees import entry, write
+from tests.unit.cann_trees import append, entry, write
 
 SOC = "ascend950"
 CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
 OPBASE_HEADER = "third_party/opbase/pkg_inc/op_common/atvoss/elewise.h"
+ADD_TILING = "math/add/op_host/add_tiling.cpp"
 ABS_CONFIG = f"math/abs/op_host/config/{SOC}"
 
 
@@ -95,3 +96,33 @@ class Checkout:
     def support_info(self, kernel, soc=SOC):
         (path,) = self.output(soc).glob(f"{soc}/*/{kernel}_high_performance.json")
         return json.loads(path.read_text())["supportInfo"]
+
+
+def edit_at_random(checkout, chance):
+    folder = chance.choice(
+        [*sorted(checkout.root.glob("math/*/op_kernel")), checkout.root / "common/inc/op_kernel"]
+    )
+    main = chance.choice(sorted(checkout.root.glob("math/*/op_kernel/*.cpp")))
+    new, headers = folder / f"{chance.choice('abc')}.h", sorted(folder.glob("*.h"))
+    old = chance.choice([header for header in headers if header != new and header.exists()] or [None])
+    kind = chance.choice(["add", "edit", "delete", "rename", "link", "equal", "operator", "tiling"])
+    if kind == "operator":
+        name = chance.choice(["mul", "div"])
+        exists = (checkout.root / "math" / name).exists()
+        checkout.change({f"math/{name}": None} if exists else operator_files(name, "../inc/a.h"))
+    elif kind == "tiling":
+        checkout.change({ADD_TILING: f"// {chance.random()}"})
+    elif kind == "edit" and old:
+        append(old, f"// {chance.random()}\n")
+    elif kind == "delete" and old:
+        old.unlink()
+    elif not (old and old.resolve() == new):
+        new.unlink(missing_ok=True)
+        if kind == "rename" and old:
+            old.rename(new)
+        elif kind == "link" and old:
+            new.symlink_to(old.name)
+        else:
+            new.write_text(old.read_text() if kind == "equal" and old else f"// {chance.random()}\n")
+        place = "inc" if "inc" in folder.parts else folder.parent.name
+        append(main, "".join(f'#include "../{place}/{path.name}"\n' for path in filter(None, (old, new))))

@@ -1,11 +1,22 @@
+import os
+import re
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from farm.system.files import remove_tree
-from tests.harness import Site, unavailable
+from farm.system.removal import remove_tree
+from tests.harness import RedisServer, Site, unavailable
 from tests.trees import Demo, Entry, corpus_location
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    lines = Path(__file__).with_name("slow.txt").read_text().splitlines()
+    slow = re.compile("|".join(line for line in lines if not line.startswith("#")))
+    for item in items:
+        if slow.search(item.nodeid):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +34,27 @@ def site():
     yield site
     site.close()
     remove_tree(site.folder)
+
+
+@pytest.fixture
+def bucket(site, monkeypatch):
+    """The site's commands, and this process, can write to it."""
+    from tests.bucket import BucketServer
+
+    site.env |= (server := BucketServer()).env
+    for name in {*os.environ, *site.env}:
+        if name.startswith("AWS_"):
+            monkeypatch.setenv(name, site.env[name]) if name in site.env else monkeypatch.delenv(name)
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["folder", "redis", "bucket"])
+def place(request, site):
+    """A store of each kind, as the settings name it."""
+    if request.param == "redis":
+        return RedisServer(site).url
+    return str(site.folder / "store") if request.param == "folder" else request.getfixturevalue("bucket").url
 
 
 @pytest.fixture

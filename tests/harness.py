@@ -1,8 +1,10 @@
 """Real processes for tests: `farm` commands, Redis servers and workers, all within one folder."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -16,6 +18,9 @@ import redis
 
 FARM = str(Path(sys.executable).with_name("farm"))
 PATIENCE = 120
+# Below the ports that the system hands out, and a range of its own for each process of xdist.
+FIRST_PORT = 10_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 22)
+PORTS = itertools.cycle(random.sample(range(FIRST_PORT, FIRST_PORT + 1000), 1000))
 
 
 def unavailable(reason):
@@ -32,9 +37,30 @@ def wait_for(condition, patience=PATIENCE):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Nothing takes it while its server starts or restarts, unless two test runs share the machine."""
+    while True:
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port := next(PORTS)))
+            return port
+
+
+def kill_all(processes):
+    """Any of them may have ended since it was listed."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def git(folder, *words):
+    settings = ["user.name=t", "user.email=t@example.com", "init.defaultBranch=main", "commit.gpgsign=false"]
+    flags = [word for setting in settings for word in ("-c", setting)]
+    subprocess.run(["git", "-C", folder, *flags, *words], check=True, stdout=subprocess.DEVNULL)
+
+
+def heed_signals():
+    """A shell's background jobs and nohup ignore these, and that would be inherited."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Process:
@@ -51,8 +77,7 @@ class Process:
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
-                # A shell ignores Ctrl-C in what it starts in the background, and that would be inherited.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=heed_signals,
             )
         self.pid = self.popen.pid
 
@@ -120,9 +145,14 @@ class Site:
     def __init__(self, folder):
         self.folder = folder
         # An installed farm has its bytecode, without which each command takes twice as long to start.
-        unwanted = ("FARM_", "ASCEND_", "PYTHONDONTWRITEBYTECODE")
+        unwanted = ("FARM_", "ASCEND_", "AWS_", "PYTHONDONTWRITEBYTECODE")
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
         self.env = inherited | {"FARM_HOME": str(folder / "home"), "XDG_CONFIG_HOME": str(folder / "config")}
+        # A version manager's python3 is a script that takes longer than most tests' own scripts.
+        self.env["PATH"] = f"{Path(sys.executable).resolve().parent}:{self.env['PATH']}"
+        # No test reads this user's credentials, or asks a cloud's metadata service for any.
+        self.env |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
+        self.env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:1"}
         self._processes = []
         (folder / "output").mkdir()
 

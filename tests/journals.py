@@ -4,6 +4,8 @@ import random
 import time
 
 from farm.journal import BuildRecord, Journal, StepRecord
+from farm.services import Services
+from farm.settings import Settings
 
 
 def journal_of(*steps, **fields):
@@ -40,3 +42,7 @@ def large_journal(kernels=20_000, hosts=8, slots=32, seed=1):
         steps.append(step)
         free[place] += seconds + 0.02
     return journal_of(*steps, started=started, updated=max(free.values()), state="failed")
+
+
+def journals_of(site):
+    return Services(Settings(home=site.env["FARM_HOME"])).journals

@@ -41,6 +41,13 @@ class Demo:
             path.write_text(f"{path.read_text()}{line}\n")
 
 
+def unpack_entry(corpus_folder, name, folder, *flags):
+    """With the Python on PATH, since Debian 12's lacks the filters of tarfile that this needs."""
+    subprocess.run(
+        [corpus_folder / "corpus", "unpack", name, folder, *flags], check=True, capture_output=True
+    )
+
+
 class Entry:
     """An unpacked corpus entry. `env` puts its stand-in compiler on PATH."""
 
@@ -54,7 +61,7 @@ class Entry:
             "ASCEND_HOME_PATH": f"{folder}/toolkit",
             "PATH": f"{folder}/toolkit/bin:{base_env['PATH']}",
         }
-        subprocess.run([*self._tool, "unpack", name, folder, *unpack_flags], check=True, capture_output=True)
+        unpack_entry(corpus_folder, name, folder, *unpack_flags)
 
     def control(self, *faults, seconds=0):
         """Each fault is like {"match": "^Add", "do": "kill", "times": 1}."""

@@ -5,12 +5,14 @@ import sys
 
 from farm.settings import Settings
 from farm.system.crashes import as_farm_error, save_tracebacks_in
-from farm.system.logging import configure_logs
+from farm.system.logging import configure_logs, ignore_stderr_failures
 from workers.daemon import serve
 
 if __name__ == "__main__":
+    ignore_stderr_failures()
     given = json.load(sys.stdin)
     settings = Settings.model_validate(given["settings"])
+    settings.hide_bucket_credentials()
     configure_logs(settings.log_level or "error", settings.log_format)
     save_tracebacks_in(settings.home)
     try:

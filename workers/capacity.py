@@ -80,11 +80,17 @@ class Capacity:
         self._shares.append(share)
         return share
 
+    def wait_for_slot(self, share: Share) -> Share:
+        share.wants_slot = True
+        self._shares.append(share)
+        share.has_slot.wait()
+        return share
+
     def release(self, share: Share) -> None:
         self._shares.remove(share)
 
     def return_slot(self, offer: Offer) -> bool:
-        """Gives the offer's slot to a kernel whose keys are done, if one waits."""
+        """Gives the offer's slot to a share that waits for one, such as a kernel whose keys are done."""
         for share in self._shares[:]:
             is_waiting = share.wants_slot and not share.has_slot.is_set()
             if is_waiting and (offer.slots if share.interactive else offer.nightly_slots) > 0:

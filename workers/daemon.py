@@ -19,13 +19,16 @@ from farm.settings import Settings
 from farm.system import host
 from farm.system.crashes import as_farm_error, on_thread_crash
 from farm.system.guardian import Guardian
-from farm.system.logging import log
+from farm.system.logging import BackgroundStderr, log
 from farm.system.process import Supervisor
 from farm.system.redis_client import RedisUnavailable
 from workers.capacity import Capacity
 from workers.execute.runner import Runner
 from workers.identity import Scratch, take_name
+from workers.log_sender import start_sending_logs
 from workers.maintenance import Maintenance
+from workers.presence import Presence
+from workers.probation import Probation
 from workers.slots import Slots
 from workers.tasks import CeleryWorker
 
@@ -45,10 +48,11 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
     maintenance = Maintenance(settings, simulate=simulate)
     scratch = take_name(services, embedded=embedded)
     daemon, code = Daemon(services, scratch, capacity, maintenance, embedded=embedded), Exit.FARM.value
+    sys.stderr = stderr = BackgroundStderr()
     try:
         code = daemon.run()
-        sys.stderr.flush()
     finally:
+        stderr.finish()
         # Celery's threads would hold up an ordinary exit, and they have nothing left to do.
         os._exit(code)
 
@@ -71,13 +75,15 @@ class Daemon:
         self._guardian = Guardian(scratch.folder)
         self._supervisor = Supervisor(self._guardian)
         self._runner = Runner(
-            self._settings, scratch.name, services.store, scratch.folder, self._supervisor, capacity
+            self._settings, scratch.name, services.caches, scratch.folder, self._supervisor, capacity
         )
         self._slots = Slots(self._settings, self._board, self._runner, capacity, self._note_crash)
         self._celery = CeleryWorker(
             scratch.name, self._board.client, self._slots, events=self._settings.celery_events
         )
         self._slots.start_task = self._celery.start_task
+        self._probation = Probation(self._settings, self._board, self._slots, scratch.name)
+        self._presence = Presence(self._board.client)
         self._reply = HeartbeatReply()
         self._joined = False
         self._paused = ""
@@ -89,9 +95,10 @@ class Daemon:
             self._adopt_capabilities()
             self._slots.start()
             self._celery.start()
-            self._maintenance.start(
-                self._scratch.name, self._board, self._runner, lambda: self._reply.quarantine
-            )
+            self._maintenance.start(self._runner)
+            self._probation.start(lambda: self._reply.suspicion)
+            start_sending_logs(self._board, self._slots, self._settings.tick)
+            self._presence.subscribe()
             self._beat_until_stopped()
         except Exception as error:
             log.error("worker_failed", cause=str(as_farm_error(error)))
@@ -140,6 +147,9 @@ class Daemon:
         self._supervisor.enforce()
         self._slots.drop_unstarted(self._settings.lease)
         self._note(reply, info)
+        self._slots.worker_counts.append(reply.workers)
+        if reply.unsubscribed:
+            self._presence.subscribe()
 
     def _note(self, reply: HeartbeatReply, info: WorkerInfo) -> None:
         if others := set(reply.other_protocols) - set(self._reply.other_protocols):
@@ -169,8 +179,6 @@ class Daemon:
     def _reason_to_pause(self) -> str:
         if self._stop_request.made:
             return STOPPING
-        if self._reply.quarantine:
-            return f"quarantined: {self._reply.quarantine.message}"
         if self._reply.drained:
             return "drained"
         if host.free_disk(self._scratch.folder) < self._settings.min_free_disk:
@@ -178,16 +186,26 @@ class Daemon:
             return f"low on disk in {self._scratch.folder.parent.parent} (min_free_disk)"
         return ""
 
-    def _pause(self, reason: str) -> None:
+    def _quarantine(self) -> str:
+        suspicion = self._reply.suspicion
+        return (
+            f"quarantined: {suspicion.message}" if suspicion and self._probation.is_proved(suspicion) else ""
+        )
+
+    def _pause(self, firm_reason: str) -> None:
+        """A quarantine is no firm reason: the worker still takes what has no other."""
+        self._slots.accepting = not firm_reason
+        self._slots.quarantine = "" if firm_reason else self._quarantine()
+        reason = firm_reason or self._slots.quarantine
         if reason and reason != self._paused:
             log.info("worker_paused", why=reason)
         elif self._paused and not reason:
             log.info("worker_resumed")
-        self._paused, self._slots.accepting = reason, not reason
+        self._paused = reason
 
     def _wake_slots(self) -> None:
         """This repairs any lost message, and takes up work that did not fit when its message came."""
-        if self._paused:
+        if not self._slots.accepting:
             return
         for kind in ("compile", "output_json"):
             if (offer := self._slots.offer(beside_slots=kind in AUXILIARY_KINDS)).slots:
@@ -195,10 +213,12 @@ class Daemon:
 
     def _info(self) -> WorkerInfo:
         capacity, name, capabilities = self._capacity, self._scratch.name, self._slots.capabilities
+        executions = self._slots.executions.values()
         return WorkerInfo(
             name=name,
             protocol=PROTOCOL,
             origin=self._scratch.origin,
+            channel=self._presence.channel,
             version=__version__,
             arch=os.uname().machine,
             tags=[*capabilities.tags, f"worker:{name}"],
@@ -211,10 +231,10 @@ class Daemon:
             memory=capacity.memory,
             free_disk=host.free_disk(self._scratch.folder),
             sees_opens=self._runner.open_watcher.works,
-            running=[execution.ticket.name for execution in self._slots.executions.values()][
-                : capacity.slots
-            ],
+            running=[execution.ticket.name for execution in executions][: capacity.slots],
+            device_holders=[(one.ticket.name, one.needs.devices) for one in executions if one.needs.devices],
             paused=self._paused,
+            quarantined=bool(self._slots.quarantine),
         )
 
     def _stop(self) -> None:
@@ -244,7 +264,9 @@ class StopRequest:
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
             signal.signal(signal.SIGHUP, self._receive)
 
-    def _receive(self, *_: object) -> None:
-        self.made, self.urgent = True, self.made or not self._gentle
+    def _receive(self, number: int, _frame: object) -> None:
+        # A terminal that closes sends SIGHUP twice: from the shell, and again when the shell has gone.
+        self.urgent |= (self.made and number != signal.SIGHUP) or not self._gentle
+        self.made = True
         # The interrupted thread may hold a lock that the callback needs.
         threading.Thread(target=self._on_signal).start()

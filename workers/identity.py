@@ -14,10 +14,11 @@ from farm.board.messages import WorkerInfo
 from farm.errors import FarmError, InputError
 from farm.services import Services
 from farm.settings import Settings
-from farm.system.files import PLAIN_FOLDER, own_folder, remove_tree
+from farm.system.files import PLAIN_FOLDER, own_folder
 from farm.system.guardian import kill_within
 from farm.system.logging import log
 from farm.system.redis_client import RedisUnavailable
+from farm.system.removal import remove_tree
 
 # The compiler puts paths, unquoted, into a makefile and a shell.
 _PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
@@ -44,7 +45,7 @@ def scratch_root(settings: Settings) -> Path:
         return root
     if settings.scratch:
         raise InputError(
-            f"The scratch folder {root} has a space or a special character, which the compiler cannot bear. "
+            f"The scratch folder {root} has a space or a special character, which the compiler cannot use. "
             "Set FARM_SCRATCH to a plain path."
         )
     return PLAIN_FOLDER
@@ -74,10 +75,11 @@ def _take(root: Path, name: str) -> Scratch | None:
     if not os.fstat(lock).st_size:
         os.write(lock, secrets.token_hex(8).encode())
     runs = root / f"{name}.runs"
-    kill_within(runs)
+    for earlier in (runs, *runs.glob("*")):
+        kill_within(earlier)
     remove_tree(runs)
     folder = runs / secrets.token_hex(3)
-    (folder / "home").mkdir(parents=True)
+    folder.mkdir(parents=True)
     return Scratch(name, os.pread(lock, 16, 0).decode(), folder, lock)
 
 

@@ -2,18 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
-from farm.board.board import Board
-from farm.board.messages import Needs, Quarantine
 from farm.cann.compiler.toolkit import Toolkit
 from farm.errors import FarmError
 from farm.services import NO_COMPILER
 from farm.settings import Settings
 from farm.system.logging import log
 from workers.capabilities import Capabilities, probe_capabilities
-from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
 
 # Labels come and go, as when a device fails.
@@ -27,24 +23,18 @@ class Maintenance:
         self._settings = settings
         self._simulate = simulate
         self._space_wanted = threading.Event()
-        self._probed = self._tried = self._next_look = time.monotonic()
+        self._probed = self._next_look = time.monotonic()
         self.capabilities: Capabilities = probe_capabilities(settings, simulate=simulate)
         if settings.socs and not self.capabilities.toolkit:
             raise FarmError(NO_COMPILER)
 
-    def start(
-        self, name: str, board: Board, runner: Runner, quarantine: Callable[[], Quarantine | None]
-    ) -> None:
+    def start(self, runner: Runner) -> None:
         def forever() -> None:
             while True:
                 time.sleep(self._settings.tick)
                 try:
                     self._follow_capabilities()
                     self._make_space(runner)
-                    if self._passes_probation(runner, quarantine()):
-                        board.end_quarantine(name)
-                except Abandoned:
-                    log.warning("probation_impossible", cause="the toolkit has changed", fix="farm resume")
                 except (FarmError, OSError) as error:
                     log.warning("upkeep_failed", cause=str(error))
 
@@ -54,6 +44,7 @@ class Maintenance:
         self._space_wanted.set()
 
     def _make_space(self, runner: Runner) -> None:
+        runner.workplace.disk.look()
         if self._space_wanted.is_set():
             self._space_wanted.clear()
             runner.make_space()
@@ -80,17 +71,3 @@ class Maintenance:
         start, changed = time.thread_time(), toolkit.changed()
         self._next_look = time.monotonic() + (time.thread_time() - start) / TOOLKIT_CHECK_SHARE
         return changed
-
-    def _passes_probation(self, runner: Runner, quarantine: Quarantine | None) -> bool:
-        if quarantine is None:
-            self._tried = time.monotonic()
-        if quarantine is None or time.monotonic() - self._tried < self._settings.probation:
-            return False
-        try:
-            outcome = runner.run(
-                Execution(quarantine.ticket, Needs(kind="compile"), self.capabilities, runner.workplace)
-            )
-        finally:
-            self._tried = time.monotonic()
-        log.info("probation", name=quarantine.ticket.name, passed=not outcome.fault, cause=outcome.message)
-        return not outcome.fault

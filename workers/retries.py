@@ -1,13 +1,23 @@
-"""Which failures deserve another attempt, and which prove that a host is at fault."""
+"""Which failures deserve another attempt, and which cast suspicion on a host."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from farm.board.messages import Claim, Lease, Needs, Outcome, Quarantine, WorkerInfo
+from farm.board.messages import (
+    POSSIBLE_HOST_FAULTS,
+    Claim,
+    Lease,
+    Needs,
+    Outcome,
+    Suspicion,
+    Ticket,
+    WorkerInfo,
+)
+from farm.cann.compiler.log import is_about_a_system_header
+from farm.journal import Attempt, without_key_note
 
 MAX_ATTEMPTS = 3
-# Faults that could be the source's or the host's. Another host decides which.
-SUSPECT = ("unexplained", "unloadable")
+RERUN_MARGIN_SECONDS = 30
 
 
 class Retry(NamedTuple):
@@ -18,30 +28,53 @@ class Retry(NamedTuple):
 def next_attempt(
     outcome: Outcome, claim: Claim, lease: Lease, me: str, roster: Callable[[], Sequence[WorkerInfo]]
 ) -> Retry | None:
-    fault, earlier = outcome.fault, [attempt.fault for attempt in lease.attempts]
-    needs = claim.needs.model_copy(update={"avoid": tuple(sorted({*claim.needs.avoid, me}))})
+    fault = outcome.fault
+    alike = [
+        old
+        for old in lease.attempts
+        if old.fault in (POSSIBLE_HOST_FAULTS if fault in POSSIBLE_HOST_FAULTS else (fault,))
+    ]
+    if len(alike) + 1 >= MAX_ATTEMPTS:
+        return None
+    untried = claim.needs.model_copy(update={"avoid": tuple(sorted({*claim.needs.avoid, me}))})
+    elsewhere = claim.needs.model_copy(update={"avoid": (me,)})
 
-    def another_host() -> bool:
-        return any(worker.name not in needs.avoid and needs.met_by(worker) for worker in roster())
+    def has_host(needs: Needs) -> bool:
+        others = [w for w in roster() if w.name not in needs.avoid and not w.paused and needs.met_by(w)]
+        return any(w.busy < w.slots or not _is_likely_a_typo(fault, outcome.message) for w in others)
 
-    if fault == "killed" and earlier.count(fault) + 1 < MAX_ATTEMPTS:
-        return Retry(needs, 2 * max(claim.memory, outcome.memory))
-    if fault == "damaged" and earlier.count(fault) + 1 < MAX_ATTEMPTS:
-        return Retry(needs, claim.memory)
-    if fault in ("host", "store") and earlier.count(fault) + 1 < MAX_ATTEMPTS and another_host():
-        return Retry(needs, claim.memory)
-    if fault in SUSPECT and not set(SUSPECT) & set(earlier) and another_host():
-        return Retry(needs, claim.memory)
-    return None
+    if fault == "killed":
+        return Retry(untried, 2 * max(claim.memory, outcome.memory))
+    if fault == "damaged" or (fault in ("host", "store", *POSSIBLE_HOST_FAULTS) and has_host(untried)):
+        return Retry(untried, claim.memory)
+    # Failures that differ do not confirm each other: one may have been chance, and the other its host's.
+    is_confirmed = without_key_note(outcome.message) in (without_key_note(old.message) for old in alike)
+    if fault not in POSSIBLE_HOST_FAULTS or is_confirmed or not alike:
+        return None
+    if fault == "unexplained" and alike[0].fault != fault:
+        return Retry(claim.needs, claim.memory)
+    return Retry(elsewhere, claim.memory) if has_host(elsewhere) else None
 
 
-def hosts_proved_faulty(outcome: Outcome, lease: Lease, me: str) -> dict[str, Quarantine]:
+def suspects(outcome: Outcome, lease: Lease, me: str) -> dict[str, Suspicion]:
     """The other workers on which an action failed suspiciously, now that it has succeeded here."""
-    rerun = lease.ticket.model_copy(update={"cache": "off"})
     return {
-        attempt.worker: Quarantine(
-            ticket=rerun, message=f"{rerun.name} built on {me}, but here {attempt.message}"
+        attempt.worker: Suspicion(
+            ticket=_rerun(lease.ticket, attempt),
+            message=f"{lease.ticket.name} built on {me}, but here {attempt.message}",
         )
         for attempt in lease.attempts
-        if outcome.result and attempt.fault in SUSPECT and attempt.worker != me
+        if outcome.result and attempt.fault in POSSIBLE_HOST_FAULTS and attempt.worker != me
+        if not _is_likely_a_typo(attempt.fault, attempt.message)
     }
+
+
+def _is_likely_a_typo(fault: str | None, message: str) -> bool:
+    """That is not worth a wait for a busy host. And if one host has the file, it is the odd one."""
+    return fault == "header" and not is_about_a_system_header(message)
+
+
+def _rerun(ticket: Ticket, failed: Attempt) -> Ticket:
+    """It holds a slot, so it is stopped once it has got well past the point of the failure."""
+    timeout = min(ticket.timeout, 2 * failed.seconds + RERUN_MARGIN_SECONDS)
+    return ticket.model_copy(update={"cache": "off", "timeout": timeout})

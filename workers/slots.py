@@ -4,12 +4,13 @@ import contextlib
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from farm.board.board import Board
-from farm.board.messages import Claim, Lease, NeedsRoom, Offer, Outcome, Ticket
+from farm.board.messages import POSSIBLE_HOST_FAULTS, Claim, Lease, Needs, NeedsRoom, Offer, Outcome, Ticket
 from farm.errors import FarmError
 from farm.journal import Attempt
 from farm.settings import Settings
@@ -22,7 +23,7 @@ from workers.keys.context import KeyServices
 from workers.keys.jobserver import POLL_SECONDS
 from workers.keys.kernel import TilingKeys
 from workers.keys.saver import KeySaver
-from workers.retries import hosts_proved_faulty, next_attempt
+from workers.retries import Retry, next_attempt, suspects
 
 # Output-json tasks take milliseconds, so they run beside the slots and never wait for a compile.
 THREADS_BESIDE_SLOTS = 2
@@ -52,6 +53,10 @@ class Slots:
     ) -> None:
         self.capabilities = Capabilities({}, None, [])
         self.accepting = False
+        # The reason, while it lasts.
+        self.quarantine = ""
+        # Of the farm, at each heartbeat of the last lease.
+        self.worker_counts = deque([0], maxlen=round(settings.lease / settings.tick))
         self.max_tasks = SHARDS_PER_SLOT * capacity.slots + THREADS_BESIDE_SLOTS
         # Makes another thread call `run` with the claim's token. The daemon sets it.
         self.start_task: Callable[[Claim], None]
@@ -128,6 +133,20 @@ class Slots:
             self.wake(beside_slots=share is None)
         return _counts(outcomes)
 
+    def rerun(self, ticket: Ticket) -> Outcome | None:
+        """Compiles in the next free slot, for no build. Returns None if the toolkit is another by now."""
+        needs = Needs(kind="compile")
+        share = self._capacity.wait_for_slot(
+            Share(0, needs, self._settings.default_memory, interactive=False)
+        )
+        try:
+            return self._runner.run(Execution(ticket, needs, self.capabilities, self._runner.workplace))
+        except Abandoned:
+            return None
+        finally:
+            self._capacity.release(share)
+            self.wake()
+
     def drop_unstarted(self, after_seconds: float) -> None:
         """Frees the slots of tasks that never started, such as revoked ones. Their leases then expire."""
         for token, claimed in list(self._unstarted.items()):
@@ -178,6 +197,7 @@ class Slots:
             free = THREADS_BESIDE_SLOTS - shards
             return Offer(worker=self._name, beside_slots=True, slots=free, only_own=not self.accepting)
         offer = self._capacity.offer(self._name)
+        offer.worker_grace = self._settings.worker_grace
         offer.only_own = not self.accepting or shards >= SHARDS_PER_SLOT * self._capacity.slots
         offer.own_batches = self._keys.runner.own_batches() if offer.slots else []
         offer.takes_others_keys = self._settings.tiling_keys == "farm"
@@ -193,7 +213,12 @@ class Slots:
             run_with_keys = partial(self._keys.run_kernel, claim.token, share)
         for lease in claim.leases:
             self._executions[lease.ticket.id, claim.token] = Execution(
-                lease.ticket, claim.needs, self.capabilities, self._runner.workplace, run_with_keys
+                lease.ticket,
+                claim.needs,
+                self.capabilities,
+                self._runner.workplace,
+                run_with_keys,
+                say=partial(self._board.say, lease.ticket.id, claim.token, self._name),
             )
         self._shards[offer.beside_slots].add(claim.token)
         self._unstarted[claim.token] = _Claimed(claim, share, time.monotonic())
@@ -221,18 +246,40 @@ class Slots:
 
     def _report(self, outcome: Outcome, claim: Claim, lease: Lease) -> None:
         ticket = lease.ticket
-        if outcome.fault and (retry := next_attempt(outcome, claim, lease, self._name, self._board.workers)):
+        if self.quarantine and outcome.fault in POSSIBLE_HOST_FAULTS:
+            outcome.fault, outcome.message = (
+                "host",
+                f"{outcome.message}. Fix this host, which is {self.quarantine}",
+            )
+        if outcome.fault and (retry := self._next_attempt(outcome, claim, lease)):
             log.warning("step_retried", name=ticket.name, fault=outcome.fault, cause=outcome.message)
-            attempt = Attempt(worker=self._name, fault=outcome.fault, message=outcome.message)
+            attempt = Attempt(
+                worker=self._name,
+                fault=outcome.fault,
+                message=outcome.message,
+                seconds=outcome.seconds,
+                slot_uses=outcome.slot_uses,
+            )
             self._board.retry(ticket.id, claim.token, attempt, *retry)
-        elif not self._board.finish(
-            ticket.id, claim.token, outcome, hosts_proved_faulty(outcome, lease, self._name)
-        ):
+        elif not self._board.finish(ticket.id, claim.token, outcome, suspects(outcome, lease, self._name)):
             log.info("result_too_late", name=ticket.name)
         elif outcome.result:
             log.info("step_built", name=ticket.name, seconds=outcome.result.seconds, cached=outcome.reused)
         else:
             log.info("step_failed", name=ticket.name, fault=outcome.fault, cause=outcome.message)
+
+    def _next_attempt(self, outcome: Outcome, claim: Claim, lease: Lease) -> Retry | None:
+        """A worker that has only just dropped out, as when Redis has evicted its entry, is waited for."""
+        while True:
+            roster = cache(self._board.workers)
+            retry = next_attempt(outcome, claim, lease, self._name, roster)
+            if (
+                retry
+                or outcome.fault not in POSSIBLE_HOST_FAULTS
+                or len(roster()) >= max(self.worker_counts.copy())
+            ):
+                return retry
+            time.sleep(self._settings.tick)
 
     @contextlib.contextmanager
     def _handling_errors(self) -> Iterator[None]:

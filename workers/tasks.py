@@ -93,6 +93,9 @@ class _PromptConsumer(Consumer):
     """Reconnects at once. Celery's own pauses grow to 30 s, and no setting shortens them."""
 
     def ensure_connected(self, conn: Any) -> Any:
+        # A replica accepts the connection and refuses the rest. Celery would spin, and log tracebacks.
+        if self.restart_count > 0:
+            time.sleep(2 * RETRY_PAUSE)
         return conn.ensure_connection(interval_start=RETRY_PAUSE, interval_step=0, interval_max=RETRY_PAUSE)
 
 

@@ -10,10 +10,12 @@ from pydantic import BaseModel, ValidationError
 
 from farm.action import AUXILIARY_KINDS
 from farm.board.messages import (
+    LOG_BYTES_KEPT,
     PROTOCOL,
     BatchName,
     BatchStatus,
     BatchUpdate,
+    BuildStatus,
     Claim,
     ClaimedKey,
     Event,
@@ -21,14 +23,15 @@ from farm.board.messages import (
     Identity,
     KeyOffer,
     KeyReport,
+    LogSoFar,
     Needs,
     NeedsRoom,
     Notice,
     Offer,
     Outcome,
-    Quarantine,
     QueueInfo,
     Shard,
+    Suspicion,
     WorkerInfo,
 )
 from farm.errors import FarmError
@@ -78,9 +81,13 @@ class Board:
             withdrawn += self._run("withdraw", build=build, needs=needs.encode().decode(), tickets=batch)
         return [ticket.decode() for ticket in withdrawn]
 
-    def renew_build(self, build: str, posted: int = 0, heard: int = 0) -> bool:
-        """Keeps the build open. False if the board has lost it, or any of so many tickets and events."""
-        return bool(self._run("renew_build", build=build, posted=posted, heard=heard))
+    def renew_build(self, build: str, posted: int = 0, heard: int = 0) -> BuildStatus:
+        """Keeps the build open. It has posted so many tickets, and read so many events."""
+        reply = self._run(
+            "renew_build", build=build, posted=posted, heard=heard, auxiliary_kinds=AUXILIARY_KINDS
+        )
+        status: BuildStatus = reply.decode()
+        return status
 
     def events(self, build: str, after: str, wait: float) -> tuple[list[Event], str]:
         """The events that follow the position `after` ("0" at first), and the new position."""
@@ -89,6 +96,20 @@ class Board:
         entries = reply[0][1] if reply else []
         events = [_parse(Event, fields[b"event"]) for _, fields in entries]
         return events, entries[-1][0].decode() if entries else after
+
+    def logs(self, tickets: Sequence[str]) -> list[LogSoFar]:
+        """One that is not running has an empty log."""
+
+        def read() -> Any:
+            pipeline = self.client.redis.pipeline(transaction=False)
+            for ticket in tickets:
+                pipeline.hmget(f"{self._prefix}ticket:{ticket}", ["token", "log_start", "log"])
+            return pipeline.execute()
+
+        return [
+            LogSoFar((token or b"").decode(), int(start or 0), data or b"")
+            for token, start, data in self.client.call(read)
+        ]
 
     def halt(self, build: str) -> None:
         self._run("halt", build=build)
@@ -101,9 +122,8 @@ class Board:
 
     def heartbeat(self, info: WorkerInfo, leases: Sequence[tuple[str, str]]) -> HeartbeatReply:
         """`leases` are (ticket id, token) pairs. Those that are revoked come back as "<token> <id>"."""
-        call = self._call(
-            "heartbeat", name=info.name, origin=info.origin, info=info.model_dump_json(), leases=leases
-        )
+        who = info.model_dump(include={"name", "origin", "channel"})
+        call = self._call("heartbeat", info=info.model_dump_json(), leases=leases, **who)
         return _parse(HeartbeatReply, self.client.once(call))
 
     def waiting_for(self, offer: Offer) -> int:
@@ -119,7 +139,7 @@ class Board:
     def begin(self, ticket: str, token: str, slot: int) -> bool:
         return bool(self._run("begin", ticket=ticket, token=token, slot=slot))
 
-    def finish(self, ticket: str, token: str, outcome: Outcome, quarantine: Mapping[str, Quarantine]) -> bool:
+    def finish(self, ticket: str, token: str, outcome: Outcome, suspects: Mapping[str, Suspicion]) -> bool:
         return bool(
             self._run(
                 "finish",
@@ -128,9 +148,16 @@ class Board:
                 outcome=outcome.model_dump_json(),
                 # The coordinator sends a missing input again, so that is no failure yet.
                 failed=outcome.fault not in (None, "missing"),
-                quarantine={worker: why.model_dump_json() for worker, why in quarantine.items()},
+                suspects={worker: why.model_dump_json() for worker, why in suspects.items()},
             )
         )
+
+    def say(self, ticket: str, token: str, worker: str, text: str) -> None:
+        self._run("say", ticket=ticket, token=token, worker=worker, text=text)
+
+    def add_to_log(self, ticket: str, token: str, skipped: int, text: str) -> None:
+        news = {"skipped": skipped, "text": text, "kept": LOG_BYTES_KEPT}
+        self.client.once(self._call("add_to_log", ticket=ticket, token=token, **news))
 
     def hand_back(self, ticket: str, token: str) -> None:
         self._run("hand_back", ticket=ticket, token=token)
@@ -203,10 +230,10 @@ class Board:
 
     def resume(self, worker: str) -> None:
         self.client.call(partial(self.client.redis.srem, DRAINED_KEY, worker))
-        self.end_quarantine(worker)
+        self.end_suspicion(worker)
 
-    def end_quarantine(self, worker: str) -> None:
-        self.client.call(partial(self.client.redis.hdel, f"{self._prefix}quarantine", worker))
+    def end_suspicion(self, worker: str) -> None:
+        self.client.call(partial(self.client.redis.hdel, f"{self._prefix}suspects", worker))
 
     def _claim(self, offer: Offer, **more: str) -> partial[Any]:
         return self._call("claim", offer=offer.model_dump(), auxiliary_kinds=AUXILIARY_KINDS, **more)

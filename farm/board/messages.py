@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from farm.action import AUXILIARY_KINDS, Digest, Frozen, KeyCounts, Result, StepKind
+from farm.action import AUXILIARY_KINDS, Digest, File, Frozen, InnerPath, KeyCounts, Result, StepKind
 from farm.journal import Attempt, SlotUse, Text
 from farm.settings import KeyMode
 
@@ -22,6 +22,7 @@ CacheUse = Literal[
 ]
 Fault = Literal[
     "source",  # a diagnostic, or a job's own failure
+    "header",  # a diagnostic that the host's own headers may have caused
     "unexplained",  # a failed compile that blames no source line
     "timeout",
     "unloadable",  # the host cannot load the tiling library
@@ -33,12 +34,22 @@ Fault = Literal[
     "crash",  # an exception in the worker that nobody expected
     "lost",  # its leases kept expiring
 ]
+# These could be the source's or the host's. Another host decides which.
+POSSIBLE_HOST_FAULTS: tuple[Fault, ...] = ("header", "unexplained", "unloadable")
+# What the board has of a build.
+BuildStatus = Literal[
+    "working",
+    "idle",  # nothing that waits, runs or is yet to be heard
+    "forgotten",  # less than it had
+]
 # Why tiling keys are put on the board.
 KeyOffer = Literal[
     "to_compile",
     "overdue",  # the workers that took them get no more of this batch
     "to_confirm",  # they failed on another worker, and only the kernel's own may take them
 ]
+# The board keeps at least so much of the end of each running step's log, and at most twice as much.
+LOG_BYTES_KEPT = 64 << 10
 # The label of a worker that has a real toolkit.
 CANN_LABEL = "cann"
 
@@ -55,6 +66,8 @@ class WorkerInfo(Identity):
 
     # Tells a restarted worker from another one that wants the same name.
     origin: str = ""
+    # It subscribes to this for as long as it lives. Each start has another.
+    channel: str = ""
     version: str = ""
     arch: str = ""
     # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>" and labels.
@@ -70,11 +83,19 @@ class WorkerInfo(Identity):
     free_disk: int = 0
     sees_opens: bool = True
     running: list[str] = []
+    # How many devices each of its running jobs holds.
+    device_holders: list[tuple[str, int]] = []
     # Why it takes no work, if it does not.
     paused: str = ""
+    # If that is the only reason, it still takes what has no other worker.
+    quarantined: bool = False
 
     def tagged(self, prefix: str) -> list[str]:
         return [tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{prefix}:")]
+
+    @property
+    def takes_work(self) -> bool:
+        return self.quarantined or not self.paused
 
     @property
     def labels(self) -> list[str]:
@@ -92,6 +113,12 @@ class Needs(Frozen):
     memory: int = 0
     # Workers that get it only if no other can.
     avoid: tuple[str, ...] = ()
+    # It runs whatever has come of the steps before it, even after a failure has halted the build.
+    always: bool = False
+
+    @property
+    def outlasts_a_halt(self) -> bool:
+        return self.always or self.is_auxiliary
 
     @property
     def is_auxiliary(self) -> bool:
@@ -103,7 +130,7 @@ class Needs(Frozen):
     def met_by(self, worker: WorkerInfo) -> bool:
         large_enough = self.cores <= worker.cores and self.devices <= worker.devices
         has_all = self.memory <= worker.memory and set(self.tags) <= set(worker.tags)
-        return worker.protocol == PROTOCOL and not worker.paused and large_enough and has_all
+        return worker.protocol == PROTOCOL and worker.takes_work and large_enough and has_all
 
 
 class Ticket(Frozen):
@@ -175,6 +202,8 @@ class Offer(BaseModel):
     takes_others_keys: bool = False
     # An interactive kernel of this worker has no slot, so no nightly shard may take the last one.
     keeps_a_slot: bool = False
+    # If it is quarantined, how long it leaves work to others that may come back.
+    worker_grace: float = 0
 
 
 class NeedsRoom(NamedTuple):
@@ -256,22 +285,45 @@ class Outcome(BaseModel):
     memory: int = 0
     tiling_keys: KeyCounts | None = None
     slot_uses: list[SlotUse] = []
+    # Of a job: the programs that it left and that were killed, and what it had made if it failed.
+    leftovers: list[str] = []
+    partial_outputs: dict[InnerPath, File] = {}
+    # Where a result that was reused came from, as in `Hit`.
+    cache_from: str = ""
+    # Variables of the worker that compiles do not get, if their lack could explain the fault.
+    withheld_variables: list[str] = []
 
 
 class Event(BaseModel):
     """An entry in a build's stream. After "halted", nothing new starts for that build."""
 
-    what: Literal["started", "progressed", "requeued", "finished", "halted"]
+    what: Literal["started", "progressed", "said", "requeued", "finished", "halted"]
     ticket: str = ""
     worker: str = ""
     slot: int = 0
+    text: str = ""
     received: float = Field(default_factory=time.time)
     attempts: list[Attempt] = []
     outcome: Outcome | None = None
     tiling_keys: KeyCounts | None = None
 
 
-class Quarantine(BaseModel):
+class LogSoFar(NamedTuple):
+    """The end of a running step's log."""
+
+    # Tells one attempt from the next.
+    token: str
+    # How many bytes came before `data`.
+    start: int
+    data: bytes
+
+    def as_text(self, since: int = 0) -> str:
+        """What follows so many bytes of the log."""
+        left_out = f"[farm: {self.start - since:,} bytes are left out here]\n" if since < self.start else ""
+        return left_out + self.data[max(0, since - self.start) :].decode(errors="replace")
+
+
+class Suspicion(BaseModel):
     """The action that failed on a worker and then succeeded elsewhere."""
 
     ticket: Ticket
@@ -284,8 +336,11 @@ class HeartbeatReply(BaseModel):
     name_taken: bool = False
     revoked: list[str] = []
     drained: bool = False
-    quarantine: Quarantine | None = None
+    suspicion: Suspicion | None = None
     other_protocols: list[int] = []
+    # The connection that shows the worker to be alive is gone.
+    unsubscribed: bool = False
+    workers: int = 0
 
 
 class QueueInfo(BaseModel):

@@ -1,5 +1,6 @@
 """An operator tree: where things are in it, how cmake has configured it, and how the repositories differ."""
 
+import glob
 import os
 import re
 from collections.abc import Mapping
@@ -114,6 +115,16 @@ class Tree:
     def configured_socs(self) -> list[str]:
         """The SOCs that cmake was given, whether or not they are prepared yet."""
         return list(dict.fromkeys(re.findall(r"\w+", self.cache.get("ASCEND_COMPUTE_UNIT", "").lower())))
+
+    def operator_folders_in(self, pattern: str) -> set[str]:
+        """Their names, at or below the folders of a glob. It starts at the tree or in the current folder."""
+        folders = [
+            start / path for start in (self.root, Path()) for path in glob.glob(pattern, root_dir=start)
+        ]
+        parts = (
+            part for folder in folders for depth in range(3) for part in folder.glob("*/" * depth + "op_*")
+        )
+        return {part.parent.resolve().name for part in parts}
 
     def ops_info(self, soc: str) -> Path:
         return self.tbe / "config" / f"aic-{soc}-ops-info.ini"

@@ -1,6 +1,7 @@
-"""`farm cache`: shows and trims the store."""
+"""`farm cache`: shows, trims and copies the store."""
 
 import json
+import math
 from typing import Any, get_args
 
 import click
@@ -8,17 +9,21 @@ import click
 from farm.cann.key_actions import key_group
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import preview_cache, selected_plans, services_for
+from farm.cli.common.selection import preview_cache, select, services_for
+from farm.errors import FarmError
 from farm.services import Services
-from farm.store.backend import Namespace
-from farm.store.eviction import Swept, sweep
+from farm.settings import kind_of, place_of
+from farm.store.backend import UNFINISHED, Namespace
+from farm.store.copying import copy_store
+from farm.store.eviction import CACHE, JOURNALS, Swept, sweep, sweep_journals_beside
+from farm.store.store import Store
 from farm.store.tiling_keys import delete_key_groups
 from farm.system.text import counted, size
 
 
 @click.group("cache")
 def command() -> None:
-    """Show or trim the cache.
+    """Show, trim or copy the cache.
 
     \b
     Example:
@@ -36,9 +41,19 @@ def stats(as_json: bool) -> None:
       farm cache stats --json
     """
     services = Services(options.settings_from())
-    backend, limit = services.store.backend, int(services.settings.store_limit)
-    entries = {namespace: backend.entries(namespace) for namespace in get_args(Namespace)}
-    used = sum(entry.size for namespace in entries.values() for entry in namespace)
+    backend, limit = services.store.backend, services.settings.size_limit
+    listed = {
+        namespace: (
+            services.records if namespace in (*JOURNALS, "marks") else services.store
+        ).backend.entries(namespace)
+        for namespace in get_args(Namespace)
+    }
+    everything = [entry for namespace in listed.values() for entry in namespace]
+    used = sum(entry.size for entry in everything)
+    unfinished = sum(entry.size for entry in everything if entry.key.endswith(UNFINISHED))
+    entries = {
+        name: [one for one in found if not one.key.endswith(UNFINISHED)] for name, found in listed.items()
+    }
     counts = {
         "results": len(entries["results"]),
         "tiling_keys": len(entries["keys"]),
@@ -46,14 +61,24 @@ def stats(as_json: bool) -> None:
         "builds": len(entries["builds"]),
     }
     if as_json:
-        echo_json({"store": backend.address, "bytes": used, "limit": limit, **counts})
+        echo_json(
+            {
+                "store": backend.address,
+                "bytes": used,
+                "unfinished_bytes": unfinished,
+                "limit": limit,
+                **counts,
+            }
+        )
         return
-    click.echo(f"{backend.address}: {size(used)} of {size(limit)}")
+    click.echo(f"{backend.address}: {size(used)}" + ("" if limit is None else f" of {size(limit)}"))
     click.echo(", ".join(counted(number, noun[:-1].replace("_", " ")) for noun, number in counts.items()))
+    if unfinished:
+        click.echo(f"{size(unfinished)} of that is unfinished uploads. A sweep removes any that has stalled.")
 
 
 @command.command("gc")
-@click.option("--limit", "store_limit", metavar="SIZE", help="Such as 5GiB. [the setting store_limit]")
+@click.option("--limit", "store_limit", metavar="SIZE", help="Such as 5GiB. [store_limit, or bucket_limit]")
 @options.as_json
 def gc(**flags: Any) -> None:
     """Remove what was least recently used until the store is within its limit. Builds also do this.
@@ -62,33 +87,65 @@ def gc(**flags: Any) -> None:
     Example:
       farm cache gc --limit 5GiB
     """
-    settings = options.settings_from(flags)
-    _report(sweep(Services(settings).store, settings.store_limit), settings.store_limit, flags)
+    services = Services(settings := options.settings_from(flags))
+    limit = settings.store_limit if flags["store_limit"] else settings.size_limit
+    sweep_journals_beside(services.store, services.records)
+    swept = sweep(services.store, services.records, math.inf if limit is None else limit)
+    _report(swept, swept.remaining if limit is None else limit, flags)
+
+
+@command.command("copy")
+@click.argument("source", metavar="FROM")
+@click.argument("target", metavar="TO")
+@options.as_json
+def copy(source: str, target: str, as_json: bool) -> None:
+    """Copy what the store TO lacks from the store FROM. Each is a folder, a Redis URL or s3://BUCKET/PREFIX.
+
+    \b
+    Example:
+      farm cache copy redis://build-01:6379/0 s3://cache/farm
+    """
+    if not (source and target) or place_of(source) == place_of(target):
+        raise click.UsageError("FROM and TO must name two different stores.")
+    services = Services(options.settings_from())
+    old, new = services.backend_at(place_of(source), is_only_read=True), services.backend_at(place_of(target))
+    old.check_exists()
+    done = copy_store(old, Store(new), with_journals="bucket" not in map(kind_of, (source, target)))
+    had = f", which had {done.already_there:,}" if done.already_there else ""
+    corrupt = f" Left out as corrupt: {done.corrupt:,}." if done.corrupt else ""
+    said = f"Copied {done.copied:,} entries ({size(done.bytes)}) to {new.address}{had}.{corrupt}"
+    if done.missed:
+        raise FarmError(
+            f"{said} But {done.missed:,} more left {old.address} meanwhile, or could not be read. "
+            "Check that store, and run this again."
+        )
+    click.echo(json.dumps(done._asdict()) if as_json else said)
 
 
 @command.command("evict")
-@click.argument("operators", metavar="[OP]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Every result, tiling key and file, of every tree.")
 @options.selection
 @options.allow_stale
 @options.toolkit
 @options.debugging
 @options.as_json
-def evict(operators: tuple[str, ...], everything: bool, **flags: Any) -> None:
+def evict(everything: bool, **flags: Any) -> None:
     """Forget the results and tiling keys of a tree's operators, so that the next build compiles them.
 
     \b
     Example:
       farm cache evict MatMulV3 --tree ops-nn
     """
-    flags["ops"] += options.split_words(operators)
-    if everything == any(flags[name] for name in ("ops", "soc", "tree")):
+    if everything == any(
+        flags[name] for name in ("operators", "ops", "soc", "tree", "exclude", "kernels", "changed")
+    ):
         raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --all.")
-    settings = options.settings_from(flags)
+    settings = options.settings_from(flags).model_copy(update={"cache_from": []})
     if everything:
-        _report(sweep(Services(settings).store, 0, ("keys", "results", "blobs")), None, flags)
+        services = Services(settings)
+        _report(sweep(services.store, services.records, 0, CACHE), None, flags)
         return
-    plans = selected_plans(flags, settings)
+    plans = select(flags, settings).plans
     services = services_for(plans, flags, settings)
     kernels = preview_cache(services, plans, flags)
     cached = [kernel.action for kernel in kernels if kernel.result]

@@ -1,11 +1,16 @@
 """`farm cancel`: ends a running build."""
 
+import contextlib
+from functools import partial
+
 import click
 
 from farm.cli.common.status import build_argument, farm_status, poll
-from farm.coordinator.recorder import owner
-from farm.errors import FarmError
+from farm.errors import FarmError, InputError
+from farm.journal import BuildRecord
 from farm.report.tables import BUILD_WORDS
+from farm.store.journals import Journals
+from farm.system.user import owner
 
 PATIENCE_SECONDS = 30
 
@@ -17,22 +22,29 @@ def command(build: str) -> None:
 
     \b
     Example:
-      farm cancel last
+      farm cancel mine
     """
     journals = farm_status().journals
     record = journals.find(build)
     if record.state == "running":
-        journals.request_cancel(record, owner())
         latest = poll(
-            lambda: journals.find(record.id), lambda b: b.current_state != "running", PATIENCE_SECONDS
+            partial(_ask, journals, record), lambda b: b.current_state != "running", PATIENCE_SECONDS
         )
         if latest.state == "running":
             raise FarmError(
-                f"Build {record.id} was told to stop, but its coordinator ({record.owner}) does not answer. "
-                "If that has died, the workers drop its work by themselves."
+                f"Build {record.id} was told to stop, but its submitter ({record.owner}) does not answer. "
+                "If it has died, the workers drop its work by themselves."
             )
         if latest.state == "cancelled":
             click.echo(f"Build {record.id} is cancelled.")
             return
         record = latest
     click.echo(f"Build {record.id} had already ended ({BUILD_WORDS[record.state]}).")
+
+
+def _ask(journals: Journals, record: BuildRecord) -> BuildRecord:
+    """Again and again, since a Redis that evicts may lose the request, or for a moment the record."""
+    journals.request_cancel(record, owner())
+    with contextlib.suppress(InputError):
+        return journals.find(record.id)
+    return record

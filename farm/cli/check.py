@@ -3,7 +3,6 @@
 import sys
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -11,27 +10,27 @@ import click
 from farm.cann.check.audit import audit
 from farm.cann.check.findings import Finding
 from farm.cann.check.lint import lint
-from farm.cann.compiler.environment import compiler_environment
+from farm.cann.compiler.environment import toolkit_home
 from farm.cann.inputs.sources import SourceScanner
-from farm.cann.plan.plan import Plan, planners
+from farm.cann.plan.plan import Plan
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import selected_tree
+from farm.cli.common.selection import selected_planners
 from farm.errors import Exit
-from farm.kernels.output_root import read_provenance
+from farm.kernels.output_root import describe_flags, read_provenance
 from farm.kernels.submit import output_paths
 from farm.store.snapshot import Snapshot
 from farm.system.text import counted
 
 
 @click.command("check")
-@options.selection
+@options.operators
 @click.option("--built", is_flag=True, help="Also audit the output root for missing and stale kernels.")
 @click.option("--output", metavar="DIR", help="The output root to audit; implies --built.")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
 @options.as_json
 def command(built: bool, output: str | None, strict: bool, as_json: bool, **flags: Any) -> None:
-    """Find what would stop a build or spoil its index, with no compiler.
+    """Find what would stop a build or make its index wrong, with no compiler.
 
     Exits 1 if there is an error.
 
@@ -40,19 +39,22 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
       farm check --tree ops-math --soc ascend950 --built
     """
     settings = options.settings_from(flags)
-    tree = selected_tree(flags, settings)
-    chosen = planners(tree, flags["soc"], flags["ops"])
+    chosen = selected_planners(flags, settings)
+    tree = chosen[0].tree
     roots = output_paths(tree, [planner.soc for planner in chosen], output, simulate=False)
-    toolkit = compiler_environment(settings.toolkit_env).get("ASCEND_HOME_PATH")
-    scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, Path(toolkit) if toolkit else None)
+    scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, toolkit_home(settings.toolkit_env))
     plans, findings = [], list[Finding]()
     for planner, root in zip(chosen, roots, strict=True):
         plan, found = lint(planner, scanner)
         plans.append(plan)
         findings += found
         if built or output:
-            built_from = {folder: note.sources for folder, note in read_provenance(root, plan.soc).items()}
-            findings += audit(plan, root, scanner, built_from)
+            notes = read_provenance(root, plan.soc)
+            findings += audit(plan, root, scanner, {folder: note.sources for folder, note in notes.items()})
+            selected = (notes[operator.folder] for operator in plan.operators if operator.folder in notes)
+            findings += (
+                Finding("warning", "stale", plan.soc, None, text) for text in describe_flags(selected)
+            )
     counts = _counts(plans, findings)
     if as_json:
         echo_json(counts | {"findings": list(map(asdict, findings))})

@@ -37,4 +37,4 @@ def command(folder: Path) -> None:
     click.echo(f"The demo tree is in {folder}. This is `{again}`.", err=True)
     click.echo(f"Edit {folder}/math/add/op_kernel/add.h and run it again: only Add is compiled.", err=True)
     producer = partial(submit, plans=roots, options=CompileOptions())
-    conclude(run_build(services, "demo", folder.resolve().name, producer), {})
+    conclude(run_build(services, "demo", folder.resolve().name, producer, {}), {})

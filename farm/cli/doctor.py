@@ -9,7 +9,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.build import run_build
-from farm.cli.common.selection import selected_plans, services_for, title
+from farm.cli.common.selection import select, services_for, title
 from farm.doctor.findings import CheckResult, guarded, summary_line
 from farm.doctor.trial import Trial
 from farm.journal import exit_code
@@ -37,7 +37,7 @@ def command(**flags: Any) -> None:
     if flags["ops"] and not flags["tree"]:
         raise click.UsageError("--ops chooses the kernel to compile, so it needs --tree.")
     settings = options.settings_from(flags)
-    trial = Trial(selected_plans(flags, settings)) if flags["tree"] else None
+    trial = Trial(select(flags, settings).plans) if flags["tree"] else None
     checks = Checks(settings, flags["soc"], flags["tree"], simulate=flags["simulate"])
     findings = _shown(checks.findings(), flags)
     if trial:
@@ -51,7 +51,7 @@ def command(**flags: Any) -> None:
 
 def _compile(trial: Trial, flags: options.Flags, settings: Settings) -> Iterator[CheckResult]:
     services = services_for([trial.plan], flags, settings)
-    journal = run_build(services, "doctor", title([trial.plan], flags), trial.produce)
+    journal = run_build(services, "doctor", title([trial.plan], flags), trial.produce, {})
     yield from trial.findings(journal, services.store)
 
 

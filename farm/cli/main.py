@@ -12,7 +12,7 @@ import click
 from farm import __version__
 from farm.errors import Cancelled, FarmError, suggestion
 from farm.system.crashes import as_farm_error
-from farm.system.logging import configure_logs, redact
+from farm.system.logging import configure_logs, ignore_stderr_failures, redact
 
 # Each is the `command` of the module of its name, imported only when it is needed.
 COMMANDS = {
@@ -25,7 +25,8 @@ COMMANDS = {
     "run": "Run a job file's commands on the farm.",
     "demo": "Try the farm on a small made-up tree, with no toolkit.",
     "status": "List running and recent builds, or show one.",
-    "logs": "Print the logs of a build's kernels and jobs.",
+    "attach": "Follow a build, and exit as it does.",
+    "logs": "Print or follow the logs of a build's kernels and jobs.",
     "cancel": "Stop a running build.",
     "repro": "Recreate a step's sandbox, with a script that runs it again.",
     "web": "Serve live pages, and /metrics for Prometheus.",
@@ -34,10 +35,10 @@ COMMANDS = {
     "drain": "Let a worker finish what it is running, and give it no more.",
     "resume": "Let a drained or quarantined worker take work again.",
     "doctor": "Check this host, its toolkit, Redis, the store and the workers.",
-    "check": "Find what would stop a build or spoil its index.",
+    "check": "Find what would stop a build or make its index wrong.",
     "compare": "Compare the kernels, lists and index of two output roots.",
     "verify": "Recompile cached kernels, and report those that differ.",
-    "cache": "Show or trim the cache.",
+    "cache": "Show, trim or copy the cache.",
 }
 
 
@@ -66,13 +67,14 @@ def cli() -> None:
     \b
     Example:
       farm demo
-      farm submit --tree ops-math --ops Add,Abs
+      farm submit --tree ops-math Add Abs
     """
 
 
 def main() -> None:
     # A build makes many small records and almost no cycles, so frequent collections only cost time.
     gc.set_threshold(20_000)
+    ignore_stderr_failures()
     configure_logs("warning")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A path need not be text in this locale's encoding.

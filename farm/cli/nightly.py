@@ -1,34 +1,47 @@
 """`farm nightly`: builds a matrix of trees and SOCs, and archives the run."""
 
-from functools import partial
+import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from farm.cli.common import options
-from farm.cli.common.build import conclude, reports, run_build
+from farm.cli.common.build import conclude, finish_reports, new_build, reports
+from farm.cli.common.detach import detachable
 from farm.cli.common.options import say
-from farm.errors import Exit
+from farm.errors import Exit, InputError
+from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
 from farm.nightly.config import Nightly, load_nightly
 from farm.services import Services
+from farm.settings import Settings
 from farm.system.crashes import as_farm_error
+from farm.system.text import printable
 
 if TYPE_CHECKING:
-    from farm.nightly.summary import NightlySummary
+    from farm.nightly.work import Work
 
 
 @click.command("nightly")
 @click.argument("file", type=options.PATH)
+@options.words(
+    "--only",
+    commas=",",
+    metavar="GLOB",
+    help="These trees, TREE:SOC cells or jobs, and what they wait for. Does not move `latest`. [all]",
+)
+@click.option("--dry-run", is_flag=True, help="Check the file and list the work. Run nothing.")
 @options.allow_stale
 @options.no_cache
 @options.scheduling
 @options.toolkit
+@detachable
 @reports
 @options.as_json
 def command(**flags: Any) -> None:
-    """Build, package and archive the trees in FILE, and say what changed.
+    """Build, test, package and archive the trees in FILE, and say what changed.
 
     It goes on past failures, and its priority is nightly unless --priority is given.
 
@@ -36,37 +49,71 @@ def command(**flags: Any) -> None:
     Example:
       farm nightly configs/nightly.toml --junit results.xml
     """
-    from farm.nightly.hooks import Alert
+    from farm.nightly.alert import Alert
 
     nightly = load_nightly(flags["file"])
-    alert = Alert(nightly, flags["file"], say)
+    if flags["dry_run"]:
+        _list(_load(nightly, flags)[1], as_json=flags["as_json"])
+        return
+    # Whoever runs a part is watching it.
+    alert = Alert(
+        nightly.model_copy(update={"on_failure": None}) if flags["only"] else nightly, flags["file"], say
+    )
+    is_red = False
+
+    def finish(journal: Journal) -> None:
+        # A report that cannot be written fails the command, but not the night that is in the archive.
+        nonlocal is_red
+        is_red = journal.build.exit_code not in (Exit.OK, Exit.INTERRUPTED)
+        finish_reports(journal, flags)
+
     try:
-        summary = _run(nightly, flags)
+        journal = _run(nightly, flags, finish)
     except Exception as cause:
         alert.of_error(error := as_farm_error(cause))
         raise error from None
-    if summary.journal.build.exit_code not in (Exit.OK, Exit.INTERRUPTED):
-        alert.of_run(summary.folder)
-    click.echo(summary.changes_text, err=flags["as_json"])
-    conclude(summary.journal, flags, summary.changes.notes(), summary.extra_json)
+    if is_red:
+        alert.of_run(Path(journal.build.run))
+    conclude(journal, flags)
 
 
-def _run(nightly: Nightly, flags: options.Flags) -> "NightlySummary":
-    from farm.jobs.load import load_jobs
+def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "Work"]:
+    from farm.nightly.work import load_work
+
+    own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
+    settings = options.settings_from(flags | own)
+    written = [Path(nightly.archive), settings.home, Path(settings.store_place)]
+    return settings, load_work(nightly, flags["only"], written)
+
+
+def _list(work: "Work", *, as_json: bool) -> None:
+    from farm.jobs.listing import with_placeholders
+
+    if absent := [tree.path for tree in work.trees if not tree.folder.is_dir()]:
+        raise InputError(f"{absent[0]} is not a folder. Correct the tree's path in the nightly file.")
+    for warning in work.warnings():
+        say(f"warning: {warning}")
+    click.echo(
+        with_placeholders(json.dumps(work.as_json(), indent=2) if as_json else printable(work.as_text()))
+    )
+
+
+def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], None]) -> Journal:
     from farm.nightly.archive import Archive
     from farm.nightly.nightly import NightlyRun
 
-    own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
-    socs = sorted({soc for tree in nightly.tree for soc in tree.socs})
-    settings = options.settings_from(flags | own)
-    written = [Path(nightly.archive), settings.home, Path(settings.store_place)]
-    jobs = {path: load_jobs(path, leave_out=written) for path in map(Path, nightly.jobs)}
+    settings, work = _load(nightly, flags)
+    socs = sorted({soc for tree in work.trees for soc in tree.socs})
     services = Services(settings, socs, simulate=flags["simulate"])
     compiling = CompileOptions(
         cache="refresh" if flags["no_cache"] else "use", allow_stale=flags["allow_stale"]
     )
     # A trial must not become the `latest` that people install from, nor push real runs out.
-    archive = Archive(Path(nightly.archive, "simulated" if flags["simulate"] else ""))
+    folder = Path(nightly.archive, "simulated" if flags["simulate"] else "")
+    archive = Archive(folder, flags["file"], [tree.label for tree in nightly.tree])
     with archive.held(lambda other: say(f"Waiting for {other}, which is using {archive.folder}.")):
-        build = partial(run_build, services, "nightly", flags["file"].name)
-        return NightlyRun(nightly, archive, services, say).run(jobs, compiling, build)
+        # This comes first, since it may make the room that all else needs.
+        run = archive.begin_run(nightly.keep)
+        with new_build(services, "nightly", " ".join([flags["file"].name, *flags["only"]]), flags) as build:
+            night = NightlyRun(nightly, work, archive, run, build, compiling)
+            return night.run(finish)

@@ -10,7 +10,7 @@ from farm.cann.plan.command_lists import emit_commands
 from farm.cann.plan.plan import Operator, Plan, split
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import compile_options, preview_cache, selected_plans, services_for
+from farm.cli.common.selection import compile_options, preview_cache, select, services_for
 from farm.errors import InputError
 from farm.settings import Settings
 from farm.system.text import counted, duration, printable
@@ -32,10 +32,13 @@ def command(**flags: Any) -> None:
 
     \b
     Example:
-      farm plan --tree ops-math --ops 'Reduce*' --threads 4
+      farm plan --tree ops-math 'Reduce*' --threads 4
+      farm plan --changed origin/master
     """
     settings = options.settings_from(flags)
-    plans = selected_plans(flags, settings)
+    if flags["kernels"] and flags["emit_cmds"] is not None:
+        raise click.UsageError("--emit-cmds would write lists that lack kernels, so leave out --kernels.")
+    plans, extra_json = select(flags, settings)
     rows = [_row(operator, settings.threads) for plan in plans for operator in plan.operators]
     warnings = [warning for plan in plans for warning in plan.warnings]
     totals = {
@@ -47,11 +50,12 @@ def command(**flags: Any) -> None:
     if flags["emit_cmds"] is not None:
         _emit(plans, flags, settings)
     if flags["as_json"]:
-        echo_json({"operators": rows, "totals": totals, "cache": cache, "warnings": warnings})
+        echo_json({"operators": rows, "totals": totals, "cache": cache, "warnings": warnings} | extra_json)
         return
     for warning in warnings:
         click.echo(printable(f"warning: {warning}"), err=True)
-    _print_table(rows, with_cache=cache is not None)
+    if rows:
+        _print_table(rows, with_cache=cache is not None)
     click.echo(", ".join(counted(number, noun[:-1]) for noun, number in totals.items()) + ".")
     if cache:
         click.echo(_cache_line(cache))

@@ -16,7 +16,7 @@ from farm.system.text import counted
 
 @click.command("prepare")
 @options.tree
-@options.words("--soc", help="The SOCs. [those that the tree is configured for]")
+@options.words("--soc", help="The SOCs. [the SOCs that the tree is configured for]")
 @options.profile
 def command(**flags: Any) -> None:
     """Configure a tree if that is needed, and bring its scripts, copies and tiling library up to date.
@@ -26,7 +26,7 @@ def command(**flags: Any) -> None:
       farm prepare --tree ops-math --soc ascend950
     """
     settings, root = options.settings_from(flags), find_root(flags["tree"] or Path())
-    with tree_lock(root, say, preparing=True):
+    with tree_lock(root, say, alone=True):
         prepare_tree(root, flags["soc"], settings, say)
         for plan in plan_builds(find_tree(root, settings.profile), flags["soc"], []):
             for warning in plan.warnings:

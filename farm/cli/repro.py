@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from farm.action import Action
+from farm.cann.compiler.environment import job_environment
 from farm.cann.compiler.toolkit import is_simulated
 from farm.cli.common import options
 from farm.cli.common.status import build_argument, farm_status
@@ -15,7 +16,7 @@ from farm.report.formatting import STATE_WORDS, full_name
 from farm.report.step_logs import one_named
 from farm.repro import differences_from_build, empty_folder, fill_sandbox, run_script
 from farm.services import local_toolkit
-from farm.store.store import MissingBlob
+from farm.store.reader import MissingBlob
 from farm.system.text import printable
 from workers.execute.sandbox import RunFolder, Sandbox
 
@@ -32,7 +33,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
 
     \b
     Example:
-      farm repro last ascend910b/Add_float16_high_performance repro && repro/run.sh
+      farm repro mine ascend910b/Add_float16_high_performance repro && repro/run.sh
     """
     status = farm_status()
     journal = status.journal(status.journals.find(build))
@@ -40,16 +41,24 @@ def command(build: str, kernel: str, folder: Path) -> None:
     if step.action is None:
         cause = step.message or STATE_WORDS[step.state]
         raise InputError(f"{full_name(step)} has no sandbox, since it was never sent to a worker: {cause}")
+    if step.cache_from:
+        raise InputError(
+            f"{step.name} came from {step.cache_from}, without its inputs. Build it with --no-cache."
+        )
     try:
         action = status.store.get_model(Action, step.action)
         env, toolkit = local_toolkit(status.settings, simulate=is_simulated(action.toolkit))
+        if action.kind == "job":
+            env = job_environment(env, status.settings.pass_env)
         sandbox = Sandbox(action, RunFolder(empty_folder(folder)), toolkit)
         fill_sandbox(sandbox, status.store)
     except MissingBlob as error:
         raise FarmError(
-            f"The inputs of {full_name(step)} have left the store. Build it again with --no-cache."
+            f"The inputs of {full_name(step)} were removed from the store. Build it again with --no-cache."
         ) from error
     script, what = sandbox.root.with_name("run.sh"), f"{full_name(step)} of build {journal.build.id}"
+    # Within a checkout, its copies of the sources would count for --changed, and could be committed.
+    script.with_name(".gitignore").write_text("*\n")
     # It holds the values of pass_env, which can be secrets.
     script.touch(0o700)
     script.write_bytes(os.fsencode(run_script(sandbox, env, status.settings.device_variable, what)))

@@ -2,17 +2,36 @@
 
 import time
 from collections.abc import Iterator
+from itertools import compress
 
 import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.status import complete_build, farm_status
-from farm.journal import Journal
-from farm.report.formatting import describe_keys, full_name, keys_json
+from farm.cli.common.status import complete_build, farm_status, find_journal
+from farm.journal import Journal, StepRecord
+from farm.report.formatting import (
+    describe_keys,
+    describe_overdue,
+    describe_silence,
+    describe_time_left,
+    full_name,
+    keys_json,
+    step_json,
+)
 from farm.report.summary import summary_json, summary_text
 from farm.report.tables import build_json, builds_table, moment, table
+from farm.report.timeline import Timeline
 from farm.system.text import duration, printable
+
+STEP_FIELDS = StepRecord.model_fields.keys() - {
+    "diagnostics",
+    "log",
+    "slot_uses",
+    "ticket",
+    "log_file",
+    "rest_of_reason",
+}
 
 
 @click.command("status")
@@ -24,62 +43,75 @@ from farm.system.text import duration, printable
 def command(build: str | None, limit: int, as_json: bool) -> None:
     """List running and recent builds, or show one.
 
-    BUILD is an id, a unique part of one, or "last".
+    BUILD is an id, a unique part of one, or the name or folder of a nightly's run. It can also be
+    "mine" for your own latest build, or "last" for anybody's.
 
     \b
     Example:
       farm status
-      farm status last --json
+      farm status mine --json
     """
     status = farm_status()
     if build is not None:
-        _show(status.journal(status.journals.find(build)), as_json)
+        _show(find_journal(status, build)[0], as_json)
     elif as_json:
         echo_json({"builds": list(map(build_json, status.builds(limit)))})
     elif builds := status.builds(limit):
         click.echo(builds_table(builds))
     else:
-        click.echo(f"No build is in the store at {status.store.backend.address}.")
+        click.echo(f"No build is in the store at {status.records.backend.address}. Try `farm demo`.")
 
 
 def _show(journal: Journal, as_json: bool) -> None:
-    if as_json:
-        steps = [
-            step.model_dump(exclude={"diagnostics", "log", "slot_uses"})
-            | {"tiling_keys": keys_json(step.tiling_keys)}
-            for step in journal.steps.values()
-        ]
-        echo_json(build_json(journal.build) | summary_json(journal) | {"steps": steps})
-    else:
-        click.echo(printable("\n".join(_lines(journal))))
+    timeline = Timeline(journal)
+    if not as_json:
+        click.echo(printable("\n".join(_lines(journal, timeline))))
+        return
+    steps = [
+        step_json(step, STEP_FIELDS) | {"tiling_keys": keys_json(step.tiling_keys)}
+        for step in journal.steps.values()
+    ]
+    last = timeline.last_wait
+    waited_for = last and step_json(last.step, {"name", "scope"}) | {"seconds_alone": last.seconds_alone}
+    figures = {"busy": timeline.busy, "waited_for": waited_for, "steps": steps}
+    echo_json(build_json(journal.build) | summary_json(journal) | figures)
 
 
-def _lines(journal: Journal) -> Iterator[str]:
+def _lines(journal: Journal, timeline: Timeline) -> Iterator[str]:
     build = journal.build
     yield f"{build.command} {build.title}, started {moment(build.started)} by {build.owner}"
+    if build.run:
+        yield f"Run: {build.run}"
     if build.toolkit:
         yield f"Toolkit: {build.toolkit}"
     yield from (f"warning: {warning}" for warning in build.warnings)
     yield summary_text(journal)
+    yield from timeline.sentences()
     if build.error:
         yield f"error: {build.error}"
-    if build.current_state == "abandoned":
-        yield f"Its coordinator has been silent since {moment(build.updated)}. Build again to finish it."
+    if silence := describe_silence(build):
+        yield silence
     if build.current_state == "running":
         yield from _running_lines(journal)
 
 
 def _running_lines(journal: Journal) -> Iterator[str]:
-    if journal.build.seconds_left is not None:
-        yield f"About {duration(journal.build.seconds_left)} left."
+    if message := journal.build.last_message:
+        yield message
+    if left := describe_time_left(journal.build):
+        yield f"{left[0].upper()}{left[1:]}."
     now = time.time()
-    running = sorted((s for s in journal.work if s.state == "running"), key=lambda step: step.started or 0)
-    columns = 4 if any(step.tiling_keys for step in running) else 3
     rows = [
-        (full_name(s), s.worker, duration(max(0, now - (s.started or now))), describe_keys(s.tiling_keys))[
-            :columns
-        ]
-        for s in running
+        (
+            full_name(s),
+            s.worker,
+            duration(s.seconds_until(now)),
+            describe_keys(s.tiling_keys),
+            describe_overdue(s),
+        )
+        for s in journal.running
     ]
     if rows:
-        yield "\n" + table(("RUNNING", "WORKER", "FOR", "TILING KEYS")[:columns], rows)
+        heading = ("RUNNING", "WORKER", "FOR", "TILING KEYS", "NOTE")
+        used = [any(column) for column in zip(*rows, strict=True)]
+        yield "\n" + table(list(compress(heading, used)), (list(compress(row, used)) for row in rows))

@@ -6,7 +6,8 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.build import conclude, run_build
-from farm.cli.common.selection import compile_options, selected_plans, services_for, title
+from farm.cli.common.selection import compile_options, select, services_for, title
+from farm.coordinator.build import Build
 from farm.errors import Exit
 from farm.kernels.recompile import verify
 from farm.system.text import counted
@@ -30,14 +31,14 @@ def command(**flags: Any) -> None:
       farm verify --tree ops-math --sample 50
     """
     settings = options.settings_from(flags | {"keep_going": True})
-    plans, compiling = selected_plans(flags, settings), compile_options(flags)
+    (plans, extra_json), compiling = select(flags, settings), compile_options(flags)
     services = services_for(plans, flags, settings)
-    journal = run_build(
-        services,
-        "verify",
-        title(plans, flags),
-        lambda build: verify(build, plans, compiling, flags["sample"]),
-    )
+
+    def produce(build: Build) -> None:
+        if not all(plan.is_emptied for plan in plans):
+            verify(build, plans, compiling, flags["sample"])
+
+    journal = run_build(services, "verify", title(plans, flags), produce, flags, extra_json)
     if journal.build.exit_code == Exit.OK:
         click.echo(
             f"No difference in {counted(len(journal.work), 'recompiled kernel')}.", err=flags["as_json"]

@@ -21,7 +21,7 @@ from farm.errors import InputError
 def command(**flags: Any) -> None:
     """Take work from the farm at FARM_REDIS_URL until stopped.
 
-    SIGTERM or Ctrl-C lets what is running finish. A second one hands it back at once.
+    SIGTERM or Ctrl-C lets what is running finish. A second signal returns the work to the queue at once.
 
     \b
     Example:

@@ -1,6 +1,7 @@
 """`farm wrap`: runs a command whose calls of the compiler go to the farm."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -42,7 +43,7 @@ def command(**flags: Any) -> None:
     calls = list(call_counts.lines(status))
     errors = [journal.build.error] if journal.build.error else []
     try:
-        write_reports(journal, flags, {f"Calls of {call_counts.compiler}": calls})
+        write_reports(replace(journal, notes={f"Calls of {call_counts.compiler}": calls}), flags)
     except FarmError as error:
         errors.append(str(error))
     summary = [summary_text(journal)] if journal.steps else []

@@ -15,6 +15,7 @@ from farm.coordinator.graph import Step, Target
 from farm.coordinator.placement import Placement
 from farm.coordinator.session import BoardUpdate, Session
 from farm.services import Services
+from farm.store.pins import Pin
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
 
@@ -36,9 +37,10 @@ class _Posted:
 class Uploads:
     """Sends actions and their inputs from the snapshot to the store, each once."""
 
-    def __init__(self, snapshot: Snapshot, store: Store) -> None:
+    def __init__(self, snapshot: Snapshot, store: Store, pin: Pin) -> None:
         self._snapshot = snapshot
         self._store = store
+        self._pin = pin
         self._sent: set[str] = set()
 
     def recheck(self) -> None:
@@ -52,9 +54,10 @@ class Uploads:
             if action.inputs not in wanted and action.inputs not in self._sent:
                 inputs = Inputs.model_validate_json(self._snapshot.read(action.inputs))
                 wanted.update([action.inputs, *(file.digest for file in inputs.files.values())])
+        self._pin.add(wanted)
         # What the snapshot lacks is an earlier step's output. If that is gone too, the worker will say so.
         lacking = filter(self._snapshot.__contains__, self._store.missing(wanted - self._sent))
-        self._store.put_blobs((digest, self._snapshot.read(digest)) for digest in lacking)
+        self._store.save_each("blobs", ((digest, self._snapshot.content(digest)) for digest in lacking))
         self._sent |= wanted
 
 
@@ -100,6 +103,12 @@ class Dispatcher:
         withdrawn = self.session.board.withdraw(self.session.name, needs, tickets)
         return [step for ticket in withdrawn for step in self.forget(ticket)]
 
+    def take_off_board(self, steps: set[Step]) -> list[Step]:
+        """Returns those that were on it. One that is running goes on, but its outcome is ignored."""
+        posted = {step.needs for step in self.steps if step in steps}
+        withdrawn = [step for needs in posted for step in self.withdraw(needs, steps.__contains__)]
+        return withdrawn + self.forget_where(steps.__contains__)
+
     def post(self, work: Sequence[tuple[Step, Action]]) -> None:
         session = self.session or self._open_session()
         self._uploads.send(action for _, action in work)
@@ -125,12 +134,12 @@ class Dispatcher:
         if self.session:
             self.session.board.revise(self.session.name, changed)
 
-    def start_over(self) -> tuple[list[Step], Session | None]:
+    def start_over(self) -> list[Step]:
         """Forgets all that was posted. The old session is closed after the steps are posted again."""
-        steps, old = self.steps, self.session
+        steps = self.steps
         self.session, self._waiting, self._used_ids, self._revisable = None, {}, set(), []
         self._uploads.recheck()
-        return steps, old
+        return steps
 
     def _tickets_where(self, condition: Callable[[Step], bool]) -> list[str]:
         return [ticket for ticket, steps in self._waiting.items() if all(map(condition, steps))]
@@ -148,11 +157,13 @@ class Dispatcher:
         shared = digest_of(f"{key} {step.timeout:g} {step.tiling_keys} ".encode() + step.needs.encode())[:32]
         if step.cache == "use" and shared in self._waiting:
             self._waiting[shared].append(step)
+            step.record.ticket, step.attempts_heard = shared, 0
             return None
         is_own = step.cache != "use" or shared in self._used_ids
         ticket = f"{shared}-{secrets.token_hex(4)}" if is_own else shared
         self._used_ids.add(ticket)
         self._waiting[ticket] = [step]
+        step.record.ticket, step.attempts_heard = ticket, 0
         return Ticket(
             id=ticket,
             action=key,

@@ -1,7 +1,9 @@
 """How long steps will take and how much memory they will need, from what has been seen of them."""
 
 import time
-from collections.abc import Collection, Sequence
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Sequence
+from itertools import accumulate
 
 from farm.board.messages import MEMORY_MARGIN
 from farm.coordinator.graph import Step, Target
@@ -10,6 +12,11 @@ from farm.store.history import Duration, History, PastRun, TargetHistory, mean_d
 # Ranks are seconds. These two lie above any time limit.
 SAMPLE_RANK = 1e8
 URGENT_RANK = 1e10
+# A step is overdue once it has run for so many times what was expected, and so many seconds more.
+OVERDUE_FACTOR = 1.25
+OVERDUE_SECONDS = 1
+# However long a step has run, this share of its time is taken to be left.
+LEAST_LEFT = 0.1
 
 
 class Estimates:
@@ -19,6 +26,8 @@ class Estimates:
         # For a step with no run of its own: the time and memory of its target's other steps.
         self._typical: dict[Target, tuple[Duration, int] | None] = {}
         self._turns: dict[Step, int] = {}
+        # Of each step that was built: its time over that of its run before, and the latter.
+        self._paces: list[tuple[float, float]] = []
 
     def forget_typical(self) -> None:
         self._typical.clear()
@@ -45,16 +54,65 @@ class Estimates:
             return URGENT_RANK - self._turns.setdefault(steps[0], len(self._turns))
         return sum(duration.work for duration in map(self.duration, steps) if duration)
 
+    def note_built(self, usual_seconds: float, seconds: float) -> None:
+        if usual_seconds:
+            self._paces.append((seconds / usual_seconds, usual_seconds))
+
+    def overdue(self, steps: Iterable[Step]) -> list[Step]:
+        """A build in which all is slow has only its first steps overdue."""
+        factor, now = max(1, _median(self._paces)) * OVERDUE_FACTOR, time.time()
+        return [
+            step
+            for step in steps
+            if step.record.state == "running" and step.record.usual_seconds
+            if now - step.progressed_at > self._usual_pause(step) * factor + OVERDUE_SECONDS
+        ]
+
+    def _usual_pause(self, step: Step) -> float:
+        """A kernel's time depends on the slots that its tiling keys get. The longest pause does not."""
+        history = self._history_of(step.target)
+        if step.record.tiling_keys and step.name in history.keys:
+            return history.duration(step.name, "farm").wall
+        return step.record.usual_seconds
+
     def seconds_left(self, steps: Collection[Step], slots: int) -> float | None:
-        """Unknown steps count as average ones."""
-        estimates = [self.duration(step) for step in steps]
+        """Unknown steps count as average ones. None if nothing says how long any of them will take."""
+        pace = self._pace(steps)
+        estimates = [self._at_pace(step, pace) for step in steps]
         known = [duration for duration in estimates if duration and duration.work]
-        if not known or not slots:
+        if not known or not slots or not any(map(self._is_predictable, steps)):
             return None
         average = mean_duration(known)
         return seconds_on(
             slots, [_left(s, whole or average) for s, whole in zip(steps, estimates, strict=True)]
         )
+
+    def _is_predictable(self, step: Step) -> bool:
+        record = step.record
+        if record.overdue or step.needs.is_auxiliary:
+            return False
+        if record.usual_seconds or (record.tiling_keys and record.tiling_keys.done):
+            return True
+        # Its target's other steps speak for it, until it has outrun them all.
+        elapsed = record.seconds_until(time.time())
+        return any(run.seconds > elapsed for run in self._history_of(step.target).runs.values())
+
+    def _pace(self, steps: Iterable[Step]) -> float:
+        """How many times longer than before this build's steps take. Running ones can only show it slower."""
+        finished = _median(self._paces)
+        running = [
+            (max(finished, _so_far(step).work / usual), usual)
+            for step in steps
+            if step.record.state == "running" and (usual := step.record.usual_seconds)
+        ]
+        return _median(self._paces + running)
+
+    def _at_pace(self, step: Step, pace: float) -> Duration | None:
+        """A step with no run of its own is judged by its target's others, which show the pace already."""
+        duration = self.duration(step)
+        if duration and step.record.usual_seconds:
+            return Duration(duration.work * pace, duration.wall * pace)
+        return duration
 
     def _history_of(self, target: Target) -> TargetHistory:
         return self._history.of(target.history_scope, target.name)
@@ -68,6 +126,13 @@ class Estimates:
             memory = max((run.memory for run in history.runs.values()), default=0)
             self._typical[target] = (duration, memory) if past or duration.work else None
         return self._typical[target]
+
+
+def _median(paces: list[tuple[float, float]]) -> float:
+    """By weight, so that neither one step that hangs nor many tiny ones decide."""
+    paces.sort()
+    weights = list(accumulate(weight for _, weight in paces))
+    return paces[bisect_left(weights, weights[-1] / 2)][0] if paces else 1
 
 
 def _so_far(step: Step) -> Duration:
@@ -90,4 +155,4 @@ def _left(step: Step, whole: Duration) -> Duration:
         later = 0 if step.keys_are_cached else max(0, whole.work - _so_far(step).work)
         return Duration(keys.left * keys.mean_seconds + later, keys.mean_seconds if keys.left else 0)
     elapsed = _so_far(step).wall
-    return Duration(max(0, whole.work - elapsed), max(0, whole.wall - elapsed))
+    return Duration(*(max(part - elapsed, LEAST_LEFT * max(part, elapsed)) for part in whole))

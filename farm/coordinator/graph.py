@@ -1,13 +1,14 @@
 """Targets and their steps, which a producer hands to a build, and which steps are ready to start."""
 
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from farm.action import SANDBOX, Action, Result
+from farm.action import SANDBOX, Action, File, Result
 from farm.board.messages import CacheUse, Needs
 from farm.coordinator.recorder import Recorder
-from farm.journal import UNFINISHED, Delivery, StepRecord, StepState
+from farm.journal import SUCCEEDED, UNFINISHED, Delivery, StepRecord, StepState, TargetRecord
 from farm.settings import KeyMode
 
 
@@ -28,12 +29,22 @@ class Step:
     shard: Hashable = None
     # Somebody is waiting for this very step.
     urgent: bool = False
+    # Its producer does it, and reports how that went. See `LocalStep`.
+    is_local: bool = False
 
     # The build fills these in.
     result: Result | None = field(default=None, init=False)
+    # What the steps after it get: those of its result, or what it had made when it failed. None until then.
+    outputs: Mapping[str, File] | None = field(default=None, init=False)
+    has_succeeded: bool = field(default=False, init=False)
+    followers: list["Step"] = field(default_factory=list, init=False)
     exit_status: int = field(default=0, init=False)
     # Most likely: nothing that they read has changed since it last ran.
     keys_are_cached: bool = field(default=False, init=False)
+    # When it started, or its tiling keys last moved on.
+    progressed_at: float = field(default=0, init=False)
+    # How many attempts the board has told of, for its present ticket.
+    attempts_heard: int = field(default=0, init=False)
     record: StepRecord = field(init=False)
     target: "Target" = field(init=False)
 
@@ -50,6 +61,9 @@ class Target:
         # History stays under this one if a producer narrows the scope that reports show.
         self.history_scope = scope
         self.steps = steps
+        # The build sets these. A target is opened again if one of its steps has to be redone.
+        self.is_settled = False
+        self.record: TargetRecord | None = None
 
     def is_ready(self) -> bool:
         """Delivery, and giving up, wait while this is false."""
@@ -81,14 +95,18 @@ class Target:
 
 
 class Graph:
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, take_off_board: Callable[[set[Step]], list[Step]]) -> None:
+        """`take_off_board` returns those of the steps that were on it."""
+        self._recorder, self._take_off_board = recorder, take_off_board
         self._ready: list[Step] = []
+        # Each with the time at which it is ready.
+        self._paused: dict[Step, float] = {}
         self._blockers: dict[Step, set[Step]] = {}
         self._blocked_by: dict[Step, list[Step]] = defaultdict(list)
         # The targets that are yet to be settled, with their number of unfinished steps.
         self._open: Counter[Target] = Counter()
-        self._complete: dict[Target, None] = {}
+        # Each with the time at which it may be delivered.
+        self._complete: dict[Target, float] = {}
 
     @property
     def open_targets(self) -> list[Target]:
@@ -106,23 +124,44 @@ class Graph:
         for step in target.steps:
             step.target = target
             step.record = self._recorder.register(step.needs.kind, step.name, target.name, target.scope)
+            step.record.slots = step.needs.cores or 1
+            for before in step.after:
+                before.followers.append(step)
         self._count(target, len(target.steps))
-        self._ready += target.steps
+        self._ready += (step for step in target.steps if not step.is_local)
 
     def take_ready(self) -> list[Step]:
-        """The steps whose predecessors all have results. The others are set aside until they do."""
+        """The steps whose predecessors have all succeeded. The others are set aside until they do."""
         candidates, self._ready = self._ready, []
+        for step in [step for step, due in self._paused.items() if due <= time.monotonic()]:
+            del self._paused[step]
+            candidates.append(step)
         return [step for step in candidates if self._is_unblocked(step)]
 
     def complete_targets(self) -> list[Target]:
-        return [target for target in self._complete if target.is_ready()]
+        now = time.monotonic()
+        return [target for target, due in self._complete.items() if due <= now and target.is_ready()]
+
+    def pause(self, target: Target, seconds: float) -> None:
+        self._complete[target] = time.monotonic() + seconds
 
     def settle(self, target: Target) -> None:
         del self._open[target]
+        target.is_settled = True
         self._complete.pop(target, None)
 
-    def finish(self, step: Step, state: StepState, result: Result | None = None) -> None:
-        step.result = result
+    def finish(
+        self, step: Step, state: StepState, result: Result | None = None, outputs: Mapping[str, File] = {}
+    ) -> None:
+        """`outputs` are for a step that has no result."""
+        before = step.outputs, step.has_succeeded
+        step.result, step.outputs = result, result.outputs if result else outputs
+        step.has_succeeded = state in SUCCEEDED
+        if before[0] is not None and before != (step.outputs, step.has_succeeded):
+            # A step need not make the same bytes twice, so what was made from its earlier ones is redone.
+            ended = [one for one in step.followers if one.record.state not in UNFINISHED]
+            redone = dict.fromkeys([*self._take_off_board(set(step.followers)), *ended])
+            self.again(redone, f"{step.name} was made again")
         self._recorder.set_state(step.record, state)
         self._count(step.target, -1)
         for waiter in self._blocked_by.pop(step, []):
@@ -132,14 +171,19 @@ class Graph:
                 del self._blockers[waiter]
                 self._ready.append(waiter)
 
-    def again(self, steps: Iterable[Step]) -> None:
-        """Starts steps anew, whether or not they had finished."""
+    def again(self, steps: Iterable[Step], why: str, pause: float = 0) -> None:
+        """Starts steps anew after so many seconds, whether or not they had finished."""
         for step in steps:
             if step.record.state not in UNFINISHED:
                 self._count(step.target, 1)
+                step.target.is_settled = False
             step.result = None
+            self._recorder.interrupt(step.record, why)
             self._recorder.set_state(step.record, "waiting")
-            self._ready.append(step)
+            if pause:
+                self._paused[step] = time.monotonic() + pause
+            else:
+                self._ready.append(step)
 
     def _is_unblocked(self, step: Step) -> bool:
         if blockers := {before for before in step.after if before.record.state in UNFINISHED}:
@@ -147,17 +191,19 @@ class Graph:
             for before in blockers:
                 self._blocked_by[before].append(step)
             return False
-        if lacking := [before for before in step.after if before.result is None]:
+        lacking = [before for before in step.after if before.record.state not in SUCCEEDED]
+        if lacking and not step.needs.always:
             skipped = all(before.record.state == "skipped" for before in lacking)
             step.record.message = (
                 f"it waits for {lacking[0].name}, which {'was skipped' if skipped else 'did not succeed'}"
             )
             self.finish(step, "skipped" if skipped else "not_run")
-        return not lacking
+            return False
+        return True
 
     def _count(self, target: Target, change: int) -> None:
         self._open[target] += change
         if self._open[target]:
             self._complete.pop(target, None)
         else:
-            self._complete[target] = None
+            self._complete[target] = 0

@@ -1,14 +1,13 @@
 """Says why the cache has no result for an action, by comparing it with the last one that ran."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from farm.action import SANDBOX, Action, Inputs
-from farm.errors import FarmError
+from farm.store.caches import Caches
 from farm.store.history import PastRun
 from farm.store.snapshot import Snapshot
-from farm.store.store import Store
 
 MAX_REASONS = 4
 
@@ -17,37 +16,41 @@ class Miss(NamedTuple):
     reason: str
     # Nothing differs but the watched inputs, which a kernel's tiling keys do not read.
     only_watched: bool = False
+    # The changes that `reason` only counts.
+    rest: tuple[str, ...] = ()
 
 
 class MissReasons:
-    def __init__(self, snapshot: Snapshot, store: Store) -> None:
+    def __init__(self, snapshot: Snapshot, caches: Caches) -> None:
         self._snapshot = snapshot
-        self._store = store
+        self._caches = caches
+        self._last_actions: dict[str, Action] = {}
         self._input_changes = lru_cache(maxsize=64)(self._compare_inputs)
+
+    def load(self, runs: Iterable[PastRun | None]) -> None:
+        """Fetches at once what the next calls of `miss` need."""
+        self._last_actions = self._caches.load_models(Action, "blobs", (run.action for run in runs if run))
 
     def miss(self, action: Action, last: PastRun | None, name_input: Callable[[str], str]) -> Miss:
         if last is None:
             return Miss("not built before")
-        try:
-            before = self._store.get_model(Action, last.action)
-            files = [
-                *self._input_changes(before.inputs, action.inputs),
-                *_changes(before.texts, action.texts),
-            ]
-        except FarmError:
-            return Miss("its last result has left the cache")
+        before = self._last_actions.get(last.action)
+        if before is None or (inputs := self._input_changes(before.inputs, action.inputs)) is None:
+            return Miss("its last result was removed from the cache")
+        files = [*inputs, *_changes(before.texts, action.texts)]
         if last.opened_watched or before.watched.keys() != action.watched.keys():
             files += _changes(before.watched, action.watched)
         reasons = [*_settings_changes(before, action), *(f"{name_input(path)} {how}" for path, how in files)]
         only_watched = bool(files) and before.model_copy(update={"watched": action.watched}) == action
-        return Miss(
-            _listed(list(dict.fromkeys(reasons))) or "its last result has left the cache", only_watched
-        )
+        reasons = list(dict.fromkeys(reasons))
+        reason = _listed(reasons) or "its last result was removed from the cache"
+        return Miss(reason, only_watched, tuple(reasons[MAX_REASONS:]))
 
-    def _compare_inputs(self, before: str, after: str) -> list[tuple[str, str]]:
+    def _compare_inputs(self, before: str, after: str) -> list[tuple[str, str]] | None:
         if before == after:
             return []
-        old = self._store.get_model(Inputs, before)
+        if not (old := self._caches.load_models(Inputs, "blobs", [before]).get(before)):
+            return None
         new = Inputs.model_validate_json(self._snapshot.read(after))
         folders = _changes(dict.fromkeys(old.folders), dict.fromkeys(new.folders))
         return _changes(old.files, new.files) or folders

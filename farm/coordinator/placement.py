@@ -25,7 +25,7 @@ class Placement:
     def observe(self, workers: list[WorkerInfo]) -> None:
         self.workers = workers
         self.ever_had_workers |= bool(workers)
-        self._ever_active |= {(worker.name, *worker.tags): worker for worker in workers if not worker.paused}
+        self._ever_active |= {(worker.name, *worker.tags): worker for worker in workers if worker.takes_work}
         self._unmet_since = {needs: at for needs, at in self._unmet_since.items() if not self.suitable(needs)}
 
     def suitable(self, needs: Needs) -> list[WorkerInfo]:
@@ -51,6 +51,7 @@ class Shortage:
         self._services, self._placement, self._take_off_board = services, placement, withdraw
         self._say = say
         self._awaited: set[Needs] = set()
+        self._explained: set[tuple[Needs, str]] = set()
 
     def withdraw_unplaceable(self, steps: Iterable[Step]) -> Iterator[tuple[Step, str]]:
         """Each step that waits no longer, with the reason."""
@@ -61,14 +62,39 @@ class Shortage:
         # Most steps share one Needs object, whose id is much cheaper than its hash.
         waiting = {id(s.needs): s.needs for s in steps if s.record.state == "waiting"}
         for needs in set(waiting.values()):
+            self._explain_wait(needs)
             if placement.has_waited_enough(needs) or (embedded and not placement.was_met(needs)):
                 yield from self._withdraw(needs)
+
+    def _explain_wait(self, needs: Needs) -> None:
+        """Once for each cause, if there are suitable workers but none can start the work."""
+        workers, wanted = self._placement.suitable(needs), describe_needs(needs)
+        if needs.kind == "compile" and workers and all(worker.quarantined for worker in workers):
+            cause = "quarantine"
+            text = (
+                f"Only quarantined workers have {wanted}. Unless another joins, they get the work after "
+                f"their worker_grace. {describe_workers(workers)}"
+            )
+        elif workers and all(
+            w.devices - sum(n for _, n in w.device_holders) < needs.devices for w in workers
+        ):
+            holders = [f"{name} on {worker.name}" for worker in workers for name, _ in worker.device_holders]
+            cause, text = "devices", f"Jobs wait for devices, which are held by {', '.join(holders)}."
+        else:
+            return
+        if (needs, cause) not in self._explained:
+            self._explained.add((needs, cause))
+            self._say(text)
 
     def _withdraw(self, needs: Needs) -> Iterator[tuple[Step, str]]:
         wanted, workers = describe_needs(needs), describe_workers(self._placement.workers)
         is_remote = self._services.is_remote
         keeps_waiting = self._services.settings.wait and is_remote
-        fix = "Start such a worker, or pass --wait." if is_remote else "Use a farm that has one."
+        fix = (
+            "Start such a worker, or pass --wait."
+            if is_remote
+            else "Use a farm that has one, or change what the step requires."
+        )
 
         def is_lost(step: Step) -> bool:
             return step.record.state == "waiting" and (step.optional or not keeps_waiting)

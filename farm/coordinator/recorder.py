@@ -1,18 +1,17 @@
 """Keeps a build's journal: it tells the observers of each change, and saves it to the store."""
 
-import getpass
-import os
+import math
 import secrets
-import socket
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
 from farm.action import StepKind
 from farm.errors import FarmError
 from farm.journal import (
+    INTERRUPTED,
     UNFINISHED,
     UNSUCCESSFUL,
+    Attempt,
     BuildRecord,
     Delivery,
     Journal,
@@ -21,6 +20,7 @@ from farm.journal import (
     TargetRecord,
 )
 from farm.services import Services
+from farm.system.user import owner
 
 
 class Observer:
@@ -33,6 +33,9 @@ class Observer:
     def said(self, text: str) -> None: ...
 
     def ticked(self, journal: Journal) -> None: ...
+
+    def input_accepted(self, build: BuildRecord) -> None:
+        """The build can be found by its id, and its user may leave."""
 
 
 class Recorder:
@@ -47,6 +50,7 @@ class Recorder:
             started=now,
             updated=now,
             simulated=services.simulate,
+            cache_from=[source.address for source in services.sources],
         )
         self.journal = Journal(self.build)
         self._services = services
@@ -64,52 +68,86 @@ class Recorder:
 
     def set_state(self, record: StepRecord, state: StepState) -> None:
         record.state = state
+        if state == "running":
+            self.build.last_message = ""
+        else:
+            record.overdue = False
         self._changed[record.number] = record
         for observer in self._observers:
             observer.step_changed(record)
 
-    def settle(self, name: str, scope: str, delivery: Delivery | None) -> None:
-        if delivery:
-            self.journal.targets.append(record := TargetRecord(name=name, scope=scope, delivery=delivery))
-            for observer in self._observers:
-                observer.target_settled(record)
+    def end_attempt(self, record: StepRecord, attempt: Attempt) -> None:
+        """For a step that will start again."""
+        timing = {"slot": record.slot, "started": record.started}
+        timing["seconds"] = attempt.seconds or record.seconds_until(time.time())
+        record.attempts = [*record.attempts, attempt.model_copy(update=timing)]
+        record.started, record.seconds, record.slot_uses = None, 0, []
+
+    def interrupt(self, record: StepRecord, why: str, at_most_until: float = math.inf) -> None:
+        """The same, through no fault of its own. It may have ended already, or not have started."""
+        if record.started is not None:
+            figures = record.model_dump(include={"worker", "seconds", "slot_uses"})
+            figures["seconds"] = record.seconds or record.seconds_until(min(time.time(), at_most_until))
+            self.end_attempt(record, Attempt(fault=INTERRUPTED, message=why, **figures))
+
+    def settle(
+        self, name: str, scope: str, delivery: Delivery | None, earlier: TargetRecord | None
+    ) -> TargetRecord | None:
+        """A target that is delivered again keeps its one record."""
+        if delivery is None:
+            return earlier
+        if earlier:
+            earlier.delivery = earlier.delivery if delivery == "unchanged" else delivery
+            return earlier
+        self.journal.targets.append(record := TargetRecord(name=name, scope=scope, delivery=delivery))
+        for observer in self._observers:
+            observer.target_settled(record)
+        return record
 
     def say(self, text: str) -> None:
-        for observer in self._observers:
-            observer.said(text)
+        self.build.last_message = text
+        self._tell(text)
 
     def warn(self, text: str) -> None:
         if text not in self.build.warnings:
             self.build.warnings.append(text)
-            self.say(f"warning: {text}")
+            self._tell(f"warning: {text}")
 
-    def save(self) -> None:
+    def save(self, *, anew: bool = False) -> None:
+        """`anew` is for when the store may have lost what was saved so far."""
+        if anew:
+            self._changed, self._saved_targets = dict(self.journal.steps), 0
         self.build.updated, self.build.counts = time.time(), self.journal.count()
         for observer in self._observers:
             observer.ticked(self.journal)
         targets = self.journal.targets[self._saved_targets :]
-        self._services.journals.append(self.build, self._changed.values(), targets)
+        self._services.journals.append(self.build, self._changed.values(), targets, anew=anew)
         self._changed, self._saved_targets = {}, self._saved_targets + len(targets)
 
-    def conclude(self, error: FarmError | None, *, stopped: bool) -> None:
+    def accept_input(self) -> None:
+        self.save()
+        for observer in self._observers:
+            observer.input_accepted(self.build)
+
+    def conclude(self, error: FarmError | None, ended: float, *, stopped: bool) -> None:
         """A build is `stopped` if its producer no longer wants what is unfinished."""
         for record in self.journal.steps.values():
             if record.state in UNFINISHED:
-                record.state = "not_run"
+                for name, value in record.as_left_at(ended).items():
+                    setattr(record, name, value)
         states = {record.state for record in self.journal.steps.values()}
         if "not_run" in states and not (error or stopped or states.intersection(UNSUCCESSFUL)):
             error = FarmError("Some steps did not run, although none failed. Run the build again.")
         self.journal.error = error
         self.journal.conclude()
+
+    def save_conclusion(self) -> None:
         try:
             self._services.journals.conclude(self.journal)
         except FarmError as failure:
-            if not error:
+            if not self.journal.error:
                 self.warn(f"This build's journal was not saved. {failure}")
 
-
-def owner() -> str:
-    user = str(os.getuid())
-    with suppress(KeyError, OSError):
-        user = getpass.getuser()
-    return f"{user}@{socket.gethostname()}"
+    def _tell(self, text: str) -> None:
+        for observer in self._observers:
+            observer.said(text)

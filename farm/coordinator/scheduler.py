@@ -7,6 +7,7 @@ state      from              when                                               
 waiting    (new)             its target is added                                 Graph.add
 waiting    running           a worker hands it back, retries it or is lost       _apply_event
 waiting    any               Redis or the store has lost what it needs or made   Graph.again
+waiting    any               a step before it was redone, and made other files   Graph.finish
 running    waiting           a worker begins it                                  _apply_event
 cached     waiting, running  the cache has its result, here or on the worker     _start, _conclude   0
 built      running           a worker reports a result                           _conclude           0
@@ -18,43 +19,54 @@ error      waiting           no worker can take it                              
 skipped    waiting           the same, and it is optional                        _drop_unplaceable   0
 skipped    waiting           the steps that it waits for were skipped            Graph.take_ready    0
 not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
-not_run    waiting           the build is halted, and it is not auxiliary        _apply_event        (*)
+not_run    waiting           the build is halted, and it does not outlast that   _apply_event        (*)
 not_run    waiting, running  it has failed, and its target excuses it            _fail               (*)
 not_run    waiting, running  the build has ended                                 Recorder.conclude   (*)
 
 (*) That of the cause. With no cause it is 3, or 0 if the producer stopped the build.
 
-`Journal.conclude` decides among several codes. A nightly's local steps get their states from the nightly.
+`Journal.conclude` decides among several codes. A local step gets its states from its producer.
 """
 
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
-from farm.action import Action, Result
-from farm.board.messages import PROTOCOL, Event, Fault, Outcome, WorkerInfo
+from farm.action import Action, File, Result
+from farm.board.messages import POSSIBLE_HOST_FAULTS, PROTOCOL, Event, Fault, Outcome, WorkerInfo
 from farm.coordinator.dispatch import Dispatcher, Uploads
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Graph, Step, Target
+from farm.coordinator.local_step import LOCAL_WORKER, StepReport
 from farm.coordinator.miss_reasons import Miss, MissReasons
 from farm.coordinator.placement import Shortage
 from farm.coordinator.recorder import Recorder
-from farm.coordinator.session import BoardUpdate
-from farm.errors import FarmError, InputError
-from farm.journal import StepRecord, StepState
+from farm.coordinator.session import BoardUpdate, Session
+from farm.coordinator.slot_count import SlotCount
+from farm.errors import EVICTION_FIX, FarmError, InputError
+from farm.journal import UNSUCCESSFUL, StepRecord, StepState, without_key_note
 from farm.services import Services
+from farm.settings import kind_of
 from farm.store.history import History
+from farm.store.pins import Pin
+from farm.store.reader import MissingBlob
 from farm.store.snapshot import Snapshot
-from farm.store.store import MissingBlob
+from farm.system.threads import briefly
+
+if TYPE_CHECKING:
+    from farm.board.board import Board
 
 # Few enough that the first compiles start while later steps are still being looked up.
 STEPS_PER_BATCH = 256
 # Of one core.
 ESTIMATING_SHARE = 0.01
 MAX_REPEATS = 8
+LOST_FILES = "the store had lost files"
 _OWN_FAULTS: dict[Fault | None, StepState] = {
     "source": "failed",
+    "header": "failed",
     "unexplained": "failed",
     "timeout": "timed_out",
 }
@@ -67,30 +79,37 @@ class Scheduler:
         recorder: Recorder,
         snapshot: Snapshot,
         history: History,
+        pin: Pin,
         on_update: Callable[[BoardUpdate], None],
     ) -> None:
-        self.graph = Graph(recorder)
+        self.graph = Graph(recorder, lambda steps: self._dispatcher.take_off_board(steps))
         self._services, self._recorder, self._history = services, recorder, history
         self._settings, self._store = services.settings, services.store
-        self._uploads = Uploads(snapshot, self._store)
+        self._pin = pin
+        self._uploads = Uploads(snapshot, self._store, pin)
         self._estimates = Estimates(history, self._settings.default_memory)
-        self._miss_reasons = MissReasons(snapshot, self._store)
+        self._miss_reasons = MissReasons(snapshot, services.caches)
         self._dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, on_update)
         self._shortage = Shortage(
             services, self._dispatcher.placement, self._dispatcher.withdraw, recorder.say
         )
+        self._slots = SlotCount(recorder.build)
+        self._long_reasons: set[Miss] = set()
         self._halted = False
         self._next_estimating = 0.0
         self._repeats: Counter[Step | Target] = Counter()
+        self._losses_in_a_row = 0
 
-    def advance(self) -> None:
+    def advance(self, check_cancel: Callable[[], None] = lambda: None) -> None:
         """Does all that can be done until the board or the producer says more."""
         while True:
             ready = self.graph.take_ready()
             for start in range(0, len(ready), STEPS_PER_BATCH):
+                check_cancel()
                 self._start(ready[start : start + STEPS_PER_BATCH])
             complete = self.graph.complete_targets()
             for target in complete:
+                check_cancel()
                 self._settle(target)
             if not (complete or self.graph.has_ready):
                 return
@@ -104,17 +123,35 @@ class Scheduler:
             self._apply_event(event)
         if update.workers is not None:
             self._dispatcher.placement.observe(update.workers)
+            self._count_slots(update.workers)
             self._warn_of_other_protocols(update.workers)
             self._drop_unplaceable()
-        if update.forgotten:
-            self._post_again()
+        has_lost_steps = update.status == "idle" and update.posted == update.session.posted
+        if update.status == "forgotten" or (has_lost_steps and self._dispatcher.steps):
+            self._post_again(update.session)
+
+    def apply_report(self, report: StepReport) -> None:
+        step, record = report.step, report.step.record
+        if report.state == "running":
+            record.worker, record.started = LOCAL_WORKER, time.time()
+            record.log_file = str(report.log_file or "")
+            self._recorder.set_state(record, "running")
+            return
+        record.seconds, record.message, record.diagnostics = (
+            report.seconds,
+            report.message,
+            report.diagnostics,
+        )
+        self.graph.finish(step, report.state, outputs=report.outputs)
 
     @property
-    def has_used_board(self) -> bool:
-        return self._dispatcher.session is not None
+    def has_added_to_store(self) -> bool:
+        steps = self._recorder.journal.steps.values()
+        return self._dispatcher.session is not None or any(step.cache_from for step in steps)
 
     def leave_board(self) -> None:
         if session := self._dispatcher.session:
+            briefly(lambda: self._take_last_look(session.board))
             # The board drops a silent build anyway, so a failure here loses nothing.
             with contextlib.suppress(FarmError):
                 session.close()
@@ -125,31 +162,39 @@ class Scheduler:
             return
         start = time.thread_time()
         self._dispatcher.revise()
-        slots = sum(worker.slots for worker in self._dispatcher.placement.workers if not worker.paused)
-        self._recorder.build.seconds_left = self._estimates.seconds_left(self._dispatcher.steps, slots)
+        build, steps = self._recorder.build, self._dispatcher.steps
+        for step in self._estimates.overdue(step for step in steps if not step.record.overdue):
+            step.record.overdue = True
+            self._recorder.set_state(step.record, "running")
+        build.overdue = sum(step.record.overdue for step in steps)
+        build.seconds_left = self._estimates.seconds_left(steps, self._slots.now)
         self._next_estimating = time.monotonic() + (time.thread_time() - start) / ESTIMATING_SHARE
 
     def give_up_on_the_rest(self) -> None:
         for target in self.graph.open_targets:
             if target.is_ready():
-                self._recorder.settle(target.name, target.scope, target.give_up())
+                with contextlib.suppress(MissingBlob):
+                    self._recorder.settle(target.name, target.scope, target.give_up(), target.record)
 
     def _start(self, steps: Sequence[Step]) -> None:
         work = [(step, action) for step in steps if (action := self._action_of(step))]
         # An action with a fingerprint has its key completed, and looked up, on the worker.
         cacheable = {step: action for step, action in work if step.cache == "use" and not action.fingerprint}
-        results = dict(zip(cacheable, self._store.look_up(list(cacheable.values())), strict=True))
+        hits = dict(zip(cacheable, self._services.caches.look_up(list(cacheable.values())), strict=True))
+        self._miss_reasons.load(self._estimates.last_run(step) for step, _ in work if not hits.get(step))
         misses = []
         for step, action in work:
-            if result := results.get(step):
-                self._succeed(step, "cached", result)
-            elif self._halted and not step.needs.is_auxiliary:
+            self._pin.add([action.inputs])
+            if hit := hits.get(step):
+                step.record.cache_from = hit.source
+                self._succeed(step, "cached", hit.result)
+            elif self._halted and not step.needs.outlasts_a_halt:
                 self.graph.finish(step, "not_run")
             else:
-                step.record.action = action.key
-                step.record.reason, step.keys_are_cached = self._miss(step, action)
+                self._note_miss(step, action)
                 misses.append((step, action))
         if misses:
+            self._slots.want({id(step.needs): step.needs for step, _ in misses}.values())
             self._dispatcher.post(misses)
 
     def _action_of(self, step: Step) -> Action | None:
@@ -158,6 +203,14 @@ class Scheduler:
         except InputError as error:
             self._fail(step, "failed", str(error))
             return None
+
+    def _note_miss(self, step: Step, action: Action) -> None:
+        record, miss, last = step.record, self._miss(step, action), self._estimates.last_run(step)
+        record.action, record.reason, step.keys_are_cached = action.key, miss.reason, miss.only_watched
+        record.usual_seconds = last.seconds if last else 0
+        if miss.rest and miss not in self._long_reasons:
+            self._long_reasons.add(miss)
+            record.rest_of_reason = list(miss.rest)
 
     def _miss(self, step: Step, action: Action) -> Miss:
         if step.cache != "use" or step.needs.is_auxiliary:
@@ -170,56 +223,89 @@ class Scheduler:
     def _apply_event(self, event: Event) -> None:
         if event.what == "halted":
             self._halted = True
+        elif event.what == "said":
+            for step in self._dispatcher.steps_of(event.ticket):
+                self._recorder.say(f"{step.name}: on {event.worker}, {event.text}")
         elif event.outcome:
+            self._losses_in_a_row = 0
             for step in self._dispatcher.forget(event.ticket):
-                step.record.attempts, step.record.worker = event.attempts, event.worker
+                self._note_attempts(step, event)
+                step.record.worker = event.worker
                 self._conclude(step, event.outcome)
         for step in self._dispatcher.steps_of(event.ticket):
             record = step.record
+            if event.what == "started" or record.tiling_keys != event.tiling_keys:
+                step.progressed_at, record.overdue = event.received, False
             record.tiling_keys = event.tiling_keys
             if event.what == "started":
                 record.worker, record.slot, record.started = event.worker, event.slot, event.received
             elif event.what == "requeued":
-                record.attempts = event.attempts
+                self._note_attempts(step, event)
             self._recorder.set_state(record, "waiting" if event.what == "requeued" else "running")
         if self._halted and event.what in ("halted", "requeued"):
             for step in self._dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
 
+    def _note_attempts(self, step: Step, event: Event) -> None:
+        """The board lists all of a ticket's attempts, also those from before this build wanted it."""
+        record, unheard = step.record, event.attempts[step.attempts_heard :]
+        step.attempts_heard = len(event.attempts)
+        ended = unheard.pop() if unheard and event.what == "requeued" else None
+        record.attempts = [*record.attempts, *unheard]
+        if ended:
+            self._recorder.end_attempt(record, ended)
+        elif event.what == "requeued":
+            self._recorder.interrupt(record, "the worker handed it back")
+
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
         record.tiling_keys, record.slot_uses = outcome.tiling_keys, outcome.slot_uses
-        record.seconds, step.exit_status = outcome.seconds, outcome.exit_status
+        record.seconds = record.seconds_until(time.time()) if outcome.fault == "lost" else outcome.seconds
+        step.exit_status = outcome.exit_status
+        record.leftovers = outcome.leftovers
         if outcome.result:
+            record.cache_from = outcome.cache_from
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
         elif outcome.fault == "missing" and self._may_repeat(step):
             self._uploads.recheck()
-            self.graph.again([*self._with_lost_files(step.after), step])
+            steps = [*self._with_lost_files(step.after), step]
+            self.graph.again(steps, LOST_FILES, self._pause_before_repeat(step))
         else:
             record.memory, record.log = outcome.memory, outcome.log
+            self._pin.add(filter(None, [outcome.log]))
             record.diagnostics = localise(outcome.diagnostics)
-            self._fail(step, _state_after(outcome), localise(_describe_failure(record, outcome)))
+            if outcome.fault in POSSIBLE_HOST_FAULTS and (
+                advice := self._services.advice_on_variables(record.worker, outcome.withheld_variables)
+            ):
+                self._recorder.warn(advice)
+            message = localise(_describe_failure(record, outcome))
+            self._fail(step, _state_after(outcome), message, outcome.partial_outputs)
 
     def _succeed(self, step: Step, state: StepState, result: Result) -> None:
         record = step.record
         record.action, record.log, record.worker = result.action, result.log, result.worker
         record.memory = result.memory
+        self._pin.add([result.action, *result.blobs])
         if problem := step.target.check_result(result):
             self._fail(step, "failed", problem)
             return
         if state == "cached":
             record.reason, record.started, record.seconds = "", None, result.seconds
+        else:
+            self._estimates.note_built(record.usual_seconds, result.seconds)
         if not step.needs.is_auxiliary:
             self._history.note(step.target.history_scope, step.target.name, step.name, result)
+        record.message = record.diagnostics = ""
         self.graph.finish(step, state, result)
 
-    def _fail(self, step: Step, state: StepState, message: str) -> None:
+    def _fail(self, step: Step, state: StepState, message: str, outputs: Mapping[str, File] = {}) -> None:
+        self._pin.add(file.digest for file in outputs.values())
         if excuse := step.target.excuse(step):
             step.record.message = excuse
             self.graph.finish(step, "not_run")
             return
         step.record.message = message
-        self.graph.finish(step, state)
+        self.graph.finish(step, state, outputs=outputs)
         if not self._settings.keep_going and not self._halted:
             if session := self._dispatcher.session:
                 session.board.halt(session.name)
@@ -227,35 +313,74 @@ class Scheduler:
                 self._halted = True
 
     def _settle(self, target: Target) -> None:
+        whole = all(step.result for step in target.steps)
         try:
-            whole = all(step.result for step in target.steps)
             delivery = target.deliver() if whole else target.give_up()
-        except MissingBlob:
+        except MissingBlob as error:
             if not self._may_repeat(target):
-                raise
+                raise FarmError(
+                    f"{error} It has lost {target.name}'s files many times. {EVICTION_FIX}"
+                ) from error
+            if pause := self._pause_before_repeat(target):
+                self.graph.pause(target, pause)
+                return
             self._uploads.recheck()
-            lost = set(self._with_lost_files(target.steps) or target.steps[:1])
-            # A step need not make the same bytes twice, so what was made from the lost ones is redone too.
-            self.graph.again([step for step in target.steps if not lost.isdisjoint([step, *step.after])])
+            lost = self._with_lost_files(target.steps)
+            self.graph.again(lost or [step for step in target.steps[:1] if whole], LOST_FILES)
             return
         self.graph.settle(target)
-        self._recorder.settle(target.name, target.scope, delivery)
+        target.record = self._recorder.settle(target.name, target.scope, delivery, target.record)
 
     def _with_lost_files(self, steps: Sequence[Step]) -> list[Step]:
-        lost = self._store.unreadable(blob for step in steps if step.result for blob in step.result.blobs)
-        return [step for step in steps if step.result and not lost.isdisjoint(step.result.blobs)]
+        """A local step's files are in the snapshot, from which they are sent again."""
+        blobs = {step: _blobs_of(step) for step in steps if step.outputs is not None and not step.is_local}
+        lost = self._store.unreadable(blob for own in blobs.values() for blob in own)
+        damaged = [step for step in blobs if not lost.isdisjoint(blobs[step])]
+        for step in [step for step in damaged if step.record.state in UNSUCCESSFUL]:
+            # Running it again could erase its failure.
+            self._recorder.warn(f"The store has lost what {step.name} had made when it failed.")
+            step.outputs = {}
+        # One that is being redone already has no result.
+        return [step for step in damaged if step.result]
 
     def _may_repeat(self, what: Step | Target) -> bool:
         self._repeats[what] += 1
         return self._repeats[what] <= MAX_REPEATS
 
-    def _post_again(self) -> None:
+    def _pause_before_repeat(self, what: Step | Target) -> float:
+        """In all over a minute, for which an NFS client can go on saying "not found" of a new file."""
+        is_shared_folder = self._services.is_remote and kind_of(self._settings.store_place) == "folder"
+        repeats = self._repeats[what]
+        return 2 ** (repeats - 2) if is_shared_folder and 1 < repeats < MAX_REPEATS else 0
+
+    def _post_again(self, old: Session) -> None:
+        self._losses_in_a_row += 1
+        if self._losses_in_a_row > MAX_REPEATS:
+            raise FarmError(f"Redis keeps losing this build's place in the queue. {EVICTION_FIX}")
         self._recorder.say("Redis has lost this build's place in the queue. Posting its work again.")
-        steps, old = self._dispatcher.start_over()
-        self.graph.again(steps)
+        steps = self._dispatcher.start_over()
+        why = "Redis had lost its place in the queue"
+        for step in steps:
+            # Workers drop the steps of a build that is silent for a lease, as when it is suspended.
+            self._recorder.interrupt(step.record, why, old.renewed_at + self._settings.lease)
+        self.graph.again(steps, why)
+        self._recorder.save(anew=True)
         self.advance()
-        if old:
-            old.close()
+        old.close()
+
+    def _count_slots(self, workers: Sequence[WorkerInfo]) -> None:
+        """The time that the embedded worker takes to start is the build's own."""
+        if workers or self._services.is_remote or self._recorder.build.workers:
+            self._slots.observe(workers)
+
+    def _take_last_look(self, board: "Board") -> None:
+        """A short build may not have seen its workers yet. And running steps' logs go with the build."""
+        running = [step.record for step in self._dispatcher.steps if step.record.state == "running"]
+        logs = zip(running, board.logs([record.ticket for record in running]), strict=True)
+        self._count_slots(board.workers())
+        if texts := {record.number: log.as_text().encode() for record, log in logs if log.data}:
+            for number, digest in zip(texts, self._store.put(*texts.values()), strict=True):
+                self._recorder.journal.steps[number].log = digest
 
     def _warn_of_other_protocols(self, workers: Sequence[WorkerInfo]) -> None:
         for worker in workers:
@@ -271,8 +396,12 @@ class Scheduler:
                 self._fail(step, "error", message)
 
 
+def _blobs_of(step: Step) -> list[str]:
+    return step.result.blobs if step.result else [file.digest for file in (step.outputs or {}).values()]
+
+
 def _will_not_start(step: Step) -> bool:
-    return step.record.state == "waiting" and not step.needs.is_auxiliary
+    return step.record.state == "waiting" and not step.needs.outlasts_a_halt
 
 
 def _state_after(outcome: Outcome) -> StepState:
@@ -280,15 +409,19 @@ def _state_after(outcome: Outcome) -> StepState:
 
 
 def _describe_failure(record: StepRecord, outcome: Outcome) -> str:
-    attempts = record.attempts
+    attempts = record.failed_attempts
     if outcome.fault == "lost":
         hosts = ", ".join(attempt.worker for attempt in attempts if attempt.fault == "lost")
-        return f"lost its lease three times in a row, on {hosts}. It may be bringing those hosts down."
+        return f"lost its lease three times in a row, on {hosts}. It may be crashing those hosts."
     if outcome.fault == "missing":
-        return f"{record.worker} cannot find its inputs. Give workers and submitters the same FARM_STORE."
+        fix = f"Give workers and submitters the same FARM_STORE. {EVICTION_FIX}"
+        return f"{record.worker} cannot find its inputs. {fix}"
     message = outcome.message
-    if outcome.fault not in _OWN_FAULTS or attempts:
-        message = f"on {record.worker}, {message}"
+    causes = {without_key_note(text) for text in (message, *(attempt.message for attempt in attempts))}
+    if outcome.fault in _OWN_FAULTS and len(causes) == 1:
+        # Reports add the hosts, after they have grouped the steps by this.
+        return message
+    message = f"on {record.worker}, {message}"
     if outcome.fault == "damaged":
         message += ". Check whether the step writes to it, or something cleans the scratch folder."
     return "; then ".join([*(f"on {attempt.worker}, {attempt.message}" for attempt in attempts), message])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from farm.board.messages import Event, Shard, WorkerInfo
+from farm.board.messages import BuildStatus, Event, Shard, WorkerInfo
 from farm.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,8 +21,9 @@ class BoardUpdate:
     session: "Session"
     events: Sequence[Event] = ()
     workers: list[WorkerInfo] | None = None
-    # The board has lost tickets or events: Redis came back empty or older, or the build expired.
-    forgotten: bool = False
+    status: BuildStatus = "working"
+    # The number of tickets that had been posted when the board gave that status.
+    posted: int = 0
     error: Exception | None = None
 
 
@@ -34,30 +35,36 @@ class Session:
         self.name = name
         self._tick = settings.tick
         self._on_update = on_update
-        self._posted = 0
+        self.posted = 0
+        # Workers drop the build's steps one lease after this, unless it is renewed again.
+        self.renewed_at = time.time()
         self._closed = threading.Event()
         board.open(name, settings.priority, fail_fast=not settings.keep_going)
         threading.Thread(target=self._follow, name="session", daemon=True).start()
 
     def post(self, shards: Sequence[Shard]) -> None:
         self.board.post(self.name, shards)
-        self._posted += sum(len(shard.tickets) for shard in shards)
+        self.posted += sum(len(shard.tickets) for shard in shards)
 
     def close(self) -> None:
         self._closed.set()
         self.board.close(self.name)
 
     def _follow(self) -> None:
-        position, received, next_renewal = "0", 0, 0.0
+        position, heard, next_renewal = "0", 0, 0.0
         try:
             while not self._closed.is_set():
                 if time.monotonic() >= next_renewal:
                     next_renewal = time.monotonic() + self._tick
-                    forgotten = not self.board.renew_build(self.name, self._posted, received)
-                    self._on_update(BoardUpdate(self, workers=self.board.workers(), forgotten=forgotten))
+                    # Read before the call, since this process may be suspended before it sees the reply.
+                    posted, asked_at = self.posted, time.time()
+                    status = self.board.renew_build(self.name, posted, heard)
+                    if status != "forgotten":
+                        self.renewed_at = asked_at
+                    self._on_update(BoardUpdate(self, (), self.board.workers(), status, posted))
                 events, position = self.board.events(self.name, position, next_renewal - time.monotonic())
                 if events:
-                    received += len(events)
+                    heard += len(events)
                     self._on_update(BoardUpdate(self, events))
                     self._closed.wait(GATHER_SECONDS)
         except Exception as error:

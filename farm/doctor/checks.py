@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from farm.board.messages import PROTOCOL, WorkerInfo
+from farm.cann.compiler.environment import describe_withheld, withheld_variables
 from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.output.lists import RULES_VERSION
 from farm.cann.socs import short_name
@@ -13,7 +14,10 @@ from farm.doctor.host import check_capacity, check_disk, check_home, check_scrat
 from farm.doctor.redis import check_embedded, check_redis
 from farm.doctor.toolkit import check_toolkit
 from farm.services import Services, local_toolkit
-from farm.settings import REDIS_SCHEMES, Settings
+from farm.settings import Settings, kind_of
+from farm.store.caches import Source
+from farm.store.store import Store
+from farm.store.timed import SourceFailed
 from farm.system.text import counted
 
 
@@ -40,13 +44,16 @@ class Checks:
     def _own_toolkit(self) -> Iterator[CheckResult]:
         env, self._toolkit = local_toolkit(self._settings, simulate=self._services.simulate)
         yield from check_toolkit(env, self._toolkit)
+        extra = self._settings.pass_env
+        if self._toolkit and (names := withheld_variables(self._settings.toolkit_env, extra)):
+            yield warning("toolkit.variables", *describe_withheld(names, "this shell", extra))
 
     def _farm(self) -> Iterator[CheckResult]:
         """A Redis that does not answer is reported once, and what lies in it is not tried."""
         board = self._settings.redis_url.get_secret_value() if self._settings.redis_url else None
         store = self._settings.store_place
         names = {board: "redis"} if board else {}
-        if store.startswith(REDIS_SCHEMES):
+        if kind_of(store) == "redis":
             names.setdefault(store, "store-redis")
         if not board:
             yield from guarded("redis.program", check_embedded())
@@ -58,6 +65,7 @@ class Checks:
                 yield found
         if store not in unreachable:
             yield from guarded("store", check_store(self._services))
+        yield from map(check_source, self._services.sources)
         if board and board not in unreachable:
             yield from guarded("workers", check_workers(self._services, self._socs, self._toolkit))
 
@@ -70,14 +78,38 @@ class Checks:
 
 def check_store(services: Services) -> Iterator[CheckResult]:
     store, settings = services.store, services.settings
-    (digest,) = store.put(secrets.token_bytes(1024))
-    store.get(digest)
-    store.backend.remove("blobs", [digest])
-    is_folder = "://" not in settings.store_place
+    kind = kind_of(settings.store_place)
+    # Services differ most in how they take a file of several parts.
+    (digest,) = store.put(secrets.token_bytes(6 << 20 if kind == "bucket" else 1024))
+    try:
+        store.get(digest)
+        if kind == "bucket":
+            yield from softened(guarded("store.renewal", _check_renewal(store, digest)))
+    finally:
+        store.backend.remove("blobs", [digest])
+    # A bucket must also let it list, or no absent entry could be told from a refusal.
+    store.backend.now()
+    is_folder = kind == "folder"
     shared = "; every worker must see this same folder" if is_folder and services.is_remote else ""
     yield ok("store", f"wrote, read and removed a file in {store.backend.address}{shared}")
     if is_folder:
         yield check_disk("store.disk", Path(settings.store_place), settings, "FARM_STORE")
+
+
+def _check_renewal(store: Store, digest: str) -> Iterator[CheckResult]:
+    from farm.store.bucket import BucketBackend
+
+    assert isinstance(store.backend, BucketBackend)
+    store.backend.renew("blobs", digest)
+    yield ok("store.renewal", "farm can renew an object that is in use, so a lifecycle rule keeps it")
+
+
+def check_source(source: Source) -> CheckResult:
+    try:
+        source.open()
+    except SourceFailed as failure:
+        return warning("cache_from", f"{source.address} gives no hits", str(failure))
+    return ok("cache_from", f"{source.address} can be read")
 
 
 def check_workers(services: Services, socs: Sequence[str], own: Toolkit | None) -> Iterator[CheckResult]:

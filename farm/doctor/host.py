@@ -33,7 +33,7 @@ def _shown(value: object) -> str:
         place = value.get_secret_value()
         return redact_url(place) if "://" in place else place
     if isinstance(value, list):
-        return ",".join(map(str, value))
+        return ",".join(map(_shown, value))
     return size(value) if isinstance(value, ByteSize) else str(value)
 
 

@@ -93,7 +93,7 @@ class Trial:
                     else None
                 )
                 yield check_keys(self.report, outputs, again.tiling_keys, again.record, other)
-            for attempt in record.attempts:
+            for attempt in record.failed_attempts:
                 text = f"first, on {attempt.worker}, {attempt.message}"
                 yield warning("compile.attempt", text, "Run this on that host, with FARM_REDIS_URL empty.")
         yield _step_check("compile", record, f"{record.worker} built and verified {record.name}")

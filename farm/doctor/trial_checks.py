@@ -49,7 +49,7 @@ def check_outputs(
         yield warning(
             "compile.paths",
             f"the sandbox's path is in {', '.join(holding)}, so its bytes differ between compiles",
-            "The kernel is sound. Expect its object and sha256 to differ when you compare two builds.",
+            "The kernel is correct. Expect its object and sha256 to differ when you compare two builds.",
         )
     else:
         yield ok("compile.paths", "the sandbox's path is in neither the object nor the JSON")
@@ -71,7 +71,7 @@ def check_keys(
             check, f"the kernel builds serially, but not {way}: {record.message}", fix, Exit.FAILED
         )
     if differing := sorted(path for path in {*serial, *outputs} if serial.get(path) != outputs.get(path)):
-        text = f"{way}, {', '.join(differing)} came out unlike in a serial compile"
+        text = f"{way}, {', '.join(differing)} came out differently than in a serial compile"
         if any(seen.sandbox.encode() in data for data in serial.values()):
             cause = "The sandbox's path in the object may be the only cause. Try another operator with --ops."
             return warning(check, text, f"{cause} If in doubt: {fix}")
@@ -79,7 +79,9 @@ def check_keys(
     if mode == "farm" and not record.tiling_keys:
         text = "the bytes are right, but farm found no tiling keys that it could spread or cache"
         return warning(
-            check, text, "If asc_opc called make, `farm logs last` says why farm left that call alone."
+            check,
+            text,
+            "If asc_opc called make, the kernel's log says why farm left that call to the real make.",
         )
     if record.tiling_keys and (path := record.tiling_keys.outside_path):
         text = f"the bytes are right, but keys cannot go to other workers, since their commands name {path}"
@@ -118,7 +120,7 @@ def _strays(seen: TrialReport, expected: set[str]) -> CheckResult:
     others = seen.made.keys() - expected
     strays = [path for path in others if not path.startswith(f"{WORK_FOLDER}/") and "__pycache__" not in path]
     if strays:
-        text = f"it also wrote {', '.join(sorted(strays))}, which a build would not deliver"
+        text = f"it also wrote {', '.join(sorted(strays))}, which a build would not publish"
         return warning(
             "compile.other-files", text, "If a package needs them, send the maintainers this report."
         )

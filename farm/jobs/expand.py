@@ -11,8 +11,8 @@ from farm.action import DEVICE, SANDBOX
 from farm.errors import suggestion
 from farm.jobs.inputs import BadPattern, InputFinder
 from farm.jobs.job import Job
-from farm.jobs.output import LOG_FOLDER
-from farm.jobs.schema import BUILT_IN, JobFileError, JobTable, substitute
+from farm.jobs.ownership import LOG_FOLDER
+from farm.jobs.schema import BUILT_IN, JobFileError, JobTable, checked_label, substitute
 
 MAX_JOBS = 5000
 # Leaves room in a file name for a host and an extension.
@@ -37,8 +37,10 @@ def expand(table: JobTable, file: Path, finder: InputFinder, room: int) -> Itera
 
 
 def _each(table: JobTable, finder: InputFinder) -> list[str]:
+    # A pattern that has a placeholder gets its value only with each job.
+    exclude = [_inside(table.name, "exclude", text) or "**" for text in table.exclude if "{" not in text]
     try:
-        return finder.each(_inside(table.name, "each", table.each or "") or "*")
+        return finder.each(_inside(table.name, "each", table.each or "") or "*", exclude)
     except BadPattern as error:
         raise JobFileError(table.name, "each", str(error)) from None
 
@@ -66,7 +68,7 @@ class _Filler:
             outputs=self._patterns("outputs", table.outputs),
             env={name: self._fill(f"env.{name}", text, more=on_worker) for name, text in table.env.items()},
             cwd=cwd or None,
-            requires=tuple(sorted(set(table.requires))),
+            requires=self._requires(),
             optional=table.optional,
             cores=table.cores,
             devices=table.devices,
@@ -76,6 +78,8 @@ class _Filler:
             fingerprint=self._command("fingerprint", table.fingerprint, cwd, {"sandbox": SANDBOX}),
             on_every_host=table.on == "every-host",
             after=tuple(self._fill("after", text, lambda v: glob.escape(_flat(v))) for text in table.after),
+            when=table.when,
+            collect=self._collect(),
         )
 
     def _name(self) -> str:
@@ -90,6 +94,26 @@ class _Filler:
             )
         return name
 
+    def _requires(self) -> tuple[str, ...]:
+        try:
+            return tuple(
+                sorted({checked_label(self._fill("requires", text)) for text in self._table.requires})
+            )
+        except ValueError as error:
+            raise JobFileError(self._table.name, "requires", f"{error}.") from None
+
+    def _collect(self) -> str | None:
+        table = self._table
+        if table.collect is not None and not table.after:
+            raise JobFileError(
+                table.name, "collect", "it collects from the jobs in `after`. Name them there."
+            )
+        return (
+            None
+            if table.collect is None
+            else _inside(table.name, "collect", self._fill("collect", table.collect)) or "."
+        )
+
     def _command(self, key: str, words: Sequence[str], cwd: str, more: Values) -> tuple[str, ...]:
         def fill(word: str) -> str:
             text = self._fill(key, word, more=more)
@@ -101,7 +125,10 @@ class _Filler:
     def _inputs(self, finder: InputFinder, cwd: str) -> tuple[str, ...]:
         own = ["{file}"] if self._table.each is not None else []
         try:
-            files = finder.inputs(self._patterns("inputs", [*self._table.inputs, *own]))
+            files = finder.inputs(
+                self._patterns("inputs", [*self._table.inputs, *own]),
+                self._patterns("exclude", self._table.exclude),
+            )
         except BadPattern as error:
             raise JobFileError(self._table.name, "inputs", str(error)) from None
         if cwd and cwd in files:

@@ -1,16 +1,16 @@
 """Finds the files that a job file's patterns name, within limits."""
 
-import itertools
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from farm.errors import suggestion
-from farm.jobs.output import is_output_folder
+from farm.jobs.ownership import is_written_by_farm
 from farm.system.globs import Finder
 
 MAX_FILES_PER_JOB = 100_000
 MAX_FILES_IN_ALL = 1_000_000
+Patterns = tuple[str, ...]
 
 
 class BadPattern(Exception):
@@ -22,36 +22,39 @@ class InputFinder:
         self._folder = folder
         self._left_out = {os.path.realpath(path) for path in leave_out}
         self._finder = Finder(folder, self._is_left_out)
-        self._matches: dict[str, list[str]] = {}
-        self._sets: dict[tuple[str, ...], tuple[str, ...]] = {}
+        self._matches: dict[tuple[str, Patterns], list[str]] = {}
+        self._sets: dict[tuple[Patterns, Patterns], tuple[str, ...]] = {}
         self._total = 0
 
-    def each(self, pattern: str) -> list[str]:
-        return self._find(pattern, whole_folders=False)
+    def each(self, pattern: str, exclude: Sequence[str]) -> list[str]:
+        return self._find(pattern, exclude, whole_folders=False)
 
-    def inputs(self, patterns: tuple[str, ...]) -> tuple[str, ...]:
+    def inputs(self, patterns: Patterns, exclude: Patterns) -> tuple[str, ...]:
         """Jobs with the same patterns share one tuple, which counts once towards the limit."""
-        if patterns not in self._sets:
+        if (patterns, exclude) not in self._sets:
             for pattern in patterns:
-                if pattern not in self._matches:
-                    self._matches[pattern] = self._find(pattern, whole_folders=True)
-            files = self._sets[patterns] = tuple(sorted({f for p in patterns for f in self._matches[p]}))
-            self._total += len(files)
-            if len(files) > MAX_FILES_PER_JOB or self._total > MAX_FILES_IN_ALL:
+                if (pattern, exclude) not in self._matches:
+                    self._matches[pattern, exclude] = self._find(pattern, exclude, whole_folders=True)
+            found = {file for pattern in patterns for file in self._matches[pattern, exclude]}
+            self._sets[patterns, exclude] = tuple(sorted(found))
+            self._total += len(found)
+            if len(found) > MAX_FILES_PER_JOB or self._total > MAX_FILES_IN_ALL:
                 raise BadPattern(
                     f"too many files. The limits are {MAX_FILES_PER_JOB:,} for a job and "
                     f"{MAX_FILES_IN_ALL:,} for a job file. Narrow the patterns."
                 )
-        return self._sets[patterns]
+        return self._sets[patterns, exclude]
 
-    def _find(self, pattern: str, *, whole_folders: bool) -> list[str]:
-        matches = self._finder.files(pattern, whole_folders=whole_folders)
+    def _find(self, pattern: str, exclude: Sequence[str], *, whole_folders: bool) -> list[str]:
         try:
-            files = sorted(itertools.islice(matches, MAX_FILES_PER_JOB + 1))
+            files = self._finder.files(
+                pattern, whole_folders=whole_folders, exclude=exclude, limit=MAX_FILES_PER_JOB
+            )
         except OSError as error:
             raise BadPattern(f"cannot list {error.filename}: {error.strerror}. Fix its mode.") from error
         if not files:
-            raise BadPattern(f"{pattern!r} matches no file in {self._folder}.{self._advice(pattern)}")
+            advice = " Check `exclude` too." * bool(exclude)
+            raise BadPattern(f"{pattern!r} matches no file in {self._folder}.{self._advice(pattern)}{advice}")
         if len(files) > MAX_FILES_PER_JOB:
             raise BadPattern(f"{pattern!r} matches more than {MAX_FILES_PER_JOB:,} files. Narrow it.")
         if odd := next((file for file in files if not file.isprintable()), None):
@@ -62,10 +65,12 @@ class InputFinder:
         parent, name = os.path.split(pattern)
         near = os.listdir(self._folder / parent) if os.path.isdir(self._folder / parent) else []
         return suggestion(name, set(near) - {name}) or (
-            " Paths start at the job file's folder, and never reach into .git or an output folder."
+            " Paths start at the job file's folder, and never reach into .git or the outputs of jobs."
         )
 
     def _is_left_out(self, entry: os.DirEntry[str]) -> bool:
         if entry.name == ".git":
             return True
-        return entry.is_dir() and (is_output_folder(entry.path) or os.path.realpath(entry) in self._left_out)
+        return entry.is_dir() and (
+            is_written_by_farm(entry.path) or os.path.realpath(entry) in self._left_out
+        )

@@ -25,3 +25,6 @@ class Job:
     fingerprint: tuple[str, ...]
     on_every_host: bool
     after: tuple[str, ...]
+    when: str
+    # The folder in which each job that it waits for gets a folder of its own.
+    collect: str | None

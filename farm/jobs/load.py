@@ -15,12 +15,18 @@ from farm.jobs.job import Job
 from farm.jobs.schema import JobFileError, read_tables
 
 MAX_WAITS = 100_000
+NIGHT_VERBS = ("kernels ", "package ")
 
 
-def load_jobs(path: Path, only: Sequence[str] = (), *, leave_out: Sequence[Path] = ()) -> list[Job]:
-    """The jobs, each after those that it waits for. No input comes from the folders in `leave_out`."""
+def load_jobs(
+    path: Path, only: Sequence[str] = (), *, leave_out: Sequence[Path] = (), night_steps: Collection[str] = ()
+) -> list[Job]:
+    """The jobs, each after those that it waits for, which may be `night_steps` too.
+
+    No input comes from the folders in `leave_out`.
+    """
     try:
-        jobs = in_order(_expanded(path, leave_out))
+        jobs = in_order(_expanded(path, leave_out), night_steps)
     except JobFileError as error:
         raise InputError(f"{path}: {error}") from None
     return chosen(jobs, only) if only else jobs
@@ -39,19 +45,19 @@ def _expanded(path: Path, leave_out: Sequence[Path]) -> list[Job]:
     return list(jobs.values())
 
 
-def in_order(jobs: Sequence[Job]) -> list[Job]:
+def in_order(jobs: Sequence[Job], night_steps: Collection[str] = ()) -> list[Job]:
     """Each job comes after those that it waits for, and its `after` holds their names."""
     names = dict.fromkeys(job.name for job in jobs)
     resolved, waits = {}, 0
     for job in jobs:
-        resolved[job.name] = replace(job, after=_awaited(job, names))
+        resolved[job.name] = replace(job, after=_awaited(job, names, night_steps))
         waits += len(resolved[job.name].after)
         if waits > MAX_WAITS:
             cause = f"the file's jobs wait for others more than {MAX_WAITS:,} times, the limit. Narrow it."
             raise JobFileError(job.name, "after", cause)
     try:
         order = TopologicalSorter({name: job.after for name, job in resolved.items()}).static_order()
-        return [resolved[name] for name in order]
+        return [resolved[name] for name in order if name in resolved]
     except CycleError as error:
         cycle = error.args[1][::-1]
         raise JobFileError(
@@ -61,23 +67,30 @@ def in_order(jobs: Sequence[Job]) -> list[Job]:
 
 def chosen(jobs: Sequence[Job], only: Sequence[str]) -> list[Job]:
     """Of jobs in order, those that match, and all that they wait for."""
-    names, wanted = dict.fromkeys(job.name for job in jobs), set()
+    names = dict.fromkeys(job.name for job in jobs)
     for pattern in only:
-        if not (found := _matching(pattern, names)):
+        if not matching(pattern, names):
             fix = suggestion(pattern, names) or " List them with --dry-run."
             raise InputError(f"{jobs[0].file} has no job that matches {pattern!r}.{fix}")
-        wanted.update(found)
+    return with_awaited(jobs, {name for pattern in only for name in matching(pattern, names)})
+
+
+def with_awaited(jobs: Sequence[Job], names: Collection[str]) -> list[Job]:
+    wanted = set(names)
     for job in reversed(jobs):
         if job.name in wanted:
             wanted.update(job.after)
     return [job for job in jobs if job.name in wanted]
 
 
-def _awaited(job: Job, names: Collection[str]) -> tuple[str, ...]:
+def _awaited(job: Job, names: Collection[str], night_steps: Collection[str]) -> tuple[str, ...]:
     awaited = []
     for pattern in job.after:
         # A glob means the others. A job that names itself outright is reported as a cycle.
-        found = [name for name in _matching(pattern, names) if name != job.name or name == pattern]
+        found = [name for name in matching(pattern, names) if name != job.name or name == pattern]
+        if not found and pattern.startswith(NIGHT_VERBS) and not (found := matching(pattern, night_steps)):
+            fix = f"It has {', '.join(night_steps)}." if night_steps else "Only `farm nightly` has those."
+            raise JobFileError(job.name, "after", f"{pattern!r} matches no step of the night. {fix}")
         if not found:
             fix = suggestion(pattern, set(names) - {job.name}) or " Name a job of this file."
             raise JobFileError(job.name, "after", f"{pattern!r} matches no other job.{fix}")
@@ -85,7 +98,7 @@ def _awaited(job: Job, names: Collection[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(awaited))
 
 
-def _matching(pattern: str, names: Collection[str]) -> list[str]:
+def matching(pattern: str, names: Collection[str]) -> list[str]:
     if pattern in names:
         return [pattern]
     return fnmatch.filter(names, pattern) if glob.has_magic(pattern) else []

@@ -8,30 +8,25 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel, ValidationError
 
 from farm.action import File, digest_of
 from farm.errors import FarmError, InputError
+from farm.jobs.ownership import (
+    LOG_FOLDER,
+    NOTES,
+    SAMPLES,
+    Note,
+    has_files,
+    note_of_own_folder,
+    note_path,
+    samples_of,
+)
 from farm.journal import Delivery
 from farm.store.checkout import Checkout, has_contents, swap_in
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
-from farm.system.files import as_text, lock_file, remove_tree, write_atomically
-
-LOG_FOLDER = "job_logs"
-NOTES = ".farm/jobs"
-
-
-class Note(BaseModel):
-    version: Literal[1] = 1
-    # The job file, relative to the output folder, so that it still holds when both are moved.
-    file: str
-
-
-def is_output_folder(path: str) -> bool:
-    return os.path.isdir(f"{path}/{NOTES}")
+from farm.system.files import as_text, lock_file, modified_at, write_atomically
+from farm.system.removal import remove_tree
 
 
 class JobOutput:
@@ -39,7 +34,7 @@ class JobOutput:
         self.path = path
         self._job_file = job_file
         self._store = store
-        self._note = Note(file=as_text(os.path.relpath(job_file, path.resolve())))
+        self._file = as_text(os.path.relpath(job_file, path.resolve()))
         self._orders: dict[str, WriteOrder] = {}
         self._staging = path / ".farm/job-staging"
 
@@ -50,13 +45,13 @@ class JobOutput:
         for name in names:
             self._check_owner(name)
             self._orders[name] = WriteOrder(
-                self.path / f".farm/job-order/{name}.json", self._note.file, time.time()
+                self.path / f".farm/job-order/{name}.json", self._file, time.time()
             )
         with self._writing():
             (self.path / NOTES).mkdir(exist_ok=True)
 
     def has_files(self, name: str) -> bool:
-        return any(files for _, _, files in os.walk(self.path / name))
+        return has_files(self.path / name)
 
     def has_later(self, name: str) -> bool:
         """Whether a run that read its inputs after this one has published the job."""
@@ -67,13 +62,21 @@ class JobOutput:
         """Makes the job's folder hold just these, unless a later run has filled it."""
         place, checkout = self.path / name, Checkout(files, folders, with_modes=True)
         with self._writing():
-            self._check_owner(name)
+            earlier = self._check_owner(name)
             if self.has_later(name):
                 return "kept_previous"
-            if self._note_of(name) != self._note:
-                write_atomically(self._note_path(name), self._note.model_dump_json().encode())
+            note = Note(file=self._file, modified=modified_at(place), samples=samples_of(files))
             if not (current := checkout.is_at(place)):
-                swap_in(checkout.stage(self._store, self._staging), place, self._staging)
+                staged = checkout.stage(self._store, self._staging)
+                # This fits the old folder and the new, whichever a kill leaves.
+                both = [*note.samples, *(earlier.samples[:SAMPLES] if earlier else ())]
+                write_atomically(
+                    note_path(place), note.model_copy(update={"samples": both}).model_dump_json().encode()
+                )
+                swap_in(staged, place, self._staging)
+                note.modified = modified_at(place)
+            if note != earlier:
+                write_atomically(note_path(place), note.model_dump_json().encode())
             self._orders[name].note(name)
             self._orders[name].save()
         return "unchanged" if current else "published"
@@ -84,23 +87,29 @@ class JobOutput:
             with self._writing():
                 write_atomically(path, data)
 
-    def _check_owner(self, name: str) -> None:
+    def keep_partial_outputs(self, step: str, files: Mapping[str, File]) -> Path | None:
+        """What a step had made when it failed. With no files, those of an earlier failure are removed."""
+        place = self.path / LOG_FOLDER / f"{step}.failed"
+        if files or place.exists():
+            with self._writing():
+                remove_tree(place)
+                if files:
+                    swap_in(
+                        Checkout(files, with_modes=True).stage(self._store, self._staging),
+                        place,
+                        self._staging,
+                    )
+        return place if files else None
+
+    def _check_owner(self, name: str) -> Note | None:
         place, fix = self.path / name, "Move it away, rename the job, or choose another --output."
         if not os.path.lexists(place):
-            return
-        note = self._note_of(name)
-        if note is None or place.is_symlink() or not place.is_dir():
+            return None
+        if (note := note_of_own_folder(place)) is None:
             raise InputError(f"The job {name!r} would replace {place}, which farm did not write. {fix}")
-        if note != self._note and (other := self.path.resolve() / note.file).exists():
+        if note.file != self._file and (other := self.path.resolve() / note.file).exists():
             raise InputError(f"{place} holds the outputs of a job of {os.path.normpath(other)}. {fix}")
-
-    def _note_of(self, name: str) -> Note | None:
-        with contextlib.suppress(FileNotFoundError, ValidationError):
-            return Note.model_validate_json(self._note_path(name).read_bytes())
-        return None
-
-    def _note_path(self, name: str) -> Path:
-        return self.path / NOTES / f"{name}.json"
+        return note
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:

@@ -34,7 +34,14 @@ class Hosts:
     def places(self, job: Job) -> dict[str | None, Needs]:
         toolkit = self.toolkit_for(job)
         tags = (*job.requires, *([f"toolkit:{toolkit}"] if toolkit else []))
-        needs = Needs(kind="job", tags=tags, cores=job.cores, devices=job.devices, memory=job.memory)
+        needs = Needs(
+            kind="job",
+            tags=tags,
+            cores=job.cores,
+            devices=job.devices,
+            memory=job.memory,
+            always=job.when == "always",
+        )
         if not job.on_every_host:
             return {None: needs}
         if not self._services.is_remote:
@@ -66,7 +73,9 @@ class Hosts:
         """Empty if there is none. Then only the jobs that require one fail, for want of its label."""
         record = self._build.record
         try:
-            record.toolkit = record.toolkit or choose_toolkit(self._services, [], self._build.say).id
+            record.toolkit = (
+                record.toolkit or choose_toolkit(self._services, [], self._build.say_and_accept_input).id
+            )
         except InputError:
             raise
         except FarmError:

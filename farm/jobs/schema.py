@@ -58,7 +58,7 @@ def _command(value: Any) -> Any:
     return value
 
 
-def _label(label: str) -> str:
+def checked_label(label: str) -> str:
     try:
         return TypeAdapter(Name).validate_python(label)
     except ValidationError:
@@ -98,7 +98,7 @@ Count = Annotated[int, Field(strict=True, ge=0, le=4096)]
 
 
 class JobTable(BaseModel):
-    """One `[[job]]`, as written. `docs/jobs.md` says what each key does."""
+    """One `[[job]]`, as written. `docs/reference/jobs.md` says what each key does."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -107,10 +107,11 @@ class JobTable(BaseModel):
     matrix: Annotated[dict[str, Words], AfterValidator(_matrix)] = {}
     each: Word | None = None
     inputs: Words = []
+    exclude: Words = []
     outputs: Words = []
     env: Annotated[dict[str, Word], AfterValidator(_variables)] = {}
     cwd: Word = "."
-    requires: Annotated[list[Annotated[Word, AfterValidator(_label)]], BeforeValidator(_list)] = []
+    requires: Words = []
     optional: StrictBool = False
     cores: Count = 0
     devices: Count = 0
@@ -120,6 +121,8 @@ class JobTable(BaseModel):
     fingerprint: CommandWords = []
     on: Literal["any-host", "every-host"] = "any-host"
     after: Words = []
+    when: Literal["succeeded", "always"] = "succeeded"
+    collect: Word | None = None
 
 
 class _JobFile(BaseModel):

@@ -4,22 +4,30 @@ import contextlib
 import functools
 import os
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from farm.action import Action, File, Inputs
 from farm.board.messages import CANN_LABEL, CacheUse, Needs
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step, Target
+from farm.coordinator.local_step import LocalStep
 from farm.errors import FarmError, InputError
 from farm.jobs.job import Job
 from farm.jobs.output import JobOutput
 from farm.jobs.placement import Hosts, JobPlacement
-from farm.journal import UNFINISHED, Delivery
+from farm.journal import UNFINISHED, UNSUCCESSFUL, Delivery
 from farm.system.files import same_files
 
 
-def add_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool = False) -> None:
+def add_jobs(
+    build: Build,
+    jobs: Sequence[Job],
+    output: Path,
+    *,
+    no_cache: bool = False,
+    night_steps: Mapping[str, LocalStep] = {},
+) -> list["JobTarget"]:
     """`jobs` come from one `load_jobs`. None starts until the inputs of all are snapshotted."""
     file = jobs[0].file
     folder = JobOutput(Path(os.path.abspath(output)), file, build.services.store)
@@ -42,12 +50,14 @@ def add_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool 
     for job in jobs:
         toolkit = hosts.toolkit_for(job)
         placement = JobPlacement(toolkit, _cache_use(job, toolkit, no_cache=no_cache), hosts.places(job))
-        awaited = [targets[name] for name in job.after]
+        awaited = [targets.get(name) or night_steps[name] for name in job.after]
         targets[job.name] = JobTarget(build, job, placement, snapshot_all(job.inputs), awaited, folder)
     if idle := next((job for job in jobs if job.fingerprint and not job.cache), None):
         build.warn(f"{file}: job {idle.name!r}: fingerprint has no effect without cache = true.")
     for target in targets.values():
         build.add(target)
+    build.accept_input()
+    return list(targets.values())
 
 
 def _cache_use(job: Job, toolkit: str, *, no_cache: bool) -> CacheUse:
@@ -64,7 +74,7 @@ class JobTarget(Target):
         job: Job,
         placement: JobPlacement,
         inputs: Inputs,
-        awaited: Sequence["JobTarget"],
+        awaited: Sequence["JobTarget | LocalStep"],
         output: JobOutput,
     ) -> None:
         self._build, self._job, self._placement = build, job, placement
@@ -72,14 +82,14 @@ class JobTarget(Target):
         self._hosts = {self._step(host, needs): host for host, needs in placement.places.items()}
         super().__init__(job.name, job.file.name, list(self._hosts))
 
-    @property
-    def outputs(self) -> dict[str, File]:
-        """What its steps have made, by path within the job's folder."""
-        made = ((self._folder_of(step), step.result.outputs) for step in self.steps if step.result)
+    def outputs_of(self, steps: Iterable[Step]) -> dict[str, File]:
+        """What these of its steps have made, by path within the job's folder."""
+        made = ((self._folder_of(step), step.outputs) for step in steps if step.outputs)
         return {str(PurePosixPath(folder, path)): files[path] for folder, files in made for path in files}
 
     def deliver(self) -> Delivery:
         self._keep_logs()
+        self._keep_partial_outputs()
         return self._publish()
 
     def give_up(self) -> Delivery | None:
@@ -90,8 +100,11 @@ class JobTarget(Target):
             # The summary has the diagnostics even if the logs are lost.
             with contextlib.suppress(FarmError):
                 self._keep_logs()
-        if any(step.result for step in self.steps):
-            return self._publish()
+        # Publishing can take minutes, and a build that was cancelled has to end now.
+        if had_turn and not self._build.over.is_set():
+            self._keep_partial_outputs()
+            if any(step.result for step in self.steps):
+                return self._publish()
         if self._output.has_files(self.name):
             return "kept_previous"
         return "missing" if had_turn and self._job.outputs and states != {"skipped"} else None
@@ -132,24 +145,43 @@ class JobTarget(Target):
         files: dict[str, File] = {}
         makers: dict[str, str] = {}
         for target in self._awaited:
-            for path, file in target.outputs.items():
+            for path, file in self._from(target).items():
                 if files.setdefault(path, file) != file:
                     raise InputError(
                         f"it waits for {makers[path]} and {target.name}, which each made a different "
-                        f"{path!r}. Give their outputs different paths."
+                        f"{path!r}. Give their outputs different paths, or set `collect`."
                     )
                 makers[path] = target.name
         return files
+
+    def _from(self, target: "JobTarget | LocalStep") -> Mapping[str, File]:
+        if isinstance(target, LocalStep):
+            return target.step.outputs or {}
+        files = target.outputs_of(
+            step for step in target.steps if step.record.state not in ("not_run", "skipped")
+        )
+        if self._job.collect is None:
+            return files
+        return {
+            str(PurePosixPath(self._job.collect, target.name, path)): file for path, file in files.items()
+        }
 
     def _folder_of(self, step: Step) -> str:
         return (self._hosts[step] or step.record.worker) if self._job.on_every_host else "."
 
     def _publish(self) -> Delivery:
-        folders = [self._folder_of(step) for step in self.steps if step.result]
-        delivery = self._output.publish(self.name, self.outputs, folders)
+        passed = [step for step in self.steps if step.result]
+        delivery = self._output.publish(
+            self.name, self.outputs_of(passed), list(map(self._folder_of, passed))
+        )
         if delivery == "kept_previous":
             self._build.warn(f"A later run has written to {self._output.path}. What it published stays.")
         return delivery
+
+    def _keep_partial_outputs(self) -> None:
+        for step in () if self._output.has_later(self.name) else self.steps:
+            files = step.outputs if step.record.state in UNSUCCESSFUL else None
+            step.record.partial_outputs = str(self._output.keep_partial_outputs(step.name, files or {}) or "")
 
     def _keep_logs(self) -> None:
         """A step that did not succeed ends its log with the reason, so no earlier log passes for its own."""

@@ -24,6 +24,7 @@ class KernelPreview:
     result: Result | None
     reason: str
     only_library_changed: bool
+    rest_of_reason: tuple[str, ...]
     # How long it, or else its operator's other kernels, took before. And how many keys it had, if known.
     duration: Duration | None
     tiling_keys: int | None
@@ -36,8 +37,8 @@ def preview_kernels(
     toolkit: ToolkitChoice,
     options: CompileOptions,
 ) -> list[KernelPreview]:
-    history = History(services.store, simulated=services.simulate)
-    miss_reasons = MissReasons(snapshot, services.store)
+    history = History(services.caches, simulated=services.simulate)
+    miss_reasons = MissReasons(snapshot, services.caches)
     found, mode = [], services.settings.tiling_keys
     for plan in plans:
         kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
@@ -47,7 +48,9 @@ def preview_kernels(
             past = history.of(plan.soc, operator.type)
             typical = past.typical_duration(mode)
             actions = [step.action() for step in steps]
-            for step, action, result in zip(steps, actions, services.store.look_up(actions), strict=True):
+            results = [hit.result if hit else None for hit in services.caches.look_up(actions, copy=False)]
+            miss_reasons.load(past.runs.get(s.name) for s, one in zip(steps, results, strict=True) if not one)
+            for step, action, result in zip(steps, actions, results, strict=True):
                 last, keys = past.runs.get(step.name), past.keys.get(step.name)
                 miss = Miss("") if result else miss_reasons.miss(action, last, target.name_input)
                 duration = (

@@ -6,7 +6,9 @@ the order of the builds that did.
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -20,9 +22,13 @@ from farm.errors import FarmError, InputError
 from farm.store.checkout import Checkout, has_contents, remove_at_once, swap_in
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
-from farm.system.files import as_text, lock_file, remove_tree, write_atomically
+from farm.system.content import Content, pieces_of, whole
+from farm.system.files import as_text, is_held_for_this_process, lock_file, write_atomically
+from farm.system.interruption import uninterrupted
+from farm.system.removal import remove_tree
 
 MAX_FILE_NAME_LENGTH = 255
+LOCK = ".farm/lock"
 SIMULATED_MARK = "SIMULATED.txt"
 SIMULATED_TEXT = (
     "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
@@ -39,6 +45,20 @@ class Provenance(BaseModel):
     tree: str
     # The digest of the sources that it was built from.
     sources: str
+    # The debugging flags that it was built with.
+    flags: list[str] = []
+
+
+def describe_flags(notes: Iterable[Provenance]) -> list[str]:
+    by_flags = defaultdict(list)
+    for note in notes:
+        if note.flags:
+            by_flags[" ".join(note.flags)].append(note.type)
+    return [
+        f"The kernels of {', '.join(sorted(types))} were built with {flags}. "
+        "Build them again before you ship them."
+        for flags, types in by_flags.items()
+    ]
 
 
 def notes_folder(root: Path, soc: str) -> Path:
@@ -55,7 +75,10 @@ def read_provenance(root: Path, soc: str) -> dict[str, Provenance]:
 
 
 class OutputRoot:
-    def __init__(self, path: Path, plan: Plan, store: Store, *, simulated: bool) -> None:
+    def __init__(
+        self, path: Path, plan: Plan, store: Store, *, simulated: bool, flags: Mapping[str, str] = {}
+    ) -> None:
+        """`flags` are the debugging flags of this build."""
         self.path = path
         self.soc = soc = plan.soc
         self.is_open = False
@@ -71,7 +94,9 @@ class OutputRoot:
         self._published: dict[str, Provenance] = {}
         self._logs = path / "build_logs"
         self._old_logs: dict[str, set[str]] = {}
-        self._lock = -1
+        self.flags = [f"--{flag}={value}" for flag, value in sorted(flags.items())]
+        self._lock: int | None = None
+        self._closing = threading.Lock()
 
     def check_kind(self) -> None:
         """Simulated and real kernels never share a root."""
@@ -83,7 +108,9 @@ class OutputRoot:
 
     def open(self, holder: str, waiting_for: Callable[[str], None]) -> None:
         with self._writing():
-            self._lock = lock_file(self.path / ".farm/lock", holder, waiting_for)
+            if not is_held_for_this_process(self.path):
+                self._lock = lock_file(self.path / LOCK, holder, waiting_for)
+            self.path.joinpath(".farm").mkdir(parents=True, exist_ok=True)
             self.check_kind()
             remove_tree(self._staging)
             self._staging.mkdir()
@@ -103,13 +130,13 @@ class OutputRoot:
             }
         self.is_open = True
 
-    def write_index_and_close(self) -> list[str]:
-        """The index covers the whole root, not only what this build published. Returns its warnings."""
-        if not self.is_open:
-            return []
-        self.is_open = False
-        try:
-            with self._writing():
+    def write_index(self) -> list[str]:
+        """Ends the publishing. The index covers the whole root. Returns warnings."""
+        with self._closing, self._writing():
+            if not self.is_open:
+                return []
+            self.is_open = False
+            try:
                 # A folder without its list was being published when a build was killed.
                 unlisted = [
                     f for f, note in self._published.items() if not self._list(note.list_name).exists()
@@ -123,10 +150,18 @@ class OutputRoot:
                 # All that was replaced is noted already, so a full disk need not fail this build.
                 with contextlib.suppress(OSError):
                     self._order.save()
-                return index.warnings
+            finally:
+                remove_tree(self._staging)
+        others = (note for note in self._published.values() if note.flags != self.flags)
+        return [*index.warnings, *(f"{self.path}: {text}" for text in describe_flags(others))]
+
+    def write_index_and_close(self) -> list[str]:
+        try:
+            return self.write_index()
         finally:
-            remove_tree(self._staging)
-            os.close(self._lock)
+            if self._lock is not None:
+                os.close(self._lock)
+                self._lock = None
 
     def has(self, operator: Operator) -> bool:
         return self._list(operator.list_name).exists()
@@ -143,9 +178,15 @@ class OutputRoot:
     def publish(self, operator: Operator, files: Mapping[str, File], list_file: File, sources: str) -> bool:
         """Replaces an operator's folder and list. False if they were already just so."""
         folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
-        note = Provenance(type=operator.type, list_name=operator.list_name, tree=self._tree, sources=sources)
+        note = Provenance(
+            type=operator.type,
+            list_name=operator.list_name,
+            tree=self._tree,
+            sources=sources,
+            flags=self.flags,
+        )
         earlier, checkout = self._published.get(operator.folder, note), Checkout(files, with_modes=False)
-        with self._writing():
+        with self._writing(), contextlib.ExitStack() as swapping:
             former = self._former_folders(operator, files)
             current = (
                 not former
@@ -157,6 +198,7 @@ class OutputRoot:
             if not current:
                 staged, staged_list = checkout.stage(self._store, self._staging), self._staging / "list"
                 staged_list.write_bytes(self._store.get(list_file.digest))
+                swapping.enter_context(uninterrupted())
                 for other in former:
                     self.remove(other)
                 self._unpublish(operator.folder, {earlier.list_name, note.list_name})
@@ -178,24 +220,23 @@ class OutputRoot:
         del self._published[folder]
         self.gone.pop(folder, None)
 
-    def keep_current(self, path: Path, data: bytes) -> None:
+    def keep_current(self, path: Path, content: Content) -> None:
         with self._writing():
-            if not has_contents(path, File(digest=digest_of(data))):
-                write_atomically(path, data, staging=self._staging)
+            if not (isinstance(content, bytes) and has_contents(path, File(digest=digest_of(content)))):
+                write_atomically(path, pieces_of(content), staging=self._staging)
 
-    def restore(self, path: Path, digest: str, reword: Callable[[bytes], bytes] = bytes) -> None:
-        """Keeps a single file equal to a blob, which is fetched only if the file is not."""
-        if not has_contents(path, File(digest=digest)):
-            self.keep_current(path, reword(self._store.get(digest)))
+    def restore(self, files: Mapping[Path, str], reword: Callable[[bytes], bytes] | None = None) -> None:
+        """Keeps single files equal to blobs, which are fetched only if the files are not."""
+        outdated = {path: d for path, d in files.items() if not has_contents(path, File(digest=d))}
+        for path, content in zip(outdated, self._store.blobs(list(outdated.values())), strict=True):
+            self.keep_current(path, reword(whole(content)) if reword else content)
 
     def write_logs(
         self, folder: str, logs: Mapping[str, str | None], reword: Callable[[bytes], bytes]
     ) -> None:
         """`logs` has each kernel of the folder, with its log if it ran. Other kernels' logs are removed."""
         names = {_log_name(folder, kernel): digest for kernel, digest in logs.items()}
-        for name, digest in names.items():
-            if digest:
-                self.restore(self._logs / name, digest, reword)
+        self.restore({self._logs / name: digest for name, digest in names.items() if digest}, reword)
         with self._writing():
             for name in self._old_logs.pop(folder, set()) - names.keys():
                 (self._logs / name).unlink(missing_ok=True)

@@ -1,8 +1,9 @@
 """Turns a plan's operators into the steps that build them."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from farm.action import Action, File
@@ -20,7 +21,7 @@ from farm.cann.tree import Tree
 from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
 from farm.kernels.toolkit_choice import ToolkitChoice
-from farm.kernels.user_paths import UserPaths, input_name
+from farm.kernels.user_paths import UserPaths
 from farm.settings import Settings
 from farm.store.snapshot import Snapshot
 
@@ -85,6 +86,14 @@ class KernelSteps:
     def sources_digest(self, operator: Operator) -> str:
         return self._scanner.sources(operator.script).digest
 
+    def originals(self, operator: Operator) -> list[Path]:
+        """The files that users edit and that it reads, as far as they can be found."""
+        with contextlib.suppress(InputError):
+            copies = self._scanner.sources(operator.script).inputs.files
+            found = (self._originals.original(copy, operator.soc) for copy in copies if self._originals)
+            return list(filter(None, found))
+        return []
+
     def list_step(self, operator: Operator, compiles: Sequence[Step]) -> Step:
         def action() -> Action:
             return list_action(operator, kernel_files(compiles), self._snapshot)
@@ -137,13 +146,13 @@ class KernelTarget(Target):
 
     def __init__(self, op_type: str, soc: str, steps: Sequence[Step], paths: UserPaths) -> None:
         super().__init__(op_type, soc, steps)
-        self._paths = paths
+        self._paths, self._name_input = paths, cache(paths.name_input)
 
     def localise(self, text: str) -> str:
         return self._paths.localise(text)
 
     def name_input(self, path: str) -> str:
-        return input_name(path)
+        return self._name_input(path)
 
 
 def kernel_files(compiles: Sequence[Step], folder: str = OUTPUT_FOLDER) -> dict[str, File]:

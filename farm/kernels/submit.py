@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from farm.action import Result
+from farm.action import File, Result
+from farm.cann.compiler.debug_flags import configured_flags, with_flags
 from farm.cann.names import LIST_FILE, WORK_FOLDER
 from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.staleness import describe_stale
@@ -54,10 +55,16 @@ def submit(
     options: CompileOptions,
     when_read: Callable[[], None] = lambda: None,
 ) -> None:
-    """Compiles start at once, but nothing is published until all of the input has proved sound."""
-    toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say)
-    roots = [add_plan(build, plan, path, toolkit, options, build.add) for plan, path in plans]
+    """Compiles start at once, but nothing is published until all of the input has been checked."""
+    roots = []
+    for warning in (warning for plan, _ in plans if plan.is_emptied for warning in plan.warnings):
+        build.warn(warning)
+    # A plan that was narrowed to nothing needs no toolkit, and leaves its root alone.
+    if plans := [(plan, path) for plan, path in plans if not plan.is_emptied]:
+        toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say_and_accept_input)
+        roots = [add_plan(build, plan, path, toolkit, options, build.add) for plan, path in plans]
     when_read()
+    build.accept_input()
     # One order for all builds, so that two cannot each hold a root that the other waits for.
     for root in sorted(roots, key=lambda root: root.path.resolve()):
         build.at_end(root.write_index_and_close)
@@ -70,11 +77,12 @@ def add_plan(
     path: Path,
     toolkit: ToolkitChoice,
     options: CompileOptions,
-    add: Callable[[Target], None],
+    add: Callable[["OperatorTarget"], None],
 ) -> OutputRoot:
     """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
     services = build.services
-    root = OutputRoot(path, plan, services.store, simulated=services.simulate)
+    flags = with_flags(configured_flags(plan.tree), options.flags)
+    root = OutputRoot(path, plan, services.store, simulated=services.simulate, flags=flags)
     root.check_kind()
     build.record.toolkit = toolkit.id
     build.record.outputs.append(str(path))
@@ -86,6 +94,14 @@ def add_plan(
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
     for operator, compiles in kernel_steps.each_operator(replace(plan, operators=by_time)):
         add(OperatorTarget(operator, compiles, kernel_steps, root, build))
+    if partial := [one for one in plan.operators if one.kernels_left_out]:
+        parts = (
+            f"{one.type} ({len(one.kernels)} of {len(one.kernels) + one.kernels_left_out})" for one in partial
+        )
+        build.warn(
+            f"These operators of {plan.soc} are compiled and cached, but not published, since only some of "
+            f"their kernels are selected: {', '.join(parts)}."
+        )
     if kernel_steps.tolerated:
         build.warn(
             f"{describe_stale(kernel_steps.tolerated)}\nPreparing did not change that, "
@@ -95,12 +111,17 @@ def add_plan(
     return root
 
 
-def start_publishing(build: Build, root: OutputRoot, scope: str) -> None:
+def start_publishing(build: Build, root: OutputRoot, scope: str) -> list[Target]:
+    """Returns the targets that it adds, which remove what the plan no longer has."""
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
     root.open(holder, lambda other: build.say(f"Waiting for {other}, which is writing to {root.path}."))
-    for folder, op_type in list(root.gone.items()):
-        build.add(_GoneOperator(op_type, scope, folder, root))
+    removals: list[Target] = [
+        _GoneOperator(op_type, scope, folder, root) for folder, op_type in root.gone.items()
+    ]
+    for target in removals:
+        build.add(target)
     build.check_targets()
+    return removals
 
 
 class _GoneOperator(Target):
@@ -122,11 +143,25 @@ class OperatorTarget(KernelTarget):
         root: OutputRoot,
         build: Build,
     ) -> None:
-        self._operator, self._compiles, self._root = operator, compiles, root
+        self.operator, self._compiles, self._root = operator, compiles, root
         self._kernel_steps, self._build = kernel_steps, build
         self._list_step = kernel_steps.list_step(operator, compiles)
         paths = kernel_steps.user_paths(operator.script)
-        super().__init__(operator.type, operator.soc, [*compiles, self._list_step], paths)
+        steps = compiles if operator.kernels_left_out else [*compiles, self._list_step]
+        super().__init__(operator.type, operator.soc, steps, paths)
+
+    @property
+    def files(self) -> dict[str, File]:
+        """What it publishes, by path within the output root. Every step must have its result."""
+        assert self._list_step.result
+        soc, folder = self.operator.soc, self.operator.folder
+        files = {f"{soc}/{folder}/{name}": file for name, file in kernel_files(self._compiles).items()}
+        return files | {
+            f"config/{soc}/{self.operator.list_name}.json": self._list_step.result.outputs[LIST_FILE]
+        }
+
+    def originals(self) -> list[Path]:
+        return self._kernel_steps.originals(self.operator)
 
     def check_result(self, result: Result) -> str | None:
         return None if result.outputs else "it has none of the tiling keys that --tiling_key names"
@@ -136,27 +171,36 @@ class OperatorTarget(KernelTarget):
         return self._root.is_open and (not self._root.gone or self._build.over.is_set())
 
     def deliver(self) -> Delivery:
+        if self.operator.kernels_left_out:
+            self._write_dumps()
+            return self._what_stays()
         assert self._list_step.result
-        if self._root.has_later(self._operator):
+        if self._root.has_later(self.operator):
             self._build.warn(f"A later build has written to {self._root.path}, and its kernels stay.")
-            return "kept_previous" if self._root.has(self._operator) else "removed"
+            return "kept_previous" if self._root.has(self.operator) else "removed"
         self._write_logs()
-        for name, file in kernel_files(self._compiles, WORK_FOLDER).items():
-            self._root.restore(self._root.path / "kernel_metas" / name, file.digest)
+        self._write_dumps()
         files, list_file = kernel_files(self._compiles), self._list_step.result.outputs[LIST_FILE]
-        sources = self._kernel_steps.sources_digest(self._operator)
-        return "published" if self._root.publish(self._operator, files, list_file, sources) else "unchanged"
+        sources = self._kernel_steps.sources_digest(self.operator)
+        return "published" if self._root.publish(self.operator, files, list_file, sources) else "unchanged"
 
     def give_up(self) -> Delivery:
         # The build has failed already, and the summary has the diagnostics even if the logs are lost.
         with contextlib.suppress(FarmError):
-            if not self._root.has_later(self._operator):
+            if not (self.operator.kernels_left_out or self._root.has_later(self.operator)):
                 self._write_logs()
-        return "kept_previous" if self._root.has(self._operator) else "missing"
+        return self._what_stays()
+
+    def _what_stays(self) -> Delivery:
+        return "kept_previous" if self._root.has(self.operator) else "missing"
+
+    def _write_dumps(self) -> None:
+        dumps = kernel_files(self._compiles, WORK_FOLDER)
+        self._root.restore({self._root.path / "kernel_metas" / name: f.digest for name, f in dumps.items()})
 
     def _write_logs(self) -> None:
         def reword(log: bytes) -> bytes:
             return self.localise(log.decode()).encode(errors="surrogateescape")
 
         logs = {step.name: step.record.log for step in self._compiles}
-        self._root.write_logs(self._operator.folder, logs, reword)
+        self._root.write_logs(self.operator.folder, logs, reword)

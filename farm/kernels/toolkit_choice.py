@@ -52,7 +52,9 @@ def _offered_toolkit(services: Services, socs: Sequence[str], say: Callable[[str
         if socs:
             wanted = f"soc {' or '.join(socs)} and {wanted}"
         if not settings.wait and time.monotonic() > deadline:
-            raise FarmError(f"No worker has {wanted}. Start one, or pass --wait. {describe_workers(workers)}")
+            simulate = any(is_simulated(one) for worker in workers for one in worker.tagged("toolkit"))
+            fix = "Start one, or pass --wait." + " To use the simulated ones, pass --simulate." * simulate
+            raise FarmError(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
         if settings.wait and not told:
             told = True
             say(f"Waiting for a worker with {wanted}. {describe_workers(workers)}")
@@ -60,7 +62,7 @@ def _offered_toolkit(services: Services, socs: Sequence[str], say: Callable[[str
 
 
 def _offers(worker: WorkerInfo, socs: Sequence[str], wanted: str | None) -> list[str]:
-    if worker.paused or (socs and set(socs).isdisjoint(worker.tagged("soc"))):
+    if not worker.takes_work or (socs and set(socs).isdisjoint(worker.tagged("soc"))):
         return []
     real = [toolkit for toolkit in worker.tagged("toolkit") if not is_simulated(toolkit)]
     return [one for one in real if not wanted or _names(wanted, one) or _names(wanted, worker.former_toolkit)]

@@ -33,10 +33,14 @@ class UserPaths:
         original = self.originals.original(path, "") if self.originals else None
         return str(original or self.mounts.host_path(path) or path)
 
-
-def input_name(path: str) -> str:
-    if path == ENTRY_FILE:
-        return "its entry in the binary JSON"
-    if _LIBRARY.fullmatch(name := Path(path).name) and "stub" not in Path(path).parts:
-        return "the tiling library"
-    return name if ".so" in Path(path).suffixes else _USUAL_START.sub("", path)
+    def name_input(self, path: str) -> str:
+        """For a reason: the file that the user edits, from the top of the tree."""
+        if path == ENTRY_FILE:
+            return "its entry in the binary JSON"
+        if _LIBRARY.fullmatch(name := Path(path).name) and "stub" not in Path(path).parts:
+            return "the tiling library"
+        if self.originals and (
+            file := self.originals.original(path, "") or self.originals.former_original(path)
+        ):
+            return os.path.relpath(file, self.originals.root)
+        return name if ".so" in Path(path).suffixes else _USUAL_START.sub("", path)

@@ -45,6 +45,8 @@ class TreeConfig(_Table):
     name: Annotated[str, AfterValidator(_fit_for_a_file)] | None = None
     socs: Annotated[list[Soc], Commas, Field(min_length=1)]
     profile: str | None = None
+    ops: Annotated[list[PathText], Commas] = []
+    exclude: Annotated[list[PathText], Commas] = []
     prepare: PerSocCommand | None = None
     package: Annotated[Command, AfterValidator(_once)] | None = None
 
@@ -61,7 +63,7 @@ class TreeConfig(_Table):
 
 
 class Nightly(_Table):
-    """`docs/nightly.md` says what each key does. Once loaded, every path is absolute."""
+    """`docs/reference/nightly.md` says what each key does. Once loaded, every path is absolute."""
 
     version: Literal[1] = 1
     archive: PathText
@@ -107,7 +109,7 @@ def _check(nightly: Nightly) -> None:
             raise InputError(f"{tree.label} lists {soc} twice. Remove one.")
         if Path(nightly.archive).resolve().is_relative_to(tree.folder.resolve() / "build"):
             raise InputError(
-                f"the archive is in the build folder of {tree.label}, which gets wiped. Move it."
+                f"the archive is in the build folder of {tree.label}, which gets deleted. Move it."
             )
 
 

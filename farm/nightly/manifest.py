@@ -1,16 +1,14 @@
 """A run's manifest: what was built, from which commit, with which toolkit, and when."""
 
-from collections.abc import Sequence
-from datetime import datetime, timezone
+import contextlib
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from farm import __version__
-from farm.action import digest_of
-from farm.journal import SUCCEEDED, BuildState, Journal, StepState, Text
-from farm.nightly.matrix import Cell
+from farm.journal import BuildState, StepState, Text
 
 MANIFEST_FILE = "manifest.json"
 
@@ -20,13 +18,22 @@ class CellManifest(BaseModel):
     soc: str
     path: Text
     commit: str | None
-    # Every kernel was built and published.
+    # Every kernel was built and published, and the root has passed its check.
     complete: bool
     output: Text | None
     prepare_seconds: float
     compile_seconds: float
     # The SHA-256 of each file that the runtime reads, by its path in the output root.
-    files: dict[str, str]
+    files: dict[Text, str]
+    # The type of each operator, by its folder; and the types that `ops` and `exclude` have left out.
+    operators: dict[str, str] = {}
+    left_out: list[str] = []
+    # The debugging flags that the tree's cmake options ask for.
+    flags: list[str] = []
+
+    @property
+    def scope(self) -> str:
+        return f"{self.tree}:{self.soc}"
 
 
 class Manifest(BaseModel):
@@ -41,44 +48,18 @@ class Manifest(BaseModel):
     finished: datetime
     cells: list[CellManifest]
     packages: dict[str, StepState]
+    # For each tree, the SHA-256 of each file that its `package` has archived, by its path in the run.
+    package_files: dict[str, dict[Text, str]] = {}
+    # The patterns of `--only`, if it was a part of a night.
+    only: list[str] = []
+
+    @property
+    def is_finished(self) -> bool:
+        """A whole night that ran to its end, red or green."""
+        return self.state != "cancelled" and not self.only
 
 
-def describe_cell(cell: Cell, journal: Journal) -> CellManifest:
-    steps = [step for step in journal.steps.values() if step.scope == cell.scope]
-    # A build without an error has published each operator whose steps all succeeded, and the index.
-    root = None if journal.build.error else cell.root
-    return CellManifest(
-        tree=cell.tree.label,
-        soc=cell.soc,
-        path=cell.tree.path,
-        commit=cell.commit,
-        complete=bool(root) and all(step.state in SUCCEEDED for step in steps),
-        output=str(root) if root else None,
-        prepare_seconds=cell.preparing.seconds,
-        compile_seconds=round(
-            sum(s.seconds for s in steps if s.kind == "compile" and s.state != "cached"), 3
-        ),
-        files=_digests(root, cell.soc) if root else {},
-    )
-
-
-def manifest_of(
-    run: str, journal: Journal, cells: Sequence[CellManifest], packages: dict[str, StepState]
-) -> Manifest:
-    build = journal.build
-    return Manifest(
-        run=run,
-        build=build.id,
-        state=build.state,
-        toolkit=build.toolkit or None,
-        simulated=build.simulated,
-        started=datetime.fromtimestamp(build.started, timezone.utc),
-        finished=datetime.fromtimestamp(build.updated, timezone.utc),
-        cells=list(cells),
-        packages=packages,
-    )
-
-
-def _digests(root: Path, soc: str) -> dict[str, str]:
-    paths = sorted(path for folder in (root / soc, root / "config" / soc) for path in folder.rglob("*"))
-    return {str(path.relative_to(root)): digest_of(path.read_bytes()) for path in paths if path.is_file()}
+def read_manifest(run: Path) -> Manifest | None:
+    with contextlib.suppress(OSError, ValidationError):
+        return Manifest.model_validate_json((run / MANIFEST_FILE).read_bytes())
+    return None

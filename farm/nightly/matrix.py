@@ -1,147 +1,141 @@
-"""The producer behind `farm nightly`: it prepares and snapshots each tree and SOC in turn."""
+"""The producer behind `farm nightly`. `Matrix.produce` is the order of a night."""
 
+import contextlib
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from farm.cann.plan.plan import Plan, plan_builds, shared_script_warnings
-from farm.cann.prepare.record import drop_unfinished_record
-from farm.cann.tree import CMAKE_CACHE, find_tree, open_tree
+from farm.cann.plan.plan import shared_script_warnings
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Target
-from farm.errors import InputError
-from farm.jobs.job import Job
+from farm.coordinator.local_step import LocalStep
+from farm.errors import FarmError, InputError, suggestion
 from farm.jobs.steps import add_jobs
-from farm.journal import StepRecord
-from farm.kernels.output_root import OutputRoot
+from farm.kernels.output_root import LOCK
 from farm.kernels.steps import CompileOptions
-from farm.kernels.submit import add_plan, default_root, start_publishing
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.nightly.archive import ArchivedRun
-from farm.nightly.config import TreeConfig
-from farm.nightly.hooks import local_step, recording
+from farm.nightly.cell import Cell
+from farm.nightly.packaging import Package
+from farm.nightly.work import OUTPUT_FOLDERS, Work
 from farm.system.commands import Commands
-from farm.system.files import tree_lock
-
-GIT_SECONDS = 60
-
-
-@dataclass
-class Cell:
-    """One SOC of one tree. It has a root once its kernels have joined the build."""
-
-    tree: TreeConfig
-    soc: str
-    commit: str | None = None
-    root: Path | None = None
-    preparing: StepRecord = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.preparing = local_step("prepare", self.scope)
-
-    @property
-    def scope(self) -> str:
-        return f"{self.tree.label}:{self.soc}"
+from farm.system.files import lock_file, tree_lock
 
 
 class Matrix:
     def __init__(
-        self,
-        trees: Sequence[TreeConfig],
-        jobs: Mapping[Path, list[Job]],
-        options: CompileOptions,
-        run: ArchivedRun,
-        commands: Commands,
+        self, build: Build, work: Work, options: CompileOptions, run: ArchivedRun, commands: Commands
     ) -> None:
-        self.rows = [[Cell(tree, soc) for soc in tree.socs] for tree in trees]
-        self.cells = [cell for row in self.rows for cell in row]
-        self._job_files = [(file, jobs[file], local_step("prepare", file.name)) for file in jobs]
-        self.local_steps = [*(cell.preparing for cell in self.cells), *(step for *_, step in self._job_files)]
-        self._options, self._run, self._commands = options, run, commands
-
-    def produce(self, build: Build) -> None:
-        if self.rows:
-            toolkit = choose_toolkit(build.services, build.services.socs, build.say)
-            for row in self.rows:
-                self._add_tree(build, row, toolkit)
-        no_cache = self._options.cache != "use"
-        for file, jobs, preparing in self._job_files:
-            with recording(preparing):
-                add_jobs(build, jobs, self._run.folder / "jobs" / file.stem, no_cache=no_cache)
-
-    def _add_tree(self, build: Build, row: Sequence[Cell], toolkit: ToolkitChoice) -> None:
-        added = []
-        for cell in row:
-            with recording(cell.preparing):
-                self._prepare(build, cell)
-                with tree_lock(cell.tree.folder.resolve(), build.say, preparing=False):
-                    plan = self._plan(build, cell)
-                    added.append((cell, plan, self._add(build, cell, plan, toolkit)))
-            if not cell.root:
-                build.record.outputs = [str(joined.root) for joined in self.cells if joined.root]
-                build.say(f"{cell.preparing.name}: {cell.preparing.message}")
-        if not row[0].tree.prepare:
-            for warning in shared_script_warnings([plan for _, plan, _ in added]):
-                build.warn(f"{row[0].tree.label}: {warning}")
-        # Only now, since a prepare command may delete every output root of its tree.
-        # The order is that of `submit`, so that neither holds a root that the other waits for.
-        for cell, _, root in sorted(added, key=lambda one: one[2].path.resolve()):
-            build.at_end(root.write_index_and_close)
-            start_publishing(build, root, cell.scope)
-
-    def _prepare(self, build: Build, cell: Cell) -> None:
-        folder = cell.tree.folder
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Correct the tree's path in the nightly file.")
-        try:
-            if command := cell.tree.prepare_for(cell.soc):
-                build.say(f"Preparing {cell.scope}.")
-                self._commands.run(command, folder, self._run.log(f"prepare/{cell.tree.label}.{cell.soc}"))
-                drop_unfinished_record(open_tree(folder))
-        finally:
-            cell.commit = _commit_of(folder)
-
-    def _plan(self, build: Build, cell: Cell) -> Plan:
-        folder = cell.tree.folder
-        if not (folder / CMAKE_CACHE).is_file():
-            raise InputError(f"{folder} has no {CMAKE_CACHE}. Have its prepare command run `farm prepare`.")
-        (plan,) = plan_builds(find_tree(folder, cell.tree.profile or build.settings.profile), [cell.soc], [])
-        if not plan.operators:
-            raise InputError(" ".join([f"{folder} has no kernels for {cell.soc}.", *plan.warnings[:3]]))
-        return replace(plan, warnings=[f"{cell.tree.label}: {warning}" for warning in plan.warnings])
-
-    def _add(self, build: Build, cell: Cell, plan: Plan, toolkit: ToolkitChoice) -> OutputRoot:
-        """The targets are held back until the snapshot is whole, so a cell joins entirely or not at all."""
-        targets: list[Target] = []
-        path = default_root(plan.tree, cell.soc, simulate=build.services.simulate)
-        _check_writable(path)
-        # make knows better than file times do which sources the library has.
-        options = replace(self._options, tolerated={"library"}) if cell.tree.prepare else self._options
-        root = add_plan(build, plan, path, toolkit, options, targets.append)
-        for target in targets:
-            target.scope = cell.scope
-            build.add(target)
-        cell.root = path
-        return root
-
-
-def _check_writable(root: Path) -> None:
-    """Once a cell has joined the build, a root that cannot be opened would end the night for every tree."""
-    nearest = next(path for path in (root / ".farm", root, *root.parents) if os.path.lexists(path))
-    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
-        raise InputError(
-            f"Cannot publish to {root}: {nearest} is not a folder that this user can write to. "
-            "Remove it, or change its owner."
+        self._rows = [[Cell(build, tree, soc) for soc in tree.socs] for tree in work.trees]
+        self.cells = [cell for row in self._rows for cell in row]
+        self.packages = [Package(build, row, run) for row in self._rows if row[0].tree.package]
+        self._job_files = {file: LocalStep("prepare", file.name, build.report) for file in work.jobs}
+        self.preparations = [*(cell.preparing for cell in self.cells), *self._job_files.values()]
+        # The log of each step that runs a command, by the step's name.
+        self.logs = {c.preparing.step.name: run.log(f"prepare/{c.tree.label}.{c.soc}") for c in self.cells}
+        self.logs |= {package.step.step.name: package.log for package in self.packages}
+        self._build, self._work, self._options, self._run, self._commands = (
+            build,
+            work,
+            options,
+            run,
+            commands,
         )
 
+    def produce(self, held: contextlib.ExitStack) -> None:
+        """The trees' locks go into `held`."""
+        build, awaited = self._build, self._work.awaited
+        awaitable = [*(cell.kernels for cell in self.cells), *(package.step for package in self.packages)]
+        for step in (*self.preparations, *awaitable):
+            build.add(step)
+        for warning in self._work.warnings():
+            build.warn(warning)
+        build.accept_input()
+        # One order for all nightlies, so that two cannot each hold a tree that the other waits for.
+        for folder in sorted(tree.folder.resolve() for tree in self._work.trees if tree.folder.is_dir()):
+            held.enter_context(tree_lock(folder, build.say, alone=True))
+            self._wait_for_running_builds(folder)
+        if self._rows:
+            toolkit = choose_toolkit(build.services, build.services.socs, build.say)
+            for row in self._rows:
+                self._add_tree(row, toolkit)
+        early, late = self._add_jobs({one.step.name: one for one in awaitable})
+        self._finish_cells(awaited)
+        # A package command may use what the jobs have made.
+        build.wait_until(lambda: all(job.is_settled for job in early))
+        made = {step: step.outputs for job in early for step in job.steps}
+        for number, package in enumerate(self.packages):
+            package.make(self._commands, self.packages[:number], is_awaited=package.step.step.name in awaited)
+        build.wait_until(lambda: all(job.is_settled for job in (*early, *late)))
+        if self.packages and (redone := [step.name for step in made if step.outputs != made[step]]):
+            raise FarmError(
+                f"The store lost the outputs of {redone[0]}, and they came out differently the second time. "
+                "A package may hold the first ones, so run the night again."
+            )
+        for package in self.packages:
+            package.check_at_the_end()
 
-def _commit_of(folder: Path) -> str | None:
-    """The checkout's commit, with "-dirty" after it if tracked files were edited."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=64", "--exclude=*"]
-    with suppress(OSError, subprocess.SubprocessError):
-        found = subprocess.run(command, cwd=folder, capture_output=True, timeout=GIT_SECONDS, check=True)
-        return found.stdout.decode().strip()
-    return None
+    def _wait_for_running_builds(self, tree: Path) -> None:
+        """They have read the tree, but still publish. A prepare command could delete their roots."""
+        for lock in sorted(path for name in OUTPUT_FOLDERS for path in tree.glob(f"{name}/*/bin/{LOCK}")):
+            with contextlib.suppress(OSError):
+                os.close(lock_file(lock, "", lambda other: self._build.say(f"Waiting for {other}.")))
+
+    def _add_tree(self, row: Sequence[Cell], toolkit: ToolkitChoice) -> None:
+        build, tree = self._build, row[0].tree
+        for cell in row:
+            with cell.preparing.running(log := self.logs[cell.preparing.step.name]):
+                cell.prepare(self._commands, log)
+                plan = cell.make_plan()
+                if cell is row[-1] and all(one.planner for one in row):
+                    self._check_patterns(row)
+                cell.join(plan, toolkit, self._options)
+            build.record.outputs = [str(one.root.path) for one in self.cells if one.root]
+        if not tree.prepare:
+            for warning in shared_script_warnings([cell.plan for cell in row if cell.plan]):
+                build.warn(f"{tree.label}: {warning}")
+        # Only now, since a prepare command may delete every output root of its tree.
+        # The order is that of `submit`, so that neither holds a root that the other waits for.
+        for _, cell in sorted((cell.root.path.resolve(), cell) for cell in row if cell.root):
+            cell.start_publishing()
+
+    def _check_patterns(self, row: Sequence[Cell]) -> None:
+        """A slip in `ops` would ship less than was meant. An operator that is excluded may just have gone."""
+        tree, planners = row[0].tree, [cell.planner for cell in row if cell.planner]
+        declared = [(planner, one) for planner in planners for one in planner.ops_info.declarations]
+        for pattern in (*tree.ops, *tree.exclude):
+            if not any(planner.matches(one, [pattern]) for planner, one in declared):
+                hint = (
+                    suggestion(pattern.strip("*"), {one.type for _, one in declared})
+                    or " Correct the nightly file."
+                )
+                text = f"No operator of {tree.label} matches {pattern!r}.{hint}"
+                if pattern in tree.ops and not self._work.only:
+                    raise InputError(text)
+                self._build.warn(text)
+
+    def _add_jobs(self, night_steps: Mapping[str, LocalStep]) -> tuple[list[Target], list[Target]]:
+        """Those that come before packaging, and those that wait for a package, even through others."""
+        early: list[Target] = []
+        late: list[Target] = []
+        for file, preparing in self._job_files.items():
+            jobs, later = self._work.jobs[file], {package.step.step.name for package in self.packages}
+            with preparing.running():
+                output, no_cache = self._run.folder / "jobs" / file.stem, self._options.cache != "use"
+                targets = add_jobs(self._build, jobs, output, no_cache=no_cache, night_steps=night_steps)
+                for job, target in zip(jobs, targets, strict=True):
+                    if later.isdisjoint(job.after):
+                        early.append(target)
+                    else:
+                        later.add(job.name)
+                        late.append(target)
+        return early, late
+
+    def _finish_cells(self, awaited: set[str]) -> None:
+        """Each as soon as it is published, since jobs may be waiting for it."""
+        left = list(self.cells)
+        while left:
+            self._build.wait_until(lambda: any(cell.is_published for cell in left))
+            for cell in [cell for cell in left if cell.is_published]:
+                cell.finish(is_awaited=cell.kernels.step.name in awaited)
+                left.remove(cell)

@@ -1,122 +1,137 @@
-"""One night from start to end: build, package, compare and archive."""
+"""One night from start to end: build and package, then compare and archive."""
 
 import contextlib
 import json
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable
+from datetime import datetime, timezone
 
-from farm.coordinator.build import Producer
-from farm.errors import Cancelled, Exit, FarmError
-from farm.jobs.job import Job
-from farm.journal import Journal, StepRecord
+from farm.coordinator.build import Build
+from farm.errors import Exit
+from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
-from farm.nightly.archive import Archive
-from farm.nightly.changes import RESULTS_FILE, Changes, Slower, compare, last_results, results_of
+from farm.nightly.archive import Archive, ArchivedRun
+from farm.nightly.cell import Cell
+from farm.nightly.changes import Comparison
 from farm.nightly.config import Nightly
-from farm.nightly.hooks import local_step, recording
-from farm.nightly.manifest import MANIFEST_FILE, CellManifest, describe_cell, manifest_of
+from farm.nightly.manifest import MANIFEST_FILE, CellManifest, Manifest
 from farm.nightly.matrix import Matrix
-from farm.nightly.summary import NightlySummary
-from farm.services import Services
+from farm.nightly.saved_journal import remember_archive, save_journal
+from farm.nightly.standings import RESULTS_FILE, Slower
+from farm.nightly.summary import summary_files
+from farm.nightly.work import Work
 from farm.system.commands import Commands
-from farm.system.crashes import as_farm_error
-from farm.system.files import write_atomically
+from farm.system.files import HELD_TREES, digest_of_file, write_atomically
 
 
 class NightlyRun:
     """The archive must be held for as long as this is used."""
 
     def __init__(
-        self, nightly: Nightly, archive: Archive, services: Services, say: Callable[[str], None]
+        self,
+        nightly: Nightly,
+        work: Work,
+        archive: Archive,
+        run: ArchivedRun,
+        build: Build,
+        options: CompileOptions,
     ) -> None:
-        self._nightly, self._archive, self._services, self._say = nightly, archive, services, say
-        self._run = archive.begin_run()
-        self._variables = {"FARM_NIGHTLY_RUN": str(self._run.folder)}
-        if services.simulate:
-            self._variables["FARM_NIGHTLY_SIMULATED"] = "1"
-        self._packaging = {
-            tree.label: local_step("package", tree.label) for tree in nightly.tree if tree.package
-        }
+        self._nightly, self._work, self._archive, self._build = nightly, work, archive, build
+        self._run = run
+        build.record.run = str(self._run.folder)
+        remember_archive(build.settings.home, archive.folder)
+        held = "\n".join(str(tree.folder.resolve()) for tree in work.trees)
+        variables = {"FARM_NIGHTLY_RUN": str(self._run.folder), HELD_TREES: held}
+        if build.services.simulate:
+            variables["FARM_NIGHTLY_SIMULATED"] = "1"
+        self._commands = Commands(nightly.command_timeout, variables)
+        self._matrix = Matrix(build, work, options, self._run, self._commands)
 
-    def run(
-        self, jobs: Mapping[Path, list[Job]], options: CompileOptions, build: Callable[[Producer], Journal]
-    ) -> NightlySummary:
-        commands = Commands(self._nightly.command_timeout, self._variables)
-        matrix = Matrix(self._nightly.tree, jobs, options, self._run, commands)
+    def run(self, finish: Callable[[Journal], None]) -> Journal:
+        """`finish` comes after the run is archived."""
+
+        def produce(build: Build) -> None:
+            for other in sorted(self._archive.other_files()):
+                build.warn(
+                    f"{other} has runs in this archive too, and `latest` may name one. Give each its own."
+                )
+            with self._archive.writing():
+                self._matrix.produce(held)
+
+        def archive(journal: Journal) -> None:
+            held.close()
+            self._archive_or_unmark(journal)
+            finish(journal)
+
+        with contextlib.ExitStack() as held:
+            return self._build.run(produce, self._commands.stop, archive)
+
+    def _archive_or_unmark(self, journal: Journal) -> None:
         try:
-            journal = build(matrix.produce)
-        finally:
-            commands.stop()
-        try:
-            return self._finish(journal, matrix)
-        except Exception as cause:
-            # The build's journal is closed already, and must not call this night a success.
-            # The command exits with this error's code even if kernels failed, so the journal says the same.
-            error = as_farm_error(cause)
-            journal.build.end(error.exit_code, error)
-            with contextlib.suppress(FarmError):
-                self._services.journals.conclude(journal)
-            raise error from None
+            with self._archive.writing():
+                self._archive_run(journal)
+        except Exception:
+            # Without its manifest, it does not count as a night that finished.
+            with contextlib.suppress(OSError):
+                (self._run.folder / MANIFEST_FILE).unlink()
+            raise
 
-    def _finish(self, journal: Journal, matrix: Matrix) -> NightlySummary:
-        cells = [describe_cell(cell, journal) for cell in matrix.cells]
-        try:
-            self._package(cells)
-        except KeyboardInterrupt:
-            journal.error = Cancelled("Interrupted.")
-        self._amend(journal, [*matrix.local_steps, *self._packaging.values()])
-        summary = NightlySummary(self._run.folder, journal, self._compare(journal, matrix))
-        self._save_to_archive(summary, cells)
-        return summary
-
-    def _package(self, cells: Sequence[CellManifest]) -> None:
-        commands = Commands(self._nightly.command_timeout, self._variables)
-        for tree in self._nightly.tree:
-            if not tree.package:
-                continue
-            step = self._packaging[tree.label]
-            if lacking := [cell.soc for cell in cells if cell.tree == tree.label and not cell.complete]:
-                step.state, step.message = "skipped", f"not every kernel was built for {', '.join(lacking)}"
-                continue
-            self._say(f"Packaging {tree.label}.")
-            with recording(step):
-                commands.run(tree.package, tree.folder, self._run.log(f"package/{tree.label}"))
-
-    def _amend(self, journal: Journal, local_steps: Sequence[StepRecord]) -> None:
-        """Makes the build's journal that of the whole night, in the store too."""
-        build = journal.build
-        for number, step in enumerate(local_steps, len(journal.steps)):
-            journal.steps[number] = step.model_copy(update={"number": number})
-        journal.conclude()
-        try:
-            self._services.journals.conclude(journal)
-        except FarmError as error:
-            if not build.error:
-                build.warnings.append(f"The store's journal lacks the prepare and package steps. {error}")
-                self._say(f"warning: {build.warnings[-1]}")
-
-    def _compare(self, journal: Journal, matrix: Matrix) -> Changes:
-        since, earlier = last_results(self._archive.runs())
-        unlisted = {step.scope for step in matrix.local_steps if step.state != "built" or journal.build.error}
-        if journal.build.error:
-            unlisted |= {key.scope for key, _ in earlier.standings}
-        results = results_of(journal.work, earlier, unlisted)
-        # Nobody is alerted to an interrupted night's changes, so the next night must still report them.
-        if journal.build.state != "cancelled":
-            write_atomically(self._run.folder / RESULTS_FILE, results.model_dump_json().encode())
+    def _archive_run(self, journal: Journal) -> None:
+        folder, manifest = self._run.folder, self._manifest(journal)
         slower = Slower(self._nightly.slower_ratio, self._nightly.slower_seconds)
-        return compare(since, earlier, results, slower)
-
-    def _save_to_archive(self, summary: NightlySummary, cells: Sequence[CellManifest]) -> None:
-        packages = {tree: step.state for tree, step in self._packaging.items()}
-        manifest = manifest_of(self._run.name, summary.journal, cells, packages)
-        files = {
-            **summary.files(),
-            MANIFEST_FILE: json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n",
-        }
+        comparison = Comparison(self._archive, journal, self._matrix, manifest, slower)
+        journal.notes, journal.extra_json = comparison.notes(), {"run": str(folder), **comparison.as_json()}
+        save_journal(folder, journal, self._build.services.store, self._matrix.logs)
+        files = summary_files(journal)
+        # Nobody is alerted to the changes of any other night, so the next must still report them.
+        if manifest.is_finished:
+            files[RESULTS_FILE] = comparison.results.model_dump_json()
+        files[MANIFEST_FILE] = json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n"
         for name, text in files.items():
-            write_atomically(self._run.folder / name, text.encode())
-        if summary.journal.build.exit_code == Exit.OK:
-            self._archive.point_latest_at(self._run)
-        if summary.journal.build.state != "cancelled":
+            write_atomically(folder / name, text.encode())
+        if manifest.is_finished and journal.build.exit_code == Exit.OK:
+            self._archive.point_latest_at(folder)
+        with contextlib.suppress(OSError):
             self._archive.prune(self._nightly.keep)
+
+    def _manifest(self, journal: Journal) -> Manifest:
+        build, packages, folder = journal.build, self._matrix.packages, self._run.folder
+        states = {"waiting": "skipped", "running": "not_run"}
+        return Manifest(
+            run=self._run.name,
+            build=build.id,
+            state=build.state,
+            toolkit=build.toolkit or None,
+            simulated=build.simulated,
+            started=datetime.fromtimestamp(build.started, timezone.utc),
+            finished=datetime.fromtimestamp(build.updated, timezone.utc),
+            cells=[_describe(cell, journal) for cell in self._matrix.cells],
+            packages={one.tree.label: states.get(one.step.state, one.step.state) for one in packages},
+            # A later command may have added to an earlier one's file, or have taken it into its own.
+            package_files={
+                one.tree.label: {
+                    path: digest_of_file(folder / path) for path in one.files if (folder / path).is_file()
+                }
+                for one in packages
+            },
+            only=list(self._work.only),
+        )
+
+
+def _describe(cell: Cell, journal: Journal) -> CellManifest:
+    compiles = (
+        step for step in journal.steps.values() if step.scope == cell.scope and step.kind == "compile"
+    )
+    return CellManifest(
+        tree=cell.tree.label,
+        soc=cell.soc,
+        path=cell.tree.path,
+        commit=cell.commit,
+        complete=cell.kernels.state == "built",
+        output=str(cell.root.path) if cell.root and cell.files else None,
+        prepare_seconds=cell.preparing.seconds,
+        compile_seconds=round(sum(step.seconds for step in compiles if step.state != "cached"), 3),
+        files=cell.files,
+        operators={target.operator.folder: target.operator.type for target in cell.operators},
+        left_out=cell.left_out,
+        flags=cell.root.flags if cell.root else [],
+    )

@@ -1,17 +1,17 @@
-"""What a journal adds up to: like failures, the time of each target, and the work of the cache."""
+"""What a journal adds up to: like failures, attempts, the time of each target, and the cache's work."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
 from farm.action import KeyCounts
-from farm.journal import UNSUCCESSFUL, Journal, StepRecord
+from farm.journal import Journal, StepRecord
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 class Cost(NamedTuple):
-    """The steps of one operator or job that this build ran."""
+    """The steps of one operator or job that this build ran, with all their attempts."""
 
     target: str
     scope: str
@@ -23,8 +23,12 @@ class Cost(NamedTuple):
 
 class Miss(NamedTuple):
     reason: str
+    # The changes that the reason only counts.
+    rest: list[str]
     steps: int
     targets: list[str]
+    # The number of its first step.
+    first: int
 
 
 class CacheEffect(NamedTuple):
@@ -40,18 +44,43 @@ class CacheEffect(NamedTuple):
 
 def alike(steps: Iterable[StepRecord]) -> list[list[StepRecord]]:
     """Steps that ended in the same way, for the same cause."""
-    return list(_grouped(steps, lambda s: (s.state, s.scope, s.cause, s.diagnostics)).values())
+    groups = _grouped(steps, lambda s: (s.state, s.scope, s.cause, s.without_own_name(s.diagnostics)))
+    return list(groups.values())
+
+
+def retried(journal: Journal) -> list[StepRecord]:
+    """Those that have lost the most time come first."""
+    return sorted((step for step in journal.work if step.attempts), key=lambda step: -seconds_lost(step))
+
+
+def seconds_lost(step: StepRecord) -> float:
+    return sum(attempt.seconds for attempt in step.attempts)
+
+
+def seconds_run(step: StepRecord, now: float) -> float:
+    """Of its last attempt in this build."""
+    if step.state == "running":
+        return step.seconds_until(now)
+    return 0 if step.state in ("cached", "waiting") else step.seconds
+
+
+def seconds_spent(step: StepRecord, now: float) -> float:
+    """Of all its attempts in this build."""
+    return seconds_lost(step) + seconds_run(step, now)
 
 
 def slowest(journal: Journal) -> list[Cost]:
-    ran = (step for step in journal.work if step.seconds and step.state in ("built", *UNSUCCESSFUL))
+    def seconds(step: StepRecord) -> float:
+        return seconds_spent(step, journal.build.updated)
+
+    ran = filter(seconds, journal.work)
     costs = [
         Cost(
             target,
             scope,
             steps=len(steps),
-            seconds=sum(step.seconds for step in steps),
-            longest=max(step.seconds for step in steps),
+            seconds=sum(map(seconds, steps)),
+            longest=max(map(seconds, steps)),
             memory=max(step.memory for step in steps),
         )
         for (target, scope), steps in _grouped(ran, lambda step: (step.target, step.scope)).items()
@@ -64,7 +93,13 @@ def cache_use(journal: Journal) -> CacheEffect:
     hits = [step.seconds for step in work if step.state == "cached"]
     by_reason = _grouped((step for step in work if step.reason), lambda step: step.reason)
     misses = [
-        Miss(reason, len(steps), list(dict.fromkeys(step.target for step in steps)))
+        Miss(
+            reason,
+            list(dict.fromkeys(change for step in steps for change in step.rest_of_reason)),
+            len(steps),
+            list(dict.fromkeys(step.target for step in steps)),
+            steps[0].number,
+        )
         for reason, steps in by_reason.items()
     ]
     keys = key_totals(work)

@@ -1,10 +1,13 @@
 """The wording that all views share."""
 
 import shlex
+import time
+from collections.abc import Set
 from typing import Any
 
 from farm.action import KeyCounts
-from farm.journal import StepRecord, StepState
+from farm.journal import BuildRecord, StepRecord, StepState
+from farm.system.text import counted, duration
 
 STATE_WORDS: dict[StepState, str] = {
     "built": "built",
@@ -17,7 +20,38 @@ STATE_WORDS: dict[StepState, str] = {
     "running": "running",
     "waiting": "waiting",
 }
+# With those for an attempt that was not a step's last, and for a step that the build's end cut short.
+ENDING_WORDS: dict[str, str] = {**dict(STATE_WORDS.items()), "retried": "tried again", "stopped": "stopped"}
 MAX_HOSTS_SHOWN = 4
+SILENT_AFTER_SECONDS = 15
+
+
+def ending_of(step: StepRecord) -> str:
+    return "stopped" if step.stopped else step.state
+
+
+def describe_time_left(build: BuildRecord) -> str:
+    """Such as "about 5.0 s left, 1 step overdue". It is empty if nothing is known."""
+    left = [] if build.seconds_left is None else [f"about {duration(build.seconds_left)} left"]
+    overdue = [f"{counted(build.overdue, 'step')} overdue"] if build.overdue else []
+    return ", ".join(left + overdue) if build.current_state == "running" else ""
+
+
+def describe_silence(build: BuildRecord) -> str:
+    """It is empty if the build has ended, or its submitter has been heard lately."""
+    silent = time.time() - build.updated
+    if build.state != "running" or silent < SILENT_AFTER_SECONDS:
+        return ""
+    text = f"Its submitter, {build.owner}, has been silent for {duration(silent)}"
+    if build.current_state == "running":
+        return f"{text}, so these figures are not current."
+    return f"{text}. If it is only suspended, the build will go on. Otherwise, run the command again."
+
+
+def describe_overdue(step: StepRecord) -> str:
+    if step.overdue and step.tiling_keys:
+        return "overdue: its tiling keys make no progress"
+    return f"overdue: it took {duration(step.usual_seconds)} the last time" if step.overdue else ""
 
 
 def describe_keys(keys: KeyCounts | None) -> str:
@@ -40,6 +74,10 @@ def keys_json(keys: KeyCounts | None) -> dict[str, Any] | None:
     return keys.model_dump(include={"total", "cached", "built", "repeated"}) | {"left": keys.left}
 
 
+def step_json(step: StepRecord, fields: Set[str]) -> dict[str, Any]:
+    return step.model_dump(include=set(fields), exclude={"attempts": {"__all__": {"slot_uses"}}})
+
+
 def full_name(step: StepRecord) -> str:
     """The scope is part of it, since two SOCs can have a kernel of one name."""
     return f"{step.scope}/{step.name}"
@@ -47,3 +85,7 @@ def full_name(step: StepRecord) -> str:
 
 def repro_command(build: str, step: StepRecord) -> str:
     return shlex.join(["farm", "repro", build, full_name(step), f"repro-{step.number}"])
+
+
+def logs_command(build: str, step: StepRecord) -> str:
+    return shlex.join(["farm", "logs", build, full_name(step)])

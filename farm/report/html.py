@@ -1,6 +1,5 @@
 """A build as one HTML file, and the templates that the web pages share with it."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -8,7 +7,17 @@ import jinja2
 from farm import __version__
 from farm.journal import Journal
 from farm.report import analysis, timeline
-from farm.report.formatting import STATE_WORDS, describe_keys, repro_command
+from farm.report.formatting import (
+    ENDING_WORDS,
+    STATE_WORDS,
+    describe_keys,
+    describe_overdue,
+    describe_silence,
+    describe_time_left,
+    ending_of,
+    logs_command,
+    repro_command,
+)
 from farm.report.tables import BUILD_WORDS, describe_counts, moment
 from farm.system.text import counted, duration, printable, size
 
@@ -29,19 +38,27 @@ def templates(*packages: str) -> jinja2.Environment:
         moment=moment,
         describe_counts=describe_counts,
         describe_keys=describe_keys,
+        describe_overdue=describe_overdue,
+        describe_silence=describe_silence,
+        describe_time_left=describe_time_left,
+        ending=ending_of,
+        seconds_lost=analysis.seconds_lost,
+        seconds_run=analysis.seconds_run,
         number="{:,}".format,
     )
     environment.globals.update(
         STATE_WORDS=STATE_WORDS,
+        ENDING_WORDS=ENDING_WORDS,
         BUILD_WORDS=BUILD_WORDS,
+        logs_command=logs_command,
         repro_command=repro_command,
         version=__version__,
     )
     return environment
 
 
-def report_html(journal: Journal, notes: Mapping[str, Sequence[str]]) -> str:
-    return templates().get_template("report.html").render(report_facts(journal), notes=notes, link=None)
+def report_html(journal: Journal) -> str:
+    return templates().get_template("report.html").render(report_facts(journal), link=None)
 
 
 def report_facts(journal: Journal) -> dict[str, Any]:
@@ -55,9 +72,12 @@ def report_facts(journal: Journal) -> dict[str, Any]:
         "keys": analysis.key_totals(work),
         "failures": analysis.alike(journal.failures),
         "skipped": [step for step in work if step.state == "skipped"],
-        "running": sorted((s for s in work if s.state == "running"), key=lambda step: step.started or 0),
+        "notes": journal.notes,
+        "running": journal.running,
+        "stopped": journal.stopped,
+        "retried": analysis.retried(journal),
         "undelivered": [t for t in journal.targets if t.delivery not in ("published", "unchanged")],
-        "host_rows": timeline.host_rows(journal),
+        "timeline": timeline.Timeline(journal),
         "ticks": timeline.ticks(journal.build.seconds),
         "slowest": analysis.slowest(journal),
         "cache": analysis.cache_use(journal),

@@ -9,22 +9,25 @@ from collections.abc import Iterator
 
 from farm.action import KeyCounts
 from farm.coordinator.recorder import Observer
-from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
+from farm.journal import INTERRUPTED, UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
 from farm.report.analysis import key_totals
-from farm.report.formatting import STATE_WORDS, describe_keys
-from farm.system.text import duration, printable
+from farm.report.formatting import STATE_WORDS, describe_keys, describe_overdue, describe_time_left
+from farm.system.text import printable
 
 QUIET_SECONDS = 30
+# On a slow day, every step is.
+MAX_OVERDUE_NAMED = 5
 
 
 class PlainProgress(Observer):
     def __init__(self) -> None:
         self.counts: Counter[StepState] = Counter()
         self.running: dict[int, StepRecord] = {}
-        self.seconds_left: float | None = None
+        self.time_left = ""
         self.keys: KeyCounts | None = None
         self._states: dict[int, StepState] = {}
         self._reported: set[str] = set()
+        self._overdue: set[int] = set()
         self._last_line = time.monotonic()
 
     @property
@@ -38,15 +41,19 @@ class PlainProgress(Observer):
     def step_changed(self, step: StepRecord) -> None:
         if step.state in UNSUCCESSFUL and step.cause not in self._reported:
             self._reported.add(step.cause)
-            self.said(f"{step.name}: {STATE_WORDS[step.state]}: {step.message.splitlines()[0]}")
+            first_line = step.message.partition("\n")[0]
+            place = f" on {step.worker}" if step.worker else ""
+            self.said(f"{step.name}: {STATE_WORDS[step.state]}{place}: {first_line}")
         if step.is_auxiliary:
             return
         if before := self._states.get(step.number):
             self.counts[before] -= 1
-        if before == "running" and step.state == "waiting" and step.attempts:
-            self.said(
-                f"{step.name}: trying again; on {step.attempts[-1].worker}, {step.attempts[-1].message}"
-            )
+        was_retried = before == "running" and step.state == "waiting" and step.attempts
+        if was_retried and (attempt := step.attempts[-1]).fault != INTERRUPTED:
+            self.said(f"{step.name}: trying again; on {attempt.worker}, {attempt.message}")
+        if step.overdue and step.number not in self._overdue and len(self._overdue) < MAX_OVERDUE_NAMED:
+            self._overdue.add(step.number)
+            self.said(f"{step.name} on {step.worker} is {describe_overdue(step)}.")
         self._states[step.number] = step.state
         self.counts[step.state] += 1
         if step.state == "running":
@@ -59,7 +66,7 @@ class PlainProgress(Observer):
             self.said(f"[{self.done}/{self.total}] published {target.name} ({target.scope})")
 
     def ticked(self, journal: Journal) -> None:
-        self.seconds_left, self.keys = journal.build.seconds_left, key_totals(journal.steps.values())
+        self.time_left, self.keys = describe_time_left(journal.build), key_totals(journal.steps.values())
         self.break_silence()
 
     def break_silence(self) -> None:
@@ -74,10 +81,8 @@ class PlainProgress(Observer):
     def status(self) -> str:
         shown = [state for state in STATE_WORDS if state not in ("built", "waiting") and self.counts[state]]
         parts = [f"{self.counts[state]:,} {STATE_WORDS[state]}" for state in shown]
-        if self.seconds_left is not None:
-            # First, since a narrow terminal cuts the line short.
-            parts.insert(0, f"about {duration(self.seconds_left)} left")
-        return ", ".join(parts) or "waiting"
+        # The time comes first, since a narrow terminal cuts the line short.
+        return ", ".join(filter(None, [self.time_left, *parts])) or "waiting"
 
 
 @contextlib.contextmanager

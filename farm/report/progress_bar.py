@@ -42,7 +42,7 @@ class BarProgress(PlainProgress):
 
 
 def _running_line(step: StepRecord) -> Text:
-    seconds = time.time() - step.started if step.started else 0
+    seconds = step.seconds_until(time.time())
     keys = f"{step.tiling_keys.done:,}/{step.tiling_keys.total:,} keys  " if step.tiling_keys else ""
-    line = f"  {duration(seconds):>12}  {step.worker}  {keys}{full_name(step)}"
-    return Text(printable(line), "dim", no_wrap=True, overflow="ellipsis")
+    line = f"  {duration(seconds):>12}  {step.worker}  {'overdue  ' * step.overdue}{keys}{full_name(step)}"
+    return Text(printable(line), "yellow" if step.overdue else "dim", no_wrap=True, overflow="ellipsis")

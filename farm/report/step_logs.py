@@ -2,13 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from farm.action import SANDBOX
+from farm.action import SANDBOX, digest_of
 from farm.errors import InputError, suggestion
 from farm.journal import UNFINISHED, UNSUCCESSFUL, Journal, StepRecord
 from farm.report.formatting import full_name
-from farm.store.store import MissingBlob, Store
+from farm.store.reader import MissingBlob
+from farm.store.store import Store
 from farm.system.text import printable
 
 _SANDBOX_PATH = re.compile(re.escape(SANDBOX) + r"/?([\w./+-]*)")
@@ -26,6 +28,21 @@ def matching(journal: Journal, pattern: str) -> list[StepRecord]:
         return any(fnmatchcase(name, wanted) for name in (target, *names))
 
     return list(filter(fits, journal.steps.values()))
+
+
+def containing(steps: Iterable[StepRecord], part: str) -> list[StepRecord]:
+    """By any part of those names, so `resize_bilinear` finds ResizeBilinearV2 and its kernels."""
+    wanted = _letters(part)
+    is_glob = not set("*?[").isdisjoint(wanted)
+
+    def fits(name: str) -> bool:
+        return wanted in name or (is_glob and fnmatchcase(name, f"*{wanted}*"))
+
+    return [step for step in steps if fits(_letters(full_name(step))) or fits(_letters(step.target))]
+
+
+def _letters(name: str) -> str:
+    return name.lower().replace("_", "")
 
 
 def one_named(journal: Journal, name: str) -> StepRecord:
@@ -50,15 +67,24 @@ def unknown(journal: Journal, name: str) -> InputError:
 
 
 def log_text(store: Store, step: StepRecord) -> str | None:
-    """Paths are made relative to the sandbox, which is laid out like the tree."""
+    """Of a step that has ended."""
     try:
         text = store.get(step.log).decode(errors="backslashreplace") if step.log else None
     except MissingBlob:
         return None
-    return text and printable(_SANDBOX_PATH.sub(lambda found: os.path.normpath(found[1]), text))
+    return text and readable(text)
+
+
+def readable(log: str) -> str:
+    """Paths are made relative to the sandbox, which is laid out like the tree."""
+    return printable(_SANDBOX_PATH.sub(lambda found: os.path.normpath(found[1]), log))
 
 
 def why_no_log(step: StepRecord) -> str:
+    if step.log_file:
+        return f"Its log is {step.log_file}, on the submitter's host."
     if step.state in UNFINISHED:
-        return "Its log comes when it ends."
-    return "Its log has left the store." if step.log else "It left no log."
+        return "It has printed nothing yet." if step.state == "running" else "It has not started."
+    if step.log:
+        return "It printed nothing." if step.log == digest_of(b"") else "Its log was removed from the store."
+    return "It left no log."

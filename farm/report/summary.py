@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.journal import Journal, StepRecord
-from farm.report.analysis import alike, key_totals
-from farm.report.formatting import STATE_WORDS, describe_keys, keys_json, repro_command
+from farm.report.analysis import alike, key_totals, retried, seconds_lost
+from farm.report.formatting import STATE_WORDS, describe_keys, full_name, keys_json, repro_command, step_json
 from farm.report.tables import describe_counts
 from farm.system.text import counted, duration, printable
 
 MAX_NAMES = 8
+MAX_NOTE_LINES = 20
 
 
 def summary_json(journal: Journal) -> dict[str, Any]:
@@ -25,24 +26,63 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "simulated": build.simulated,
         "outputs": build.outputs,
         "counts": {"total": len(journal.work)} | {state: counts.get(state, 0) for state in STATE_WORDS},
+        "cache_from": _hits_by_source(journal),
         "tiling_keys": keys_json(key_totals(journal.work)),
         "targets": [target.model_dump() for target in journal.targets],
         "failures": [_step_json(journal, step) for step in journal.failures],
         "skipped": [_step_json(journal, step) for step in journal.work if step.state == "skipped"],
+        "stopped": [_step_json(journal, step) for step in journal.stopped],
+        "retried": len(retried(journal)),
+        "leftovers": [
+            step.model_dump(include={"name", "scope", "leftovers"}) for step in journal.work if step.leftovers
+        ],
         "warnings": build.warnings,
+        **journal.extra_json,
     }
 
 
 def summary_text(journal: Journal) -> str:
-    lines = [*_failure_lines(journal), *_skipped_lines(journal), *_delivery_lines(journal)]
+    lines = [
+        *_note_lines(journal),
+        *_failure_lines(journal),
+        *_stopped_lines(journal),
+        *_skipped_lines(journal),
+        *_leftover_lines(journal),
+        *_delivery_lines(journal),
+    ]
+    if again := retried(journal):
+        attempts, lost = sum(len(step.attempts) for step in again), sum(map(seconds_lost, again))
+        lines.append(
+            f"Tried again: {_names([step.name for step in again])}. "
+            f"{counted(attempts, 'earlier attempt')} took {duration(lost)}."
+        )
     if keys := key_totals(journal.work):
         lines.append(f"Tiling keys: {describe_keys(keys)}.")
+    if sources := _hits_by_source(journal):
+        own = journal.count().get("cached", 0) - sum(sources.values())
+        others = ", ".join(f"{hits:,} from {address}" for address, hits in sources.items())
+        lines.append(f"Cache hits: {own:,} from the store, {others}.")
     lines.append(_headline(journal))
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
         lines += [f"Output: {output}" for output in journal.build.outputs]
     if journal.build.simulated:
         lines.append("SIMULATED: these kernels come from the simulated compiler, and do not run.")
     return printable("\n".join(lines))
+
+
+def _note_lines(journal: Journal) -> Iterator[str]:
+    for title, entries in journal.notes.items():
+        yield f"{title}:"
+        yield from (f"    {entry}" for entry in entries[:MAX_NOTE_LINES])
+        if rest := entries[MAX_NOTE_LINES:]:
+            yield f"    and {len(rest):,} more"
+    if journal.notes and journal.build.run:
+        yield f"Report: {journal.build.run}/report.html"
+
+
+def _hits_by_source(journal: Journal) -> dict[str, int]:
+    hits = Counter(step.cache_from for step in journal.work if step.state == "cached" and step.cache_from)
+    return dict.fromkeys(journal.build.cache_from, 0) | hits
 
 
 def _headline(journal: Journal) -> str:
@@ -62,10 +102,16 @@ def _headline(journal: Journal) -> str:
 def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     """One report for steps that failed alike."""
     first = steps[0]
-    lines = [f"{STATE_WORDS[first.state].upper()}: {_names([step.name for step in steps])} ({first.scope})"]
+    hosts = sorted({host for step in steps for host in step.hosts})
+    what = f"{_names([step.name for step in steps])} ({first.scope})" + (
+        f" on {_names(hosts)}" if hosts else ""
+    )
+    lines = [f"{STATE_WORDS[first.state].upper()}: {what}"]
     details = [*first.beyond_diagnostics.splitlines(), *first.diagnostics.splitlines()]
-    if first.action:
-        details.append(f"Reproduce: {repro_command(build, first)}")
+    details += (f"What it made: {step.partial_outputs}" for step in steps[:MAX_NAMES] if step.partial_outputs)
+    details += (f"Reproduce: {repro_command(build, step)}" for step in steps[:MAX_NAMES] if step.action)
+    if steps[MAX_NAMES:]:
+        details.append(f"`farm logs {build}` shows the others.")
     return printable("\n".join(lines + [f"    {line}" for line in details]))
 
 
@@ -73,15 +119,34 @@ def _failure_lines(journal: Journal) -> Iterator[str]:
     return (failure_text(journal.build.id, steps) for steps in alike(journal.failures))
 
 
+def _stopped_lines(journal: Journal) -> Iterator[str]:
+    stopped = journal.stopped
+    for step in stopped[:MAX_NAMES]:
+        yield f"STOPPED: {full_name(step)} on {step.worker}, after {duration(step.seconds)}"
+    if stopped[MAX_NAMES:]:
+        yield f"STOPPED: {len(stopped) - MAX_NAMES:,} more"
+    if any(step.log for step in stopped):
+        yield f"    `farm logs {journal.build.id}` shows what was printed until then."
+
+
 def _skipped_lines(journal: Journal) -> Iterator[str]:
     return (f"SKIPPED: {step.name}: {step.message}" for step in journal.work if step.state == "skipped")
+
+
+def _leftover_lines(journal: Journal) -> Iterator[str]:
+    for step in journal.work:
+        if step.leftovers:
+            yield (
+                f"KILLED: {step.name} left {_names(step.leftovers)} running. Its outputs may be cut short, "
+                "and are not cached. Make the job wait for what it starts, or end it."
+            )
 
 
 def _delivery_lines(journal: Journal) -> Iterator[str]:
     wording = {
         "kept_previous": "Not published, so the previous files were kept",
         "missing": "Not published, and there are no previous files",
-        "removed": "Removed, being gone from the tree",
+        "removed": "Removed, because they are excluded or no longer in the tree",
     }
     several = len({target.scope for target in journal.targets}) > 1
     failed = {(step.scope, step.target) for step in journal.failures}
@@ -100,4 +165,4 @@ def _names(names: Sequence[str]) -> str:
 def _step_json(journal: Journal, step: StepRecord) -> dict[str, Any]:
     fields = {"name", "target", "scope", "state", "worker", "message", "diagnostics", "attempts"}
     repro = repro_command(journal.build.id, step) if step.action else None
-    return step.model_dump(include=fields) | {"repro": repro}
+    return step_json(step, fields) | {"repro": repro, "partial_outputs": step.partial_outputs or None}

@@ -46,7 +46,7 @@ def builds_table(builds: Iterable[BuildRecord]) -> str:
             duration(build.seconds),
             build.owner,
             f"{build.command} {build.title}" + " (simulated)" * build.simulated,
-            describe_counts(build.counts),
+            describe_counts(build.current_counts),
         )
         for build in builds
     )
@@ -76,19 +76,22 @@ def queues_table(queues: Iterable[QueueInfo]) -> str:
 
 
 def build_json(build: BuildRecord) -> dict[str, Any]:
-    fields = {"command", "title", "owner", "priority", "started", "seconds_left", "exit_code", "simulated"}
-    counts = {state: build.counts.get(state, 0) for state in STATE_WORDS}
+    fields = {"command", "title", "owner", "priority", "started", "exit_code", "simulated"}
+    is_running = build.current_state == "running"
+    counts = {state: build.current_counts.get(state, 0) for state in STATE_WORDS}
     return {
         "build": build.id,
         "state": build.current_state,
         **build.model_dump(include=fields),
+        "seconds_left": build.seconds_left if is_running else None,
+        "overdue": build.overdue if is_running else 0,
         "seconds": round(build.seconds, 2),
         "counts": {"total": sum(counts.values()), **counts},
     }
 
 
 def worker_json(worker: WorkerInfo) -> dict[str, Any]:
-    return worker.model_dump(exclude={"origin", "tags"}) | {
+    return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders"}) | {
         "state": worker_state(worker).partition(":")[0],
         "socs": worker.tagged("soc"),
         "toolkit": next(iter(worker.tagged("toolkit")), None),

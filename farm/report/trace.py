@@ -5,14 +5,14 @@ from typing import Any
 
 from farm.journal import Journal
 from farm.report.formatting import keys_json
-from farm.report.timeline import Span, tracks
+from farm.report.timeline import Span, Timeline
 from farm.system.text import printable
 
 
 def trace_json(journal: Journal) -> str:
     build = journal.build
     events: list[dict[str, Any]] = []
-    for process, (host, slots) in enumerate(tracks(journal).items(), 1):
+    for process, (host, slots) in enumerate(Timeline(journal).tracks.items(), 1):
         events.append({"ph": "M", "name": "process_name", "pid": process, "args": {"name": host}})
         for thread, (slot, spans) in enumerate(slots.items(), 1):
             place = {"pid": process, "tid": thread}
@@ -27,11 +27,15 @@ def _event(span: Span) -> dict[str, Any]:
     details = step.model_dump(include={"target", "scope", "state", "reason", "seconds", "memory"})
     if step.tiling_keys:
         details["tiling_keys"] = keys_json(step.tiling_keys)
+    if span.attempt:
+        details |= {"state": "retried"} | span.attempt.model_dump(include={"fault", "message", "seconds"})
+    elif step.stopped:
+        details["stopped"] = True
     kind, keys = ("tiling_keys", {"keys": span.keys}) if span.keys else (step.kind, {})
     return {
         "ph": "X",
         "name": step.name,
-        "cat": kind,
+        "cat": "attempt" if span.attempt else kind,
         "ts": start,
         "dur": end - start,
         "args": details | keys,

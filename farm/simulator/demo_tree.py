@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import InputError
-from farm.system.files import remove_tree
+from farm.system.removal import remove_tree
 
 MARKER = ".farm-demo"
 # Each SOC has scripts of its own, as a shared script would hold the options of only one.
@@ -61,11 +61,7 @@ def write_demo_tree(folder: Path) -> None:
     try:
         if folder.exists() and not is_demo(folder) and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty, and is not an earlier demo. Name a new folder.")
-        for name, text in _files():
-            path = folder / name
-            if not path.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(text, encoding="utf-8")
+        _write_missing(folder, _files())
     except OSError as error:
         raise InputError(
             f"Cannot write the demo in {folder}: {error.strerror}. Name another folder."
@@ -78,10 +74,18 @@ def is_demo(folder: Path) -> bool:
 
 def refresh_copies(folder: Path) -> None:
     """Does for the demo what preparing does for a real tree."""
+    _write_missing(folder, ((name, text) for name, text in _files() if name.startswith("build/")))
     for originals, copies in _copied_folders():
         if (folder / originals).is_dir():
             remove_tree(folder / copies)
             shutil.copytree(folder / originals, folder / copies, symlinks=True)
+
+
+def _write_missing(folder: Path, files: Iterable[tuple[str, str]]) -> None:
+    for name, text in files:
+        if not (path := folder / name).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
 
 
 def _copied_folders() -> Iterator[tuple[str, str]]:
@@ -93,6 +97,7 @@ def _copied_folders() -> Iterator[tuple[str, str]]:
 
 def _files() -> Iterator[tuple[str, str]]:
     yield MARKER, "`farm demo` wrote this tree. Its kernels are for the simulated compiler only.\n"
+    yield ".gitignore", "/build/\n"
     yield "build/CMakeCache.txt", "CMAKE_PROJECT_NAME:STATIC=math\n"
     yield "build/libophost_math.so", "A placeholder for the tiling library.\n"
     yield "scripts/kernel/binary_config/all_ops_impl_mode.ini", "Gelu=high_performance,high_precision\n"

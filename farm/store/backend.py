@@ -1,10 +1,18 @@
 """What the store needs from the place that holds its bytes."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 # Part of every path and key, so that a later format can lie beside this one.
 FORMAT = "v1"
+# A value moves in chunks of this size, and a batch of small values is a few chunks at most.
+CHUNK_BYTES = 1 << 20
+# Ends the key under which a write is listed while it is under way, or after its writer was killed.
+UNFINISHED = ".tmp"
+# An unfinished write that makes no progress for so long may be removed.
+UNFINISHED_SECONDS = 60
+KEY = re.compile(r"\.?[\w-][\w.-]*")
 
 Namespace = Literal["blobs", "results", "keys", "history", "builds", "journals", "marks"]
 
@@ -16,16 +24,34 @@ class StoredEntry(NamedTuple):
     used: float
 
 
-class Backend(Protocol):
+class ReadableBackend(Protocol):
+    """None of this needs the right to write."""
+
     address: str
 
+    def check_exists(self) -> None:
+        """Raises if nothing was ever stored here, as when the place's name is misspelled."""
+
+    def read(self, namespace: Namespace, keys: Sequence[str]) -> Iterator[bytes | None]:
+        """The first chunk of each value."""
+
+    def read_rest(self, namespace: Namespace, key: str) -> Iterator[bytes]:
+        """What follows a full first chunk. It ends early if the value is removed meanwhile."""
+
+    def has(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]: ...
+
+
+class Backend(ReadableBackend, Protocol):
     def now(self) -> float:
         """The clock of `StoredEntry.used`. Reading it takes no space, so that a full store can be swept."""
 
-    def read(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]: ...
+    def read_and_touch(self, namespace: Namespace, keys: Sequence[str]) -> Iterator[bytes | None]: ...
 
     def write(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
-        """Each value appears whole or not at all, and counts as just used."""
+        """Each value is one chunk at most. It appears whole or not at all, and counts as just used."""
+
+    def write_chunks(self, namespace: Namespace, key: str, chunks: Iterable[bytes]) -> bool:
+        """Likewise, for any size. False if chunks were lost on the way, so that nothing was written."""
 
     def touch(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
         """Marks entries as just used, and says which exist."""

@@ -5,9 +5,12 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
-from farm.action import File, digest_of
+from farm.action import File
 from farm.store.store import Store
-from farm.system.files import read_file, remove_path, remove_tree
+from farm.system.content import write_content
+from farm.system.files import digest_of_file
+from farm.system.interruption import uninterrupted
+from farm.system.removal import remove_tree
 
 
 class Checkout:
@@ -30,9 +33,9 @@ class Checkout:
         remove_tree(staged)
         for folder in (".", *self._folders):
             (staged / folder).mkdir(parents=True, exist_ok=True)
-        contents = store.get_blobs([file.digest for file in self._files.values()])
-        for (name, file), data in zip(self._files.items(), contents, strict=True):
-            (path := staged / name).write_bytes(data)
+        contents = store.blobs([file.digest for file in self._files.values()])
+        for (name, file), content in zip(self._files.items(), contents, strict=True):
+            write_content(path := staged / name, content)
             if file.executable and self._with_modes:
                 mode = path.stat().st_mode
                 path.chmod(mode | (mode & 0o444) >> 2)
@@ -45,7 +48,7 @@ class Checkout:
 
 
 def swap_in(staged: Path, place: Path, staging: Path) -> None:
-    with _set_aside(place, staging):
+    with uninterrupted(), _set_aside(place, staging):
         place.parent.mkdir(parents=True, exist_ok=True)
         staged.rename(place)
 
@@ -57,7 +60,7 @@ def remove_at_once(place: Path, staging: Path) -> None:
 
 def has_contents(path: Path | str, file: File) -> bool:
     try:
-        return digest_of(read_file(path)) == file.digest
+        return digest_of_file(path) == file.digest
     except OSError:
         return False
 
@@ -69,7 +72,7 @@ def _set_aside(place: Path, staging: Path) -> Iterator[None]:
     with contextlib.suppress(FileNotFoundError):
         place.rename(old)
     yield
-    remove_path(old)
+    remove_tree(old)
 
 
 def _names_in(folder: str, prefix: str = "") -> Iterator[str]:

@@ -1,22 +1,21 @@
-"""Keeps a store within its size limit: tiling keys go first, and of each kind the least recently used.
-
-A build marks all that it needs as used, so whatever was used since the oldest running build began stays,
-except for tiling keys.
-"""
+"""Keeps a store within its size limit: tiling keys go first, and of each kind the least recently used."""
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from farm.store.backend import Namespace, StoredEntry
+from farm.store.backend import UNFINISHED, UNFINISHED_SECONDS, Namespace, StoredEntry
+from farm.store.pins import needed_by_running_builds
 from farm.store.store import Store
 
 # History is left out: it is small, and worth most when the results are gone.
-EVICTABLE: tuple[Namespace, ...] = ("keys", "blobs", "results", "builds", "journals")
-SILENT_BUILD_SECONDS = 600
+CACHE: tuple[Namespace, ...] = ("keys", "blobs", "results")
+JOURNALS: tuple[Namespace, ...] = ("builds", "journals")
 # Going a little below the limit spares the next build another eviction.
 LOW_WATER = 0.9
+JOURNALS_BESIDE_A_BUCKET = 256 << 20
 SLOW_SWEEP_SECONDS = 2
 SLOW_SWEEP_PAUSE = 600
 
@@ -27,60 +26,55 @@ class Swept(NamedTuple):
     remaining: int
 
 
-class Pin:
-    """Tells every sweep that a build is running, and since when."""
-
-    def __init__(self, store: Store, build: str) -> None:
-        self._store = store
-        self._keys = [f"{build}.began", f"{build}.alive"]
-        self.renew()
-
-    def renew(self) -> None:
-        if not self._store.backend.touch("marks", self._keys[1:])[0]:
-            self._store.save("marks", dict.fromkeys(self._keys, b""))
-
-    def release(self) -> None:
-        self._store.backend.remove("marks", self._keys)
-
-
-def sweep(store: Store, limit: int, namespaces: Sequence[Namespace] = EVICTABLE) -> Swept:
-    fence = _oldest_need(store)
+def sweep(
+    store: Store, records: Store, limit: float, namespaces: Sequence[Namespace] = CACHE + JOURNALS
+) -> Swept:
+    """`records` has the pins. What running builds need stays, even beyond the limit."""
+    began = store.backend.now()
     entries = [(entry, namespace) for namespace in namespaces for entry in store.backend.entries(namespace)]
+    # Only now, since a listing can take minutes.
+    now = store.backend.now()
+    needed = needed_by_running_builds(records, now if records is store else records.backend.now())
+    fence = min(began, now - needed.seconds)
+
+    def turn(entry: StoredEntry, namespace: Namespace) -> int | None:
+        """The lowest goes first, and 0 whatever the limit is."""
+        if entry.key.endswith(UNFINISHED) and began - entry.used > UNFINISHED_SECONDS:
+            return 0
+        since = min(fence, now - needed.seconds_for_results) if namespace == "results" else fence
+        is_recent = bool(needed.builds) and entry.used >= since
+        if namespace == "keys":
+            # No build fails for want of a tiling key, so even its own may go rather than fill the store.
+            return 3 if is_recent else 1
+        return None if is_recent or needed.includes(entry.key) else 2
+
+    turns = [(rank, pair[0].used, *pair) for pair in entries if (rank := turn(*pair)) is not None]
     total = remaining = sum(entry.size for entry, _ in entries)
-    doomed: dict[Namespace, list[StoredEntry]] = {namespace: [] for namespace in namespaces}
-    unneeded = [pair for pair in entries if pair[0].used < fence] if total > limit else []
-    unneeded.sort(key=lambda pair: (pair[1] != "keys", pair[0].used))
-    # No build fails for want of a tiling key, so even its own may go rather than fill the store.
-    in_use = (
-        [pair for pair in entries if pair[1] == "keys" and pair[0].used >= fence] if total > limit else []
-    )
-    for entry, namespace in unneeded + sorted(in_use, key=lambda pair: pair[0].used):
-        if remaining <= limit * LOW_WATER:
+    is_too_large = total - sum(entry.size for rank, _, entry, _ in turns if not rank) > limit
+    doomed: dict[tuple[Namespace, float | None], list[str]] = defaultdict(list)
+    for rank, _, entry, namespace in sorted(turns):
+        if rank and (not is_too_large or remaining <= limit * LOW_WATER):
             break
-        doomed[namespace].append(entry)
+        doomed[namespace, fence if rank == 2 else None].append(entry.key)
         remaining -= entry.size
-    for namespace, chosen in doomed.items():
-        spared = None if namespace == "keys" else fence
-        store.backend.remove(namespace, [entry.key for entry in chosen], unless_used_since=spared)
+    for (namespace, spared), keys in doomed.items():
+        store.backend.remove(namespace, keys, unless_used_since=spared)
     return Swept(sum(map(len, doomed.values())), total - remaining, remaining)
 
 
-def sweep_if_due(store: Store, limit: int) -> None:
+def sweep_journals_beside(store: Store, records: Store) -> None:
+    if records is not store:
+        sweep(records, records, JOURNALS_BESIDE_A_BUCKET, JOURNALS)
+
+
+def sweep_if_due(store: Store, records: Store, limit: int | None) -> None:
     """Sweeps after a build, but not after each one if the store is so large that users would notice."""
-    (saved,) = store.load("marks", ["next-sweep"])
+    (saved,) = records.load("marks", ["next-sweep"])
     if saved and time.time() < json.loads(saved):
         return
     start = time.monotonic()
-    sweep(store, limit)
+    if limit is not None:
+        sweep(store, records, limit)
+    sweep_journals_beside(store, records)
     if time.monotonic() - start > SLOW_SWEEP_SECONDS:
-        store.save("marks", {"next-sweep": json.dumps(time.time() + SLOW_SWEEP_PAUSE).encode()})
-
-
-def _oldest_need(store: Store) -> float:
-    now = store.backend.now()
-    used = {entry.key: entry.used for entry in store.backend.entries("marks")}
-    alive = {key.removesuffix(".alive") for key, at in used.items() if now - at < SILENT_BUILD_SECONDS}
-    builds = {key: key.rpartition(".")[0] for key in used if "." in key}
-    over = [key for key, build in builds.items() if build not in alive]
-    store.backend.remove("marks", over, unless_used_since=now - SILENT_BUILD_SECONDS)
-    return min([now, *(used[key] for key, build in builds.items() if build in alive)])
+        records.save("marks", {"next-sweep": json.dumps(time.time() + SLOW_SWEEP_PAUSE).encode()})

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from farm.action import Result, digest_of
-from farm.store.store import Store
+from farm.store.caches import Caches
 
 
 class PastRun(NamedTuple):
@@ -65,8 +65,8 @@ class TargetHistory(BaseModel):
 
 
 class History:
-    def __init__(self, store: Store, *, simulated: bool = False) -> None:
-        self._store = store
+    def __init__(self, caches: Caches, *, simulated: bool = False) -> None:
+        self._caches = caches
         # The simulator's times and memory say nothing of the real compiler's, so they are kept apart.
         self._realm = ("simulated",) if simulated else ()
         self._targets: dict[tuple[str, str], TargetHistory] = {}
@@ -74,10 +74,10 @@ class History:
 
     def load(self, targets: Iterable[tuple[str, str]]) -> None:
         """Fetches the histories of several (scope, name) pairs at once."""
-        new = [target for target in targets if target not in self._targets]
-        found = self._store.load_models(TargetHistory, "history", [self._key(target) for target in new])
-        for target, history in zip(new, found, strict=True):
-            self._targets.setdefault(target, history or TargetHistory())
+        keys = {target: self._key(target) for target in targets if target not in self._targets}
+        found = self._caches.load_models(TargetHistory, "history", keys.values())
+        for target, key in keys.items():
+            self._targets.setdefault(target, found.get(key) or TargetHistory())
 
     def of(self, scope: str, target: str) -> TargetHistory:
         if (scope, target) not in self._targets:
@@ -97,7 +97,7 @@ class History:
     def save(self) -> None:
         changed, self._changed = self._changed, set()
         values = {self._key(target): self._targets[target].model_dump_json().encode() for target in changed}
-        self._store.save("history", values)
+        self._caches.own.save("history", values)
 
     def _key(self, target: tuple[str, str]) -> str:
         return digest_of("\0".join((*target, *self._realm)).encode(errors="surrogateescape"))

@@ -3,16 +3,27 @@
 A running build appends segments that hold the records which changed. At its end they become one.
 """
 
+import json
 import re
+import threading
+import time
 from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel
 
 from farm.errors import InputError, suggestion
-from farm.journal import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord
+from farm.journal import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord, Text
 from farm.store.store import Store
+from farm.system.user import owner
 
+KEEP_ALIVE_SECONDS = 2
+RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d_(\d{4,})")
+# The file that marks a folder as a nightly's run.
+RUN_MARK = ".farm-run.json"
+# So many of the latest builds are searched for a run's name.
+RUNS_AMONG = 2000
+RECORDS_PER_READ = 50
 _BUILD_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 
 
@@ -20,6 +31,21 @@ class Segment(BaseModel):
     version: Literal[1] = 1
     steps: list[StepRecord]
     targets: list[TargetRecord]
+    has_all_targets: bool = False
+    # Only a build that has ended has these. The second is JSON text, which can hold any path.
+    notes: dict[Text, list[Text]] = {}
+    extra_json: str = "{}"
+
+    @classmethod
+    def of(cls, journal: Journal) -> "Segment":
+        steps, extra = list(journal.steps.values()), json.dumps(journal.extra_json)
+        return cls(steps=steps, targets=journal.targets, notes=journal.notes, extra_json=extra)
+
+    def add_to(self, journal: Journal) -> Journal:
+        journal.steps.update((step.number, step) for step in self.steps)
+        journal.targets = self.targets if self.has_all_targets else journal.targets + self.targets
+        journal.notes, journal.extra_json = self.notes, json.loads(self.extra_json)
+        return journal
 
     def encode(self) -> bytes:
         return self.model_dump_json().encode()
@@ -28,18 +54,34 @@ class Segment(BaseModel):
 class Journals:
     def __init__(self, store: Store) -> None:
         self._store = store
+        # The last record that was saved of each build. The lock keeps an older one from replacing it.
+        self._saved: dict[str, BuildRecord] = {}
+        self._saving = threading.RLock()
 
-    def append(self, build: BuildRecord, steps: Iterable[StepRecord], targets: list[TargetRecord]) -> None:
-        segment = Segment(steps=list(steps), targets=targets)
+    def append(
+        self,
+        build: BuildRecord,
+        steps: Iterable[StepRecord],
+        targets: list[TargetRecord],
+        *,
+        anew: bool = False,
+    ) -> None:
+        segment = Segment(steps=list(steps), targets=targets, has_all_targets=anew)
         if segment.steps or segment.targets:
             self._store.save("journals", {f"{build.id}.{build.segments}": segment.encode()})
             build.segments += 1
         self._save_record(build)
 
+    def keep_alive(self, build: str) -> None:
+        """Saves a build's last record again, with the time. Any thread may call this."""
+        with self._saving:
+            record = self._saved.get(build)
+            if record and record.state == "running" and time.time() - record.updated > KEEP_ALIVE_SECONDS:
+                self._save_record(record.model_copy(update={"updated": time.time()}))
+
     def conclude(self, journal: Journal) -> None:
         build = journal.build
-        whole = Segment(steps=list(journal.steps.values()), targets=journal.targets)
-        self._store.save("journals", {build.id: whole.encode()})
+        self._store.save("journals", {build.id: Segment.of(journal).encode()})
         self._save_record(build)
         self._store.backend.remove("journals", _segment_keys(build, 0))
 
@@ -61,9 +103,16 @@ class Journals:
         return [record for record in records if record.current_state == "running"]
 
     def find(self, name: str) -> BuildRecord:
-        """By id, by an unambiguous part of one, or "last"."""
+        """By id, by an unambiguous part of one, by the name of a nightly's run, "last" or "mine"."""
         if name == "last":
             records = self.recent(20)[:1]
+        elif name == "mine":
+            records = [self._latest_of(owner())]
+        elif RUN_NAME.fullmatch(name):
+            records = [one for one in self.recent(RUNS_AMONG) if one.run.endswith(f"/{name}")]
+            if len(records) > 1:
+                builds = " or ".join(f"{one.id} ({one.run})" for one in records[:5])
+                raise InputError(f"Several archives have a run {name}. Name its build: {builds}.")
         else:
             ids = [name] if _BUILD_ID.fullmatch(name) else self.ids()
             matches = [known for known in ids if name and name in known]
@@ -82,15 +131,14 @@ class Journals:
         journal = Journal(build)
         if build.state != "running":
             keys = [build.id]
-        elif earlier:
+        elif earlier and not earlier.is_abandoned:
             journal = Journal(build, dict(earlier.steps), list(earlier.targets))
             keys = _segment_keys(build, earlier.build.segments)
         else:
             keys = _segment_keys(build, 0)
         for segment in filter(None, self._store.load_models(Segment, "journals", keys)):
-            journal.steps.update((step.number, step) for step in segment.steps)
-            journal.targets += segment.targets
-        return journal
+            segment.add_to(journal)
+        return journal.abandoned() if build.current_state == "abandoned" else journal
 
     def request_cancel(self, build: BuildRecord, by: str) -> None:
         self._store.save("marks", {f"{build.id}.cancel": by.encode()})
@@ -99,8 +147,23 @@ class Journals:
         (by,) = self._store.load("marks", [f"{build.id}.cancel"])
         return None if by is None else by.decode()
 
+    def _latest_of(self, user: str) -> BuildRecord:
+        ids = self.ids()
+        for start in range(0, len(ids), RECORDS_PER_READ):
+            # Ids order builds only to the second, so the batches overlap.
+            batch = self._store.load_models(BuildRecord, "builds", ids[start : start + 2 * RECORDS_PER_READ])
+            own = [(at, record) for at, record in enumerate(batch) if record and record.owner == user]
+            if own and own[0][0] < RECORDS_PER_READ:
+                return max((record for _, record in own), key=lambda record: record.started)
+        raise InputError(
+            f"No build of {user} is in the store at {self._store.backend.address}. "
+            "`farm status` lists everybody's."
+        )
+
     def _save_record(self, build: BuildRecord) -> None:
-        self._store.save("builds", {build.id: build.model_dump_json().encode()})
+        with self._saving:
+            self._store.save("builds", {build.id: build.model_dump_json().encode()})
+            self._saved[build.id] = build.model_copy()
 
 
 def _segment_keys(build: BuildRecord, first: int) -> list[str]:

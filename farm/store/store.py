@@ -1,131 +1,111 @@
-"""Blobs, results and records on top of a back end: compressed, and checked when read."""
+"""A store that may be written: it compresses what it saves, marks what is used, and drops what is corrupt."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any
 
 import zstandard
-from pydantic import BaseModel, ValidationError
 
 from farm.action import Action, Result, digest_of
-from farm.errors import FarmError
-from farm.store.backend import Backend, Namespace
+from farm.errors import EVICTION_FIX, FarmError
+from farm.store.backend import CHUNK_BYTES, Backend, Namespace
+from farm.store.reader import MissingBlob, StoreReader
+from farm.system.content import SMALL_BYTES, Content, pieces_of, size_of
 from farm.system.logging import log
 
-Model = TypeVar("Model", bound=BaseModel)
-# Blobs move in batches, which bound the memory that they take. Their sizes are not known before a read.
-BYTES_PER_WRITE = 8 << 20
-BLOBS_PER_READ = 32
+BYTES_PER_WRITE = 2 * CHUNK_BYTES
+MAX_WRITE_ATTEMPTS = 3
 
 
-class MissingBlob(FarmError):
-    def __init__(self, digest: str, address: str) -> None:
-        super().__init__(f"The store at {address} no longer has the file {digest[:12]}. Build again.")
+class Store(StoreReader):
+    backend: Backend
 
-
-class Store:
     def __init__(self, backend: Backend) -> None:
-        self.backend = backend
+        super().__init__(backend)
 
     def put(self, *contents: bytes) -> list[str]:
         digests = [digest_of(data) for data in contents]
-        self.put_blobs(zip(digests, contents, strict=True))
+        self.save_each("blobs", zip(digests, contents, strict=True))
         return digests
 
-    def put_blobs(self, blobs: Iterable[tuple[str, bytes]]) -> None:
-        """Each is a digest with its contents."""
-        batch, size = {}, 0
-        for digest, data in blobs:
-            batch[digest] = data
-            size += len(data)
-            if size > BYTES_PER_WRITE:
-                self.save("blobs", batch)
-                batch, size = {}, 0
-        self.save("blobs", batch)
-
-    def get(self, digest: str) -> bytes:
-        return next(self.get_blobs([digest]))
-
-    def get_blobs(self, digests: Sequence[str]) -> Iterator[bytes]:
-        for start in range(0, len(digests), BLOBS_PER_READ):
-            batch = digests[start : start + BLOBS_PER_READ]
-            for digest, data in zip(batch, self.load("blobs", batch), strict=True):
-                if data is None or digest_of(data) != digest:
-                    if data is not None:
-                        self._discard("blobs", digest)
-                    raise MissingBlob(digest, self.backend.address)
-                yield data
-
-    def get_model(self, model: type[Model], digest: str) -> Model:
-        try:
-            return model.model_validate_json(self.get(digest))
-        except ValidationError as error:
-            cause = error.errors()[0]["msg"]
-            raise FarmError(f"The stored {model.__name__} {digest[:12]} is refused: {cause}.") from error
-
-    def missing(self, digests: Iterable[str]) -> set[str]:
-        """The digests that are absent. The rest are marked as used, which protects them during a build."""
-        keys = list(set(digests))
-        return {key for key, found in zip(keys, self.backend.touch("blobs", keys), strict=True) if not found}
-
-    def unreadable(self, digests: Iterable[str]) -> set[str]:
-        """Like `missing`, but it reads each blob, and so also finds and discards the corrupt ones."""
-        lost = set()
-        for digest in set(digests):
-            try:
-                self.get(digest)
-            except MissingBlob:
-                lost.add(digest)
-        return lost
-
-    def look_up(self, actions: Sequence[Action]) -> list[Result | None]:
-        """The cached result of each action, if all of its files are still here."""
-        candidates = [action.keys for action in actions]
-        keys = list({key for pair in candidates for key in pair})
-        loaded = zip(keys, self.load_models(Result, "results", keys), strict=True)
-        results = {key: result for key, result in loaded if result}
-        self.backend.touch("results", list(results))
-        needed = [blob for result in results.values() for blob in result.blobs]
-        # A hit does without these, but the next miss is explained by them, so they must age with it.
-        origins = [result.action for result in results.values()] + [action.inputs for action in actions]
-        missing = self.missing(needed + origins)
-        whole = {key: result for key, result in results.items() if missing.isdisjoint(result.blobs)}
-        return [whole.get(unopened) or whole.get(exact) for unopened, exact in candidates]
-
-    def put_result(self, action: Action, result: Result) -> None:
-        key = action.key if result.opened_watched else action.keys.unopened
-        self.save("results", {key: result.encode()})
+    def put_results(self, results: Iterable[tuple[Action, Result]]) -> None:
+        self.save_each(
+            "results",
+            (
+                (action.key if result.opened_watched else action.keys.unopened, result.encode())
+                for action, result in results
+            ),
+        )
 
     def delete_results(self, actions: Iterable[Action]) -> None:
-        self.backend.remove("results", [key for action in actions for key in action.keys])
+        self.backend.remove("results", list({key for action in actions for key in action.keys}))
 
-    def save(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
+    def save(self, namespace: Namespace, values: Mapping[str, Content]) -> None:
+        self.save_each(namespace, values.items())
+
+    def save_each(self, namespace: Namespace, values: Iterable[tuple[str, Content]]) -> None:
         compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        self.backend.write(namespace, {key: compressor.compress(data) for key, data in values.items()})
+        batch, size = {}, 0
+        for key, content in values:
+            if not isinstance(content, bytes) or len(content) > SMALL_BYTES:
+                self._save_large(namespace, key, content, compressor)
+                continue
+            batch[key] = compressor.compress(content)
+            if (size := size + len(batch[key])) > BYTES_PER_WRITE:
+                self.backend.write(namespace, batch)
+                batch, size = {}, 0
+        self.backend.write(namespace, batch)
 
-    def load(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]:
-        decompressor = zstandard.ZstdDecompressor()
-        contents: list[bytes | None] = []
-        for key, packed in zip(keys, self.backend.read(namespace, keys), strict=True):
-            try:
-                contents.append(None if packed is None else decompressor.decompress(packed))
-            except (zstandard.ZstdError, MemoryError):
-                self._discard(namespace, key)
-                contents.append(None)
-        return contents
+    def copy_from(self, source: StoreReader, namespace: Namespace, keys: Sequence[str]) -> set[str]:
+        """Returns the keys that were left out, being absent or corrupt there."""
+        left_out = set()
 
-    def load_models(
-        self, model: type[Model], namespace: Namespace, keys: Sequence[str]
-    ) -> list[Model | None]:
-        models: list[Model | None] = []
-        for key, data in zip(keys, self.load(namespace, keys), strict=True):
-            try:
-                models.append(None if data is None else model.model_validate_json(data))
-            except ValidationError as error:
-                # Left in place: a later release may have written it.
-                log.warning("record_unreadable", shelf=namespace, key=key, cause=error.errors()[0]["msg"])
-                models.append(None)
-        return models
+        def small_ones() -> Iterator[tuple[str, bytes]]:
+            for key, content in zip(keys, source.contents(namespace, keys), strict=True):
+                if isinstance(content, bytes):
+                    yield key, content
+                elif content is None or not self._save_if_sound(namespace, key, content):
+                    left_out.add(key)
 
-    def _discard(self, namespace: Namespace, key: str) -> None:
+        self.save_each(namespace, small_ones())
+        return left_out
+
+    def _save_if_sound(self, namespace: Namespace, key: str, content: Content) -> bool:
+        try:
+            self.save(namespace, {key: content})
+        except MissingBlob:
+            return False
+        return True
+
+    def _save_large(
+        self, namespace: Namespace, key: str, content: Content, compressor: zstandard.ZstdCompressor
+    ) -> None:
+        def chunks() -> Iterator[bytes]:
+            chunker: Any = compressor.chunker(size=size_of(content), chunk_size=CHUNK_BYTES)
+            for piece in pieces_of(content):
+                yield from chunker.compress(piece)
+            yield from chunker.finish()
+
+        if not any(self.backend.write_chunks(namespace, key, chunks()) for _ in range(MAX_WRITE_ATTEMPTS)):
+            raise FarmError(
+                f"The store at {self.backend.address} keeps losing parts of a large file. {EVICTION_FIX}"
+            )
+
+    def _read(self, namespace: Namespace, keys: Sequence[str], as_use: bool) -> Iterator[bytes | None]:
+        return (self.backend.read_and_touch if as_use else self.backend.read)(namespace, keys)
+
+    def _find(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
+        return self.backend.touch(namespace, keys)
+
+    def _used_by(self, actions: Sequence[Action], candidates: list[list[Result]]) -> list[str]:
+        # A hit does without these, but the next miss is explained by them, so they must age with it.
+        origins = [
+            digest
+            for action, results in zip(actions, candidates, strict=True)
+            for result in results
+            for digest in (result.action, action.inputs)
+        ]
+        return super()._used_by(actions, candidates) + origins
+
+    def _note_corrupt(self, namespace: Namespace, key: str) -> None:
         log.warning("store_entry_corrupt", shelf=namespace, key=key, store=self.backend.address)
         self.backend.remove(namespace, [key])

@@ -1,11 +1,14 @@
 """Compiled tiling keys. Each entry stands alone: a line of JSON, and then the object."""
 
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from farm.store.store import BLOBS_PER_READ, Store
+from farm.store.reader import MissingBlob, StoreReader
+from farm.store.store import Store
+from farm.system.content import Content, private_copy, split_first_line, with_first_line
 
 
 class KeyFacts(BaseModel):
@@ -17,26 +20,25 @@ class KeyFacts(BaseModel):
 
 class CompiledKey(NamedTuple):
     facts: KeyFacts
-    object: bytes
+    object: Content
 
 
 def save_key(store: Store, name: str, key: CompiledKey) -> None:
-    store.save("keys", {name: b"%b\n%b" % (key.facts.model_dump_json().encode(), key.object)})
+    store.save("keys", {name: with_first_line(key.facts.model_dump_json().encode(), key.object)})
 
 
-def find_keys(store: Store, names: Sequence[str]) -> Iterator[tuple[str, CompiledKey]]:
-    """Those that the store has, a few at a time. They are marked as used."""
-    present = [name for name, found in zip(names, store.backend.touch("keys", names), strict=True) if found]
-    for start in range(0, len(present), BLOBS_PER_READ):
-        batch = present[start : start + BLOBS_PER_READ]
-        for name, entry in zip(batch, store.load("keys", batch), strict=True):
-            line, _, data = (entry or b"").partition(b"\n")
-            try:
-                facts = KeyFacts.model_validate_json(line)
-            except ValidationError:
-                # It has just been removed, or a later release wrote it.
-                continue
-            yield name, CompiledKey(facts, data)
+def find_keys(store: StoreReader, names: Sequence[str], scratch: Path) -> Iterator[CompiledKey | None]:
+    """They are marked as used. A large object is checked, and lies in `scratch` for as long as it is held."""
+    for entry in store.contents("keys", names, as_use=True):
+        try:
+            line, data = split_first_line(entry or b"")
+            key = (
+                CompiledKey(KeyFacts.model_validate_json(line), private_copy(data, scratch)) if line else None
+            )
+        except (ValidationError, MissingBlob):
+            # A later release wrote it, or it is corrupt.
+            key = None
+        yield key
 
 
 def delete_key_groups(store: Store, groups: Collection[str]) -> int:

@@ -2,20 +2,21 @@
 
 import contextlib
 import os
+import secrets
 import shlex
-import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.errors import Cancelled, InputError
+from farm.system.files import PLAIN_FOLDER
 from farm.system.guardian import Guardian
-from farm.system.logging import redact
-from farm.system.process import STDERR, Launch, ProcessGroup
+from farm.system.logging import STDERR, redact
+from farm.system.process import Launch, ProcessGroup
 from farm.system.text import duration
 
-SECRET_VARIABLES = ("FARM_REDIS_URL", "FARM_STORE")
+SECRET_VARIABLES = ("FARM_REDIS_URL", "FARM_STORE", "FARM_CACHE_FROM")
 GRACE_SECONDS = 5
 TAIL_BYTES = 8192
 TAIL_LINES = 20
@@ -38,19 +39,30 @@ class Commands:
     _busy: threading.Lock = field(default_factory=threading.Lock)
 
     def run(
-        self, args: Sequence[str], cwd: Path, log: Path | None = None, stdin: Path = Path(os.devnull)
+        self,
+        args: Sequence[str],
+        cwd: Path,
+        log: Path | None = None,
+        stdin: Path = Path(os.devnull),
+        leftover_seconds: float = 0,
     ) -> None:
-        """With no log, the output goes to stderr."""
+        """With no log, the output goes to stderr. With `leftover_seconds`, its children must end too."""
+        left: Sequence[str] = ()
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
-        with self._busy, contextlib.closing(Guardian(Path(tempfile.mkdtemp(prefix="farm-")))) as guardian:
+        # This guardian has only a process group to guard, so its folder is never made and needs no room.
+        with self._busy, contextlib.closing(Guardian(PLAIN_FOLDER / secrets.token_hex(8))) as guardian:
+            if self._stopping.is_set():
+                raise Cancelled("Interrupted.")
             group = self._start(args, cwd, guardian, log, stdin)
             try:
                 in_time = group.ends_within(self.timeout, self._stopping)
+                if in_time:
+                    left = group.wait_for_leftovers(leftover_seconds, self._stopping.is_set)
             finally:
                 # The grace lets git and make remove their locks and half-written files. A command that
                 # ended by itself may leave work behind, as `mail` does its delivery.
-                status = group.end(GRACE_SECONDS, leave_children=True).status
+                status = group.end(GRACE_SECONDS, leave_children=not leftover_seconds).status
         if self._stopping.is_set():
             raise Cancelled("Interrupted.")
         if not in_time or status:
@@ -58,6 +70,11 @@ class Commands:
             ending = ending if in_time else f"was stopped after {duration(self.timeout)}, the command_timeout"
             message = f"`{shlex.join(args)}` {ending}. Its output is {f'in {log}' if log else 'above'}."
             raise CommandFailed(message, _tail(log) if log else "", timed_out=not in_time)
+        if left:
+            raise CommandFailed(
+                f"`{shlex.join(args)}` left {', '.join(left)} running, which was killed after "
+                f"{duration(leftover_seconds)}. Make the command wait for what it starts."
+            )
 
     def stop(self) -> None:
         """Ends the command that another thread is running, and returns once it has gone."""

@@ -1,4 +1,4 @@
-"""Reading, stamping, writing, locking and removing files. A crash leaves no write half done."""
+"""Reading, stamping, writing and locking files. A crash leaves no write half done."""
 
 import contextlib
 import errno
@@ -7,10 +7,9 @@ import hashlib
 import io
 import os
 import secrets
-import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +23,8 @@ POLL_SECONDS = 0.1
 # Names the tree whose `prepare` command is running. A farm within that command neither waits for the
 # tree's lock nor runs the command again.
 LOCKED_TREE = "FARM_LOCKED_TREE"
+# Names the trees that a nightly holds, a line each. A farm within its commands does not wait for them.
+HELD_TREES = "FARM_HELD_TREES"
 
 
 class FileStamp(NamedTuple):
@@ -53,9 +54,14 @@ def modified_at(path: Path | str) -> int:
 
 def digest_of_file(path: Path | str) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while block := file.read(BLOCK_BYTES):
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        # Most files are small, and a large buffer would cost more than reading them.
+        size = min(max(os.fstat(descriptor).st_size, 4096), BLOCK_BYTES)
+        while block := os.read(descriptor, size):
             digest.update(block)
+    finally:
+        os.close(descriptor)
     return digest.hexdigest()
 
 
@@ -100,7 +106,9 @@ def read_file(path: Path | str) -> bytes:
         os.close(descriptor)
 
 
-def write_atomically(path: Path | str, data: bytes, *, staging: Path | str | None = None) -> None:
+def write_atomically(
+    path: Path | str, data: bytes | Iterable[bytes], *, staging: Path | str | None = None
+) -> None:
     """`staging`, on the same file system, keeps even the temporary file out of the path's folder."""
     folder = os.path.dirname(path)
     temporary = os.path.join(staging or folder, f".{secrets.token_hex(8)}.tmp")
@@ -108,7 +116,7 @@ def write_atomically(path: Path | str, data: bytes, *, staging: Path | str | Non
         if not os.path.isdir(folder or "."):
             os.makedirs(folder, exist_ok=True)
         with open(temporary, "wb") as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):
@@ -131,29 +139,6 @@ def own_folder(folder: Path) -> Path:
     return folder
 
 
-def remove_tree(folder: Path | str) -> None:
-    """Removes what it can, including folders that a program made read-only."""
-    try:
-        shutil.rmtree(folder)
-    except FileNotFoundError:
-        pass
-    except OSError:
-        for parent, names, _ in os.walk(folder):
-            for path in (os.path.join(parent, name) for name in names):
-                if not os.path.islink(path):
-                    with contextlib.suppress(OSError):
-                        os.chmod(path, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def remove_path(path: Path) -> None:
-    """A folder, a file or a link, whichever is there."""
-    if path.is_dir() and not path.is_symlink():
-        remove_tree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
 def lock_file(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
     """Returns the descriptor that holds the lock. `waiting_for` is told of each other holder met."""
     told = ""
@@ -170,26 +155,31 @@ def lock_file(path: Path, holder: str, waiting_for: Callable[[str], None]) -> in
                 waiting_for(other)
             time.sleep(POLL_SECONDS)
             continue
-        os.write(lock, holder.encode())
-        os.ftruncate(lock, len(holder.encode()))
+        # The lock works without that, as it must on a full disk.
+        with contextlib.suppress(OSError):
+            os.ftruncate(lock, os.write(lock, holder.encode()))
         return lock
 
 
+def is_held_for_this_process(path: Path) -> bool:
+    return any(map(path.resolve().is_relative_to, os.environ.get(HELD_TREES, "").splitlines()))
+
+
 @contextlib.contextmanager
-def tree_lock(root: Path, say: Callable[[str], None], *, preparing: bool) -> Iterator[None]:
-    """Several builds may read a tree at once, but none while it is prepared.
+def tree_lock(root: Path, say: Callable[[str], None], *, alone: bool) -> Iterator[None]:
+    """Several builds may read a tree at once, but none while it is prepared or a nightly holds it.
 
     The folder itself is locked, since a prepare command may delete any file under build/.
     """
-    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if preparing else fcntl.LOCK_SH
+    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if alone else fcntl.LOCK_SH
     try:
         # Some network file systems cannot lock a folder.
         with contextlib.suppress(OSError):
             try:
-                if os.environ.get(LOCKED_TREE) != str(root):
+                if os.environ.get(LOCKED_TREE) != str(root) and not is_held_for_this_process(root):
                     fcntl.flock(folder, kind | fcntl.LOCK_NB)
             except BlockingIOError:
-                say(f"Waiting for another farm, which is preparing or reading {root}.")
+                say(f"Waiting for another farm command, which is using {root}.")
                 fcntl.flock(folder, kind)
         yield
     finally:

@@ -1,11 +1,19 @@
-"""Sends structlog's and Celery's logs to stderr, with no secret in them."""
+"""Sends structlog's and Celery's logs to stderr, with no secret in them. A failed write is never fatal."""
 
+import contextlib
+import io
 import logging
+import os
+import queue
 import re
 import sys
+import threading
 from functools import cache
 from typing import Any
 
+STDERR = 2
+MAX_WAITING_WRITES = 10_000
+FLUSH_SECONDS = 2
 _CREDENTIALS = re.compile(r"(?<=://)\S*@|(?<=password=)[^&\s]+")
 
 
@@ -36,6 +44,51 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up on each call, since the progress bar replaces it in order to print above itself.
         sys.stderr.write(redact(_formatter(self._style).format(record)) + "\n")
+
+
+class _LossyStderr(io.FileIO):
+    """Drops what cannot be written, as to a closed terminal or a full disk."""
+
+    def __init__(self) -> None:
+        super().__init__(STDERR, "w", closefd=False)
+
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            return super().write(data) or len(data)
+        return len(data)
+
+
+def ignore_stderr_failures() -> None:
+    if sys.stderr is None:
+        # Otherwise the next file or socket to be opened would get the log.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), STDERR)
+    encoding = sys.stderr.encoding if sys.stderr else "utf-8"
+    sys.stderr = io.TextIOWrapper(
+        io.BufferedWriter(_LossyStderr()), encoding, "backslashreplace", line_buffering=True
+    )
+
+
+class BackgroundStderr(io.TextIOBase):
+    """Replaces stderr, so that a stopped terminal or a pipe that nobody reads holds up no thread."""
+
+    def __init__(self) -> None:
+        self._waiting: queue.Queue[str | None] = queue.Queue(MAX_WAITING_WRITES)
+        self._writer = threading.Thread(target=self._write_all, args=[sys.stderr], name="log", daemon=True)
+        self._writer.start()
+
+    def write(self, text: str) -> int:
+        with contextlib.suppress(queue.Full):
+            self._waiting.put_nowait(text)
+        return len(text)
+
+    def finish(self) -> None:
+        with contextlib.suppress(queue.Full):
+            self._waiting.put(None, timeout=FLUSH_SECONDS)
+            self._writer.join(FLUSH_SECONDS)
+
+    def _write_all(self, stream: io.TextIOBase) -> None:
+        for text in iter(self._waiting.get, None):
+            stream.write(text)
 
 
 def configure_logs(level: str, style: str = "text") -> None:

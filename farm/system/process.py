@@ -2,22 +2,23 @@
 
 import contextlib
 import errno
+import itertools
 import os
+import resource
 import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import IO, NamedTuple
 
 import psutil
 
-from farm.system.guardian import Guardian, kill_group
+from farm.system.guardian import RLIMIT_LOCKS, Guardian, kill_group, kill_where, mark_of
 
 SWEEP_SECONDS = 0.5
 POLL_SECONDS = 0.01
-STDERR = 2
 RESET_PEAK = b"5"
 Stream = IO[bytes] | int | None
 
@@ -28,6 +29,8 @@ class Launch(NamedTuple):
     cwd: str
     cores: Sequence[int] = ()
     inherited_fds: Sequence[int] = ()
+    # How long what it has started may go on after it has ended.
+    leftover_seconds: float = 0
 
 
 class Ended(NamedTuple):
@@ -36,6 +39,8 @@ class Ended(NamedTuple):
     timed_out: bool
     seconds: float
     memory: int
+    # The programs that it had started and that had to be killed, if they were waited for.
+    leftovers: tuple[str, ...] = ()
 
     def describe(self) -> str:
         if self.timed_out:
@@ -59,6 +64,10 @@ class ProcessGroup:
         self.id, self.stdin = self._process.pid, self._process.stdin
         guardian.watch(self.id)
 
+    @property
+    def seconds(self) -> float:
+        return round(time.monotonic() - self._started, 3)
+
     def status(self, *, wait: bool = False) -> int | None:
         """The leader's, which is negative for a signal. None while it runs."""
         if self._process.returncode is not None:
@@ -74,6 +83,17 @@ class ProcessGroup:
             if stopping.wait(POLL_SECONDS) or time.monotonic() > deadline:
                 return False
         return True
+
+    def wait_for_leftovers(
+        self, seconds: float, gives_up: Callable[[], bool], also: Callable[[int], bool] = lambda _: False
+    ) -> tuple[str, ...]:
+        """For when the leader has ended. Returns the names of the programs that still run after that time."""
+        deadline = time.monotonic() + seconds
+        while seconds and (names := _programs_where(lambda pid: os.getpgid(pid) == self.id or also(pid))):
+            if time.monotonic() > deadline or gives_up():
+                return names
+            time.sleep(5 * POLL_SECONDS)
+        return ()
 
     def end(self, grace: float = 0, *, leave_children: bool = False) -> Ended:
         """Kills the group, and reaps the leader. A running leader first gets SIGTERM and `grace` seconds.
@@ -91,7 +111,7 @@ class ProcessGroup:
             self._guardian.forget(self.id)
             _, status, usage = os.wait4(self.id, 0)
             self._process.returncode = code = os.waitstatus_to_exitcode(status)
-        return Ended(code, False, round(time.monotonic() - self._started, 3), usage.ru_maxrss << 10)
+        return Ended(code, False, self.seconds, usage.ru_maxrss << 10)
 
 
 class Watch:
@@ -110,7 +130,11 @@ class Watch:
 
     def must_end(self) -> bool:
         self.timed_out = self._seconds_left() < 0
-        return self.timed_out or self.stopped or self._abort.is_set()
+        return self.timed_out or self.is_called_off
+
+    @property
+    def is_called_off(self) -> bool:
+        return self.stopped or self._abort.is_set()
 
     def _seconds_left(self) -> float:
         left, since = self._clock
@@ -127,19 +151,51 @@ class Supervisor:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def __post_init__(self) -> None:
+        self._numbers = itertools.count()
+        self._running_marks: set[int] = set()
+        self._starting = threading.Lock()
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
 
     def run(self, launch: Launch, output: IO[bytes], watch: Watch) -> Ended:
+        mark = self.guardian.marks[next(self._numbers) % len(self.guardian.marks)]
+        self._running_marks.add(mark)
+        try:
+            return self._run(launch, output, watch, mark)
+        finally:
+            self._running_marks.remove(mark)
+
+    def kill_leftovers(self) -> None:
+        """Kills all that the programs which have ended had started, even outside their groups."""
+
+        def is_left(pid: int) -> bool:
+            mark = mark_of(pid)
+            # This process bears a mark while it starts a program, and so may its other children.
+            return (
+                mark in self.guardian.marks
+                and mark not in self._running_marks
+                and os.getsid(pid) != os.getsid(0)
+            )
+
+        kill_where(is_left)
+
+    def _run(self, launch: Launch, output: IO[bytes], watch: Watch, mark: int) -> Ended:
         _forget_own_peak()
         watch.set_clock(running=True)
-        group = ProcessGroup(launch, self.guardian, output)
+        with self._starting, _marked(mark):
+            group = ProcessGroup(launch, self.guardian, output)
         with self._lock:
             self._groups[group.id] = watch
         group.status(wait=True)
         watch.has_ended = True
         with self._lock:
             del self._groups[group.id]
-        ended = group.end()
+        seconds = group.seconds
+        leftovers = group.wait_for_leftovers(
+            launch.leftover_seconds,
+            lambda: watch.timed_out or watch.is_called_off,
+            also=lambda pid: mark_of(pid) == mark and os.getsid(pid) != os.getsid(0),
+        )
+        ended = group.end()._replace(seconds=seconds, leftovers=leftovers)
         # Sampling sees processes added up; the kernel sees a single one's peak, however brief.
         return ended._replace(timed_out=watch.timed_out, memory=max(watch.peak, ended.memory))
 
@@ -169,6 +225,20 @@ class Supervisor:
         self.memory_in_use = sum(sizes.values())
 
 
+def _programs_where(condition: Callable[[int], bool]) -> tuple[str, ...]:
+    """The names of live processes. It lists until no new one shows, since one may fork and exit meanwhile."""
+    names, seen = set(), set[int]()
+    while fresh := set(psutil.pids()) - seen:
+        seen |= fresh
+        for pid in fresh:
+            with contextlib.suppress(OSError, psutil.Error):
+                if condition(pid) and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                    names.add(process.name())
+        if names:
+            break
+    return tuple(sorted(names))
+
+
 def _forget_own_peak() -> None:
     """A child's peak memory starts at the worker's, which reading one large library would raise for good."""
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as control:
@@ -195,6 +265,18 @@ def _spawn(launch: Launch, stdin: Stream, output: Stream) -> subprocess.Popen[by
             if error.errno != errno.ETXTBSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def _marked(mark: int) -> Iterator[None]:
+    before = resource.getrlimit(RLIMIT_LOCKS)
+    # With a hard limit, only the group and TMPDIR are left to know a program by.
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(RLIMIT_LOCKS, (mark, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(RLIMIT_LOCKS, before)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,8 @@
 """A connection to Redis that outlasts an outage, and explains one that lasts too long."""
 
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
@@ -16,17 +17,54 @@ T = TypeVar("T")
 
 SOCKET_TIMEOUT = 5
 RETRY_PAUSE = 0.2
+# A larger command is sent in pieces, and only a lack of progress cuts it.
+LARGE_COMMAND_BYTES = 16 << 10
+PIECE_BYTES = 64 << 10
+NO_PROGRESS_SECONDS = 30
+# Otherwise the system would take megabytes at once, and their progress could not be seen.
+_SMALL_SEND_BUFFER = {socket.TCP_NOTSENT_LOWAT: 128 << 10}
+_REPLICA = "is a replica. If no switch-over is under way, name the primary"
 # Replies that mean "not now". Inside a script they arrive as general errors, so the text decides.
 _PASSING_REFUSALS = {
-    "not allowed when used memory": "is full. Raise its maxmemory, or run `farm cache gc --limit SIZE`",
+    "not allowed when used memory": "is full. "
+    "Raise its maxmemory, or if the store is in it, run `farm cache gc --limit SIZE`",
     "MISCONF": "cannot save its data. Free its disk",
-    "read only replica": "is a read-only replica. Name the primary",
+    "read only replica": _REPLICA,
+    "UNBLOCKED": _REPLICA,
+    "Link with MASTER is down": _REPLICA,
+    "stale replica": _REPLICA,
+    "NOREPLICAS": "has too few replicas to accept writes. Check them, and its min-replicas-to-write",
     "BUSY": "is stuck in a script. Run SCRIPT KILL on it",
+    "loading the dataset": "is still loading its data",
+    "No matching script": "keeps losing its scripts. Check what runs SCRIPT FLUSH on it",
+    "max number of clients": "has too many clients. Raise its maxclients",
 }
 
 
 class RedisUnavailable(FarmError):
     """Redis does not answer, or refuses for a reason that may pass."""
+
+
+class _SendsInPieces:
+    """For redis-py's connections, whose timeout is for a whole value, however slow the link is."""
+
+    _sock: socket.socket
+    socket_timeout: float
+
+    def send_packed_command(self, command: Sequence[bytes], check_health: bool = True) -> None:
+        connection: Any = super()
+        connection.connect()
+        is_large = sum(map(len, command)) > LARGE_COMMAND_BYTES
+        # It also holds for the answer, since the command may still lie in buffers along the way.
+        timeout = max(self.socket_timeout, NO_PROGRESS_SECONDS if is_large else 0)
+        if self._sock.gettimeout() != timeout:
+            self._sock.settimeout(timeout)
+        connection.send_packed_command(_pieces(command) if is_large else command, check_health)
+
+
+def _pieces(command: Sequence[bytes]) -> list[memoryview]:
+    starts = ((part, start) for part in command for start in range(0, len(part), PIECE_BYTES))
+    return [memoryview(part)[start : start + PIECE_BYTES] for part, start in starts]
 
 
 class RedisClient:
@@ -36,6 +74,8 @@ class RedisClient:
         self.retry_seconds = retry_seconds
         self._reached = False
         self._complained = False
+        # This is where redis-py takes TCP's options.
+        tcp: Any = {"socket_keepalive": True, "socket_keepalive_options": _SMALL_SEND_BUFFER}
         try:
             _refuse_cut_password(url)
             self.redis: Any = redis.Redis.from_url(
@@ -45,8 +85,11 @@ class RedisClient:
                 socket_connect_timeout=SOCKET_TIMEOUT,
                 retry=Retry(NoBackoff(), 0),
                 max_connections=4096,
+                **({} if url.startswith("unix:") else tcp),
             )
-            self.redis.connection_pool.make_connection()
+            pool = self.redis.connection_pool
+            pool.connection_class = type("Connection", (_SendsInPieces, pool.connection_class), {})
+            pool.make_connection()
         except (ValueError, TypeError, redis.RedisError):
             # The library's message can quote a part of the password.
             raise InputError(
@@ -73,6 +116,11 @@ class RedisClient:
             answer = operation()
         except redis.RedisError as error:
             problem = self._explain(error)
+            if refusal := _passing_refusal(error):
+                self._reached = True
+            if refusal == _REPLICA:
+                # The same address may lead to the new primary by now.
+                self.redis.connection_pool.disconnect(inuse_connections=False)
             if (
                 self._reached
                 and self.retry_seconds
@@ -91,14 +139,19 @@ class RedisClient:
         subject, cause = f"Redis at {self.address}", redact(str(error)).rstrip(".")
         if isinstance(error, redis.AuthenticationError | redis.exceptions.NoPermissionError):
             return FarmError(f"{subject} refused access: {cause}. Check the URL's user, password and ACL.")
+        if refusal := _passing_refusal(error):
+            return RedisUnavailable(f"{subject} {refusal}.")
         if isinstance(error, redis.ConnectionError | redis.TimeoutError):
             return RedisUnavailable(
                 f"{subject} is unreachable: {cause}. Check the URL, and that it is running."
             )
-        for sign, meaning in _PASSING_REFUSALS.items():
-            if sign in cause:
-                return RedisUnavailable(f"{subject} {meaning}.")
         return FarmError(f"{subject} refused a command: {cause}. Run `farm doctor`.")
+
+
+def _passing_refusal(error: redis.RedisError) -> str | None:
+    # A pipeline's error starts by quoting its command, which may hold users' text.
+    text = str(error).rpartition("of pipeline caused error: ")[2]
+    return next((meaning for sign, meaning in _PASSING_REFUSALS.items() if sign in text), None)
 
 
 def _refuse_cut_password(url: str) -> None:

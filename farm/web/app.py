@@ -13,7 +13,7 @@ from farm.errors import FarmError, InputError
 from farm.status import FarmStatus
 from farm.system.logging import redact
 from farm.web.metrics import metrics
-from farm.web.pages import Pages
+from farm.web.pages import NoSuchStep, Pages
 
 Endpoint = Callable[[Request], Response]
 HEADERS = {
@@ -37,16 +37,21 @@ def make_app(status: FarmStatus, *, local_only: bool) -> Starlette:
 
         return answer
 
-    def problem(_: Request, error: Exception) -> Response:
+    def problem(request: Request, error: Exception) -> Response:
+        if isinstance(error, NoSuchStep):
+            return pages.problem(error.status_code, error.detail, error.link)
         if isinstance(error, HTTPException):
-            return pages.problem(error.status_code, error.detail)
+            no_page = f"There is no page at {request.url.path}."
+            return pages.problem(error.status_code, no_page if error.status_code == 404 else error.detail)
         return pages.problem(404 if isinstance(error, InputError) else 503, redact(str(error)))
 
     endpoints: dict[str, Endpoint] = {
         "/": pages.overview,
         "/builds/{build}": pages.build,
         "/builds/{build}/steps": pages.steps,
+        "/builds/{build}/steps/{number:int}": pages.step,
         "/builds/{build}/steps/{number:int}/log": pages.log,
+        "/help": pages.help,
         "/refresh.js": pages.script,
         "/metrics": lambda _: metrics(status),
     }

@@ -1,6 +1,7 @@
 """The pages: the farm at a glance, a build's report, its steps and their logs."""
 
 import threading
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -13,9 +14,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from farm.board.messages import describe_needs
 from farm.errors import FarmError
-from farm.journal import UNSUCCESSFUL, BuildRecord, Journal
+from farm.journal import UNSUCCESSFUL, BuildRecord, Journal, StepRecord
+from farm.logs.reader import LogReader
+from farm.report.analysis import seconds_spent
 from farm.report.html import report_facts, templates
-from farm.report.step_logs import log_text, matching, why_no_log
+from farm.report.step_logs import containing, why_no_log
 from farm.report.tables import worker_state
 from farm.status import FarmStatus, Roster
 
@@ -23,6 +26,12 @@ T = TypeVar("T")
 BUILDS_PER_PAGE = 25
 STEPS_PER_PAGE = 200
 JOURNALS_KEPT = 4
+
+
+class NoSuchStep(HTTPException):
+    def __init__(self, message: str, link: str) -> None:
+        super().__init__(404, message)
+        self.link = link
 
 
 @dataclass
@@ -62,7 +71,7 @@ class Pages:
         live = {build.id for build in running}
         ended = [build for build in self._status.journals.ids() if build not in live]
         page = paged(request, ended, BUILDS_PER_PAGE)
-        past = filter(None, self._status.store.load_models(BuildRecord, "builds", page.items))
+        past = filter(None, self._status.records.load_models(BuildRecord, "builds", page.items))
         try:
             roster, trouble = self._status.roster(), ""
         except FarmError as error:
@@ -73,29 +82,52 @@ class Pages:
 
     def build(self, request: Request) -> Response:
         journal = self._journal(request)
-        return self._render("live_build", link=_link(journal), notes={}, **report_facts(journal))
+        return self._render(
+            "live_build", link=_link(journal), address=_link(journal), **report_facts(journal)
+        )
 
     def steps(self, request: Request) -> Response:
         journal = self._journal(request)
-        name, state = (request.query_params.get(key, "").strip() for key in ("name", "state"))
-        named = matching(journal, name) or matching(journal, f"*{name}*") if name else journal.work
-        chosen = (step for step in named if state in ("", step.state))
-        page = paged(request, sorted(chosen, key=lambda s: s.state not in UNSUCCESSFUL), STEPS_PER_PAGE)
+        asked = {key: request.query_params.get(key, "").strip() for key in ("name", "target", "state")}
+        named = containing(journal.work, asked["name"]) if asked["name"] else journal.work
+        chosen = [s for s in named if asked["state"] in ("", s.state) and asked["target"] in ("", s.target)]
+        if request.query_params.get("order") == "time":
+            chosen.sort(key=lambda step: -seconds_spent(step, journal.build.updated))
+        else:
+            chosen.sort(key=lambda step: step.state not in UNSUCCESSFUL and not step.stopped)
+        counts = {"total": len(journal.work), "found": Counter(step.state for step in chosen)}
+        page = paged(request, chosen, STEPS_PER_PAGE)
+        return self._render("steps", page=page, **_place(journal, "/steps"), **asked, **counts)
+
+    def step(self, request: Request) -> Response:
+        journal, step, text = self._step_and_log(request)
+        rest = journal.rest_of_reason(step.reason)
+        place = _place(journal, f"/steps/{step.number}")
         return self._render(
-            "steps", build=journal.build, link=_link(journal), page=page, name=name, state=state
+            "step", step=step, text=text, why_no_log=why_no_log(step), rest_of_reason=rest, **place
         )
 
     def log(self, request: Request) -> Response:
-        if not (step := self._journal(request).steps.get(request.path_params["number"])):
-            raise HTTPException(404, "The build has no such step.")
-        text = log_text(self._status.store, step)
+        _, step, text = self._step_and_log(request)
         return PlainTextResponse(why_no_log(step), 404) if text is None else PlainTextResponse(text)
+
+    def help(self, _: Request) -> Response:
+        return self._render(
+            "help", store=self._status.records.backend.address, is_remote=self._status.is_remote
+        )
 
     def script(self, _: Request) -> Response:
         return Response(self._templates.get_template("refresh.js").render(), media_type="text/javascript")
 
-    def problem(self, status: int, message: str) -> Response:
-        return self._render("problem", status, heading=HTTPStatus(status).phrase, message=message)
+    def problem(self, status: int, message: str, link: str | None = None) -> Response:
+        return self._render("problem", status, heading=HTTPStatus(status).phrase, message=message, link=link)
+
+    def _step_and_log(self, request: Request) -> tuple[Journal, StepRecord, str | None]:
+        journal, number = self._journal(request), request.path_params["number"]
+        if not (step := journal.steps.get(number)):
+            raise NoSuchStep(f"Build {journal.build.id} has no step {number}.", _link(journal))
+        ((_, text),) = LogReader(self._status).texts(journal.build, [step])
+        return journal, step, text
 
     def _render(self, template: str, status: int = 200, /, **facts: Any) -> Response:
         return HTMLResponse(
@@ -105,8 +137,7 @@ class Pages:
     def _journal(self, request: Request) -> Journal:
         """A running build is read from where the last request stopped, and a finished one only once."""
         record = self._status.journals.find(request.path_params["build"])
-        known = self._journals.get(record.id)
-        journal = known if known and known.build == record else self._status.journal(record, known)
+        journal = self._status.journal(record, self._journals.get(record.id))
         with self._lock:
             others = [pair for pair in self._journals.items() if pair[0] != record.id]
             self._journals = dict([*others, (record.id, journal)][-JOURNALS_KEPT:])
@@ -115,3 +146,8 @@ class Pages:
 
 def _link(journal: Journal) -> str:
     return f"/builds/{journal.build.id}"
+
+
+def _place(journal: Journal, path: str) -> dict[str, Any]:
+    """What each page under a build's own needs."""
+    return {"build": journal.build, "link": _link(journal), "address": _link(journal) + path}

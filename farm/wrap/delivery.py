@@ -11,6 +11,7 @@ from farm.coordinator.graph import Step
 from farm.errors import FarmError
 from farm.kernels.steps import kernel_files
 from farm.store.store import Store
+from farm.system.content import pieces_of
 from farm.system.files import write_atomically
 
 
@@ -36,8 +37,9 @@ class OutputWriter:
         files = sorted((dumps | outputs).items(), key=lambda pair: pair[0].suffix == ".json")
         with self._writing():
             _remove(path for path in _places(call, step.name) if path not in outputs)
-            for path, file in files:
-                write_atomically(path, self._store.get(file.digest))
+            contents = self._store.blobs([file.digest for _, file in files])
+            for (path, _), content in zip(files, contents, strict=True):
+                write_atomically(path, pieces_of(content))
             log = self._store.get(step.record.log) if step.record.log else b""
         return step.target.localise(log.decode(errors="surrogateescape"))
 

@@ -11,7 +11,7 @@ from farm.errors import Crash, FarmError, InputError
 from farm.kernels.steps import CompileOptions
 from farm.report.summary import failure_text
 from farm.services import NO_COMPILER
-from farm.store.store import MissingBlob
+from farm.store.reader import MissingBlob
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
 from farm.wrap.compile_ahead import CompileAhead

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from farm.cann.compiler.environment import WRAP_MARK
 from farm.cann.compiler.toolkit import COMPILERS
-from farm.system.files import remove_tree, short_temporary_folder
+from farm.system.files import short_temporary_folder
+from farm.system.removal import remove_tree
 
 # A script that sources CANN's set_env.sh puts the real compiler back in front. Bash reads this at the
 # start of each script, and runs the trap after each `source` outside a function. After one within a

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from farm.system.host import usable_cores
-from tests.bench import board, keys, overhead, schedule, wrap
+from tests.bench import board, keys, overhead, schedule, store, wrap
 
 SUITES = {
     "keys-tree": keys.whole_tree_rows,
@@ -17,6 +17,8 @@ SUITES = {
     "schedule": schedule.rows,
     "overhead": overhead.rows,
     "wrap": wrap.rows,
+    "memory": store.memory_rows,
+    "bucket": store.bucket_rows,
     "board": board.rows,
 }
 # These take too long to run each time.

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import psutil
 
-from farm.system.files import remove_tree
+from farm.system.removal import remove_tree
 from tests.harness import Site
+from tests.large_files import peak_memory
 from tests.trees import Entry, corpus_location
 
 
@@ -72,7 +73,7 @@ def costed(site, *args):
         for one in own:
             with contextlib.suppress(psutil.Error):
                 cpu[one] = sum(one.cpu_times()[:2])
-        memory = max(memory, _peak_memory(process.pid))
+        memory = max(memory, peak_memory(process.pid))
         if ended:
             process.wait()
             return Cost(seconds, sum(cpu.values()), memory)
@@ -94,8 +95,3 @@ def _farm_processes(coordinator):
             is_own = child.ppid() == coordinator.pid or "guardian.py" in " ".join(child.cmdline())
             found |= {child} if is_own else set()
     return found
-
-
-def _peak_memory(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next((int(line.split()[1]) << 10 for line in lines if line.startswith("VmHWM")), 0)

@@ -2,7 +2,7 @@
 
 import time
 
-from farm.system.files import remove_tree
+from farm.system.removal import remove_tree
 from tests.bench.rig import Row, fresh_site, unpacked
 from tests.projects.project import Project, Toolkit
 from tests.trees import contents

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,6 +18,7 @@ from farm.cann.plan.invocation import parse_invocation
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.cli import check
+from tests.trees import unpack_entry
 
 # For each entry: operators with kernels, kernels, and the thread split that upstream used.
 ENTRIES = {
@@ -32,8 +31,7 @@ ENTRIES = {
 @pytest.fixture(scope="module", params=ENTRIES)
 def entry(request, corpus_folder, tmp_path_factory):
     home = tmp_path_factory.mktemp("entry") / "work"
-    unpack = [sys.executable, corpus_folder / "corpus", "unpack", request.param, home, "--with-commands"]
-    subprocess.run(unpack, check=True, capture_output=True)
+    unpack_entry(corpus_folder, request.param, home, "--with-commands")
     [plan] = plan_builds(find_tree(home / "tree"), [], [])
     return SimpleNamespace(name=request.param, home=home, plan=plan, root=plan.tree.output_root(plan.soc))
 

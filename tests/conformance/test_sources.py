@@ -1,16 +1,16 @@
 import json
-import subprocess
 
 import pytest
 
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.tree import find_tree
 from farm.store.snapshot import Snapshot
+from tests.trees import unpack_entry
 
 
 @pytest.mark.parametrize("entry", ["cv-ascend950", "math-ascend950", "nn-ascend910b"])
 def test_scan_finds_exactly_the_sources_that_each_compile_read(corpus_folder, tmp_path, entry):
-    subprocess.run([corpus_folder / "corpus", "unpack", entry, tmp_path / "work"], check=True)
+    unpack_entry(corpus_folder, entry, tmp_path / "work")
     tree = find_tree(tmp_path / "work/tree")
     scanner = SourceScanner(tree, Snapshot())
     found, recorded = {}, {}

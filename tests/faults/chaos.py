@@ -14,8 +14,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.system.files import remove_tree
+from farm.system.removal import remove_tree
 from tests.faults.cluster import HOSTS, WORKERS, Cluster, Network
+from tests.faults.farm_under_test import NO_HEADER
+from tests.faults.gate import Gate
 from tests.harness import Site, wait_for
 from tests.trees import Entry
 
@@ -26,9 +28,12 @@ KERNEL_SECONDS = 2
 KEY_SECONDS = 1
 KERNELS = 166
 FAULTS = 10
+MAX_RERUNS_FOR_ONE_CAUSE = 2
 PATIENCE = 480
 # The only ways in which a build may fail here. The last two can meet one that starts during a fault.
 CLEAR_ERRORS = {
+    "no_second_host": "'cstdint' file not found|asc_opc exited 0, but",
+    "evicted": "maxmemory-policy noeviction",
     "lost_leases": "lost its lease three times in a row",
     "no_redis_at_start": r"(?m)^error: Redis at \S+ is unreachable.* that it is running\.$",
     "no_worker_at_start": "no worker has",
@@ -48,7 +53,8 @@ class Fault(NamedTuple):
 class Storm:
     """Each fault is a context manager, which strikes on entry and is over on exit."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, gate):
+        self._gate = gate
         self.figures = Counter()
         self.history = []
         self._cluster = cluster
@@ -80,9 +86,14 @@ class Storm:
             return False
         if build.popen.returncode == 0:
             return bool(build.wait())
-        causes = [cause for cause, words in CLEAR_ERRORS.items() if re.search(words, build.wait(3).output)]
+        errors = re.findall(r"(?m)^error: .*", build.wait(None).stderr)
+        said = "\n".join([build.stdout, *errors])
+        causes = [cause for cause, words in CLEAR_ERRORS.items() if re.search(words, said)]
         assert causes, build.output
+        assert causes[0] != "evicted" or self.figures["evictions"], build.output
+        build.wait(None if causes[0] == "no_second_host" else 3)
         self.figures.update([causes[0], "reruns"])
+        assert self.figures[causes[0]] <= MAX_RERUNS_FOR_ONE_CAUSE, build.output
         self._cluster.submit()
         return False
 
@@ -124,6 +135,39 @@ class Storm:
         self._cluster.start_redis()
 
     @contextlib.contextmanager
+    def slow_link(self, host):
+        self.figures["slow_links"] += 1
+        self._cluster.network.limit(host, "2mbit")
+        yield
+        self._cluster.network.limit(host, None)
+
+    @contextlib.contextmanager
+    def switch_over(self, _):
+        self.figures["switch_overs"] += 1
+        # Nothing listens there, in Redis's own network namespace.
+        self._cluster.redis.replicaof("127.0.0.1", 1)
+        yield
+        self._cluster.redis.replicaof("NO", "ONE")
+
+    @contextlib.contextmanager
+    def evict(self, _, policy):
+        self.figures["evictions"] += 1
+        redis = self._cluster.redis
+        before, memory = redis.info("stats")["evicted_keys"], redis.info("memory")
+        redis.config_set("maxmemory-policy", policy)
+        redis.config_set("maxmemory", memory["used_memory"] - memory["used_memory_dataset"] // 4)
+        yield
+        redis.config_set("maxmemory", 0)
+        self.figures.update(evicted_keys=redis.info("stats")["evicted_keys"] - before)
+
+    @contextlib.contextmanager
+    def lose_header(self, host):
+        """It lasts for the rest of the build."""
+        self.figures["broken_hosts"] += 1
+        self._gate.spoil(host, NO_HEADER)
+        yield
+
+    @contextlib.contextmanager
     def save(self, _):
         self._cluster.redis.save()
         yield
@@ -141,25 +185,34 @@ def choose_faults(chance):
                 faults.append(Fault(max(0, after - chance.randint(5, 40)), host, "save", 0))
         else:
             faults.append(Fault(after, host, kind, seconds))
-    return sorted(faults)
+    of_a_site = [
+        (chance.choice(HOSTS), "slow_link", chance.uniform(2, 10)),
+        ("redis", "switch_over", chance.uniform(0.2, 1.6 * LEASE)),
+        ("redis", "evict", chance.uniform(1, 5), (f"allkeys-{chance.choice(['lru', 'lfu', 'random'])}",)),
+        (chance.choice(WORKERS), "lose_header", 0),
+    ]
+    return sorted(faults + [Fault(chance.randint(1, KERNELS), *fault) for fault in of_a_site])
 
 
 def run_seed(site, entry, seed, *, tiling_keys=False):
     """Returns the figures, or raises if the tree is wrong, a process is left, or a failure is unclear."""
     site.env |= {"FARM_LEASE": str(LEASE)}
+    gate = Gate(site, entry)
+    # One kernel in sixteen, by the last digit of its hash, fails once with no diagnostic.
+    flaky = {"match": f"{seed % 16:x}_high_", "do": "silent", "times": 1}
     if tiling_keys:
         # Few for most kernels, to keep a run short. The rest have enough to keep all hosts busy.
         counts = [{"match": "^GridSample_", "keys": 30}, {"match": "^ResizeLinear", "keys": 12}]
-        entry.control(*counts, {"match": ".", "keys": 2}, seconds=KEY_SECONDS)
+        entry.control(flaky, *counts, {"match": ".", "keys": 2}, seconds=KEY_SECONDS)
     else:
         # Left at 13 times the mean, these few kernels would be most of the build.
         short = {"match": "^GridSample", "do": "ok", "seconds": 2 * KERNEL_SECONDS}
-        entry.control(short, seconds=KERNEL_SECONDS)
+        entry.control(flaky, short, seconds=KERNEL_SECONDS)
     with Network() as network:
         cluster = Cluster(site, entry, network)
         workers = [cluster.start_worker(name, SLOTS) for name in WORKERS]
         wait_for(lambda: all("worker_started" in worker.stderr for worker in workers))
-        start, storm = time.monotonic(), Storm(cluster)
+        start, storm = time.monotonic(), Storm(cluster, gate)
         cluster.submit()
         try:
             storm.rage(entry, choose_faults(random.Random(seed)))

@@ -69,6 +69,12 @@ class Network:
     def fix(self, host):
         _ip(f"-n {self._hub} link set dev to-{host} master switch")
 
+    def limit(self, host, rate):
+        """In both directions. With no rate, the link is fast again."""
+        shape = f"tbf rate {rate} burst 32kb latency 300ms" if rate else "pfifo"
+        for namespace, device in ((self._namespace(host), "eth0"), (self._hub, f"to-{host}")):
+            subprocess.run(f"tc -n {namespace} qdisc replace dev {device} root {shape}".split(), check=True)
+
     def reboot(self, host):
         """The host forgets its connections without closing them."""
         _ip(f"-n {self._hub} link del dev to-{host}")
@@ -82,6 +88,7 @@ class Network:
         _ip(f"-n {self._hub} link add dev to-{host} up type veth {peer}")
         _ip(f"-n {namespace} address add {self.address(host)}/24 dev eth0")
         _ip(f"-n {namespace} link set dev eth0 up")
+        _ip(f"-n {namespace} link set dev lo up")
         self.fix(host)
 
     def _namespace(self, name):
@@ -96,13 +103,13 @@ class Cluster:
         self.processes = {}
         self.dump = site.folder / "dump.rdb"
         self._site, self._entry = site, entry
-        self._socket = site.folder / "redis.sock"
-        self.redis = redis.Redis(unix_socket_path=str(self._socket), protocol=2)
+        self.socket = site.folder / "redis.sock"
+        self.redis = redis.Redis(unix_socket_path=str(self.socket), protocol=2)
         site.env["FARM_REDIS_URL"] = f"redis://{network.address('redis')}:6379/0"
         self.start_redis()
 
     def start_redis(self):
-        options = ["--protected-mode", "no", "--save", "", "--unixsocket", self._socket]
+        options = ["--protected-mode", "no", "--save", "", "--unixsocket", self.socket]
         server = self._start("redis", [], ["redis-server", *options])
         wait_for(lambda: "eady to accept" in server.stdout)
 
@@ -124,8 +131,10 @@ class Cluster:
         )
 
     def submit(self, *flags):
-        args = [FARM, "submit", "--tree", self._entry.tree, *flags]
-        return self._start("submitter", [self._site.folder / "workers"], args)
+        return self.start_command("submit", "--tree", self._entry.tree, *flags)
+
+    def start_command(self, *args):
+        return self._start("submitter", [self._site.folder / "workers"], [FARM, *args])
 
     def _start(self, host, hidden, args, **env):
         self.processes[host] = self._site.spawn([*self.network.on(host), *covering(hidden), *args], **env)

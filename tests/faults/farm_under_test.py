@@ -7,7 +7,9 @@ from tests.harness import FARM, wait_for
 LEASE = 3
 # Operators by their number of kernels. The last one uses the tiling library.
 ONE, TWO, THREE = "Iou3D", "DIoUGrad", "ResizeLinear"
+TWELVE = "IouV2"
 DIAGNOSTIC = "echo 'a.cpp:1:1: error: spoiled'; exit 1"
+NO_HEADER = "echo \"a.h:3:10: fatal error: 'cstdint' file not found\"; exit 1"
 
 
 class FarmUnderTest:

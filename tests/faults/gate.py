@@ -38,22 +38,22 @@ class Call(NamedTuple):
 
 class Gate:
     def __init__(self, site, entry, program="asc_opc"):
-        self._folder = site.folder / f"{program}-gate"
+        self.folder = site.folder / f"{program}-gate"
         self._locks = {}
-        launcher = self._folder / "bin" / program
+        launcher = self.folder / "bin" / program
         launcher.parent.mkdir(parents=True)
         text = LAUNCHER if program == "asc_opc" else KEY_LAUNCHER
-        launcher.write_text(text.format(gate=self._folder, compiler=entry.folder / "toolkit/bin" / program))
+        launcher.write_text(text.format(gate=self.folder, compiler=entry.folder / "toolkit/bin" / program))
         if program == "bisheng":
             # asc_opc finds the toolkit's headers from the place of bisheng.
-            (self._folder / "compiler").symlink_to(entry.folder / "toolkit/compiler")
+            (self.folder / "compiler").symlink_to(entry.folder / "toolkit/compiler")
         launcher.chmod(0o755)
-        (self._folder / "calls").touch()
+        (self.folder / "calls").touch()
         site.env["PATH"] = f"{launcher.parent}:{site.env['PATH']}"
 
     @property
     def calls(self):
-        lines = (self._folder / "calls").read_text().split("\n")[:-1]
+        lines = (self.folder / "calls").read_text().split("\n")[:-1]
         return [Call(worker, int(pid)) for worker, pid in map(str.split, lines)]
 
     @property
@@ -67,7 +67,7 @@ class Gate:
 
     def hold(self, *workers):
         for worker in workers:
-            self._locks[worker] = open(self._folder / f"{worker}.lock", "w")  # noqa: SIM115 - until `release`
+            self._locks[worker] = open(self.folder / f"{worker}.lock", "w")  # noqa: SIM115 - until `release`
             fcntl.flock(self._locks[worker], fcntl.LOCK_EX)
 
     def release(self, *workers):
@@ -76,4 +76,4 @@ class Gate:
 
     def spoil(self, worker, script):
         """From now on the worker's compiles first run these shell lines."""
-        (self._folder / f"{worker}.sh").write_text(script)
+        (self.folder / f"{worker}.sh").write_text(script)

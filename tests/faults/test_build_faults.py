@@ -1,4 +1,5 @@
 import signal
+import sys
 
 from tests.faults.farm_under_test import ONE, THREE, TWO, logged
 from tests.harness import wait_for
@@ -20,7 +21,12 @@ def test_a_killed_coordinators_work_is_dropped_unless_another_build_wants_it(sit
     cv.check("--ops", ONE, "--output", site.folder / "other")
     assert len(gate.calls) == 3
     farm.finish(farm.submit(f"{ONE},{THREE}"), f"{ONE},{THREE}")
-    assert {key.rpartition(b":")[2] for key in farm.keys("board:*")} <= {b"clock", b"idle"}
+    assert {key.rpartition(b":")[2] for key in farm.keys("board:*")} <= {
+        b"clock",
+        b"idle",
+        b"connected",
+        b"disconnected",
+    }
 
 
 def test_a_coordinator_that_wakes_after_its_build_expired_posts_it_again(farm, gate):
@@ -46,3 +52,32 @@ def test_the_second_build_into_a_root_waits_and_says_for_whom(farm, cv, gate):
     gate.release()
     assert f"Waiting for build {first.wait().json['build']}" in second.stderr
     farm.finish(second, f"{ONE},{TWO}")
+
+
+# The command, on an output disk where the removal of an old folder hangs until the watchdog has given up.
+STALLED_REMOVAL = """
+import signal, time
+import farm.store.checkout as checkout
+from farm.cli.main import main
+
+def remove_tree(path, real=checkout.remove_tree):
+    if path.name == "old":
+        open("stalled", "w").close()
+        while not signal.sigpending():
+            time.sleep(0.05)
+    real(path)
+
+checkout.remove_tree = remove_tree
+main()
+"""
+
+
+def test_a_cancel_leaves_no_operator_between_its_old_files_and_its_new(site, farm, cv):
+    farm.worker("a")
+    farm.finish(farm.submit(ONE), ONE)
+    next(cv.root.rglob("*.o")).write_bytes(b"an older build's")
+    build = site.spawn([sys.executable, "-c", STALLED_REMOVAL, "submit", "--tree", cv.tree, "--ops", ONE])
+    wait_for((site.folder / "stalled").exists)
+    site.farm("cancel", "last")
+    build.wait(130)
+    cv.check("--ops", ONE)

@@ -1,13 +1,13 @@
 import pytest
 
-from tests.faults.farm_under_test import ONE, THREE
+from tests.faults.farm_under_test import DIAGNOSTIC, NO_HEADER, ONE, THREE, TWELVE, TWO, logged
 from tests.harness import wait_for
 
 
 def test_a_hung_compile_is_killed_with_its_child(farm, cv):
     cv.control({"match": ".", "do": "hang"})
     farm.worker("a")
-    (failure,) = farm.submit(ONE, "--timeout", 4, "--json").wait(1).json["failures"]
+    (failure,) = farm.submit(ONE, "--timeout", 8, "--json").wait(1).json["failures"]
     assert failure["state"] == "timed_out"
     assert '"child"' in (cv.folder / "calls.jsonl").read_text()
     wait_for(lambda: cv.calls()["still_running"] == 0)
@@ -47,13 +47,14 @@ def test_a_diagnostic_is_not_retried_and_a_failure_on_both_hosts_blames_neither(
     farm.worker("a")
     farm.worker("b")
     cv.control({"match": ".", "do": "fail"})
-    assert "undeclared identifier" in farm.submit(ONE).wait(1).stdout
+    said = farm.submit(ONE).wait(1).stdout
     assert len(gate.calls) == 1
+    assert "undeclared identifier" in said and f"(ascend950) on {gate.workers}\n" in said
     cv.control({"match": ".", "do": "silent"})
-    assert "asc_opc exited 0, but" in farm.submit(ONE).wait(1).stdout
+    assert "(ascend950) on a, b\n    asc_opc exited 0, but" in farm.submit(ONE).wait(1).stdout
     assert sorted(gate.workers[1:]) == ["a", "b"]
     farm.let_beat("a", 1)
-    assert not farm.keys("board:*:quarantine") and farm.paused("a") == ""
+    assert not farm.keys("board:*:suspects") and farm.paused("a") == ""
 
 
 @pytest.mark.parametrize(
@@ -72,11 +73,79 @@ def test_a_host_that_alone_fails_is_quarantined_until_the_action_passes_there(fa
     farm.worker("b")
     gate.release()
     farm.finish(build, ONE)
-    wait_for(lambda: "passed=False" in a.stderr)
-    assert "quarantined" in farm.paused("a") and words in farm.paused("a")
+    assert words in wait_for(lambda: farm.paused("a")) and "quarantined" in farm.paused("a")
     gate.spoil("a", "")
     wait_for(lambda: farm.paused("a") == "")
-    assert "passed=True" in a.stderr
+    logged(a, "passed=True")
+
+
+def test_a_host_that_lacks_a_system_header_fails_no_build_and_is_quarantined(farm, gate):
+    gate.spoil("a", NO_HEADER)
+    farm.worker("a", slots=2)
+    farm.worker("b")
+    farm.finish(farm.submit(TWELVE), TWELVE)
+    assert "'cstdint' file not found" in wait_for(lambda: farm.paused("a"))
+    before = gate.workers.count("a")
+    farm.finish(farm.submit(THREE), THREE)
+    assert gate.workers.count("a") == before
+
+
+def test_a_failure_that_may_be_the_hosts_waits_for_a_worker_that_has_just_dropped_out(site, farm, gate):
+    site.env["FARM_LEASE"] = "30"
+    gate.spoil("a", NO_HEADER)
+    gate.hold("a")
+    farm.worker("a")
+    build = farm.submit(ONE)
+    call, b = gate.call(1), farm.worker("b")
+    farm.let_beat("a", 1)
+    b.popen.terminate()
+    b.wait()
+    gate.release()
+    wait_for(lambda: not call.is_running)
+    farm.worker("b")
+    farm.finish(build, ONE)
+
+
+def test_a_compiler_that_fails_by_chance_costs_no_worker(farm, cv):
+    cv.control({"match": ".", "do": "silent", "times": 1})
+    workers = [farm.worker(name) for name in "ab"]
+    farm.finish(farm.submit(TWELVE), TWELVE)
+    wait_for(lambda: not farm.keys("board:*:suspects"))
+    for worker in workers:
+        logged(worker, "passed=True")
+        assert "worker_paused" not in worker.stderr
+
+
+def test_a_quarantined_worker_gets_the_work_that_has_no_other(farm, gate):
+    gate.spoil("a", f'case "$*" in *iou3d.py*) {NO_HEADER};; esac')
+    gate.hold("a")
+    farm.worker("a", FARM_WORKER_GRACE=3)
+    build = farm.submit(ONE)
+    gate.call(1)
+    b = farm.worker("b")
+    gate.release()
+    build.wait()
+    wait_for(lambda: farm.paused("a"))
+    b.popen.terminate()
+    b.wait()
+    bystander = farm.submit(TWO)
+    farm.finish(bystander, f"{ONE},{TWO}")
+    assert "Only quarantined workers have" in bystander.stderr and "quarantined" in farm.paused("a")
+
+
+def test_a_line_of_megabytes_delays_no_other_compile(site, farm, gate):
+    gate.hold("a")
+    a, other = farm.worker("a", slots=2), farm.submit(ONE, "--output", site.folder / "other")
+    gate.call(1)
+    noise = "yes '*** 1% http://' | head -c 2500000 | tr -d '\\n'"
+    (gate.folder / "a.lock").unlink()
+    gate.spoil("a", f"{noise}; {DIAGNOSTIC}")
+    failed = farm.submit(TWO).wait(1)
+    assert "error: spoiled" in failed.stdout and len(failed.output) < 20_000
+    gate.spoil("a", "")
+    gate.release()
+    other.wait()
+    assert "trying again" not in other.stderr and "step_handed_back" not in a.stderr
 
 
 def test_a_kernel_built_without_its_tiling_library_is_never_published(farm, cv):

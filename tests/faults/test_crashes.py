@@ -45,7 +45,7 @@ def test_a_command_exits_3_with_its_journal_closed_and_its_reports_written(site,
 def test_a_night_that_crashes_after_its_build_is_no_success(site, demo):
     text = 'archive = "archive"\non_failure = "cat > told"\n[[tree]]\npath = "demo"\nsocs = ["ascend950"]\n'
     file = write(site.folder / "nightly.toml", text)
-    night = start_with_bug(site, "farm.nightly.nightly:manifest_of", "nightly", file, "--simulate")
+    night = start_with_bug(site, "farm.nightly.nightly:save_journal", "nightly", file, "--simulate")
     assert_saved(night.wait(3).stderr)
     assert_saved((site.folder / "told").read_text())
     assert site.farm("status", "last", "--json").json["state"] == "error"

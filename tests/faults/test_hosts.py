@@ -1,11 +1,15 @@
 import os
 import shutil
 import sys
+import sysconfig
+from pathlib import Path
 
 import psutil
+import pytest
 
+from farm.cann.compiler.toolkit import PYTHON_PACKAGES, find_toolkit
 from farm.system import host
-from tests.faults.farm_under_test import ONE, THREE, TWO, logged
+from tests.faults.farm_under_test import NO_HEADER, ONE, THREE, TWO, logged
 from tests.harness import wait_for
 
 NO_TOOLKIT = {"PATH": os.defpath, "ASCEND_HOME_PATH": ""}
@@ -64,7 +68,14 @@ def test_a_compile_gets_only_the_allowed_variables(site, farm, gate):
     farm.worker("a", ASCEND_CUSTOM_OPP_PATH="/workers/own", TOKEN="secret", **own)
     build = farm.submit(ONE)
     env = environment_of(gate.call(1))
-    assert env.keys() - {"LD_LIBRARY_PATH", "PYTHONPATH", "ASCEND_OPP_PATH", "ASCEND_CUSTOM_OPP_PATH"} == {
+    optional = {
+        "LD_LIBRARY_PATH",
+        "PYTHONPATH",
+        "PYTHONUSERBASE",
+        "ASCEND_OPP_PATH",
+        "ASCEND_CUSTOM_OPP_PATH",
+    }
+    assert env.keys() - optional == {
         *("PATH", "HOME", "TMPDIR", "ASCEND_HOME_PATH", "HI_PYTHON", "LICENCE"),
         *("ASCEND_SLOG_PRINT_TO_STDOUT", "BIN_FILENAME_HASHED", "TILINGKEY_PAR_COMPILE"),
     }
@@ -132,3 +143,39 @@ def test_with_no_suitable_worker_a_build_says_what_each_has_or_waits(site, farm,
     farm.worker("c")
     patient.wait()
     cv.check("--ops", ONE, "--output", site.folder / "other")
+
+
+def test_a_compiler_finds_the_packages_that_its_user_has_installed(site, farm, gate):
+    home = site.folder / "user"
+    packages = Path(sysconfig.get_path("purelib", "posix_user", {"userbase": f"{home}/.local"}))
+    packages.mkdir(parents=True)
+    (packages / "installed_by_user.py").touch()
+    gate.spoil("a", f"{os.path.realpath(sys.executable)} -c 'import installed_by_user' || exit")
+    farm.worker("a", HOME=home, PYTHONUSERBASE="")
+    farm.finish(farm.submit(ONE), ONE)
+
+
+def test_the_compilers_packages_of_each_python_of_the_user_are_part_of_the_toolkit(site, cv):
+    env, ids = cv.env | {"PYTHONUSERBASE": str(site.folder / "user")}, set()
+    for version in ("3.10", "3.11", "3.9"):
+        package = site.folder / f"user/lib/python{version}/site-packages/{PYTHON_PACKAGES[-1]}"
+        package.mkdir(parents=True)
+        (package / "__init__.py").write_text("patched = True")
+        ids.add(find_toolkit(env, [], site.folder / "digests.json").id)
+    assert len(ids) == 3
+
+
+@pytest.mark.parametrize("who", ["the worker a", "this shell"])
+def test_a_variable_that_the_compiler_lacks_is_named_with_pass_env(site, farm, gate, who):
+    gate.spoil("a", f'[ "$CPLUS_INCLUDE_PATH" ] || {{ {NO_HEADER}; }}')
+    variable = {"CPLUS_INCLUDE_PATH": "/opt/c++"}
+    a = farm.worker("a", **variable if who == "the worker a" else {})
+    said = farm.submit(ONE, **variable if who == "this shell" else {}).wait(1).stderr
+    assert f"CPLUS_INCLUDE_PATH, which {who} has set" in said and "FARM_PASS_ENV=CPLUS_INCLUDE_PATH" in said
+    assert "FARM_PASS_ENV=CPLUS_INCLUDE_PATH" in site.farm("doctor", code=None, **variable).stdout
+
+    a.kill()
+    site.env |= variable | {"FARM_PASS_ENV": "CPLUS_INCLUDE_PATH"}
+    farm.worker("a")
+    farm.finish(farm.submit(ONE), ONE)
+    assert "toolkit.variables" not in site.farm("doctor", code=None).stdout

@@ -67,7 +67,9 @@ def test_a_guarded_redis_serves_a_build_and_its_secret_shows_nowhere(site, cv, g
     build.wait()
     cv.check("--ops", ONE)
     assert_no_secret(build.output + worker.output)
-    assert not server.client.acl_log() or kind != "acl"
+    if kind == "acl":
+        # A worker does without the channel, and says what that costs.
+        assert all(refusal["reason"] == "channel" for refusal in server.client.acl_log())
 
     store = Store(RedisBackend(RedisClient(url, retry_seconds=0)))
     for namespace in SHELVES:
@@ -153,7 +155,7 @@ def test_a_coordinator_refuses_a_result_whose_path_leaves_the_output_root(site, 
     assert "could leave its folder" in build.wait(3).stderr
 
     # The same result, found in the cache.
-    store.put_result(store.get_model(Action, ticket.action), result)
+    store.put_results([(store.get_model(Action, ticket.action), result)])
     farm.board.leave("w", "")
     farm.worker("a")
     farm.finish(farm.submit(ONE), ONE)

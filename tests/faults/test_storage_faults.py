@@ -6,11 +6,9 @@ import pytest
 import zstandard
 
 from tests.faults.cluster import covering
-from tests.faults.farm_under_test import ONE, THREE
+from tests.faults.farm_under_test import ONE, THREE, TWELVE
 from tests.harness import FARM, wait_for
 from tests.trees import contents
-
-TWELVE = "IouV2"
 
 
 def seen_by(process, path):
@@ -70,7 +68,7 @@ def test_a_shard_moves_off_a_full_disk_and_the_worker_rests_until_there_is_room(
     farm.worker("b")
     gate.release()
     farm.finish(build, ONE)
-    assert gate.workers == "aab" and not farm.keys("board:*:quarantine")
+    assert gate.workers == "aab" and not farm.keys("board:*:suspects")
 
 
 def test_a_full_output_disk_leaves_nothing_half_written(namespaces, site, farm, cv, gate):

@@ -452,10 +452,11 @@ def test_make_gets_no_further_slot_while_a_step_of_a_higher_priority_needs_room(
     farm.submit(OTHER, FARM_DEFAULT_MEMORY="1800MiB")
     wait_for(lambda: farm.board.queues())
     # Keys end one at a time, so that there is never room unless it is kept.
-    key_gate.spoil("a", "flock $gate/one.lock sleep 1")
+    key_gate.spoil("a", "flock $gate/one.lock sleep 1.5")
+    counted = gate.folder / "keys-so-far"
+    gate.spoil("a", f"wc -l < {key_gate.folder}/calls >> {counted}")
     key_gate.release()
-    gate.call(2)
-    assert len(key_gate.calls) < 8
+    assert int(wait_for(lambda: counted.exists() and counted.read_text().split())[0]) < 8
 
 
 @pytest.mark.parametrize("mode", ["farm", "host"])

@@ -1,11 +1,15 @@
+import fcntl
+import os
+import pty
 import signal
+import subprocess
 
 import psutil
+import pytest
 
 from farm.board.messages import PROTOCOL
-from farm.settings import Settings
 from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, TWO, logged
-from tests.harness import wait_for
+from tests.harness import FARM, heed_signals, kill_all, wait_for
 
 
 def test_a_killed_workers_compilers_die_and_its_shard_runs_elsewhere(farm, cv):
@@ -20,10 +24,60 @@ def test_a_killed_workers_compilers_die_and_its_shard_runs_elsewhere(farm, cv):
     wait_for(lambda: cv.calls()["still_running"] == 0)
 
 
-def test_the_default_lease_moves_a_shard_within_fifteen_seconds():
-    settings = Settings()
-    # One tick for somebody to notice the expiry, and one for another worker to ask for work.
-    assert settings.lease + 2 * settings.tick < 15
+def test_a_killed_worker_is_not_waited_for_but_one_that_is_slow_or_reconnects_is(site, farm, gate):
+    site.env["FARM_LEASE"] = "50"
+    gate.hold("a")
+    a, build = farm.worker("a"), farm.submit(ONE)
+    gate.call(1)
+    farm.worker("b")
+    farm.redis.client.client_kill_filter(_type="pubsub")
+    farm.let_beat("a", 4)
+    a.signal(signal.SIGSTOP)
+    farm.let_beat("b", 5)
+    assert gate.workers == "a"
+    # As systemd does, and as the end of a container does.
+    kill_all([*a.descendants(), a])
+    ((_, expiry),) = farm.redis.client.zrange(*farm.keys("board:*:leases"), 0, -1, withscores=True)
+    gate.call(2)
+    assert farm.redis.client.time()[0] < expiry - 1
+    farm.finish(build, ONE)
+    assert gate.workers == "ab"
+
+
+@pytest.mark.parametrize("log", ["a closed terminal", "a full disk", "a pipe that nobody reads"])
+def test_a_log_that_cannot_be_written_costs_no_compile(site, farm, cv, gate, log):
+    reader, writer = pty.openpty() if "terminal" in log else os.pipe()
+    if "pipe" in log:
+        os.write(writer, b"x" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    elif "disk" in log:
+        os.dup2(os.open("/dev/full", os.O_WRONLY), writer)
+    gate.hold("a")
+    command = [FARM, "worker", "--name", "a", "--soc", cv.soc, "--slots", "2"]
+    with subprocess.Popen(
+        command, env=site.env, stderr=writer, start_new_session=True, preexec_fn=heed_signals
+    ) as a:
+        try:
+            build = farm.submit(TWO, "--wait")
+            gate.call(2)
+            if "terminal" in log:
+                os.close(reader)
+            a.send_signal(signal.SIGHUP)
+            wait_for(lambda: farm.paused("a") == "stopping")
+            a.send_signal(signal.SIGHUP)
+            farm.let_beat("a", 1)
+            farm.worker("b")
+            gate.release()
+            assert a.wait(120) == 0
+        finally:
+            a.kill()
+    farm.finish(build, TWO)
+    assert gate.workers == "aa"
+
+
+def test_a_build_whose_progress_cannot_be_written_goes_on(site, farm, cv):
+    farm.worker("a")
+    command = ["sh", "-c", 'exec "$@" 2> /dev/full', "sh", FARM, "submit", "--tree", cv.tree, "--ops", TWO]
+    farm.finish(site.spawn(command), TWO)
 
 
 def test_the_next_start_cleans_up_even_if_the_guardian_died_too(site, farm, gate):

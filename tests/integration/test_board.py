@@ -3,9 +3,10 @@ import itertools
 import pytest
 
 from farm.board.board import Board
-from farm.board.messages import PROTOCOL, Claim, Needs, Offer, Outcome, Quarantine, Shard, Ticket, WorkerInfo
+from farm.board.messages import PROTOCOL, Claim, Needs, Offer, Outcome, Shard, Suspicion, Ticket, WorkerInfo
 from farm.journal import Attempt
 from farm.system.redis_client import RedisClient
+from tests.harness import wait_for
 
 COMPILE = Needs(kind="compile", tags=("soc:x",))
 DONE = Outcome()
@@ -158,12 +159,25 @@ def test_a_late_or_repeated_finish_changes_nothing(board):
     late = board.tokens["k"]
     board.expire("k")
     assert board.take("b") == "k"
-    blame = {"b": Quarantine(ticket=ticket("k"), message="late")}
+    blame = {"b": Suspicion(ticket=ticket("k"), message="late")}
     assert not board.finish("k", late, Outcome(fault="source"), blame)
     board.hand_back("k", late)
     assert board.end("k") and not board.end("k")
     assert board.story("one") == ["started k", "requeued k", "started k", "finished k"]
-    assert board.beat("b").quarantine is None
+    assert board.beat("b").suspicion is None
+
+
+@pytest.mark.parametrize(("share_of_lease", "is_noticed"), [(0.1, True), (0.3, False)])
+def test_a_closed_connection_counts_as_a_kill_unless_redis_was_long_away(board, share_of_lease, is_noticed):
+    redis, prefix = board.client.redis, f"farm:board:{PROTOCOL}:"
+    with redis.pubsub() as presence:
+        presence.subscribe("of-a")
+        wait_for(presence.get_message)
+        board.beat("a", channel="of-a")
+    wait_for(lambda: not redis.pubsub_channels())
+    redis.hset(f"{prefix}clock", mapping={"last": redis.time()[0] - share_of_lease * 3600, "checked": 0})
+    board.beat("b")
+    assert redis.zrange(f"{prefix}disconnected", 0, -1) == [b"of-a"] * is_noticed
 
 
 def test_only_a_ticket_that_had_begun_is_charged_with_a_lost_lease(board):
@@ -197,24 +211,44 @@ def test_a_failure_halts_a_fail_fast_build_but_not_one_that_shares_the_ticket(bo
     assert board.take_all() == ["p"]
 
 
-def test_a_drained_or_quarantined_worker_claims_nothing_until_resumed(board):
+def test_a_drained_worker_claims_nothing_and_a_suspect_goes_on(board):
     board.start("one", shard("k1", 2), shard("k2", 1))
     board.drain("a")
     assert board.take("a") is None and board.beat("a").drained
     board.take("b")
-    board.finish("k1", board.tokens["k1"], DONE, {"b": Quarantine(ticket=ticket("k1"), message="why")})
-    assert board.take("b") is None and board.beat("b").quarantine.message == "why"
+    board.finish("k1", board.tokens["k1"], DONE, {"b": Suspicion(ticket=ticket("k1"), message="why")})
+    assert board.take("b") == "k2" and board.beat("b").suspicion.message == "why"
     board.resume("b")
-    assert board.take("b") == "k2"
+    assert board.beat("b").suspicion is None
 
 
-def test_a_pulse_notices_lost_tickets_and_lost_events(board):
+def test_a_quarantined_worker_claims_only_what_has_long_had_no_other(board):
+    board.start("one", shard("k"))
+    board.beat("a", paused="quarantined: why", quarantined=True)
+    assert board.take("a") is None
+    board.leave("b", "")
+    assert board.take("a", worker_grace=3600) is None
+    assert board.take("a", worker_grace=0) == "k"
+
+
+def test_a_renewal_notices_lost_tickets_and_lost_events(board):
     board.start("one", shard("k"))
     board.post("one", [shard("k")])
     board.take()
-    assert board.renew_build("one", posted=1, heard=1)
-    assert not board.renew_build("one", posted=2, heard=1) and not board.renew_build("one", posted=1, heard=2)
-    assert not board.renew_build("unknown")
+    assert board.renew_build("one", posted=1, heard=1) == "working"
+    assert board.renew_build("one", 2, 1) == board.renew_build("one", 1, 2) == "forgotten"
+    assert board.renew_build("unknown") == "forgotten"
+    board.end("k")
+    assert board.renew_build("one", 1, 1) == "working"
+    assert board.renew_build("one", 1, 2) == "idle"
+
+
+@pytest.mark.parametrize("evicted", ["ticket:*", "queue:*", "queues"])
+def test_a_build_whose_waiting_work_was_evicted_is_idle(board, evicted):
+    board.start("one", shard("k"))
+    assert board.renew_build("one", 1) == "working"
+    board.client.redis.delete(*board.client.redis.keys(f"farm:board:*:{evicted}"))
+    assert board.renew_build("one", 1) == "idle"
 
 
 def test_only_a_waiting_ticket_is_withdrawn_and_only_for_its_build(board):

@@ -49,7 +49,7 @@ def test_each_change_recompiles_just_what_it_touches_and_is_explained(site, demo
     source.write_text(source.read_text().replace("Relu", "Rule", 1))
     os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert source.stat().st_size == status.st_size
-    assert built(site, demo, "--allow-stale") == {"Relu": "relu/relu.cpp changed"}
+    assert built(site, demo, "--allow-stale") == {"Relu": "activation/relu/op_kernel/relu.cpp changed"}
     (library,) = demo.tree.glob("build/libophost_*.so")
     library.write_text("another library")
     assert built(site, demo, "--allow-stale") == dict.fromkeys(
@@ -81,7 +81,7 @@ def test_no_cache_and_evict_recompile(site, demo):
     count = site.farm("submit", *relu, "--json").json["counts"]["built"]
     assert site.farm("submit", *relu, "--no-cache", "--json").json["counts"]["built"] == count
     assert site.farm("cache", "evict", *relu, "--json").json == {"removed": count, "tiling_keys": 0}
-    assert built(site, demo, "--ops", "Relu") == {"Relu": "its last result has left the cache"}
+    assert built(site, demo, "--ops", "Relu") == {"Relu": "its last result was removed from the cache"}
     site.farm("cache", "evict", "--all")
     assert site.farm("cache", "stats", "--json").json["results"] == 0
 

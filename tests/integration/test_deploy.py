@@ -90,6 +90,27 @@ def test_a_farm_that_was_set_up_builds_and_keeps_its_cache(site, hub, cv):
     assert cv.calls()["started"] == compiles
 
 
+def test_a_host_with_valkey_and_no_redis_server_can_serve(site):
+    (programs := site.folder / "programs").mkdir()
+    shutil.copy(shutil.which("redis-server"), programs / "valkey-server")
+    hub, hide = Host(site, "hub"), 'mount --bind /dev/null /usr/bin/redis-server && exec "$@"'
+    setup = [
+        DEPLOY / "setup.sh",
+        "redis",
+        "--address",
+        "127.0.0.1",
+        "--port",
+        free_port(),
+        "--root",
+        hub.root,
+    ]
+    without_redis = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide, "sh", *setup]
+    assert "no redis-server or valkey-server" in site.spawn(without_redis, PATH="/usr/bin").wait(2).stderr
+    site.spawn(without_redis, PATH=f"{programs}:/usr/bin").wait()
+    assert f"ExecStart={programs}/valkey-server " in (hub.units / "farm-redis.service").read_text()
+    hub.start("farm-redis", "eady to accept")
+
+
 def test_running_it_again_keeps_the_password_and_an_administrators_lines(hub, toolkit_env):
     hub.setup("worker", "--soc", "ascend910b", "--toolkit-env", toolkit_env)
     with open(hub.etc / "farm.env", "a") as settings:

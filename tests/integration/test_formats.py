@@ -8,6 +8,7 @@ import zstandard
 
 from farm.action import Action, Inputs
 from farm.kernels.output_root import read_provenance
+from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
 from farm.store.journals import Journals
@@ -54,7 +55,7 @@ def as_read(model):
 
 
 def test_a_store_of_version_1_opens_whole(store):
-    history = History(store).of("ascend910b", "Add")
+    history = History(Caches(store)).of("ascend910b", "Add")
     assert as_read(history) == only("history")
     action = store.get_model(Action, history.runs["Add_1"].action)
     assert as_read(action) == V1["store"]["blobs"][action.key]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import unavailable
+from tests.harness import git, unavailable
 
 PROJECT = Path(__file__).parents[2]
 # Each runs pip several times, which a busy machine or a slow index stretches.
@@ -73,9 +73,8 @@ def test_works_from_a_git_url(site):
         shutil.copytree(PROJECT / name, repository / name)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(PROJECT / name, repository)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
     for command in (["init"], ["add", "."], ["commit", "--message", "All"]):
-        site.spawn([*git, *command], repository).wait()
+        git(repository, *command)
     venv = site.folder / "venv"
     site.spawn([sys.executable, "-m", "venv", venv]).wait()
     site.spawn([venv / "bin/pip", "install", "--no-compile", f"git+{repository.as_uri()}"]).wait()

@@ -7,7 +7,7 @@ import sys
 from tests.job_files import contents, counts, example, need_two_cores, output_of, path_with
 
 CASES = ("00_basic_matmul", "08_grouped_matmul")
-REPORT = "threads {threads}\ndefault 2\ncores 2\ndevice {id}\nvisible {id}\n"
+REPORT = "threads {threads}\ndefault 2\ncores 2\ndevice 0\nvisible {id}\nran on {id}\n"
 
 
 def test_a_library_is_built_for_each_case_and_skipped_without_an_npu(site):

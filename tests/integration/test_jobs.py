@@ -184,3 +184,40 @@ def test_a_dry_run_lists_the_jobs_and_touches_nothing(site, file):
     ]
     assert "0 inputs; after build" in site.farm("run", file, "--dry-run").stdout
     assert os.listdir(file.parent) == ["jobs.toml"]
+
+
+def test_a_failed_jobs_outputs_are_kept_apart_and_reach_a_job_that_always_runs(site, file):
+    script = f'echo "$1" > report; cat {site.folder}/state >> report; ! grep -q "$1" {site.folder}/state'
+    write_jobs(
+        file,
+        shell("test-{n}", script, "{n}", matrix={"n": ["a"]}, outputs=["report"]),
+        shell("npu-{n}", "true", matrix={"n": ["x"]}, requires=["npu-{n}"], optional=True),
+        shell(
+            "sum",
+            "cat all/*/report > sum",
+            after=["test-*", "npu-*"],
+            when="always",
+            collect="all",
+            outputs=["sum"],
+        ),
+    )
+    (site.folder / "state").write_text("")
+    assert counts(site.farm("run", file, "--json")) == {"built": 2, "skipped": 1}
+    (site.folder / "state").write_text("a fails")
+    kept = output_of(file) / "job_logs/test-a.failed"
+    assert f"What it made: {kept}" in site.farm("run", file, code=1).stdout
+    assert (output_of(file) / "test-a/report").read_text() == "a\n"
+    assert (kept / "report").read_text() == (output_of(file) / "sum/sum").read_text() == "a\na fails"
+    (site.folder / "state").write_text("")
+    assert counts(site.farm("run", file, "--json", FARM_LABELS="npu-x")) == {"built": 3} and not kept.exists()
+
+
+def test_exclude_applies_to_inputs_and_to_each(site, file):
+    write_jobs(
+        file, shell("{stem}", "true", each="src/**/*.py", inputs=["src"], exclude=["**/big", "src/b.py"])
+    )
+    for path in ("a.py", "b.py", "data/big/c.py", "data/small"):
+        (file.parent / "src" / path).parent.mkdir(parents=True, exist_ok=True)
+        (file.parent / "src" / path).touch()
+    (job,) = site.farm("run", file, "--dry-run", "--json").json["jobs"]
+    assert job["inputs"] == ["src/a.py", "src/data/small"]

@@ -10,41 +10,17 @@ import pytest
 from farm.services import Services
 from farm.settings import Settings
 from tests.harness import wait_for
-from tests.nights import changes, junit_cases, write_nightly
-from tests.trees import Demo, contents
+from tests.nights import changes, commit, junit_cases, latest, night, small_tree, start, write_nightly
+from tests.trees import contents
 
 SOCS = ["ascend910b", "ascend950"]
 PACKAGE = 'ls build/simulated/*/bin/config/*/binary_info_config.json > "$FARM_NIGHTLY_RUN/${PWD##*/}.pkg"'
 ALERT = 'cat > alert.txt; cp "$FARM_NIGHTLY_SUMMARY" alert.json'
 
 
-def small_tree(folder):
-    """Add and Relu: six kernels for each SOC."""
-    demo = Demo(folder)
-    for ini in folder.glob("build/tbe/config/aic-*.ini"):
-        sections = ini.read_text().split("\n\n")
-        ini.write_text("\n\n".join(one for one in sections if one.startswith(("[Add]", "[Relu]"))))
-    return demo
-
-
-def start(site, *flags, **env):
-    return site.start("nightly", site.folder / "nightly.toml", "--simulate", "--json", *flags, **env)
-
-
-def night(site, *flags, code=0, **env):
-    summary = start(site, *flags, **env).wait(code).json
-    return summary, Path(summary["run"])
-
-
-def latest(site):
-    return (site.folder / "archive/simulated/latest").resolve()
-
-
 def test_a_red_night_between_two_green_ones(site):
     one, two = (small_tree(site.folder / name) for name in ("one", "two"))
-    git = ["git", "-C", one.tree, "-c", "user.name=t", "-c", "user.email=t@example.com"]
-    subprocess.run([*git, "init", "-q"], check=True)
-    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "start"], check=True)
+    commit(one.tree, "start")
     trees = ({"path": name, "socs": SOCS[:1], "package": PACKAGE} for name in ("one", "two"))
     write_nightly(site.folder, *trees, keep=1, on_failure=ALERT)
 
@@ -75,7 +51,7 @@ def test_a_red_night_between_two_green_ones(site):
     summary, third = night(site)
     assert changes(summary) == {"fixed": relus}
     assert latest(site) == third
-    assert not first.exists()
+    assert first.exists()
     assert not second.exists()
 
 
@@ -91,7 +67,7 @@ def test_each_soc_is_snapshotted_before_the_next_prepare_wipes_the_tree(site):
     process = start(site)
     journals = Services(Settings(home=site.folder / "home")).journals
     # The first SOC compiles while the second is being prepared.
-    wait_for(lambda: any(build.counts.get("built") == 6 for build in journals.recent(1)))
+    wait_for(lambda: any(build.counts.get("built") == 7 for build in journals.recent(1)))
     (demo.tree / "go").touch()
     run = Path(process.wait().json["run"])
 

@@ -7,12 +7,22 @@ import signal
 
 import pytest
 
-from tests.checkouts import ABS_CONFIG, CONFIG, OPBASE_HEADER, SOC, Checkout, Toolkit, operator_files, options
+from tests.checkouts import (
+    ABS_CONFIG,
+    ADD_TILING,
+    CONFIG,
+    OPBASE_HEADER,
+    SOC,
+    Checkout,
+    Toolkit,
+    edit_at_random,
+    operator_files,
+    options,
+)
 from tests.harness import FARM, wait_for
 from tests.unit.cann_trees import append, entry, write
 
 ADD_DEFINITION = "math/add/op_host/add_def.cpp"
-ADD_TILING = "math/add/op_host/add_tiling.cpp"
 # Each with whether it takes configuring, and what of the tiling library it compiles.
 CHANGES = {
     "a header": ({"math/add/op_kernel/add.h": "// edited"}, False, []),
@@ -314,36 +324,6 @@ def test_a_build_waits_for_preparing_and_refuses_what_a_killed_one_left(site, ch
     checkout.events()
     submit(site, checkout, "--prepare")
     assert "configure" not in checkout.events()
-
-
-def edit_at_random(checkout, chance):
-    folder = chance.choice(
-        [*sorted(checkout.root.glob("math/*/op_kernel")), checkout.root / "common/inc/op_kernel"]
-    )
-    main = chance.choice(sorted(checkout.root.glob("math/*/op_kernel/*.cpp")))
-    new, headers = folder / f"{chance.choice('abc')}.h", sorted(folder.glob("*.h"))
-    old = chance.choice([header for header in headers if header != new and header.exists()] or [None])
-    kind = chance.choice(["add", "edit", "delete", "rename", "link", "equal", "operator", "tiling"])
-    if kind == "operator":
-        name = chance.choice(["mul", "div"])
-        exists = (checkout.root / "math" / name).exists()
-        checkout.change({f"math/{name}": None} if exists else operator_files(name, "../inc/a.h"))
-    elif kind == "tiling":
-        checkout.change({ADD_TILING: f"// {chance.random()}"})
-    elif kind == "edit" and old:
-        append(old, f"// {chance.random()}\n")
-    elif kind == "delete" and old:
-        old.unlink()
-    elif not (old and old.resolve() == new):
-        new.unlink(missing_ok=True)
-        if kind == "rename" and old:
-            old.rename(new)
-        elif kind == "link" and old:
-            new.symlink_to(old.name)
-        else:
-            new.write_text(old.read_text() if kind == "equal" and old else f"// {chance.random()}\n")
-        place = "inc" if "inc" in folder.parts else folder.parent.name
-        append(main, "".join(f'#include "../{place}/{path.name}"\n' for path in filter(None, (old, new))))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEEDS", 3))))

@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 
 import pytest
 
@@ -10,7 +11,7 @@ from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, WorkerInfo
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
-from farm.journal import Attempt
+from farm.journal import INTERRUPTED, Attempt
 from farm.services import Services
 from farm.settings import Settings
 from tests.harness import wait_for
@@ -123,25 +124,54 @@ def steps_of(words, build):
     return list(steps.values())
 
 
+def start_build(site, steps, **settings):
+    """Returns the build, its worker, and a list that gets its journal when it ends."""
+    given = {"redis_url": site.redis().url, "home": site.folder, "store": str(site.folder / "store")}
+    build, journals = Build(Services(Settings(**given, **settings)), "run", ""), []
+    # No lease of the worker ends unless an event says so.
+    worker = Worker(Services(Settings(**given, lease=3600)), build)
+    target = Target("T", "scope", steps_of(steps, build))
+    threading.Thread(
+        target=lambda: journals.append(build.run(lambda _: build.add(target))), daemon=True
+    ).start()
+    return build, worker, journals
+
+
 @pytest.mark.parametrize(
     ("steps", "events", "states", "exit_code", "keep_going"),
     [*((*row, False) for row in TABLE), *((*row, True) for row in KEEP_GOING)],
 )
 def test_events_lead_to_states_and_an_exit_code(site, steps, events, states, exit_code, keep_going):
-    given = {"redis_url": site.redis().url, "home": site.folder, "store": str(site.folder / "store")}
-    # No lease ends unless an event says so, and only a label that nobody has is given up on.
-    settings = Settings(
-        **given, lease=3600, keep_going=keep_going, worker_grace=0.1 if "!" in steps else 3600
+    # Only a label that nobody has is given up on.
+    _, worker, journals = start_build(
+        site, steps, lease=3600, keep_going=keep_going, worker_grace=0.1 if "!" in steps else 3600
     )
-    build, journals = Build(Services(settings), "run", ""), []
-    worker = Worker(Services(settings), build)
-    target = Target("T", "scope", steps_of(steps, build))
-    thread = threading.Thread(
-        target=lambda: journals.append(build.run(lambda _: build.add(target))), daemon=True
-    )
-    thread.start()
     for event in filter(None, events.split(", ")):
         worker.do(*event.split())
     (journal,) = wait_for(lambda: journals)
     assert " ".join(step.state for step in journal.steps.values()) == states
     assert journal.build.exit_code == exit_code
+
+
+def test_a_submitter_that_is_suspended_just_after_a_renewal_counts_no_work_beyond_its_lease(site):
+    build, worker, journals = start_build(site, "a", lease=2, worker_grace=3600)
+    worker.do("take", "a")
+    wait_for(lambda: build.journal.running)
+    board, suspended_at, resumed = build.services.board, [], threading.Event()
+    renew = board.renew_build
+
+    def renew_and_stop(*args):
+        status = renew(*args)
+        suspended_at.append(time.time())
+        resumed.wait()
+        return status
+
+    board.renew_build = renew_and_stop
+    end_of_lease = wait_for(lambda: suspended_at)[0] + build.settings.lease
+    wait_for(lambda: time.time() > end_of_lease + 0.5)
+    worker.do("flush")
+    resumed.set()
+    wait_for(lambda: build.journal.steps[0].attempts)
+    worker.do("build", "a")
+    attempt = wait_for(lambda: journals)[0].steps[0].attempts[0]
+    assert attempt.fault == INTERRUPTED and attempt.started + attempt.seconds < end_of_lease + 0.01

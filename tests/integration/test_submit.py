@@ -128,7 +128,7 @@ def test_what_is_gone_from_the_tree_is_removed_but_not_what_others_published(sit
     assert "Relu" in indexed_types(demo.root)
     assert not any(dropped in name or dropped.encode() in data for name, data in contents(demo.root).items())
     assert not list(demo.root.glob(f"build_logs/*{dropped}*"))
-    assert "gone from the tree: Relu" in site.farm("submit", *demo.flags, "--allow-stale").stdout
+    assert "no longer in the tree: Relu" in site.farm("submit", *demo.flags, "--allow-stale").stdout
     assert "Relu" not in indexed_types(demo.root) and not list(demo.root.glob("**/relu*"))
     assert (demo.root / "ascend910b/foreign").is_dir()
 

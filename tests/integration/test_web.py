@@ -2,11 +2,9 @@ import signal
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from farm.services import Services
-from farm.settings import Settings
 from tests.browser import Web, browser_page
 from tests.harness import wait_for
-from tests.journals import journal_of, large_journal
+from tests.journals import journal_of, journals_of, large_journal
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script> & <b>bold</b>"
 
@@ -14,10 +12,6 @@ MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script> & <b>bold</b>"
 def gauges(web):
     samples = (s for family in text_string_to_metric_families(web.get("/metrics")) for s in family.samples)
     return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
-
-
-def journals(site):
-    return Services(Settings(home=site.env["FARM_HOME"])).journals
 
 
 def test_the_report_is_one_file_that_shows_a_compilers_markup_as_text(site, demo):
@@ -32,8 +26,10 @@ def test_the_report_is_one_file_that_shows_a_compilers_markup_as_text(site, demo
         assert page.locator("h2").first.inner_text().startswith("Failures")
         assert MARKUP in page.inner_text("#failures pre") and not page.locator("img, script, pre b").count()
         assert "farm repro" in page.inner_text("#failures") and "SIMULATED" in page.inner_text("#simulated")
-        assert "4 of 6" in page.inner_text("#cache") and "relu.cpp changed" in page.inner_text("#cache")
-        assert page.locator("#timeline rect.failed").count() == 2
+        assert "4 of 6" in page.inner_text(
+            "#cache"
+        ) and "activation/relu/op_kernel/relu.cpp changed" in page.inner_text("#cache")
+        assert page.locator("#timeline .bar.failed").count() == 2
         light = page.evaluate("getComputedStyle(document.body).backgroundColor")
         page.emulate_media(color_scheme="dark")
         assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
@@ -62,6 +58,9 @@ def test_the_pages_follow_a_build_and_outlast_redis(site, demo):
         page.wait_for_selector("#steps")
         assert page.locator("#steps .badge").all_inner_texts() == ["failed"] * 2
         page.click("#steps a")
+        page.wait_for_selector("#log")
+        assert MARKUP in page.inner_text("#log pre") and not page.locator("main :is(img, script)").count()
+        page.click("#log a")
         page.wait_for_url("**/log")
         assert MARKUP in page.inner_text("body") and page.evaluate("document.contentType") == "text/plain"
         expected = {"farm_up": 1, "farm_worker_paused alpha": 0, "farm_last_build_success submit": 0}
@@ -70,36 +69,38 @@ def test_the_pages_follow_a_build_and_outlast_redis(site, demo):
         page.goto(web.url)
         assert "alpha" in page.inner_text("#workers") and "2 failed" in page.inner_text("#past")
         redis.stop()
-        page.wait_for_selector(".notice:has-text('unreachable')")
+        page.wait_for_selector("#stale:has-text('unreachable')")
         assert "Gave up" not in web.get("/builds/last", 503)
         assert gauges(web) == {"farm_up": 0}
         redis.start()
-        page.wait_for_selector("#past")
+        page.wait_for_selector("#stale", state="hidden")
 
 
 def test_a_large_build_comes_in_pages(site):
-    journals(site).conclude(large_journal())
+    journals_of(site).conclude(large_journal())
     web = Web(site)
     assert len(web.get("/builds/last")) < 1 << 20
     first = web.get("/builds/last/steps")
-    assert first.count("<tr>") == 201 and "1 to 200 of 20,000" in first
+    assert first.count("<tr id") == 200 and "1 to 200 of 20,000" in first
+    longest = max(large_journal().work, key=lambda step: step.seconds).name
+    assert longest in web.get("/builds/last/steps?order=time").split("<tr id")[1]
     assert "19,601 to 19,800 of 19,800" in web.get("/builds/last/steps?state=built&page=999")
-    assert web.get("/builds/last/steps?name=op7").count("<tr>") == 21
-    assert "left the store" in web.get("/builds/last/steps/0/log", 404)
+    assert web.get("/builds/last/steps?target=Op7").count("<tr id") == 20
+    assert "removed from the store" in web.get("/builds/last/steps/0/log", 404)
 
 
 def test_an_old_running_build_stays_in_view_and_a_silent_one_is_abandoned(site):
     for number in range(30):
-        journals(site).conclude(journal_of({}, id=f"20260102-000000-{number:06x}"))
-    journals(site).append(journal_of(state="running", title="the-long-one").build, [], [])
-    journals(site).append(journal_of(id="20260103-000000-0", state="running", updated=1).build, [], [])
+        journals_of(site).conclude(journal_of({}, id=f"20260102-000000-{number:06x}"))
+    journals_of(site).append(journal_of(state="running", title="the-long-one").build, [], [])
+    journals_of(site).append(journal_of(id="20260103-000000-0", state="running", updated=1).build, [], [])
     states = [build["state"] for build in site.farm("status", "--json", "--limit", 2).json["builds"]]
     assert sorted(states) == ["abandoned", "built", "running"]
     assert "the-long-one" in Web(site).get("/")
 
 
 def test_the_server_refuses_plainly_and_stops_on_a_signal(site):
-    journals(site).conclude(journal_of({}))
+    journals_of(site).conclude(journal_of({}))
     web = Web(site)
     web.get("/", 405, method="POST")
     web.get("/", 403, headers={"Host": "elsewhere.test"})

@@ -91,7 +91,7 @@ def test_the_example_shows_the_defaults_and_its_comments_are_valid(file):
 
 
 def test_the_reference_has_every_setting():
-    reference = (PROJECT / "docs/reference.md").read_text()
+    reference = (PROJECT / "docs/reference/settings.md").read_text()
     assert [name for name in Settings.model_fields if f"| `{name}` |" not in reference] == []
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from farm.action import Action, Result
@@ -14,7 +15,7 @@ from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
 from farm.store.tiling_keys import CompiledKey, KeyFacts
-from farm.system.files import read_file
+from farm.system.content import file_content, private_copy
 from farm.system.process import Ended, Launch, Watch
 from workers.execute.execution import KILLED_STATUS, Abandoned, Execution, Workplace
 from workers.execute.log_file import read_clipped
@@ -30,8 +31,9 @@ class KeyFailed(Failed):
 
 def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
     action, output, workplace = sandbox.action, sandbox.root / OUTPUT_FOLDER, execution.workplace
+    began = time.monotonic()
     execution.fill(sandbox, OUTPUT_FOLDER, writable=False)
-    command = workplace.command(sandbox, execution.capabilities)
+    command = workplace.command(sandbox, execution.capabilities.env)
     command.env.update(CALL_ENV | SERIAL_KEYS_ENV)
     with open_watcher.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
         ended = (execution.run_with_keys or Execution.run)(execution, sandbox, command)
@@ -40,13 +42,20 @@ def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatche
     if execution.key_failure and not read_log(execution.log).unloadable:
         raise execution.key_failure
     if _is_left_out(action, ended, execution.log):
-        return execution.store_result((), opened=opened)
+        return execution.store_result(tuple, opened=opened)
     if failure := judge_compile(
-        compiler_of(action), ended, execution.log, output, action.name, disk_is_full=workplace.disk_is_full()
+        compiler_of(action),
+        ended,
+        execution.log,
+        output,
+        action.name,
+        disk_is_full=workplace.disk.was_full(began),
     ):
         raise Failed(*failure)
     dumps = [path for pattern in action.outputs for path in sandbox.matching(pattern)]
-    return execution.store_result(sandbox.read([*built_files(output, action.name), *dumps]), opened=opened)
+    return execution.store_result(
+        lambda: sandbox.read([*built_files(output, action.name), *dumps]), opened=opened
+    )
 
 
 def _is_left_out(action: Action, ended: Ended, log: str) -> bool:
@@ -60,7 +69,7 @@ def compile_key(
     """Does what make would do for one key. `launch` gives the folder and the variables."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(recipe.object)
-    seconds = 0.0
+    seconds, began = 0.0, time.monotonic()
     for command in recipe.commands:
         with tempfile.TemporaryFile(dir=sandbox.root.parent, buffering=0) as file:
             ended = workplace.supervisor.run(launch._replace(args=command), file, watch)
@@ -72,10 +81,14 @@ def compile_key(
     if ended.status and watch.must_end():
         raise Abandoned
     sandbox.check_inputs(workplace.cache)
-    if not ended.status and os.path.isfile(recipe.object) and (data := read_file(recipe.object)):
-        return CompiledKey(KeyFacts(log=log, seconds=seconds, memory=ended.memory), data)
+    if not ended.status and os.path.isfile(recipe.object) and (content := file_content(recipe.object)):
+        # It is saved later, when the link may have removed it.
+        kept = private_copy(content, workplace.scratch)
+        return CompiledKey(KeyFacts(log=log, seconds=seconds, memory=ended.memory), kept)
     program = os.path.basename(command[0])
-    fault, message = _blame(program, ended, read_log(log), "it wrote no object.", workplace.disk_is_full())
+    fault, message = _blame(
+        program, ended, read_log(log), "it wrote no object.", workplace.disk.was_full(began)
+    )
     raise KeyFailed(fault, message, log)
 
 
@@ -103,5 +116,5 @@ def _blame(
     if findings.killed:
         return "killed", f"a child of {program} was killed: {findings.killed}"
     if findings.diagnostic:
-        return "source", findings.diagnostic
+        return "header" if findings.may_blame_the_host else "source", findings.diagnostic
     return "unexplained", f"{program} {ended.describe()}" + ("" if ended.status else f", but {lacking}")

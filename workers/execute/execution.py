@@ -1,9 +1,10 @@
 """One attempt at one ticket: filling a sandbox, running a program in it, and storing what it made."""
 
+import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -11,18 +12,22 @@ from typing import NamedTuple
 from farm.action import Action, File, Inputs, KeyCounts, Result, digest_of
 from farm.board.messages import Fault, Needs, Ticket
 from farm.journal import SlotUse
+from farm.store.caches import Caches
+from farm.store.pins import UNHEARD_SECONDS
 from farm.store.store import Store
-from farm.system import host
+from farm.system.content import Content
 from farm.system.guardian import kill_within
 from farm.system.process import Ended, Launch, Supervisor, Watch
 from workers.capabilities import Capabilities
 from workers.execute.input_cache import InputCache
-from workers.execute.log_file import read_clipped
+from workers.execute.log_file import GrowingLog, read_clipped
 from workers.execute.sandbox import Failed, RunFolders, Sandbox, arrange
+from workers.execute.scratch_disk import ScratchDisk
 
-NEARLY_FULL_BYTES = 1 << 20
 # How a shell reports a child that died of SIGKILL.
 KILLED_STATUS = 128 + signal.SIGKILL
+# A path within the sandbox, and what is there.
+Output = tuple[str, File, Content]
 
 
 class Abandoned(Exception):
@@ -34,23 +39,26 @@ class Workplace(NamedTuple):
 
     worker: str
     store: Store
+    # That store, and those of `cache_from`.
+    caches: Caches
     scratch: Path
     cache: InputCache
     folders: RunFolders
     supervisor: Supervisor
     inputs: Callable[[str], Inputs]
+    disk: ScratchDisk
 
-    def disk_is_full(self) -> bool:
-        return host.free_disk(self.scratch) < NEARLY_FULL_BYTES
-
-    def command(self, sandbox: Sandbox, capabilities: Capabilities, home: Path | None = None) -> Launch:
-        private = {"HOME": str(home or self.scratch / "home"), "TMPDIR": str(temporary_folder(sandbox))}
-        return sandbox.command({**capabilities.env, **private})
+    def command(self, sandbox: Sandbox, host_env: Mapping[str, str]) -> Launch:
+        """Its HOME and TMPDIR are emptied, or what one step left would reach the next, unseen by its key."""
+        private = {"HOME": sandbox.root.with_name("home"), "TMPDIR": sandbox.root.with_name("tmp")}
+        for folder in private.values():
+            arrange(folder)
+        return sandbox.command({**host_env, **{name: str(path) for name, path in private.items()}})
 
 
 @dataclass
 class Execution:
-    """Its log and its TMPDIR lie beside its sandbox."""
+    """Its log, HOME and TMPDIR lie beside its sandbox."""
 
     ticket: Ticket
     needs: Needs
@@ -58,7 +66,10 @@ class Execution:
     workplace: Workplace
     # Runs asc_opc, and sees to its tiling keys. Without it, asc_opc compiles them one after another.
     run_with_keys: Callable[["Execution", Sandbox, Launch], Ended] | None = None
+    # Tells the users who wait for it.
+    say: Callable[[str], None] = lambda _: None
     abort: threading.Event = field(default_factory=threading.Event)
+    growing_log: GrowingLog | None = None
     # Of the last program that it ran.
     log: str = ""
     status: int = 0
@@ -67,11 +78,13 @@ class Execution:
     tiling_keys: KeyCounts | None = None
     slot_uses: list[SlotUse] = field(default_factory=list)
     key_failure: Failed | None = None
+    # Of a job: the programs that it left running, and what it had made if it failed.
+    leftovers: tuple[str, ...] = ()
+    partial_outputs: dict[str, File] = field(default_factory=dict)
 
     def fill(self, sandbox: Sandbox, *folders: str, writable: bool) -> None:
         inputs = self.workplace.inputs(sandbox.action.inputs)
         sandbox.fill(inputs, self.workplace.cache, *folders, writable=writable)
-        arrange(temporary_folder(sandbox))
 
     def new_watch(self) -> Watch:
         return Watch(self.ticket.timeout, self.abort)
@@ -79,14 +92,19 @@ class Execution:
     def run(self, sandbox: Sandbox, command: Launch, watch: Watch | None = None) -> Ended:
         is_job = sandbox.action.kind == "job"
         self._check_still_valid(sandbox.action, until=0)
-        with open(log_path(sandbox), "w+b") as log:
+        with (
+            open(log_path(sandbox), "w+b") as log,
+            contextlib.closing(GrowingLog(log, sandbox.anonymise)) as self.growing_log,
+        ):
             try:
                 ended = self.workplace.supervisor.run(command, log, watch or self.new_watch())
             except (OSError, ValueError) as error:
                 fault: Fault = "source" if is_job else "host"
                 cause = getattr(error, "strerror", error)
                 raise Failed(fault, sandbox.anonymise(f"cannot run {command.args[0]!r}: {cause}")) from error
-            if is_job or ended.status:
+            self.workplace.supervisor.kill_leftovers()
+            # A job may run a farm of its own, which gives its programs other marks.
+            if is_job:
                 kill_within(sandbox.root.parent)
             self.log = sandbox.anonymise(read_clipped(log))
         self.status, self.seconds, self.memory = ended.status, ended.seconds, ended.memory
@@ -97,20 +115,30 @@ class Execution:
             sandbox.check_inputs(self.workplace.cache)
         return ended
 
-    def store_result(self, files: Iterable[tuple[str, bytes, bool]], *, opened: bool = True) -> Result:
-        log, outputs = self.log.encode(), {}
+    def store_files(self, read: Callable[[], Iterable[Output]]) -> dict[str, File]:
+        """With the log. No pin covers them yet, so after a slow upload it repeats what a sweep has taken."""
+        log, store = self.log.encode(), self.workplace.store
+        stored: dict[str, File] = {}
 
-        def blobs() -> Iterator[tuple[str, bytes]]:
+        def blobs() -> Iterator[tuple[str, Content]]:
             yield digest_of(log), log
-            for path, data, executable in files:
-                outputs[path] = File(digest=digest_of(data), executable=executable)
-                yield outputs[path].digest, data
+            for path, file, content in read():
+                stored[path] = file
+                yield file.digest, content
 
-        self.workplace.store.put_blobs(blobs())
+        began = time.monotonic()
+        store.save_each("blobs", blobs())
+        is_slow = time.monotonic() - began > UNHEARD_SECONDS / 2
+        if is_slow and (lost := store.missing([digest_of(log), *(file.digest for file in stored.values())])):
+            store.save_each("blobs", (blob for blob in blobs() if blob[0] in lost))
+        return stored
+
+    def store_result(self, read: Callable[[], Iterable[Output]], *, opened: bool = True) -> Result:
+        outputs = self.store_files(read)
         return Result(
             action=self.ticket.action,
             outputs=outputs,
-            log=digest_of(log),
+            log=digest_of(self.log.encode()),
             opened_watched=opened,
             worker=self.workplace.worker,
             seconds=round(self.seconds + (self.tiling_keys.cached_seconds if self.tiling_keys else 0), 3),
@@ -125,7 +153,3 @@ class Execution:
 
 def log_path(sandbox: Sandbox) -> Path:
     return sandbox.root.with_name("log")
-
-
-def temporary_folder(sandbox: Sandbox) -> Path:
-    return sandbox.root.with_name("tmp")

@@ -1,28 +1,34 @@
 """Runs one job: its fingerprint, then its command on the cores and devices that it holds alone."""
 
+import contextlib
 import glob
 import os
 import signal
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from farm.action import DEVICE, Action, Result, digest_of
 from farm.board.messages import Fault
+from farm.cann.compiler.environment import job_environment
 from farm.system import host
-from farm.system.process import Ended
-from workers.execute.execution import KILLED_STATUS, Execution, log_path
+from farm.system.process import Ended, Launch
+from workers.execute.execution import KILLED_STATUS, Execution, Output, log_path
 from workers.execute.host_locks import ResourceRequest, holding
 from workers.execute.sandbox import Failed, Sandbox
 
+RUNTIME_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
+# For the likes of `> >(gzip > out.gz)`, which the shell does not wait for.
+LEFTOVER_SECONDS = 5
+
 
 class JobRun:
-    def __init__(self, execution: Execution, sandbox: Sandbox) -> None:
+    def __init__(self, execution: Execution, sandbox: Sandbox, pass_env: Sequence[str]) -> None:
         self._execution, self._sandbox = execution, sandbox
         execution.fill(sandbox, writable=True)
-        # What one job left in a shared home would reach the next, unseen by its key.
-        home = sandbox.root.with_name("home")
-        home.mkdir()
-        self._command = execution.workplace.command(sandbox, execution.capabilities, home)
+        self._command = execution.workplace.command(
+            sandbox, job_environment(execution.capabilities.env, pass_env)
+        )
 
     def fingerprinted(self) -> Action:
         """The action under which the result is cached. Both streams count: `gcc -v` uses only stderr."""
@@ -30,7 +36,8 @@ class JobRun:
         if not action.fingerprint:
             return action
         command = self._command._replace(args=list(map(sandbox.expand, action.fingerprint)))
-        self._accept(self._execution.run(sandbox, command), "fingerprint: ")
+        if failure := self._run(command, "fingerprint: "):
+            raise failure
         text = sandbox.anonymise(log_path(sandbox).read_text("utf-8", "backslashreplace"))
         self._execution.log = ""
         return action.with_note("fingerprint", digest_of(f"{os.uname().machine}\n{text}".encode()))
@@ -41,24 +48,45 @@ class JobRun:
         core_request = ResourceRequest("core", list(map(str, host.allowed_cores())), execution.needs.cores)
         # Every worker takes devices before cores, so no two wait for each other.
         with (
-            holding(device_request, execution.abort) as own_devices,
-            holding(core_request, execution.abort) as own_cores,
+            holding(device_request, execution) as own_devices,
+            holding(core_request, execution) as own_cores,
         ):
             ids = ",".join(own_devices)
             env = {name: value.replace(DEVICE, ids) for name, value in plain.env.items()}
             command = plain._replace(
                 args=[arg.replace(DEVICE, ids) for arg in plain.args],
-                env=env | ({device_variable: ids} if ids else {}),
+                env=env | ({device_variable: _visible_ids(device_variable, own_devices)} if ids else {}),
                 cores=list(map(int, own_cores)),
                 inherited_fds=[*own_devices.values(), *own_cores.values()],
+                leftover_seconds=LEFTOVER_SECONDS,
             )
-            self._accept(execution.run(self._sandbox, command))
-        paths = {path for pattern in self._sandbox.action.outputs for path in self._outputs(pattern)}
-        return execution.store_result(self._sandbox.read(sorted(paths)))
+            failure = self._run(command)
+        try:
+            if failure:
+                raise failure
+            return execution.store_result(lambda: self._sandbox.read(self._all_outputs()))
+        except Failed as failed:
+            if failed.fault in ("source", "timeout"):
+                execution.partial_outputs = execution.store_files(self._readable_outputs)
+            raise
 
-    def _accept(self, ended: Ended, prefix: str = "") -> None:
-        if failure := judge_job(ended, disk_is_full=self._execution.workplace.disk_is_full()):
-            raise Failed(failure[0], prefix + failure[1])
+    def _run(self, command: Launch, prefix: str = "") -> Failed | None:
+        began, ended = time.monotonic(), self._execution.run(self._sandbox, command)
+        self._execution.leftovers = ended.leftovers
+        failure = judge_job(ended, disk_was_full=self._execution.workplace.disk.was_full(began))
+        return Failed(failure[0], prefix + failure[1]) if failure else None
+
+    def _all_outputs(self) -> list[Path]:
+        return sorted({path for pattern in self._sandbox.action.outputs for path in self._outputs(pattern)})
+
+    def _readable_outputs(self) -> Iterator[Output]:
+        paths: set[Path] = set()
+        for pattern in self._sandbox.action.outputs:
+            with contextlib.suppress(Failed):
+                paths.update(self._sandbox.matching(pattern))
+        for path in sorted(paths):
+            with contextlib.suppress(Failed, OSError):
+                yield from self._sandbox.read([path])
 
     def _outputs(self, pattern: str) -> list[Path]:
         if paths := self._sandbox.matching(pattern):
@@ -69,13 +97,22 @@ class JobRun:
         raise Failed("source", message)
 
 
-def judge_job(ended: Ended, *, disk_is_full: bool) -> tuple[Fault, str] | None:
+def _visible_ids(variable: str, held: Iterable[str]) -> str:
+    """CANN's runtime counts from 0 over the devices that it can see, and wants their numbers in order."""
+    present, ids = host.ascend_devices(), list(held)
+    if variable == RUNTIME_VARIABLE and set(ids) <= set(present):
+        ids = [str(number) for number, device in enumerate(present) if device in ids]
+    return ",".join(ids)
+
+
+def judge_job(ended: Ended, *, disk_was_full: bool) -> tuple[Fault, str] | None:
     if ended.timed_out:
         return "timeout", ended.describe()
+    # Even if it exits 0, since it may have ignored a write that failed.
+    if disk_was_full:
+        return "host", "the scratch disk is full"
     if not ended.status:
         return None
-    if disk_is_full:
-        return "host", "the scratch disk is full"
     # Any other signal is the job's own crash.
     killed = ended.status in (-signal.SIGKILL, KILLED_STATUS)
     return "killed" if killed else "source", f"the command {ended.describe()}"

@@ -24,7 +24,7 @@ class OpenWatcher:
         except OSError:
             self.works = False
         if not self.works:
-            log.warning("opens_unobservable", effect="every kernel is taken to use the tiling library")
+            log.warning("opens_unobservable", effect="every kernel is assumed to use the tiling library")
 
     @contextlib.contextmanager
     def watching(self, folders: Iterable[Path]) -> Iterator[Callable[[], bool]]:

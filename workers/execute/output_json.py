@@ -2,7 +2,7 @@
 
 import time
 
-from farm.action import Action, Inputs, Result
+from farm.action import Action, File, Inputs, Result, digest_of
 from farm.cann.actions import make_list
 from farm.cann.names import LIST_FILE
 from workers.execute.execution import Execution
@@ -18,4 +18,4 @@ def run_output_json(execution: Execution, action: Action) -> Result:
     except ValueError as error:
         raise Failed("source", str(error)) from error
     execution.seconds = round(time.monotonic() - start, 3)
-    return execution.store_result([(LIST_FILE, data, False)])
+    return execution.store_result(lambda: [(LIST_FILE, File(digest=digest_of(data)), data)])

@@ -1,6 +1,7 @@
 """The folder in which one action runs: exactly its inputs going in, and its outputs coming out."""
 
 import contextlib
+import errno
 import itertools
 import os
 import time
@@ -15,13 +16,16 @@ from farm.action import SANDBOX, TOOLKIT, Action, File, Inputs, digest_of
 from farm.board.messages import Fault
 from farm.cann.compiler.toolkit import Toolkit
 from farm.store.snapshot import MAX_BLOB_BYTES
-from farm.system.files import Stamp, digest_of_file, is_utf8, read_file, remove_tree, stamp
+from farm.system.content import Content, digest_of_content, file_content
+from farm.system.files import Stamp, digest_of_file, is_utf8, stamp
 from farm.system.globs import Finder
 from farm.system.process import Launch
+from farm.system.removal import remove_path, remove_tree
 from workers.execute.input_cache import InputCache
 
 LATEST_FILE_TIME = 1_000_000_000
 MAX_OUTPUT_FILES = 100_000
+MAX_OUTPUT_DEPTH = 900
 SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 
 
@@ -93,7 +97,9 @@ def arrange(root: Path, folders: Set[str] = frozenset(), kept_files: Set[str] = 
         while folder and folder not in wanted:
             wanted.add(folder)
             folder = os.path.dirname(folder)
-    root.mkdir(parents=True, exist_ok=True)
+    if root.is_symlink() or not root.is_dir():
+        remove_path(root)
+        root.mkdir(parents=True)
     _clear(f"{root}/", "", wanted, kept_files)
     for folder in sorted(wanted):
         os.mkdir(f"{root}/{folder}")
@@ -101,6 +107,8 @@ def arrange(root: Path, folders: Set[str] = frozenset(), kept_files: Set[str] = 
 
 def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> None:
     """Takes the folders that it finds out of `wanted`, and removes all else."""
+    # The last program may have locked it.
+    os.chmod(root + prefix, 0o755)
     with os.scandir(root + prefix) as listing:
         entries = list(listing)
     for entry in entries:
@@ -108,12 +116,11 @@ def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> No
         if not entry.is_dir(follow_symlinks=False):
             if name not in kept_files:
                 os.unlink(entry.path)
-            continue
-        keep = name in wanted
-        wanted.discard(name)
-        _clear(root, f"{name}/", wanted, kept_files)
-        if not keep:
-            os.rmdir(entry.path)
+        elif name in wanted:
+            wanted.remove(name)
+            _clear(root, f"{name}/", wanted, kept_files)
+        else:
+            remove_path(entry.path)
 
 
 class Sandbox:
@@ -177,15 +184,20 @@ class Sandbox:
     def matching(self, pattern: str) -> list[Path]:
         """The files that a glob matches, and all those in the folders that it matches."""
         with self._blaming_the_action():
-            names = sorted(itertools.islice(Finder(self.root).files(pattern), MAX_OUTPUT_FILES + 1))
+            names = Finder(self.root).files(pattern, limit=MAX_OUTPUT_FILES)
         if len(names) > MAX_OUTPUT_FILES:
             raise Failed("source", f"the pattern {pattern!r} matches more than {MAX_OUTPUT_FILES:,} outputs")
         return [self.root / name for name in names]
 
-    def read(self, paths: Iterable[Path]) -> Iterable[tuple[str, bytes, bool]]:
-        """Each file's path within the sandbox, its contents, and whether it is executable."""
+    def read(self, paths: Iterable[Path]) -> Iterable[tuple[str, File, Content]]:
+        """Each output, with its path within the sandbox."""
         for path in paths:
-            name, status = str(path.relative_to(self.root)), path.stat()
+            name = str(path.relative_to(self.root))
+            if name.count("/") > MAX_OUTPUT_DEPTH:
+                raise Failed(
+                    "source", f"an output in {name[:40]!r} lies over {MAX_OUTPUT_DEPTH} folders deep"
+                )
+            status = path.stat()
             if not os.path.realpath(path).startswith(f"{self.root}/"):
                 raise Failed("source", f"the output {name!r} is a link that leaves the sandbox")
             if status.st_size > MAX_BLOB_BYTES:
@@ -193,8 +205,8 @@ class Sandbox:
             if not name.isprintable():
                 raise Failed("source", f"the name of the output {name!r} is not printable UTF-8")
             with self._blaming_the_action():
-                data = read_file(path)
-            yield name, data, bool(status.st_mode & 0o100)
+                digest = digest_of_content(content := file_content(path))
+            yield name, File(digest=digest, executable=bool(status.st_mode & 0o100)), content
 
     def anonymise(self, log: str) -> str:
         return log.replace(str(self.root), SANDBOX)
@@ -233,11 +245,13 @@ class Sandbox:
 
     @contextlib.contextmanager
     def _blaming_the_action(self) -> Iterator[None]:
-        """An output that was locked or removed is no fault of the host, so another would do no better."""
+        """An output that is locked, removed or too deep is no fault of the host."""
         try:
             yield
-        except (PermissionError, FileNotFoundError) as error:
-            cause = self.anonymise(f"cannot read the output {error.filename!r}: {error.strerror}")
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENAMETOOLONG):
+                raise
+            cause = f"cannot read the output {self.anonymise(str(error.filename))[:200]!r}: {error.strerror}"
             raise Failed("source", cause) from error
 
 

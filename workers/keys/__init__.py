@@ -1,1 +1,1 @@
-"""Spreads the tiling keys of kernels over slots and hosts. docs/tiling-keys.md gives the whole picture."""
+"""Spreads the tiling keys of kernels over slots and hosts. docs/reference/tiling-keys.md explains how."""

@@ -6,7 +6,7 @@ from farm.store.tiling_keys import CompiledKey
 from farm.system.process import Watch
 from workers.capabilities import Capabilities
 from workers.execute.compile import compile_key
-from workers.execute.execution import Abandoned, Workplace, temporary_folder
+from workers.execute.execution import Abandoned, Workplace
 from workers.execute.sandbox import RunFolder, Sandbox
 
 
@@ -21,8 +21,7 @@ class KeySandbox:
         self._paths = HostPaths(folder.sandbox, toolkit)
         self._sandbox = Sandbox(self._paths.restore_action(keys.shared), folder)
         self._sandbox.fill(keys.sources, workplace.cache, writable=False)
-        temporary_folder(self._sandbox).mkdir(exist_ok=True)
-        self._launch = workplace.command(self._sandbox, capabilities)
+        self._launch = workplace.command(self._sandbox, capabilities.env)
         self._launch.env.update(CALL_ENV | self._launch.env)
 
     def compile(self, index: int, watch: Watch) -> CompiledKey:

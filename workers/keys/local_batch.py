@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 from farm.action import KeyCounts
@@ -30,6 +30,7 @@ from farm.cann.key_actions import KeyBatch
 from farm.errors import FarmError
 from farm.journal import with_key_note
 from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys
+from farm.system.content import write_content
 from farm.system.logging import log
 from farm.system.process import Launch, Watch
 from workers.execute.compile import KeyFailed, compile_key
@@ -172,7 +173,7 @@ class LocalBatch:
             self._set_clock()
             self._changed.notify_all()
         if self._kernel.watch.has_ended and not compiled:
-            # All of a sandbox's processes are killed when asc_opc fails, which is no fault of the key.
+            # A kernel's keys are stopped when asc_opc ends, which is no fault of the key.
             self.interrupted.append(self._recipes[key.index].number)
         elif error and key.index in self._left:
             self._retry_or_fail(key, error)
@@ -183,7 +184,7 @@ class LocalBatch:
         if not self._key_sandbox:
             return compile_key(recipe, self._launch, self._kernel.sandbox, key.watch, workplace)
         compiled = self._key_sandbox.compile(key.index, key.watch)
-        Path(recipe.object).write_bytes(compiled.object)
+        write_content(recipe.object, compiled.object)
         return compiled
 
     def _retry_or_fail(self, key: TakenKey, error: Exception) -> None:
@@ -203,8 +204,9 @@ class LocalBatch:
 
     def _take_from_cache(self) -> None:
         indexes = {entry: index for index, entry in enumerate(self._entries)}
-        for entry, key in find_keys(self._store, self._entries):
-            Path(self._recipes[indexes[entry]].object).write_bytes(key.object)
+        workplace = self._services.workplace
+        for entry, key, _ in workplace.caches.search(indexes, partial(find_keys, scratch=workplace.scratch)):
+            write_content(self._recipes[indexes[entry]].object, key.object)
             with self._changed:
                 self._note_done(indexes[entry], key.facts, None)
 
@@ -265,7 +267,9 @@ class LocalBatch:
     def _receive(self, report: KeyReport) -> None:
         index, entry = report.index, self._entries[report.index]
         self._tally.add_use(report.worker, report.slot, report.seconds, age=report.age)
-        found = {} if report.fault or index not in self._left else dict(find_keys(self._store, [entry]))
+        found = None
+        if not report.fault and index in self._left:
+            (found,) = find_keys(self._store, [entry], self._services.workplace.scratch)
         if self._cache_use == "off":
             self._store.backend.remove("keys", [entry])
         with self._changed:
@@ -273,10 +277,10 @@ class LocalBatch:
             if index not in self._left or (index in self._running and not found):
                 return
             if found:
-                self._note_done(index, found[entry].facts, report.worker)
+                self._note_done(index, found.facts, report.worker)
                 self._stop([index])
         if found:
-            Path(self._recipes[index].object).write_bytes(found[entry].object)
+            write_content(self._recipes[index].object, found.object)
             return
         cause = report.message or "its object is not in the store"
         log.info("key_repeated", name=self._kernel.sandbox.action.name, worker=report.worker, cause=cause)

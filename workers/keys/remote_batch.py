@@ -42,6 +42,7 @@ class RemoteBatch:
         return report
 
     def remove(self) -> None:
+        self._workplace.supervisor.kill_leftovers()
         self._workplace.folders.release(self._folder, reusable=False)
 
     def _filled_sandbox(self) -> KeySandbox:

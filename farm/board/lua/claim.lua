@@ -6,32 +6,37 @@ if not registered then return nil end
 local me = cjson.decode(registered)
 -- Even so, a worker finishes the kernels that it has started.
 local only_own = offer.only_own or call('SISMEMBER', DRAINED, me.name) == 1
-  or call('HEXISTS', P .. 'quarantine', me.name) == 1
 -- A field of a build's hash: the Needs of the queue that this worker is making room for.
 local ROOM = 'room:' .. me.name
 -- The kinds of queue, in the order in which one build's are served.
 local SHARDS, OWN_KEYS, OTHERS_KEYS = 1, 2, 3
 local BATCHES_TRIED = 8
 
-local function has(list, wanted)
-  for _, item in ipairs(list or {}) do if item == wanted then return true end end
-  return false
-end
-
 local function meets(worker, needs)
-  if worker.protocol ~= arg.protocol or worker.paused ~= '' then return false end
+  if worker.protocol ~= arg.protocol or (worker.paused ~= '' and not worker.quarantined) then return false end
   for _, tag in ipairs(needs.tags or {}) do if not has(worker.tags, tag) then return false end end
   return (needs.cores or 0) <= worker.cores and (needs.devices or 0) <= worker.devices
     and (needs.memory or 0) <= worker.memory
 end
 
-local function is_for_another(needs)
-  if not has(needs.avoid, me.name) then return false end
-  for _, text in ipairs(call('HVALS', 'farm:workers')) do
-    local worker = cjson.decode(text)
-    if not has(needs.avoid, worker.name) and meets(worker, needs) then return true end
+local function another_can_take(needs, avoid)
+  for _, name in ipairs(call('ZRANGEBYSCORE', 'farm:worker-expiry', now, '+inf')) do
+    local worker = cjson.decode(call('HGET', 'farm:workers', name) or '{}')
+    if not has(avoid, name) and not worker.quarantined and meets(worker, needs) then return true end
   end
   return false
+end
+
+-- A quarantined worker gets only what has no other worker, and a compile only after some time.
+local function is_last_resort(queue, needs)
+  local key, field = build_key(queue.build), 'unserved:' .. queue.needs_text
+  if another_can_take(needs) then
+    call('HDEL', key, field)
+    return false
+  end
+  if needs.kind ~= 'compile' then return true end
+  call('HSETNX', key, field, now)
+  return now - tonumber(call('HGET', key, field)) >= offer.worker_grace
 end
 
 local function build_queue(kind, build, needs_text)
@@ -50,11 +55,13 @@ local function suitable_queue(kind, name)
   local build, needs_text = name:match('^(%S+) (.*)$')
   local needs = cjson.decode(needs_text)
   if has(arg.auxiliary_kinds, needs.kind) ~= offer.beside_slots then return end
-  if not meets(me, needs) or is_for_another(needs) then return end
+  if not meets(me, needs) or (has(needs.avoid, me.name) and another_can_take(needs, needs.avoid)) then return end
   local queue = build_queue(kind, build, needs_text)
-  if not queue or kind ~= SHARDS then return queue end
-  -- A halted build still gets its auxiliary steps, such as the lists of completed operators.
-  if queue.halted and not offer.beside_slots then return end
+  if not queue or (me.quarantined and not (kind == SHARDS and is_last_resort(queue, needs))) then return end
+  if kind ~= SHARDS then return queue end
+  -- A halted build still gets its auxiliary steps, such as the lists of completed operators,
+  -- and the jobs that always run.
+  if queue.halted and not (offer.beside_slots or needs.always) then return end
   queue.cores, queue.devices = needs.cores or 0, needs.devices or 0
   return find_head(queue) and queue or nil
 end
@@ -82,7 +89,7 @@ local function find_batch(queue)
     local owner = call('HGET', ticket_key(ticket), 'worker')
     local id, memory, blob, avoided =
       unpack(call('HMGET', batch_key(ticket), 'id', 'memory', 'blob', 'avoid:' .. me.name))
-    if call('ZCOUNT', waiting_keys(ticket), 0, '+inf') == 0 then
+    if not (owner and id) or call('ZCOUNT', waiting_keys(ticket), 0, '+inf') == 0 then
       call('ZREM', key, ticket)
     elseif owner == me.name or (blob and not avoided) then
       queue.ticket, queue.is_own, queue.memory = ticket, owner == me.name, tonumber(memory)
@@ -150,7 +157,7 @@ end
 local function take_shard(queue)
   local leases = {}
   for _, id in ipairs(queue.ids) do
-    call('HSET', ticket_key(id), 'token', arg.token, 'worker', me.name)
+    call('HSET', ticket_key(id), 'token', arg.token, 'worker', me.name, 'channel', me.channel)
     call('ZADD', P .. 'leases', now + arg.lease, id)
     local ticket, attempts = unpack(call('HMGET', ticket_key(id), 'ticket', 'attempts'))
     leases[#leases + 1] = '{"ticket":' .. ticket .. ',"attempts":' .. json_list(attempts) .. '}'

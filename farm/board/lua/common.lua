@@ -6,19 +6,23 @@
 --   farm:protocols            sorted set: protocol -> when its last coordinator counts as gone
 --   farm:board:1:drained      set of workers; it keeps its first name, so that the marks outlast an upgrade
 -- Under farm:board:<protocol>:
---   clock                     hash: last (heartbeat from anyone), grace (nothing expires before it)
+--   clock                     hash: last (heartbeat from anyone), grace (nothing expires before it), and
+--                             checked (the last look at `connected`)
+--   connected                 set: channels that their workers have been seen to subscribe to
+--   disconnected              sorted set: channel -> when its worker counts as killed, unless it beats again
 --   builds                    sorted set: build -> expiry
---   build:<build>             hash: priority, fail_fast, halted, running, opened, room:<worker> (see claim.lua),
---                             and withdrawn:<ticket> (see withdraw.lua)
+--   build:<build>             hash: priority, fail_fast, halted, running, opened, room:<worker> and
+--                             unserved:<Needs> (see claim.lua), and withdrawn:<ticket> (see withdraw.lua)
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
 --   queues                     set: "<build> <Needs>"
 --   queue:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
---                             while leased also token, worker; once begun also slot, charged_to
+--                             while leased also token, worker, channel; once begun also slot, charged_to,
+--                             log and log_start (see LogSoFar)
 --   leases                    sorted set: ticket id -> expiry
---   quarantine                hash: worker -> Quarantine
+--   suspects                  hash: worker -> Suspicion
 -- For tiling keys, under the same prefix:
 --   batch:<ticket>            hash: id, memory, blob (once the files are in the store), wanted (once they have
 --                             been asked for), holder:<index> (another worker that took the key), avoid:<worker>
@@ -38,6 +42,8 @@ local now = time[1] + time[2] / 1e6
 -- Above every estimate: work that has been tried has already waited its turn.
 local FRONT = 1e12
 local MAX_LOST_LEASES = 3
+local TICK = math.min(1, arg.lease / 5)
+local RECONNECT_SECONDS = math.max(2 * TICK, arg.lease / 5)
 local DROPS_PER_CALL = 2000
 local OWNER_ONLY = -1
 
@@ -47,6 +53,11 @@ local function batch_key(ticket) return P .. 'batch:' .. ticket end
 local function waiting_keys(ticket) return P .. 'batch-keys:' .. ticket end
 local function is_open(build) return call('EXISTS', build_key(build)) == 1 end
 local function holds(id, token) return call('HGET', ticket_key(id), 'token') == token end
+
+local function has(list, wanted)
+  for _, item in ipairs(list or {}) do if item == wanted then return true end end
+  return false
+end
 
 local function wanters(id)
   local builds = {}
@@ -92,7 +103,9 @@ local function find_head(queue)
   end
 end
 
-local function has_batch(batch) return call('HGET', batch_key(batch.ticket), 'id') == batch.id end
+local function has_batch(batch)
+  return call('HGET', batch_key(batch.ticket), 'id') == batch.id and call('EXISTS', ticket_key(batch.ticket)) == 1
+end
 
 local function notify(worker, notice)
   call('RPUSH', P .. 'inbox:' .. worker, notice)
@@ -142,7 +155,7 @@ end
 local function end_lease(id)
   local charged_to = call('HGET', ticket_key(id), 'charged_to')
   if charged_to and is_open(charged_to) then call('HINCRBY', build_key(charged_to), 'running', -1) end
-  call('HDEL', ticket_key(id), 'token', 'worker', 'slot', 'charged_to')
+  call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'slot', 'charged_to', 'log', 'log_start')
   call('ZREM', P .. 'leases', id)
   call('UNLINK', batch_key(id), waiting_keys(id))
 end
@@ -215,17 +228,58 @@ end
 
 local function expired(key) return call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, DROPS_PER_CALL) end
 
+local function drop_worker(name)
+  call('HDEL', 'farm:workers', name)
+  call('ZREM', 'farm:worker-expiry', name)
+end
+
+-- Nil if Redis does not say.
+local function is_subscribed(channel)
+  local count = redis.pcall('PUBSUB', 'NUMSUB', channel)[2]
+  return count and count > 0
+end
+
+-- The system closes a killed worker's connections at once, but not those of one that is slow or cut off.
+-- A proxy that restarts closes them too, so a longer lease gives them longer to come back.
+local function notice_closed_connections()
+  local channels, closed = call('SMEMBERS', P .. 'connected'), {}
+  for _, channel in ipairs(channels) do
+    if is_subscribed(channel) == false then closed[#closed + 1] = channel end
+  end
+  -- If all have closed at once, the cause is Redis.
+  local are_killed = #closed < #channels or #channels == 1
+  for _, channel in ipairs(closed) do
+    call('SREM', P .. 'connected', channel)
+    if are_killed then call('ZADD', P .. 'disconnected', now + RECONNECT_SECONDS, channel) end
+  end
+end
+
+local function drop_killed_worker(channel)
+  call('ZREM', P .. 'disconnected', channel)
+  for _, id in ipairs(call('ZRANGE', P .. 'leases', 0, -1)) do
+    if call('HGET', ticket_key(id), 'channel') == channel then lose_lease(id) end
+  end
+  for _, text in ipairs(call('HVALS', 'farm:workers')) do
+    local worker = cjson.decode(text)
+    if worker.channel == channel then drop_worker(worker.name) end
+  end
+end
+
 -- Run by every heartbeat. A gap between heartbeats means that Redis was unreachable, which is nobody's fault.
 local function expire()
-  local last, grace = unpack(call('HMGET', P .. 'clock', 'last', 'grace'))
-  if now - tonumber(last or 0) > arg.lease / 2 then grace = now + arg.lease end
+  local last, grace, checked = unpack(call('HMGET', P .. 'clock', 'last', 'grace', 'checked'))
+  local gap = now - tonumber(last or 0)
+  if gap > arg.lease / 2 or not grace then grace = now + arg.lease end
+  if gap > RECONNECT_SECONDS then call('DEL', P .. 'connected', P .. 'disconnected') end
   call('HSET', P .. 'clock', 'last', now, 'grace', grace)
+  if math.abs(now - tonumber(checked or 0)) > TICK / 2 then
+    call('HSET', P .. 'clock', 'checked', now)
+    notice_closed_connections()
+  end
+  for _, channel in ipairs(expired(P .. 'disconnected')) do drop_killed_worker(channel) end
   if now < tonumber(grace) then return end
   for _, build in ipairs(expired(P .. 'builds')) do close(build) end
   for _, id in ipairs(expired(P .. 'leases')) do lose_lease(id) end
-  for _, name in ipairs(expired('farm:worker-expiry')) do
-    call('HDEL', 'farm:workers', name)
-    call('ZREM', 'farm:worker-expiry', name)
-  end
+  for _, name in ipairs(expired('farm:worker-expiry')) do drop_worker(name) end
   drop_unwanted()
 end

@@ -14,10 +14,15 @@ for _, lease in ipairs(arg.leases) do
     revoked[#revoked + 1] = cjson.encode(token .. ' ' .. id)
   end
 end
+call('ZREM', P .. 'disconnected', arg.channel)
 expire()
+local subscribed = arg.channel ~= '' and is_subscribed(arg.channel)
+if subscribed then call('SADD', P .. 'connected', arg.channel) end
 for _, protocol in ipairs(call('ZRANGEBYSCORE', 'farm:protocols', now, '+inf')) do
   if tonumber(protocol) ~= arg.protocol then others[#others + 1] = protocol end
 end
-return string.format('{"revoked":[%s],"drained":%s,"quarantine":%s,"other_protocols":[%s]}',
+return string.format(
+  '{"revoked":[%s],"drained":%s,"suspicion":%s,"other_protocols":[%s],"unsubscribed":%s,"workers":%d}',
   table.concat(revoked, ','), tostring(call('SISMEMBER', DRAINED, arg.name) == 1),
-  call('HGET', P .. 'quarantine', arg.name) or 'null', table.concat(others, ','))
+  call('HGET', P .. 'suspects', arg.name) or 'null', table.concat(others, ','), tostring(subscribed == false),
+  call('HLEN', 'farm:workers'))

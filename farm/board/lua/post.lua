@@ -3,6 +3,8 @@ if not is_open(arg.build) then return end
 
 local function join(id, rank)
   local needs, worker, slot = unpack(call('HMGET', ticket_key(id), 'needs', 'worker', 'slot'))
+  -- If Redis has evicted the leases, a dead worker would hold it for ever.
+  if worker then call('ZADD', P .. 'leases', 'NX', now + arg.lease, id) end
   if slot then
     emit({ arg.build }, { what = 'started', ticket = id, worker = worker, slot = tonumber(slot) })
   elseif not worker then

@@ -1,7 +1,24 @@
--- A coordinator's heartbeat. Returns 1 if the board still has all that the build has posted and heard.
--- Both only ever grow, so a shortfall means that Redis went back to older data.
+-- A coordinator's heartbeat. Returns BuildStatus. Redis may have evicted any key, or gone back to older data.
 call('ZADD', 'farm:protocols', now + arg.lease, arg.protocol)
-call('ZADD', P .. 'builds', 'XX', now + arg.lease, arg.build)
+if is_open(arg.build) then call('ZADD', P .. 'builds', now + arg.lease, arg.build) end
 expire()
-return is_open(arg.build) and call('SCARD', P .. 'posted:' .. arg.build) >= arg.posted
-  and call('XLEN', P .. 'events:' .. arg.build) >= arg.heard
+
+local function has_work()
+  local halted = call('HEXISTS', build_key(arg.build), 'halted') == 1
+  for _, name in ipairs(call('SMEMBERS', P .. 'queues')) do
+    local build, needs = name:match('^(%S+) (.*)$')
+    local needed = build == arg.build and cjson.decode(needs)
+    local can_start = needed and (not halted or needed.always or has(arg.auxiliary_kinds, needed.kind))
+    if can_start and find_head({ name = name, build = build, needs_text = needs }) then return true end
+  end
+  for _, id in ipairs(call('ZRANGE', P .. 'leases', 0, -1)) do
+    if call('HEXISTS', ticket_key(id), 'want:' .. arg.build) == 1 then return true end
+  end
+  return false
+end
+
+-- The tickets and events of a build only ever grow.
+if not is_open(arg.build) or call('SCARD', P .. 'posted:' .. arg.build) < arg.posted then return 'forgotten' end
+local unheard = call('XLEN', P .. 'events:' .. arg.build) - arg.heard
+if unheard < 0 then return 'forgotten' end
+return (unheard > 0 or has_work()) and 'working' or 'idle'

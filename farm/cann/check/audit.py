@@ -1,7 +1,7 @@
 """Finds the missing and stale kernels of an output root, whoever built it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,25 @@ from farm.cann.prepare.originals import Originals
 from farm.errors import InputError
 
 
-def audit(plan: Plan, output_root: Path, scanner: SourceScanner, built_from: Mapping[str, str]) -> Findings:
-    """`built_from` has the digest of each folder's sources, where its builder noted one."""
-    return _Audit(plan, output_root, scanner, built_from).run()
+def audit(
+    plan: Plan,
+    output_root: Path,
+    scanner: SourceScanner | None = None,
+    built_from: Mapping[str, str] = {},
+    ignored: Collection[str] = (),
+) -> Findings:
+    """With a scanner, it also looks for sources that are newer than their kernels.
+
+    `built_from` has the digest of each folder's sources, where its builder noted one.
+    `ignored` are paths in the root that need not belong to an operator.
+    """
+    return _Audit(plan, output_root, scanner, built_from).run(ignored)
 
 
 class _Audit:
-    def __init__(self, plan: Plan, root: Path, scanner: SourceScanner, built_from: Mapping[str, str]) -> None:
+    def __init__(
+        self, plan: Plan, root: Path, scanner: SourceScanner | None, built_from: Mapping[str, str]
+    ) -> None:
         self._built_from = built_from
         self._plan = plan
         self._root = root
@@ -33,7 +45,7 @@ class _Audit:
         self._originals = Originals(plan.tree)
         self._findings = Findings(plan.soc)
 
-    def run(self) -> Findings:
+    def run(self, ignored: Collection[str]) -> Findings:
         if not (self._root / self._plan.soc).is_dir():
             self._findings.error(
                 "missing", None, f"{self._root} has no {self._plan.soc}/, so nothing is built."
@@ -42,7 +54,7 @@ class _Audit:
         for operator in self._plan.operators:
             self._check_operator(operator, self._root / operator.soc / operator.folder)
         if self._plan.complete:
-            self._check_for_leftovers()
+            self._check_for_leftovers(ignored)
         self._check_index()
         return self._findings
 
@@ -87,6 +99,8 @@ class _Audit:
 
     def _sources(self, operator: Operator) -> list[Path]:
         """The files that users edit. The script and the copies are written anew by every preparation."""
+        if self._scanner is None:
+            return []
         # Sources that cannot be scanned are for the lint to report.
         with suppress(InputError):
             sources, root = self._scanner.sources(operator.script), self._plan.tree.root
@@ -119,10 +133,11 @@ class _Audit:
         elif found != wanted:
             self._findings.error("stale", op_type, f"{path} does not match the kernels that are there.")
 
-    def _check_for_leftovers(self) -> None:
+    def _check_for_leftovers(self, ignored: Collection[str]) -> None:
         kernels, operators = self._root / self._plan.soc, self._plan.operators
         owned = {kernels / operator.folder for operator in operators}
         owned |= {self._lists / f"{operator.list_name}.json" for operator in operators}
+        owned |= {self._root / path for path in ignored}
         found = {path.parent for path in kernels.glob("*/*.json")} | set(self._lists.glob("*.json"))
         for path in sorted(found - owned - {self._lists / INDEX_NAME}):
             self._findings.error("stale", None, f"{path} belongs to no operator of this tree.")

@@ -41,7 +41,7 @@ def compare_roots(a: Path, b: Path) -> list[Difference]:
             differences += _file_differences(a, b, path)
         elif not _goes_with_its_json(path, only_a if path in in_a else only_b):
             sides = ("present", "absent") if path in in_a else ("absent", "present")
-            differences.append(Difference(_kind(path), path, None, *sides))
+            differences.append(Difference(kind_of_file(path), path, None, *sides))
     return differences
 
 
@@ -65,7 +65,7 @@ def _goes_with_its_json(path: str, lone: set[str]) -> bool:
     return path.endswith(".o") and f"{path.removesuffix('.o')}.json" in lone
 
 
-def _kind(path: str) -> DifferenceKind:
+def kind_of_file(path: str) -> DifferenceKind:
     if path.startswith("config/"):
         return "index" if path.endswith(f"/{INDEX_NAME}") else "list"
     return "kernel" if path.endswith(".json") else "object"
@@ -78,7 +78,7 @@ def _file_differences(a: Path, b: Path, path: str) -> list[Difference]:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
     if ours == theirs:
         return []
-    kind = _kind(path)
+    kind = kind_of_file(path)
     if kind == "object":
         return [Difference(kind, path, None, _size_and_digest(ours), _size_and_digest(theirs))]
     values = [_parsed(ours), _parsed(theirs)]

@@ -1,9 +1,10 @@
 """The environment that a compile gets from its host: a short list of variables, and nothing else."""
 
+import contextlib
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from farm.errors import InputError
@@ -11,6 +12,17 @@ from farm.errors import InputError
 # These change what the compiler makes, so their values are part of a toolkit's fingerprint.
 FINGERPRINTED = ("ASCENDC_COV",)
 ALLOWED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "HI_PYTHON")
+# A compiler that works by hand may owe it to these. They can change its output, so only pass_env passes them.
+OFTEN_NEEDED = (
+    "CPLUS_INCLUDE_PATH",
+    "C_INCLUDE_PATH",
+    "CPATH",
+    "LIBRARY_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "LD_PRELOAD",
+    "PYTHONHOME",
+)
 # These would swap a compile's inputs, or take its parallelism out of the worker's hands.
 FORBIDDEN = {
     "ASCEND_CUSTOM_OPP_PATH",
@@ -47,7 +59,38 @@ def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict
     names = [name for name in (*ALLOWED, *FINGERPRINTED, *extra) if not name.startswith("FARM_")]
     env = {name: source[name] for name in names if name in source and name not in FORBIDDEN}
     env["PATH"] = _without_forwarder(_without_own_virtualenv(env.get("PATH", os.defpath)))
+    # A step has its own HOME, in which Python would not find the packages of `pip install --user`.
+    user_base = source.get("PYTHONUSERBASE") or os.path.expanduser("~/.local")
+    if "PYTHONUSERBASE" not in extra and "PYTHONNOUSERSITE" not in source and os.path.isdir(user_base):
+        env["PYTHONUSERBASE"] = user_base
     return env
+
+
+def toolkit_home(script: Path | None) -> Path | None:
+    home = compiler_environment(script).get("ASCEND_HOME_PATH")
+    return Path(home) if home else None
+
+
+def job_environment(env: Mapping[str, str], extra: Sequence[str]) -> dict[str, str]:
+    """With the user's packages, a job's own `pip install --user` would reach every later step."""
+    return {name: value for name, value in env.items() if name != "PYTHONUSERBASE" or name in extra}
+
+
+def withheld_variables(script: Path | None, extra: Sequence[str]) -> list[str]:
+    """Those that are often needed and are set here, but that a compile does not get."""
+    with contextlib.suppress(InputError):
+        source = toolkit_environment(script)
+        return [name for name in OFTEN_NEEDED if source.get(name) and name not in extra]
+    return []
+
+
+def describe_withheld(names: Sequence[str], where: str, extra: Sequence[str]) -> tuple[str, str]:
+    """The cause and its fix."""
+    return (
+        f"compiles do not get {', '.join(names)}, which {where} has set",
+        "If the compiler needs that, give it the same value on all workers and submitters, and name it in "
+        f"pass_env there: FARM_PASS_ENV={','.join([*extra, *names])}.",
+    )
 
 
 def _without_forwarder(path: str) -> str:

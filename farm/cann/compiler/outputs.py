@@ -1,12 +1,11 @@
 """Checks the files that a compile left, since the compiler's exit status cannot be trusted."""
 
-import hashlib
 import json
 import os
 from pathlib import Path
 
 from farm.cann.names import DETERMINISTIC
-from farm.system.files import read_file
+from farm.system.files import digest_of_file, read_file
 
 _SUFFIXES = (".json", ".o")
 
@@ -27,15 +26,13 @@ def _stems(folder: Path, name: str) -> list[str]:
 
 
 def _pair_problem(folder: Path, stem: str) -> str | None:
-    contents = []
-    for name in (stem + suffix for suffix in _SUFFIXES):
-        try:
-            contents.append(read_file(f"{folder}/{name}"))
-        except FileNotFoundError:
-            return f"{name} is missing."
-        except OSError as error:
-            return f"{name} cannot be read: {error.strerror}."
-    text, binary = contents
+    try:
+        text = read_file(folder / (name := f"{stem}.json"))
+        digest = digest_of_file(folder / (name := f"{stem}.o"))
+    except FileNotFoundError:
+        return f"{name} is missing."
+    except OSError as error:
+        return f"{name} cannot be read: {error.strerror}."
     try:
         described = json.loads(text)
     except (ValueError, RecursionError):
@@ -44,6 +41,6 @@ def _pair_problem(folder: Path, stem: str) -> str | None:
         return f"{stem}.json has no supportInfo."
     if described.get("binFileName") != stem:
         return f"{stem}.json describes another kernel: its binFileName is {described.get('binFileName')!r}."
-    if described.get("sha256") != hashlib.sha256(binary).hexdigest():
+    if described.get("sha256") != digest:
         return f"{stem}.o does not match the sha256 in its JSON."
     return None

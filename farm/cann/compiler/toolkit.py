@@ -211,11 +211,16 @@ def _folders(
         headers[f"{name}/tikcpp"] = f"{os.path.dirname(program)}/../../tikcpp"
         headers[f"{name}/clang"] = f"{real.parent.parent}/lib/clang"
     entries = [entry for entry in env.get("PYTHONPATH", "").split(":") if os.path.isabs(entry)]
+    # Which of these the compiler's Python reads is not known, so all count.
+    users = list(Path(base).glob("lib/python*/site-packages")) if (base := env.get("PYTHONUSERBASE")) else []
     for package in PYTHON_PACKAGES:
         # The launcher puts the toolkit's own first, which PYTHONPATH then cannot replace.
-        own = any(os.path.isdir(f"{folder}/{package}") for folder in packages.values())
-        if not own and (places := [e for e in entries if os.path.isdir(f"{e}/{package}")]):
+        if any(os.path.isdir(f"{folder}/{package}") for folder in packages.values()):
+            continue
+        if places := [e for e in entries if os.path.isdir(f"{e}/{package}")]:
             packages[package] = f"{places[0]}/{package}"
+        else:
+            packages |= {f"{folder.parent.name}/{package}": f"{folder}/{package}" for folder in users}
     kinds = {"headers": headers, "python": packages, "data": under_homes(DATA_FOLDERS)}
     return {kind: digest for kind, folders in kinds.items() if (digest := digests.digest_folders(folders))}
 

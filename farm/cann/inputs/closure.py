@@ -62,7 +62,7 @@ class _OutOfReach(Exception):
 def _find(folder: Place, name: str) -> Place | None:
     found = folder.file(name)
     if not found and ".." in name and os.path.isfile(path := f"{folder.host}/{name}"):
-        raise _OutOfReach(f"{os.path.realpath(path)} by a path that climbs out of the tree")
+        raise _OutOfReach(f"{os.path.realpath(path)} by a path that leads outside the tree")
     return found
 
 

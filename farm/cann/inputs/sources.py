@@ -258,7 +258,7 @@ class SourceScanner:
             return unplaced("/"), way.partition("/")[2]
         if os.path.normpath(way).split("/")[0] == "..":
             raise InputError(
-                f"{script.host} has an include option that climbs out of the tree, to {way}. "
+                f"{script.host} has an include option that leads outside the tree, to {way}. "
                 "Give it as an absolute path."
             )
         return Place("", str(self._tree.root)), way

@@ -13,6 +13,7 @@ from farm.cann.inputs.paths import path_within
 from farm.cann.tree import Tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
+from farm.system.content import Content, pieces_of
 
 CUSTOM_LIBRARY = "op_impl/ai_core/tbe/op_tiling/liboptiling.so"
 BUILT_IN_FOLDER = "op_impl/built-in/ai_core/tbe/op_tiling/lib/linux"
@@ -63,12 +64,15 @@ def is_projects_opp(folder: Path, tree: Tree | None, toolkit_home: Path | None) 
     return os.path.isdir(folder / BUILT_IN_FOLDER) and not is_on_every_host(folder, toolkit_home)
 
 
-def _libraries_named(data: bytes) -> frozenset[str]:
+def _libraries_named(library: Content) -> frozenset[str]:
     """Among a library's strings are the names of all that it links to or loads."""
-    ends = (found.end() - 1 for found in _END_OF_LIBRARY_NAME.finditer(data))
-    return frozenset(
-        os.fsdecode(data[max(0, end - MAX_NAME_BYTES) : end].rpartition(b"\0")[2]) for end in ends
-    )
+    names, data = set(), b""
+    for piece in pieces_of(library):
+        # A name may lie across two pieces.
+        data = data[-MAX_NAME_BYTES:].rpartition(b"\0")[2] + piece
+        for end in (found.end() - 1 for found in _END_OF_LIBRARY_NAME.finditer(data)):
+            names.add(os.fsdecode(data[max(0, end - MAX_NAME_BYTES) : end].rpartition(b"\0")[2]))
+    return frozenset(names)
 
 
 class _Layout:
@@ -104,7 +108,7 @@ class _Layout:
                 others = {path.name: path for path in folder.glob("*.so*")} | others
         while others:
             digests = set(self.library.watched.values())
-            named = {name for digest in digests for name in self._snapshot.parsed(digest, _libraries_named)}
+            named = {name for digest in digests for name in self._snapshot.scanned(digest, _libraries_named)}
             if not (needed := [others.pop(name) for name in named & others.keys()]):
                 break
             # A library also has its own name.

@@ -3,8 +3,10 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -42,6 +44,8 @@ class Operator:
     binary_json: Path
     key_ini: Path | None
     kernels: tuple[Kernel, ...]
+    # How many more it has. Without them it must not be published.
+    kernels_left_out: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +59,19 @@ class Plan:
     complete: bool
     # When its files began to be read. Of two builds, the later one's kernels stay.
     read_at: float
+    # --changed or --kernels has left it no operator.
+    is_emptied: bool = False
+    # Whether it would have an operator of that name, if the tree declared one.
+    would_select: Callable[[str], bool] = field(default=lambda _: False, compare=False)
 
 
 def plan_builds(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[Plan]:
     """A plan for each SOC. No SOCs means the configured ones, and no patterns all operators."""
-    plans = [planner.plan() for planner in planners(tree, socs, patterns)]
+    return plans_of(planners(tree, socs, patterns))
+
+
+def plans_of(chosen: Sequence["Planner"]) -> list[Plan]:
+    plans = [planner.plan() for planner in chosen]
     for plan in plans:
         plan.warnings.extend(upstream_differences(plan))
     plans[0].warnings.extend(shared_script_warnings(plans))
@@ -74,21 +86,54 @@ class Planner:
         self.tree = tree
         self.soc = soc
         self.complete = not patterns
+        self._patterns, self._exclude = patterns, list[str]()
         self.warnings: list[str] = []
         self.ops_info = OpsInfo(tree, soc, self.warnings)
         self.rules = ModeRules(tree, soc, self.warnings)
         self._configured_flags = configured_flags(tree)
+        self._names_in = cache(tree.operator_folders_in)
         self.selected = [
             declared
             for declared in self.ops_info.declarations
-            if self.complete or any(map(declared.matches, patterns))
+            if self.complete or self.matches(declared, patterns)
         ]
+
+    def matches(self, declared: Declaration, patterns: Sequence[str]) -> bool:
+        """A pattern with a slash is a folder, as a shell completes it, and selects the operators in it."""
+        return any(
+            declared.name in self._names_in(pattern) if "/" in pattern else declared.matches(pattern)
+            for pattern in patterns
+        )
+
+    def narrow(self, patterns: Sequence[str], exclude: Sequence[str]) -> list[str]:
+        """Keeps the operators that match a pattern, if there is any, and no exclusion. Returns the others."""
+
+        def is_kept(declared: Declaration) -> bool:
+            return self.matches(declared, patterns or ["*"]) and not self.matches(declared, exclude)
+
+        left_out = [declared.type for declared in self.selected if not is_kept(declared)]
+        self.selected = list(filter(is_kept, self.selected))
+        self.complete &= not left_out
+        self._patterns, self._exclude = patterns or self._patterns, [*self._exclude, *exclude]
+        return left_out
 
     def plan(self) -> Plan:
         operators = [operator for declared in self.selected if (operator := self.operator(declared))]
         if not self.ops_info.declarations:
             self.warnings.append(f"{self.ops_info.path} has no section with {DYNAMIC_FLAG} = true.")
-        return Plan(self.tree, self.soc, operators, self.warnings, self.complete, self.read_at)
+        return Plan(
+            self.tree,
+            self.soc,
+            operators,
+            self.warnings,
+            self.complete,
+            self.read_at,
+            would_select=self._would_select,
+        )
+
+    def _would_select(self, name: str) -> bool:
+        new = Declaration(name.replace("_", ""), name, name, name, name, name)
+        return self.matches(new, self._patterns or ["*"]) and not self.matches(new, self._exclude)
 
     def operator(self, declared: Declaration) -> Operator | None:
         """None, with a warning, if the operator has no kernels."""
@@ -160,11 +205,13 @@ class Planner:
                 )
 
 
-def planners(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[Planner]:
+def planners(
+    tree: Tree, socs: Sequence[str], patterns: Sequence[str], exclude: Sequence[str] = ()
+) -> list[Planner]:
     chosen = [Planner(tree, soc, patterns) for soc in _select_socs(tree, socs)]
     declarations = [declared for planner in chosen for declared in planner.ops_info.declarations]
     for pattern in patterns:
-        if not any(declared.matches(pattern) for declared in declarations):
+        if not any(chosen[0].matches(declared, [pattern]) for declared in declarations):
             limit = tree.cache.get("ASCEND_OP_NAME")
             known = {declared.name if "_" in pattern else declared.type for declared in declarations}
             raise InputError(
@@ -173,7 +220,42 @@ def planners(tree: Tree, socs: Sequence[str], patterns: Sequence[str]) -> list[P
                 + (f" The cmake option ASCEND_OP_NAME limits the tree to {limit}." if limit else "")
                 + " A new operator needs --prepare."
             )
+    for pattern in exclude:
+        if not any(chosen[0].matches(declared, [pattern]) for declared in declarations):
+            hint = suggestion(pattern.strip("*"), {declared.type for declared in declarations})
+            chosen[0].warnings.append(f"--exclude {pattern!r} matches no operator.{hint}")
+    left_out = [op_type for planner in chosen for op_type in planner.narrow([], exclude)]
+    if left_out and not any(planner.selected for planner in chosen):
+        raise InputError(f"--exclude {','.join(exclude)} leaves no operator. Exclude fewer.")
     return chosen
+
+
+def with_operators(plan: Plan, operators: Sequence[Operator]) -> Plan:
+    complete = plan.complete and operators == plan.operators
+    return replace(plan, operators=list(operators), complete=complete, is_emptied=not operators)
+
+
+def with_kernels(plans: Sequence[Plan], patterns: Sequence[str]) -> list[Plan]:
+    """Keeps the kernels whose names match a glob."""
+
+    def matches(kernel: Kernel, pattern: str) -> bool:
+        return fnmatchcase(kernel.name.lower(), pattern.lower())
+
+    def narrowed(operator: Operator) -> Operator:
+        kept = tuple(kernel for kernel in operator.kernels if any(matches(kernel, one) for one in patterns))
+        return replace(operator, kernels=kept, kernels_left_out=len(operator.kernels) - len(kept))
+
+    every = [kernel for plan in plans for operator in plan.operators for kernel in operator.kernels]
+    for pattern in patterns:
+        if not any(matches(kernel, pattern) for kernel in every):
+            wider = f"*{pattern.strip('*')}*"
+            hint = f"Did you mean {wider!r}?" if any(matches(kernel, wider) for kernel in every) else ""
+            raise InputError(
+                f"No selected kernel matches {pattern!r}. {hint or '`farm explain` lists them.'}"
+            )
+    return [
+        with_operators(plan, [one for one in map(narrowed, plan.operators) if one.kernels]) for plan in plans
+    ]
 
 
 def shared_script_warnings(plans: Sequence[Plan]) -> list[str]:

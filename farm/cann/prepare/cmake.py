@@ -24,11 +24,13 @@ from farm.cann.prepare.record import (
     ops_info_time,
     read_record,
 )
-from farm.cann.prepare.repository import Change, Role, is_header, is_in_opbase, list_sources, role_of
+from farm.cann.prepare.repository import Role, is_header, is_in_opbase, list_sources, role_of
 from farm.cann.prepare.staleness import StaleKind
 from farm.cann.tree import CMAKE_CACHE, CMAKE_LISTS, Tree, open_tree
 from farm.errors import InputError
-from farm.system.files import Stamp, remove_path, remove_tree, stamp, write_atomically
+from farm.system.files import Stamp, stamp, write_atomically
+from farm.system.git import Change
+from farm.system.removal import remove_tree
 
 DEFAULT_TARGETS = ("gen_bin_scripts", "ophost_{project}", "prepare_binary_compile_{soc}")
 
@@ -220,6 +222,6 @@ def _unmatched(tree: Tree, sources: Digests) -> Iterator[str]:
 
 
 def _remove(path: Path) -> None:
-    remove_path(path)
+    remove_tree(path)
     if path.exists():
         raise InputError(f"Cannot delete {path}, which is out of date. Delete it, or change its owner.")

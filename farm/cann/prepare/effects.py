@@ -4,12 +4,13 @@ import contextlib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable
+from functools import cache, cached_property
 
-from farm.cann.prepare.repository import Change, Role, is_header, operator_names, role_of
+from farm.cann.prepare.repository import Role, is_header, operator_names, role_of
 from farm.cann.tree import Tree
 from farm.system.files import read_file
+from farm.system.git import Change
 
 # It also finds those in comments, and is many times quicker than the scan that kernels get.
 _INCLUDE = re.compile(rb"""include[ \t]*["<]([^">\n]+)""")
@@ -19,6 +20,7 @@ _OPERATOR_FOLDER = re.compile(r"(.*?/)op_[a-z]+/")
 class Effects:
     def __init__(self, tree: Tree, sources: Collection[str]) -> None:
         self._tree, self._sources = tree, sources
+        self._included_by = cache(self._read_includes)
 
     def outdates_generated(self, path: str, how: Change) -> bool:
         role = role_of(path)
@@ -38,6 +40,11 @@ class Effects:
     def outdates_library(self, path: str) -> bool:
         """Tiling code includes the headers in which kernels declare their structs and keys."""
         return role_of(path) is Role.LIBRARY or (is_header(path) and path in self._read_by_library)
+
+    def host_code_with(self, path: str) -> set[str]:
+        """A file and all host code that includes it, even through others. Empty if it is no host code."""
+        is_read = role_of(path) in (Role.LIBRARY, Role.DEFINITION) or path in self._includers
+        return _reachable([path], lambda header: self._includers.get(header, ())) if is_read else set()
 
     def _is_read_by_definitions(self, path: str) -> bool:
         return is_header(path) and path in self._read_by_definitions
@@ -59,16 +66,21 @@ class Effects:
         return self._read_by(Role.LIBRARY)
 
     def _read_by(self, role: Role) -> set[str]:
-        pending = [path for path in self._sources if role_of(path) is role]
-        reached = set(pending)
-        while pending:
-            source = pending.pop()
-            with contextlib.suppress(OSError):
-                names = map(os.fsdecode, _INCLUDE.findall(read_file(f"{self._tree.root}/{source}")))
-                found = {path for name in names for path in self._meant_by(name, source)} - reached
-                reached |= found
-                pending += found
-        return reached
+        return _reachable((path for path in self._sources if role_of(path) is role), self._included_by)
+
+    @cached_property
+    def _includers(self) -> dict[str, list[str]]:
+        includers = defaultdict(list)
+        for source in sorted(self._read_by_definitions | self._read_by_library):
+            for path in self._included_by(source):
+                includers[path].append(source)
+        return includers
+
+    def _read_includes(self, source: str) -> list[str]:
+        with contextlib.suppress(OSError):
+            names = map(os.fsdecode, _INCLUDE.findall(read_file(f"{self._tree.root}/{source}")))
+            return [path for name in names for path in self._meant_by(name, source)]
+        return []
 
     def _meant_by(self, name: str, includer: str) -> list[str]:
         """Host code has its own search folders, so any path that ends so counts, its operator's first."""
@@ -85,3 +97,13 @@ class Effects:
         for path in self._sources:
             by_name[os.path.basename(path)].append(path)
         return by_name
+
+
+def _reachable(starts: Iterable[str], leads_to: Callable[[str], Iterable[str]]) -> set[str]:
+    pending = list(starts)
+    reached = set(pending)
+    while pending:
+        found = set(leads_to(pending.pop())) - reached
+        reached |= found
+        pending += found
+    return reached

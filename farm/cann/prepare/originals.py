@@ -11,7 +11,6 @@ from typing import NamedTuple
 from farm.cann.plan.plan import Operator
 from farm.cann.prepare.repository import (
     SHARED_FOLDERS,
-    Change,
     dependency,
     entries,
     is_ignored,
@@ -20,6 +19,7 @@ from farm.cann.prepare.repository import (
 from farm.cann.tree import Tree
 from farm.errors import InputError
 from farm.system.files import read_file
+from farm.system.git import Change
 
 MAX_DEPTH = 4
 
@@ -41,7 +41,7 @@ class Mismatch(NamedTuple):
 
 class Originals:
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._root = tree, tree.root
+        self._tree, self.root = tree, tree.root
         self._tbe = f"{tree.tbe.relative_to(tree.root)}/"
         self._ascendc = f"{tree.tbe}/ascendc"
         self._configs: dict[str, dict[str, list[str]]] = {}
@@ -50,20 +50,26 @@ class Originals:
         """The original of a copy, which is given relative to the tree's root."""
         candidates = self._candidates(path, soc)
         if len(candidates) > 1:
-            candidates.sort(key=lambda candidate: not _same(f"{self._root}/{path}", candidate))
+            candidates.sort(key=lambda candidate: not _same(f"{self.root}/{path}", candidate))
         return Path(candidates[0]) if candidates else None
+
+    def former_original(self, path: str) -> Path | None:
+        """Where that of a source was, if it has been deleted."""
+        inside = path.removeprefix(f"{self._tbe}ascendc/")
+        places = next(self._places_of(inside), []) if inside != path else []
+        return Path(places[0]) if len(places) == 1 else None
 
     def changed(self, paths: Iterable[str], soc: str = "") -> list[Mismatch]:
         """The copies that differ from their originals by more than line endings."""
         return [
-            Mismatch(self._root / path, original, "changed")
+            Mismatch(self.root / path, original, "changed")
             for path in sorted(paths)
-            if (original := self.original(path, soc)) and not _same(f"{self._root}/{path}", str(original))
+            if (original := self.original(path, soc)) and not _same(f"{self.root}/{path}", str(original))
         ]
 
     def stale_configs(self, operator: Operator) -> Iterator[Mismatch]:
         for copy in filter(None, (operator.binary_json, operator.key_ini)):
-            path = str(copy).removeprefix(f"{self._root}/")
+            path = str(copy).removeprefix(f"{self.root}/")
             if self._candidates(path, operator.soc):
                 yield from self.changed([path], operator.soc)
             elif operator.name in self.operator_folders and copy.is_relative_to(self._tree.tbe):
@@ -91,7 +97,7 @@ class Originals:
                 yield from (copy for copy in copies if not copy.is_symlink())
         for copy in self._tree.tbe.glob("config/*/*/*_simplified_key.ini"):
             if copy.parent.name in self.operator_folders and not self.original(
-                str(copy.relative_to(self._root)), ""
+                str(copy.relative_to(self.root)), ""
             ):
                 yield copy
 
@@ -99,7 +105,7 @@ class Originals:
     def operator_folders(self) -> dict[str, list[str]]:
         """By name. Several can share one, as the `common` of each category does."""
         by_name = defaultdict(list)
-        for folder in sorted(self._operator_folders_in(str(self._root), MAX_DEPTH)):
+        for folder in sorted(self._operator_folders_in(str(self.root), MAX_DEPTH)):
             by_name[os.path.basename(folder)].append(folder)
         return dict(by_name)
 
@@ -179,7 +185,7 @@ class Originals:
             name: [f"{one}/op_kernel" for one in folders] for name, folders in self.operator_folders.items()
         }
         for place, (repository, path) in SHARED_FOLDERS.items():
-            home = dependency(self._tree, repository) if repository else self._root
+            home = dependency(self._tree, repository) if repository else self.root
             sources[place] = list(
                 dict.fromkeys([*sources.get(place, []), *([f"{home}/{path}"] if home else [])])
             )

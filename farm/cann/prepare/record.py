@@ -11,11 +11,17 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from farm.action import digest_of
 from farm.cann.compiler.debug_flags import CACHE_OPTIONS
-from farm.cann.prepare.repository import Change
 from farm.cann.tree import Tree
-from farm.system.files import Stamp, is_settled, modified_at, read_file, stamp, write_atomically
+from farm.system.files import (
+    Stamp,
+    digest_of_file,
+    is_settled,
+    modified_at,
+    stamp,
+    write_atomically,
+)
+from farm.system.git import Change
 
 VERSION = 1
 RECORD_NAME = ".farm-prepared.json"
@@ -103,7 +109,7 @@ def ops_info_time(tree: Tree) -> int:
 def _digest(path: str) -> str:
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
-            return digest_of(read_file(path))
+            return digest_of_file(path)
     return ""
 
 

@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from pathlib import Path
-from typing import Literal
 
 from farm.cann.tree import BINARY_CONFIG, CMAKE_LISTS, Tree
 from farm.system.files import Stamp, stamp
 
-Change = Literal["changed", "added", "deleted"]
+OPTIONS_FILE = f"{BINARY_CONFIG}/ascendc_config.json"
 # What cmake copies to ascendc/ besides each operator's op_kernel: the repository, and the folder in it.
 SHARED_FOLDERS = {
     "inc": ("", "common/inc/op_kernel"),
@@ -62,7 +61,7 @@ def role_of(path: str) -> Role | None:
         return Role.KERNEL
     if "op_host/config/" in path:
         return Role.CONFIG
-    if _DEFINITION.search(name) or path == f"{BINARY_CONFIG}/ascendc_config.json":
+    if _DEFINITION.search(name) or path == OPTIONS_FILE:
         return Role.DEFINITION
     return Role.LIBRARY if {"op_host", "op_tiling", "common", "op_common"}.intersection(folders) else None
 
@@ -110,11 +109,28 @@ def list_sources(tree: Tree) -> dict[str, Stamp]:
 
 def source_folders(tree: Tree, folder: str, listed: Iterable[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
     """Those of a folder's entries that cmake may go into."""
-    unused = _UNUSED_FOLDERS
-    if folder == str(tree.root):
-        optional = {"experimental": "ENABLE_EXPERIMENTAL", "examples": "ASCEND_OP_NAME"}
-        unused = unused - {name for name, option in optional.items() if tree.is_on(option)}
+    unused = _unused_at_the_top(tree) if folder == str(tree.root) else _UNUSED_FOLDERS
+    if folder == f"{tree.root}/cmake":
+        # Its third_party has the versions of the repositories that cmake downloads.
+        unused = set()
     return (e for e in listed if e.name not in unused and not is_ignored(e.name) and os.path.isdir(e))
+
+
+def is_unused(tree: Tree, path: str) -> bool:
+    """Whether preparing ignores a path, which starts at the tree's root. A folder's ends in a slash."""
+    if is_in_opbase(path) or path.startswith("cmake/"):
+        return is_ignored(os.path.basename(path))
+    *folders, name = (part for part in path.split("/") if part != "..")
+    is_skipped = _unused_at_the_top(tree).intersection(folders[:1]) or _UNUSED_FOLDERS.intersection(
+        folders[1:]
+    )
+    is_other_librarys = _HEADER_FOLDERS.intersection(folders) and not role_of(path)
+    return any(map(is_ignored, (*folders, name))) or bool(is_skipped or is_other_librarys)
+
+
+def _unused_at_the_top(tree: Tree) -> set[str]:
+    optional = {"experimental": "ENABLE_EXPERIMENTAL", "examples": "ASCEND_OP_NAME"}
+    return _UNUSED_FOLDERS - {name for name, option in optional.items() if tree.is_on(option)}
 
 
 def dependency(tree: Tree, name: str) -> Path | None:

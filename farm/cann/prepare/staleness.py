@@ -9,10 +9,11 @@ from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.effects import Effects
 from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.record import SELECTING_OPTIONS, digest_sources, library_mark, read_record
-from farm.cann.prepare.repository import Change, Role, list_sources, operator_names, role_of
+from farm.cann.prepare.repository import Role, list_sources, operator_names, role_of
 from farm.cann.tree import Tree, is_cmake_project
 from farm.errors import first_few
 from farm.system.files import modified_at
+from farm.system.git import Change
 
 # "rules" is what a change to cmake's own files may have outdated: anything that is generated.
 StaleKind = Literal["copy", "generated", "rules", "library"]
@@ -93,7 +94,8 @@ class Staleness:
             if not effects.outdates_generated(path, how):
                 continue
             names = effects.outdated_operators(path)
-            is_used = names & selected or (plan.complete and self._is_configured(names))
+            is_wanted = plan.complete or any(map(plan.would_select, names))
+            is_used = names & selected or (is_wanted and self._is_configured(names))
             if is_used if names else can_generate:
                 kind: StaleKind = "rules" if role_of(path) is Role.RULE else "generated"
                 yield Stale(

@@ -1,18 +1,19 @@
 """What the commands that run a build share: progress, reports, the summary and the exit code."""
 
+import contextlib
 import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
+from farm.cli.common.detach import Detached
 from farm.cli.common.options import PATH, Flags, echo_json, group
 from farm.coordinator.build import Build, Producer
-from farm.coordinator.recorder import owner
 from farm.errors import Exit, FarmError, InputError
 from farm.journal import BuildRecord, Journal, exit_code
 from farm.report.progress import progress
@@ -21,6 +22,7 @@ from farm.services import Services
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
 from farm.system.text import printable
+from farm.system.user import owner
 
 _REPORTS = {
     "junit": "Write JUnit XML, with a case per kernel or job.",
@@ -30,25 +32,41 @@ _REPORTS = {
 _WRITTEN = "farm.reports_written"
 
 
-def run_build(services: Services, command: str, title: str, producer: Producer) -> Journal:
-    with progress() as observer:
-        return Build(services, command, title, [observer]).run(producer)
-
-
-def conclude(
-    journal: Journal,
+def run_build(
+    services: Services,
+    command: str,
+    title: str,
+    producer: Producer,
     flags: Flags,
-    notes: Mapping[str, Sequence[str]] = {},
     extra_json: Mapping[str, Any] = {},
-) -> NoReturn:
+) -> Journal:
+    with new_build(services, command, title, flags) as build:
+        build.journal.extra_json = dict(extra_json)
+        return build.run(producer, finish=functools.partial(finish_reports, flags=flags))
+
+
+@contextlib.contextmanager
+def new_build(services: Services, command: str, title: str, flags: Flags) -> Iterator[Build]:
+    with progress() as observer:
+        detached = [Detached(pipe, services.settings.home)] if (pipe := flags.get("id_pipe")) else []
+        yield Build(services, command, title, [observer, *detached])
+
+
+def finish_reports(journal: Journal, flags: Flags) -> None:
+    """A report that cannot be written fails the build."""
     build = journal.build
     try:
-        write_reports(journal, flags, notes)
+        write_reports(journal, flags)
     except FarmError as error:
         build.error = f"{build.error}\n{error}".strip()
         build.exit_code = exit_code([build.exit_code or Exit.OK, error.exit_code])
+        build.state = "error" if build.state == "built" else build.state
+
+
+def conclude(journal: Journal, flags: Flags) -> NoReturn:
+    build = journal.build
     if flags.get("as_json"):
-        echo_json({**summary_json(journal), **extra_json})
+        echo_json(summary_json(journal))
     if build.exit_code != Exit.BAD_INPUT and (journal.steps or not build.error):
         click.echo(summary_text(journal), err=bool(flags.get("as_json")))
     if build.error:
@@ -77,14 +95,13 @@ def reports(command: Callable[..., None]) -> Callable[..., None]:
     return group(*options)(reporting)
 
 
-def write_reports(journal: Journal, flags: Flags, notes: Mapping[str, Sequence[str]] = {}) -> None:
-    """`notes` are titled lists of lines, which the HTML report shows near its top."""
+def write_reports(journal: Journal, flags: Flags) -> None:
     click.get_current_context().meta[_WRITTEN] = True
     problems = []
     for name, path in _report_paths(flags).items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_render(name, journal, notes), "utf-8")
+            path.write_text(_render(name, journal), "utf-8")
         except OSError as error:
             problems.append(f"Cannot write --{name} {path}: {error.strerror}.")
         except Exception as error:
@@ -93,11 +110,11 @@ def write_reports(journal: Journal, flags: Flags, notes: Mapping[str, Sequence[s
         raise FarmError(" ".join(problems))
 
 
-def _render(name: str, journal: Journal, notes: Mapping[str, Sequence[str]]) -> str:
+def _render(name: str, journal: Journal) -> str:
     if name == "report":
         from farm.report.html import report_html
 
-        return report_html(journal, notes)
+        return report_html(journal)
     from farm.report.junit import junit_xml
     from farm.report.trace import trace_json
 
@@ -105,7 +122,7 @@ def _render(name: str, journal: Journal, notes: Mapping[str, Sequence[str]]) -> 
 
 
 def _report_paths(flags: Flags) -> dict[str, Path]:
-    return {name: flags[name].expanduser() for name in _REPORTS if flags.get(name)}
+    return {name: flags[name] for name in _REPORTS if flags.get(name)}
 
 
 def _check_reports(paths: Mapping[str, Path]) -> None:

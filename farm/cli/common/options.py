@@ -1,7 +1,9 @@
 """The flags that several commands share, the settings that they make, and how commands print."""
 
 import json
-from collections.abc import Callable, Iterable
+import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -14,7 +16,20 @@ from farm.system.text import printable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Flags = dict[str, Any]
-PATH = click.Path(path_type=Path)
+# What --changed is when it has no value. No git name has a space.
+MAIN_BRANCH = "the main branch"
+# Chinese input methods type these for a comma.
+WIDE_COMMAS = "\N{FULLWIDTH COMMA}\N{IDEOGRAPHIC COMMA}"
+
+
+class _Path(click.Path):
+    """No shell expands the tilde of --tree=~/ops."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+PATH = _Path(path_type=Path)
 
 
 def group(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
@@ -26,21 +41,22 @@ def group(*options: Callable[[Any], Any]) -> Callable[[Function], Function]:
     return decorate
 
 
-def split_words(values: Iterable[str]) -> list[str]:
-    return [word for value in values for word in value.replace(",", " ").split()]
+def words(*names: str, commas: str = f",{WIDE_COMMAS}", **details: Any) -> Callable[[Any], Any]:
+    """A flag that takes a list joined by commas and may be repeated, or an argument of that kind.
 
+    A job's name can hold a wide comma, so a list of those has `commas=","`.
+    """
 
-def words(*names: str, **details: Any) -> Callable[[Any], Any]:
-    """A flag that takes a list joined by commas, and may be repeated."""
-
-    def split(_: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
-        found = split_words(values)
+    def split(_: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+        found = re.findall(rf"[^\s{commas}]+", " ".join(values))
         # A script's empty variable must not turn into "everything".
         if values and not found:
-            raise click.BadParameter("it is empty. Name something, or leave the flag out.", param=option)
+            raise click.BadParameter("it is empty. Name something, or leave it out.", param=parameter)
         return found
 
-    return click.option(*names, multiple=True, callback=split, **{"metavar": "A,B", **details})
+    if names[0].startswith("-"):
+        return click.option(*names, multiple=True, callback=split, **{"metavar": "A,B", **details})
+    return click.argument(*names, nargs=-1, callback=split, **details)
 
 
 def switch(*names: str, help: str) -> Callable[[Any], Any]:
@@ -54,17 +70,30 @@ profile = click.option(
     "--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]"
 )
 tree = click.option(
-    "--tree", type=PATH, metavar="DIR", help="The operator tree. [the one around this folder]"
+    "--tree", type=PATH, metavar="DIR", help="The operator tree. [the tree that contains this folder]"
+)
+operators = group(
+    words("operators", metavar="[OP]..."),
+    tree,
+    words("--soc", help="The SOCs. [the SOCs that the tree is configured for]"),
+    words("--ops", help="Operator types, folder names or globs, in any letter case; the same as OP. [all]"),
+    words("--exclude", help="Operators to leave out."),
+    profile,
 )
 selection = group(
-    tree,
-    words("--soc", help="The SOCs. [those that the tree is configured for]"),
-    words("--ops", help="Operator types, directory names or globs, in any letter case. [all]"),
-    profile,
+    operators,
+    words("--kernels", metavar="GLOB", help="Only these kernels. A part of an operator is not published."),
+    click.option(
+        "--changed",
+        is_flag=False,
+        flag_value=MAIN_BRANCH,
+        metavar="[REF]",
+        help="Only the operators that your changes since REF can affect. [the main branch]",
+    ),
 )
 output = click.option("--output", metavar="DIR", help="The output root; with several SOCs it contains {soc}.")
 threads = click.option(
-    "--threads", type=int, metavar="N", help="Cut each mode into N shards. [one kernel per shard]"
+    "--threads", type=int, metavar="N", help="Split each mode into N shards. [one kernel per shard]"
 )
 real_toolkit = click.option("--toolkit", metavar="ID", help="The toolkit's version or id. [this host's]")
 toolkit = group(
@@ -82,7 +111,7 @@ debugging = group(
 allow_stale = click.option(
     "--allow-stale", is_flag=True, help="Build a tree whose sources have changed since it was prepared."
 )
-keep_going = switch("--keep-going", "-k", help="Go on after a failure, and deliver all that is sound.")
+keep_going = switch("--keep-going", "-k", help="Go on after a failure, and publish all that succeeds.")
 no_cache = click.option("--no-cache", is_flag=True, help="Run everything again, and refresh the cache.")
 slots = click.option("-j", "--jobs", "slots", type=int, metavar="N", help="Local slots. [the usable cores]")
 scheduling = group(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -9,6 +10,7 @@ import click
 from farm.board.messages import WorkerInfo
 from farm.cli.common.options import settings_from
 from farm.errors import FarmError
+from farm.journal import Journal
 from farm.status import FarmStatus
 
 if TYPE_CHECKING:
@@ -21,6 +23,18 @@ MAX_COMPLETIONS = 30
 
 def farm_status() -> FarmStatus:
     return FarmStatus(settings_from())
+
+
+def find_journal(status: FarmStatus, name: str) -> tuple[Journal, dict[int, Path]]:
+    """A build's, or that of a nightly's run. With it come the logs that the run has kept, by step."""
+    from farm.nightly.manifest import read_manifest
+    from farm.nightly.saved_journal import find_run, read_journal
+
+    run = find_run(status.settings.home, name)
+    if run and (saved := read_journal(run)):
+        return saved.journal, {number: run / path for number, path in saved.logs.items()}
+    manifest = read_manifest(run) if run else None
+    return status.journal(status.journals.find(manifest.build if manifest else name)), {}
 
 
 def poll(look: Callable[[], T], is_settled: Callable[[T], bool], seconds: float) -> T:
@@ -52,7 +66,7 @@ def _completing(names: Callable[[FarmStatus], list[str]]) -> Callable[[Any, Any,
     return complete
 
 
-complete_build = _completing(lambda status: ["last", *status.journals.ids()])
+complete_build = _completing(lambda status: ["last", "mine", *status.journals.ids()])
 build_argument = click.argument("build", shell_complete=complete_build)
 worker_argument = click.argument(
     "worker", shell_complete=_completing(lambda status: [worker.name for worker in status.roster().workers])

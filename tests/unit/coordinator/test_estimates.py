@@ -9,6 +9,7 @@ from farm.board.messages import Needs
 from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
 from farm.journal import StepRecord
+from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
 from farm.store.store import Store
@@ -23,12 +24,12 @@ def store(tmp_path):
 
 def estimates_after(store, *, simulated=False, **runs):
     """As the next build sees them, after kernels of Op have run with these seconds and bytes."""
-    history, digest = History(store, simulated=simulated), digest_of(b"")
+    history, digest = History(Caches(store), simulated=simulated), digest_of(b"")
     for name, (seconds, memory) in runs.items():
         figures = {"worker": "w", "seconds": seconds, "memory": memory, "opened_watched": True}
         history.note("soc", "Op", name, Result(action=digest, outputs={}, log=digest, **figures))
     history.save()
-    return Estimates(History(store, simulated=simulated), DEFAULT_MEMORY)
+    return Estimates(History(Caches(store), simulated=simulated), DEFAULT_MEMORY)
 
 
 def kernels(names, operator="Op", **needs):
@@ -56,6 +57,7 @@ def test_a_kernel_that_is_still_running_speaks_for_the_others(store):
     estimates.forget_typical()
     assert estimates.duration(waiting).work >= 1000
     assert estimates.memory(waiting) == DEFAULT_MEMORY
+    assert estimates.seconds_left([running, waiting], 1) is None
 
 
 def test_urgent_steps_go_before_all_others_and_in_turn(store):
@@ -80,12 +82,12 @@ def test_a_simulated_build_leaves_real_history_alone(store):
 
 
 def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store):
-    history, digest, (step,) = History(store), digest_of(b""), kernels("a")
+    history, digest, (step,) = History(Caches(store)), digest_of(b""), kernels("a")
     keys = KeyCounts(total=100, front_end_seconds=2, longest_seconds=3)
     figures = {"worker": "w", "seconds": 202, "memory": 1, "opened_watched": True, "tiling_keys": keys}
     history.note("soc", "Op", "a", Result(action=digest, outputs={}, log=digest, **figures))
     history.save()
-    estimates = Estimates(History(store), DEFAULT_MEMORY)
+    estimates = Estimates(History(Caches(store)), DEFAULT_MEMORY)
     assert [estimates.seconds_left([step], slots) for slots in (1, 10, 1000)] == [202, 20.2, 5]
     step.keys_are_cached = True
     assert (estimates.seconds_left([step], 1), estimates.rank([step])) == (2, 2)
@@ -95,3 +97,28 @@ def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store)
     step.tiling_keys, step.record.state, step.record.started = "farm", "running", time.time() - 5000
     step.record.tiling_keys = KeyCounts(total=100, built={"w": 60}, built_seconds=600)
     assert [estimates.seconds_left([step], slots) for slots in (1, 1000)] == [400, 10]
+
+    # However long it has run, it is overdue only when no key has ended for a while.
+    step.record.usual_seconds, step.progressed_at = 202, time.time()
+    assert not estimates.overdue([step])
+    step.progressed_at -= 30
+    assert estimates.overdue([step])
+
+
+def test_the_time_left_follows_this_builds_pace_and_one_step_that_hangs_does_not_set_it(store):
+    estimates, steps = estimates_after(store, **dict.fromkeys("abcd", (10, 1))), kernels("abcd")
+    for step in steps:
+        step.record.usual_seconds = 10
+    assert estimates.seconds_left(steps, 1) == 40
+    for _ in range(3):
+        estimates.note_built(10, 50)
+    assert estimates.seconds_left(steps, 1) == 200
+    running = steps[0].record
+    running.state, running.started = "running", time.time() - 55
+    steps[0].progressed_at = running.started
+    assert not estimates.overdue(steps) and estimates.seconds_left(steps[:1], 1) > 5
+    running.started = steps[0].progressed_at = time.time() - 1000
+    assert estimates.overdue(steps) == steps[:1]
+    running.overdue = True
+    assert estimates.seconds_left(steps, 1) == pytest.approx(250, abs=10)
+    assert estimates.seconds_left(steps[:1], 1) is None

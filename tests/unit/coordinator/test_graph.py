@@ -17,7 +17,7 @@ RESULT = Result(action=DIGEST, outputs={}, log=DIGEST, opened_watched=True, work
 
 @pytest.fixture
 def graph():
-    return Graph(Recorder(Services(Settings()), "run", "", []))
+    return Graph(Recorder(Services(Settings()), "run", "", []), take_off_board=lambda _: [])
 
 
 def step(name, *after):
@@ -71,7 +71,7 @@ def test_starting_steps_again_reopens_their_target_and_keeps_their_order(graph):
             assert graph.take_ready() == [one]
             graph.finish(one, "built", RESULT)
         assert graph.complete_targets() == [target]
-        graph.again([second, first])
+        graph.again([second, first], "lost")
 
 
 def test_a_target_is_held_until_it_is_ready_and_is_settled_once(graph):

@@ -87,8 +87,8 @@ def test_each_file_makes_a_job_that_can_find_it(load):
     assert (second.name, second.cwd, second.command) == ("g-t-y-z", "t/y/z", ("python3", "./gen.py", "gen"))
 
 
-def test_inputs_leave_out_git_and_output_folders(load, tmp_path):
-    program(tmp_path / "old", "result", "")
+def test_inputs_leave_out_git_and_farms_own_files(load, tmp_path):
+    program(tmp_path / "old/job_logs", "result.log", "")
     assert load({"inputs": ["."]})[0].inputs == ("jobs.toml", "src/gen.py", "t/[x]/gen.py", "t/y/z/gen.py")
     (job,) = load_jobs(tmp_path / "jobs.toml", leave_out=[tmp_path / "t"])
     assert job.inputs == ("jobs.toml", "src/gen.py")
@@ -130,7 +130,7 @@ def test_a_glob_in_after_means_the_other_jobs(load):
         ({"matrix": {"n": []}}, "matrix: n has no values"),
         ({"matrix": {"file": [1]}}, "matrix: 'file' cannot name a placeholder"),
         ({"matrix": {key: list(range(100)) for key in "abcdef"}}, "more than 5,000 jobs"),
-        ({"requires": ["soc:910"]}, "requires, item 1: 'soc:910' is no label"),
+        ({"requires": ["soc:910"]}, "requires: 'soc:910' is no label"),
         ({"memory": "lots"}, "memory: must be a size"),
         ({"memory": 16}, "memory: must be a size"),
         ({"memory": "1,5GiB"}, "memory: must be a size"),

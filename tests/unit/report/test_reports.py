@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from farm.action import KeyCounts
 from farm.errors import InputError
+from farm.journal import WorkerSlots
 from farm.report import timeline
 from farm.report.analysis import cache_use, slowest
 from farm.report.formatting import STATE_WORDS
@@ -52,7 +54,8 @@ def test_any_text_stays_text_in_every_report():
     texts = dict.fromkeys(("name", "target", "scope", "message", "diagnostics", "reason", "worker"), ODD)
     steps = [texts | {"state": state, "started": 0, "seconds": 1, "log": "0"} for state in STATE_WORDS]
     journal = journal_of(*steps, title=ODD, error=ODD, warnings=[ODD], outputs=[ODD])
-    page = report_html(journal, {ODD: [ODD]}).encode()
+    journal.notes = {ODD: [ODD]}
+    page = report_html(journal).encode()
     assert b"<b>&\"'" not in page and b"\x00" not in page and b"\x1b" not in page
     assert b"&lt;b&gt;&amp;" in page
     assert len(verdicts(journal)) == 2
@@ -62,7 +65,7 @@ def test_any_text_stays_text_in_every_report():
 @pytest.mark.parametrize("seconds", [0, 0.01, 50, 3e6])
 def test_a_report_is_drawn_for_a_build_of_any_length(seconds):
     journal = journal_of({"started": 0, "seconds": seconds}, started=0, updated=seconds)
-    assert ('id="timeline"' in report_html(journal, {})) == bool(seconds)
+    assert ('id="timeline"' in report_html(journal)) == bool(seconds)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -84,11 +87,40 @@ def test_a_trace_has_a_process_per_host_and_no_overlap_in_a_slot(seed):
 
 def test_merged_bars_lose_no_step_and_hide_no_failure():
     journal = large_journal()
-    bars = [bar for host in timeline.host_rows(journal) for row in host.rows for bar in row]
+    bars = [bar for host in timeline.Timeline(journal).hosts for row in host.rows for bar in row]
     assert len(bars) < 2 * timeline.BARS_WANTED
     assert {
         state: sum(b.count for b in bars if b.state == state) for state in journal.count()
     } == journal.count()
+
+
+def test_busy_is_a_share_of_all_slots_for_as_long_as_their_workers_were_there():
+    workers = {
+        "a": WorkerSlots(slots=4),
+        "idle": WorkerSlots(slots=4),
+        "late": WorkerSlots(slots=4, absent_seconds=5),
+    }
+    steps = [
+        {"worker": "a", "started": 0, "seconds": 3, "slots": 2},
+        {"worker": "a", "slot": 2, "started": 1, "seconds": 9},
+    ]
+    found = timeline.Timeline(journal_of(*steps, workers=workers, started=0, updated=10))
+    assert found.busy == 0.15 and [len(host.rows) for host in found.hosts] == [4, 0, 0]
+    assert next(found.sentences()) == "The build waited last for soc/K1 on a, which ran alone for 7.0 s."
+
+
+def test_the_tiling_keys_of_a_kernel_that_has_not_ended_count_as_busy():
+    keys = KeyCounts(total=99, built={"a": 40, "b": 20}, built_seconds=60)
+    kernel = {
+        "state": "not_run",
+        "stopped": True,
+        "worker": "a",
+        "started": 0,
+        "seconds": 10,
+        "tiling_keys": keys,
+    }
+    workers = dict.fromkeys("ab", WorkerSlots(slots=5))
+    assert timeline.Timeline(journal_of(kernel, workers=workers, started=0, updated=10)).busy == 0.6
 
 
 def test_cached_steps_count_as_time_saved_and_not_as_slow():
@@ -98,7 +130,11 @@ def test_cached_steps_count_as_time_saved_and_not_as_slow():
         *[{"target": "Slow", "seconds": 2, "reason": "a.h changed"}] * 2,
     )
     assert [(cost.target, cost.seconds) for cost in slowest(journal)] == [("Slow", 4), ("Quick", 3)]
-    assert cache_use(journal) == (1, 99, [("a.h changed", 2, ["Slow"]), ("not built before", 1, ["Quick"])])
+    assert cache_use(journal) == (
+        1,
+        99,
+        [("a.h changed", [], 2, ["Slow"], 2), ("not built before", [], 1, ["Quick"], 1)],
+    )
 
 
 def test_steps_are_found_by_operator_name_scope_or_glob():

@@ -49,3 +49,13 @@ def test_links_are_followed_but_not_round_a_loop(tmp_path):
         (tmp_path / link).symlink_to(target)
     os.mkfifo(tmp_path / "a/pipe")
     assert sorted(Finder(tmp_path).files("**/**/**")) == ["a/b/y", "a/x", "b/a/x", "b/y"]
+
+
+def test_links_that_double_at_each_level_cost_nothing_if_nothing_matches(tmp_path):
+    for level in range(30):
+        (tmp_path / str(level)).mkdir()
+        for name in "ab":
+            (tmp_path / str(level) / name).symlink_to(f"../{level + 1}")
+    assert Finder(tmp_path).files("**/*.xml") == []
+    (tmp_path / "29/r.xml").touch()
+    assert len(Finder(tmp_path).files("0/**/*.xml", limit=100)) == 101

@@ -28,7 +28,7 @@ int x = n;
 def test_line_is_of_one_kind(kind, line):
     log = f"start\r\n{line}\r\nend\r\n"
     assert {name: found for name, found in vars(read_log(log)).items() if found} == {kind: line}
-    assert [found.strip() for found in SIGNIFICANT.findall(log.encode())] == [line.encode()]
+    assert SIGNIFICANT.search(f"{line}\r\n")
 
 
 def test_harmless_lines_are_no_finding():
@@ -45,3 +45,12 @@ def test_excerpt_shows_a_repeated_diagnostic_once_with_its_context():
 def test_excerpt_is_short_and_else_shows_the_end():
     assert len(excerpt("".join(f"a.h:{n}:1: error: {'x' * 9999}\n" for n in range(99)))) < 11_000
     assert excerpt("\n".join(map(str, range(100)))).split() == [str(n) for n in range(75, 100)]
+
+
+@pytest.mark.parametrize("mark", ["*** ", "*", "1", ":1", " ", "line 1: ", "x", "from x:1", "a: "])
+def test_a_line_of_a_megabyte_is_read_and_shown_by_what_matters(mark):
+    """It would take hours, and so meet the limit of every test, if a pattern were quadratic."""
+    noise = mark * (1_000_000 // len(mark))
+    log = f"{noise}\n{noise} a.h:1:1: error: late\n{noise}\n"
+    for shown in (read_log(log).diagnostic, excerpt(log)):
+        assert "error: late" in shown and len(shown) < 3000

@@ -24,6 +24,10 @@ def ended(status, timed_out=False):
         (1, "", True, False, "unexplained"),
         (0, ERROR, False, False, "source"),
         (1, ERROR, False, True, "source"),
+        (1, "a.h:3:10: fatal error: 'cstdint' file not found", False, False, "header"),
+        (1, "a.h:3:10: fatal error: cstdint: No such file or directory", False, False, "header"),
+        (1, "/usr/include/c++/7/cmath:9:1: error: no member named 'abs'", False, False, "header"),
+        (1, f"{ERROR}\n/usr/include/math.h:9:1: error: it follows", False, False, "source"),
         (1, "", False, True, "host"),
         (1, "fatal error: cannot write: No space left on device", False, False, "host"),
         (-9, ERROR, False, False, "killed"),
@@ -43,13 +47,13 @@ def test_a_compile_is_judged_by_its_files_and_log_as_well(tmp_path, status, log,
 
 def test_a_timeout_is_not_taken_for_the_kill_that_ends_it(tmp_path):
     assert judge_compile("asc_opc", ended(-9, True), "", tmp_path, "Add", disk_is_full=False)[0] == "timeout"
-    assert judge_job(ended(-9, True), disk_is_full=False)[0] == "timeout"
+    assert judge_job(ended(-9, True), disk_was_full=False)[0] == "timeout"
 
 
 @pytest.mark.parametrize(
     ("status", "full", "fault"),
     [
-        (0, True, None),
+        (0, True, "host"),
         (1, False, "source"),
         (1, True, "host"),
         (-11, False, "source"),
@@ -57,5 +61,5 @@ def test_a_timeout_is_not_taken_for_the_kill_that_ends_it(tmp_path):
     ],
 )
 def test_a_job_is_judged_by_its_status(status, full, fault):
-    verdict = judge_job(ended(status), disk_is_full=full)
+    verdict = judge_job(ended(status), disk_was_full=full)
     assert (verdict and verdict[0]) == fault

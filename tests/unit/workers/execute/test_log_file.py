@@ -1,7 +1,9 @@
 import io
 
+import pytest
+
 from farm.cann.compiler.log import read_log
-from workers.execute.log_file import KEPT_AT_EACH_END, read_clipped
+from workers.execute.log_file import KEPT_AT_EACH_END, MAX_LINE_LENGTH, read_clipped
 
 NOISE = b"compiling one more tiling key\n" * (KEPT_AT_EACH_END // 15)
 
@@ -22,3 +24,10 @@ def test_no_flood_of_errors_hides_an_unloadable_library():
     unloadable = b"An OSError occurred: no libz, when load tiling so x.so\n"
     text = read_clipped(io.BytesIO(NOISE + errors + unloadable + errors + NOISE))
     assert read_log(text).unloadable and text.count("error: again") < 1000
+
+
+@pytest.mark.parametrize("pieces", [17, 30, 49])
+def test_a_message_is_found_wherever_it_lies_in_one_long_line(pieces):
+    before = b"." * (pieces * MAX_LINE_LENGTH - 5)
+    line = (before + b"An OSError occurred: no libz").ljust(4 * KEPT_AT_EACH_END + MAX_LINE_LENGTH - 1, b".")
+    assert "An OSError occurred: no libz" in read_log(read_clipped(io.BytesIO(line))).unloadable

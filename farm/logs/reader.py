@@ -1,0 +1,48 @@
+"""Finds a step's log: on the board while it runs, and then in the store or in a nightly's run."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from farm.board.messages import LogSoFar
+from farm.journal import BuildRecord, StepRecord
+from farm.report.step_logs import log_text, readable
+from farm.status import FarmStatus
+from farm.store.journals import RUN_MARK
+from farm.system.logging import redact
+from farm.system.text import printable
+
+
+class LogReader:
+    def __init__(self, status: FarmStatus, kept: Mapping[int, Path] = {}) -> None:
+        """`kept` are the logs in a nightly's run, by the step's number."""
+        self._status, self._kept = status, kept
+
+    def texts(
+        self, build: BuildRecord, steps: Sequence[StepRecord]
+    ) -> Iterator[tuple[StepRecord, str | None]]:
+        running = self.so_far(build, steps)
+        for step in steps:
+            log = running.get(step.number)
+            yield step, (readable(log.as_text()) or None) if log else self.whole(build, step)
+
+    def so_far(self, build: BuildRecord, steps: Sequence[StepRecord]) -> dict[int, LogSoFar]:
+        """Of those that are running, by their numbers."""
+        local = (step for step in steps if step.state == "running" and step.log_file)
+        files = {step.number: LogSoFar("", 0, (self.whole(build, step) or "").encode()) for step in local}
+        return files | self._status.logs_on_board(build, steps)
+
+    def whole(self, build: BuildRecord, step: StepRecord) -> str | None:
+        if (file := self._kept.get(step.number) or _in_its_run(build, step)) and file.is_file():
+            return printable(redact(file.read_text("utf-8", "backslashreplace")))
+        return log_text(self._status.store, step)
+
+
+def _in_its_run(build: BuildRecord, step: StepRecord) -> Path | None:
+    """Others can write a journal, so it must not lead to just any file of this host."""
+    if not (step.log_file and os.path.isfile(f"{build.run}/{RUN_MARK}")):
+        return None
+    file = Path(step.log_file).resolve()
+    return (
+        file if file.is_relative_to(Path(build.run).resolve() / "logs") and os.access(file, os.R_OK) else None
+    )

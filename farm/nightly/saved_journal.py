@@ -1,0 +1,77 @@
+"""A run's own copy of its journal and of its failures' logs, which outlasts the store's."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from farm.action import digest_of
+from farm.errors import FarmError, InputError
+from farm.journal import BuildRecord, Journal, Text
+from farm.nightly.manifest import read_manifest
+from farm.report.step_logs import log_text
+from farm.store.journals import RUN_NAME, Segment
+from farm.store.store import Store
+from farm.system.files import write_atomically
+
+JOURNAL_FILE = "journal.json"
+# In `home`: a link to each archive that a nightly of this user has written to.
+KNOWN_ARCHIVES = "archives"
+MAX_NAME_BYTES = 200
+
+
+class SavedJournal(Segment):
+    build: BuildRecord
+    # By the step's number: its log, relative to the run.
+    logs: dict[int, Text]
+
+    @property
+    def journal(self) -> Journal:
+        return self.add_to(Journal(self.build))
+
+
+def save_journal(run: Path, journal: Journal, store: Store, own_logs: Mapping[str, Path]) -> None:
+    """`own_logs` are those of the night's commands, by the step's name."""
+    logs = {s.number: own_logs[s.name] for s in journal.steps.values() if s.name in own_logs and not s.action}
+    # The summary has the diagnostics even if the store is unreachable.
+    with contextlib.suppress(FarmError):
+        for step in journal.failures:
+            if text := log_text(store, step):
+                name = step.name.replace("/", "-").encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+                logs[step.number] = run / f"logs/failures/{step.number}-{name}.log"
+                write_atomically(logs[step.number], text.encode())
+    kept = {number: str(path.relative_to(run)) for number, path in logs.items() if path.exists()}
+    saved = SavedJournal(**dict(Segment.of(journal)), build=journal.build, logs=kept)
+    write_atomically(run / JOURNAL_FILE, saved.model_dump_json().encode())
+
+
+def read_journal(run: Path) -> SavedJournal | None:
+    """None for a run that has not ended, or that the first release wrote."""
+    with contextlib.suppress(OSError, ValidationError):
+        return SavedJournal.model_validate_json((run / JOURNAL_FILE).read_bytes())
+    return None
+
+
+def remember_archive(home: Path, archive: Path) -> None:
+    """So that a run can be found by its name alone. Its path works without this."""
+    with contextlib.suppress(OSError):
+        (home / KNOWN_ARCHIVES).mkdir(parents=True, exist_ok=True)
+        (home / KNOWN_ARCHIVES / digest_of(os.fsencode(archive))[:16]).symlink_to(archive)
+
+
+def find_run(home: Path, name: str) -> Path | None:
+    """The folder of a run that has ended, by its path or by its name."""
+    if read_manifest(Path(name).expanduser()):
+        return Path(name).expanduser()
+    if not (name == "latest" or RUN_NAME.fullmatch(name)):
+        return None
+    folders = sorted(
+        {path.resolve() for path in home.glob(f"{KNOWN_ARCHIVES}/*/{name}") if read_manifest(path)}
+    )
+    if len(folders) > 1:
+        raise InputError(
+            f"Several archives have a run {name}. Name its folder: {' or '.join(map(str, folders))}."
+        )
+    return folders[0] if folders else None
