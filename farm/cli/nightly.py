@@ -53,7 +53,7 @@ def command(**flags: Any) -> None:
 
     nightly = load_nightly(flags["file"])
     if flags["dry_run"]:
-        _list(_load(nightly, flags)[1], as_json=flags["as_json"])
+        _list(*_load(nightly, flags), as_json=flags["as_json"])
         return
     # Whoever runs a part is watching it.
     alert = Alert(
@@ -86,16 +86,19 @@ def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "Work"]:
     return settings, load_work(nightly, flags["only"], written)
 
 
-def _list(work: "Work", *, as_json: bool) -> None:
+def _list(settings: Settings, work: "Work", *, as_json: bool) -> None:
     from farm.jobs.listing import with_placeholders
+    from farm.nightly.selection import warnings_before_preparing
 
     if absent := [tree.path for tree in work.trees if not tree.folder.is_dir()]:
         raise InputError(f"{absent[0]} is not a folder. Correct the tree's path in the nightly file.")
-    for warning in work.warnings():
+    warnings = list(work.warnings())
+    for tree in work.trees:
+        warnings += warnings_before_preparing(tree, settings.profile)
+    for warning in warnings:
         say(f"warning: {warning}")
-    click.echo(
-        with_placeholders(json.dumps(work.as_json(), indent=2) if as_json else printable(work.as_text()))
-    )
+    listing = work.as_json() | {"warnings": warnings}
+    click.echo(with_placeholders(json.dumps(listing, indent=2) if as_json else printable(work.as_text())))
 
 
 def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], None]) -> Journal:

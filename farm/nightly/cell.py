@@ -12,9 +12,9 @@ from pydantic import BaseModel, ValidationError
 from farm.action import File
 from farm.cann.check.audit import audit
 from farm.cann.names import INDEX_NAME
-from farm.cann.plan.plan import Plan, Planner, planners, plans_of
+from farm.cann.plan.plan import Plan, Planner, plans_of
 from farm.cann.prepare.record import drop_unfinished_record
-from farm.cann.tree import CMAKE_CACHE, find_tree, open_tree
+from farm.cann.tree import CMAKE_CACHE, open_tree
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Target
 from farm.coordinator.local_step import LocalStep
@@ -26,6 +26,7 @@ from farm.kernels.submit import OperatorTarget, add_plan, default_root, start_pu
 from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.nightly.commits import commit_of
 from farm.nightly.config import TreeConfig
+from farm.nightly.selection import planner_of
 from farm.system.commands import Commands
 from farm.system.files import digest_of_file, write_atomically
 
@@ -74,9 +75,7 @@ class Cell:
 
     def make_plan(self) -> Plan:
         tree, folder = self.tree, self.tree.folder
-        if not (folder / CMAKE_CACHE).is_file():
-            raise InputError(f"{folder} has no {CMAKE_CACHE}. Have its prepare command run `farm prepare`.")
-        (planner,) = planners(find_tree(folder, tree.profile or self._build.settings.profile), [self.soc], [])
+        planner = planner_of(tree, self.soc, self._build.settings.profile)
         self.planner, self.left_out = planner, planner.narrow(tree.ops, tree.exclude)
         (plan,) = plans_of([planner])
         if not plan.operators:

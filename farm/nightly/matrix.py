@@ -9,7 +9,7 @@ from farm.cann.plan.plan import shared_script_warnings
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Target
 from farm.coordinator.local_step import LocalStep
-from farm.errors import FarmError, InputError, suggestion
+from farm.errors import FarmError, InputError
 from farm.jobs.steps import add_jobs
 from farm.kernels.output_root import LOCK
 from farm.kernels.steps import CompileOptions
@@ -17,6 +17,7 @@ from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.nightly.archive import ArchivedRun
 from farm.nightly.cell import Cell
 from farm.nightly.packaging import Package
+from farm.nightly.selection import unmatched_patterns
 from farm.nightly.work import OUTPUT_FOLDERS, Work
 from farm.system.commands import Commands
 from farm.system.files import lock_file, tree_lock
@@ -102,17 +103,10 @@ class Matrix:
     def _check_patterns(self, row: Sequence[Cell]) -> None:
         """A slip in `ops` would ship less than was meant. An operator that is excluded may just have gone."""
         tree, planners = row[0].tree, [cell.planner for cell in row if cell.planner]
-        declared = [(planner, one) for planner in planners for one in planner.ops_info.declarations]
-        for pattern in (*tree.ops, *tree.exclude):
-            if not any(planner.matches(one, [pattern]) for planner, one in declared):
-                hint = (
-                    suggestion(pattern.strip("*"), {one.type for _, one in declared})
-                    or " Correct the nightly file."
-                )
-                text = f"No operator of {tree.label} matches {pattern!r}.{hint}"
-                if pattern in tree.ops and not self._work.only:
-                    raise InputError(text)
-                self._build.warn(text)
+        for pattern, text in unmatched_patterns(tree, planners):
+            if pattern in tree.ops and not self._work.only:
+                raise InputError(text)
+            self._build.warn(text)
 
     def _add_jobs(self, night_steps: Mapping[str, LocalStep]) -> tuple[list[Target], list[Target]]:
         """Those that come before packaging, and those that wait for a package, even through others."""

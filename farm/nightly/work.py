@@ -56,7 +56,6 @@ class Work:
         return {
             "trees": [tree.model_dump() | {"name": tree.label} for tree in self.trees],
             "jobs": jobs_json(self.all_jobs),
-            "warnings": list(self.warnings()),
         }
 
     def as_text(self) -> str:

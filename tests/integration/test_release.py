@@ -106,6 +106,21 @@ def test_what_is_excluded_is_neither_built_nor_shipped_and_is_named(site):
     assert "Did you mean Relu?" in night(site, code=1)[0]["failures"][0]["message"]
 
 
+def test_a_dry_run_warns_of_patterns_that_match_nothing_or_cannot_be_checked(site):
+    small_tree(site.folder / "ops")
+    for name in ("fresh", "whole"):
+        (site.folder / name).mkdir()
+    write_nightly(
+        site.folder,
+        {"path": "ops", "socs": [SOC], "ops": ["Add", "Rellu"], "exclude": ["add", "Gone"]},
+        {"path": "fresh", "socs": [SOC], "ops": ["Add"]},
+        {"path": "whole", "socs": [SOC]},
+    )
+    misspelt, gone, unchecked = start(site, "--dry-run").wait().json["warnings"]
+    assert "Did you mean Relu?" in misspelt and "matches 'Gone'" in gone
+    assert "of fresh cannot be checked until it is prepared" in unchecked
+
+
 def test_a_dry_run_touches_nothing_and_a_part_leaves_latest_and_the_changes_alone(site):
     for name in ("one", "two"):
         small_tree(site.folder / name)
