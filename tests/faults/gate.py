@@ -8,19 +8,19 @@ import psutil
 from tests.harness import wait_for
 
 # A compile's TMPDIR lies in its worker's scratch folder, which is named after the worker.
+# A call opens its lock before it is listed, so a test that has seen it may remove the file to let others by.
 LAUNCHER = """#!/bin/sh
 gate={gate}; compiler={compiler}; worker=${{TMPDIR%.runs/*}}; worker=${{worker##*/}}
-echo "$worker $$" >> $gate/calls
-flock --shared $gate/$worker.lock true
+{{ echo "$worker $$" >> $gate/calls; flock --shared 9; }} 9>> $gate/$worker.lock
 if [ -e $gate/$worker.sh ]; then . $gate/$worker.sh; fi
 exec $compiler "$@"
 """
 # Only the calls for a tiling key are watched. The lines that spoil one can read $key.
 KEY_LAUNCHER = LAUNCHER.replace(
-    "echo",
+    "{{ echo",
     """case "$*" in *-DTRIAL*) exec $compiler "$@";; *KEY_VAR=*) ;; *) exec $compiler "$@";; esac
 key="$*"; key=${{key##*KEY_VAR=}}; key=${{key%UL*}}
-echo""",
+{{ echo""",
 )
 
 
