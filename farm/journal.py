@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from time import time
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, PlainSerializer
 
@@ -116,6 +116,10 @@ class StepRecord(BaseModel):
     tiling_keys: KeyCounts | None = None
     # Empty if it had `slot` from start to end, and no other.
     slot_uses: list[SlotUse] = []
+
+    if not TYPE_CHECKING:
+        # Pydantic's own notes each field that is assigned, in a set that grows to 2 KB for every step.
+        __setattr__ = object.__setattr__
 
     @property
     def is_auxiliary(self) -> bool:

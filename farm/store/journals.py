@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
 from farm.errors import InputError, suggestion
 from farm.journal import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord, Text
@@ -48,7 +48,8 @@ class Segment(BaseModel):
         return journal
 
     def encode(self) -> bytes:
-        return self.model_dump_json().encode()
+        """With no `str` between, which would be one more copy of a large build's journal."""
+        return TypeAdapter(Segment).dump_json(self)
 
 
 class Journals:
