@@ -36,8 +36,9 @@ def mean_duration(durations: Sequence[Duration]) -> Duration:
 
 
 def seconds_on(slots: int, durations: Sequence[Duration]) -> float:
-    """The larger of the work per slot and the longest step."""
-    return round(max(sum(one.work for one in durations) / slots, *(one.wall for one in durations)), 1)
+    """The larger of the work per slot and the longest step. Never 0, which says that no work is left."""
+    work_per_slot = sum(one.work for one in durations) / slots
+    return round(max(0.1, work_per_slot, *(one.wall for one in durations)), 1)
 
 
 class TargetHistory(BaseModel):
