@@ -94,7 +94,7 @@ def _list(settings: Settings, work: "Work", *, as_json: bool) -> None:
         raise InputError(f"{absent[0]} is not a folder. Correct the tree's path in the nightly file.")
     warnings = list(work.warnings())
     for tree in work.trees:
-        warnings += warnings_before_preparing(tree, settings.profile)
+        warnings += warnings_before_preparing(tree, settings.profile, is_partial=bool(work.only))
     for warning in warnings:
         say(f"warning: {warning}")
     listing = work.as_json() | {"warnings": warnings}

@@ -103,8 +103,9 @@ class Matrix:
     def _check_patterns(self, row: Sequence[Cell]) -> None:
         """A slip in `ops` would ship less than was meant. An operator that is excluded may just have gone."""
         tree, planners = row[0].tree, [cell.planner for cell in row if cell.planner]
-        for pattern, text in unmatched_patterns(tree, planners):
-            if pattern in tree.ops and not self._work.only:
+        is_partial = bool(self._work.only)
+        for pattern, text in unmatched_patterns(tree, planners, is_partial=is_partial):
+            if pattern in tree.ops and not is_partial:
                 raise InputError(text)
             self._build.warn(text)
 

@@ -15,22 +15,36 @@ def planner_of(tree: TreeConfig, soc: str, usual_profile: str | None) -> Planner
     return planner
 
 
-def unmatched_patterns(tree: TreeConfig, of_each_soc: Sequence[Planner]) -> Iterator[tuple[str, str]]:
-    """Each with its message."""
+def unmatched_patterns(
+    tree: TreeConfig, of_each_soc: Sequence[Planner], *, is_partial: bool
+) -> Iterator[tuple[str, str]]:
+    """Each with its message. `is_partial` says that the nightly file may give the tree more SOCs."""
     declared = [(planner, one) for planner in of_each_soc for one in planner.ops_info.declarations]
+    socs = ", ".join(planner.soc for planner in of_each_soc)
+    fix = f" This was checked only for {socs}." if is_partial else " Correct the nightly file."
     for pattern in (*tree.ops, *tree.exclude):
         if not any(planner.matches(one, [pattern]) for planner, one in declared):
             hint = suggestion(pattern.strip("*"), {one.type for _, one in declared})
-            fix = hint or " Correct the nightly file."
-            yield pattern, f"No operator of {tree.label} matches {pattern!r}.{fix}"
+            yield pattern, f"No operator of {tree.label} matches {pattern!r}.{hint}{fix}"
 
 
-def warnings_before_preparing(tree: TreeConfig, usual_profile: str | None) -> list[str]:
+def warnings_before_preparing(
+    tree: TreeConfig, usual_profile: str | None, *, is_partial: bool
+) -> Iterator[str]:
     """Only warnings, since tonight's prepare command may bring the operator, or make the tree readable."""
     if not (tree.ops or tree.exclude):
-        return []
-    try:
-        of_each_soc = [planner_of(tree, soc, usual_profile) for soc in tree.socs]
-        return [text for _, text in unmatched_patterns(tree, of_each_soc)]
-    except InputError as error:
-        return [f"The `ops` and `exclude` of {tree.label} cannot be checked until it is prepared. {error}"]
+        return
+    # A tree that is prepared for one SOC at a time can be read only for the last.
+    prepared, errors = [], []
+    for soc in tree.socs:
+        try:
+            prepared.append(planner_of(tree, soc, usual_profile))
+        except InputError as error:
+            errors.append(error)
+    if not prepared:
+        yield f"The `ops` and `exclude` of {tree.label} cannot be checked until it is prepared. {errors[0]}"
+        return
+    yield from (text for _, text in unmatched_patterns(tree, prepared, is_partial=is_partial or bool(errors)))
+    for planner in prepared:
+        if planner.narrow(tree.ops, tree.exclude) and not planner.selected:
+            yield f"The `ops` and `exclude` of {tree.label} leave no operator for {planner.soc}."

@@ -116,9 +116,29 @@ def test_a_dry_run_warns_of_patterns_that_match_nothing_or_cannot_be_checked(sit
         {"path": "fresh", "socs": [SOC], "ops": ["Add"]},
         {"path": "whole", "socs": [SOC]},
     )
-    misspelt, gone, unchecked = start(site, "--dry-run").wait().json["warnings"]
-    assert "Did you mean Relu?" in misspelt and "matches 'Gone'" in gone
+    misspelt, gone, emptied, unchecked = start(site, "--dry-run").wait().json["warnings"]
+    assert "Did you mean Relu?" in misspelt and "matches 'Gone'" in gone and "leave no operator" in emptied
     assert "of fresh cannot be checked until it is prepared" in unchecked
+
+
+def test_a_dry_run_checks_the_socs_that_it_can_and_names_them(site):
+    for name in ("half", "whole"):
+        small_tree(site.folder / name)
+    for ini in (site.folder / "half").glob("build/tbe/config/aic-ascend950-*.ini"):
+        ini.unlink()
+    write_nightly(
+        site.folder,
+        {"path": "half", "socs": ["ascend950", SOC], "ops": ["Add", "Gone"], "exclude": ["Add"]},
+        {"path": "whole", "socs": ["ascend950", SOC], "exclude": ["Gone"]},
+    )
+    assert start(site, "--dry-run").wait().json["warnings"] == [
+        f"No operator of half matches 'Gone'. This was checked only for {SOC}.",
+        f"The `ops` and `exclude` of half leave no operator for {SOC}.",
+        "No operator of whole matches 'Gone'. Correct the nightly file.",
+    ]
+    assert start(site, "--dry-run", "--only", "whole:ascend950").wait().json["warnings"] == [
+        "No operator of whole matches 'Gone'. This was checked only for ascend950."
+    ]
 
 
 def test_a_dry_run_touches_nothing_and_a_part_leaves_latest_and_the_changes_alone(site):
