@@ -44,7 +44,7 @@ def save_journal(run: Path, journal: Journal, store: Store, own_logs: Mapping[st
                 write_atomically(logs[step.number], text.encode())
     kept = {number: str(path.relative_to(run)) for number, path in logs.items() if path.exists()}
     saved = SavedJournal(**dict(Segment.of(journal)), build=journal.build, logs=kept)
-    write_atomically(run / JOURNAL_FILE, saved.model_dump_json().encode())
+    write_atomically(run / JOURNAL_FILE, saved.encode())
 
 
 def read_journal(run: Path) -> SavedJournal | None:

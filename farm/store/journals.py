@@ -49,7 +49,7 @@ class Segment(BaseModel):
 
     def encode(self) -> bytes:
         """With no `str` between, which would be one more copy of a large build's journal."""
-        return TypeAdapter(Segment).dump_json(self)
+        return TypeAdapter(type(self)).dump_json(self)
 
 
 class Journals:
