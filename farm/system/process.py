@@ -66,7 +66,8 @@ class ProcessGroup:
 
     @property
     def seconds(self) -> float:
-        return round(time.monotonic() - self._started, 3)
+        """Never 0, which a step's history takes to mean that it has not run."""
+        return max(0.001, round(time.monotonic() - self._started, 3))
 
     def status(self, *, wait: bool = False) -> int | None:
         """The leader's, which is negative for a signal. None while it runs."""

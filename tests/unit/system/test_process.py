@@ -1,5 +1,6 @@
 import os
 import threading
+import time
 
 import psutil
 
@@ -14,3 +15,12 @@ def test_a_program_is_not_charged_with_the_workers_own_peak_memory(tmp_path):
         ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), log, Watch(60, threading.Event()))
     guardian.close()
     assert 0 < ended.memory < psutil.Process().memory_info().rss + library / 2
+
+
+def test_the_quickest_program_still_takes_time(tmp_path, monkeypatch):
+    guardian, now = Guardian(tmp_path / "scratch"), time.monotonic()
+    with open(os.devnull, "wb") as log, monkeypatch.context() as patch:
+        patch.setattr(time, "monotonic", lambda: now)
+        ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), log, Watch(60, threading.Event()))
+    guardian.close()
+    assert ended.seconds == 0.001
