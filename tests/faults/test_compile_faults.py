@@ -106,10 +106,13 @@ def test_a_failure_that_may_be_the_hosts_waits_for_a_worker_that_has_just_droppe
     farm.finish(build, ONE)
 
 
-def test_a_compiler_that_fails_by_chance_costs_no_worker(farm, cv):
+def test_a_compiler_that_fails_by_chance_costs_no_worker(farm, cv, gate):
     cv.control({"match": ".", "do": "silent", "times": 1})
-    workers = [farm.worker(name) for name in "ab"]
-    farm.finish(farm.submit(TWELVE), TWELVE)
+    gate.hold("a", "b")
+    workers, build = [farm.worker(name) for name in "ab"], farm.submit(TWELVE)
+    gate.call(2)
+    gate.release()
+    farm.finish(build, TWELVE)
     wait_for(lambda: not farm.keys("board:*:suspects"))
     for worker in workers:
         logged(worker, "passed=True")

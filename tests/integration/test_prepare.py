@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -180,6 +181,9 @@ def test_an_experiment_that_is_taken_back_with_its_old_time_leaves_the_library(s
     checkout.change({ADD_TILING: "// an experiment"})
     if built_by == "hand":
         site.spawn(["cmake", "--build", "build", "--target", "ophost_math"], checkout.root).wait()
+        # A file system's clock moves in steps, and the file must come back later than the library was made.
+        built = (checkout.build / "libophost_math.so").stat().st_mtime
+        wait_for(lambda: time.time() > built + 0.02)
     else:
         (checkout.build / "fail").touch()
         prepare(site, checkout, code=2)
