@@ -21,8 +21,10 @@ RETRY_PAUSE = 0.2
 LARGE_COMMAND_BYTES = 16 << 10
 PIECE_BYTES = 64 << 10
 NO_PROGRESS_SECONDS = 30
+# Linux's number. conda's Python is built against old headers, and has no name for it.
+TCP_NOTSENT_LOWAT = 25
 # Otherwise the system would take megabytes at once, and their progress could not be seen.
-_SMALL_SEND_BUFFER = {socket.TCP_NOTSENT_LOWAT: 128 << 10}
+_SMALL_SEND_BUFFER = {TCP_NOTSENT_LOWAT: 128 << 10}
 _REPLICA = "is a replica. If no switch-over is under way, name the primary"
 # Replies that mean "not now". Inside a script they arrive as general errors, so the text decides.
 _PASSING_REFUSALS = {

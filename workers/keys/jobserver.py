@@ -21,6 +21,9 @@ from workers.keys.tally import Tally
 # Nothing tells the writer of a pipe that a byte has been read.
 POLL_SECONDS = 0.02
 TOKEN = b"+"
+# For the two ends of the pipes. make 4.2 knows only the second name, and earlier ones only the first.
+# Each ignores a name that it does not know, and would then take -j to mean "no limit".
+MAKE_FLAGS = "-j --jobserver-fds={0},{1} --jobserver-auth={0},{1}"
 
 
 class Jobserver:

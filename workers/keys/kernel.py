@@ -21,7 +21,7 @@ from workers.execute.compile import KeyFailed
 from workers.execute.execution import KILLED_STATUS, Abandoned, Execution
 from workers.execute.sandbox import Failed, Sandbox
 from workers.keys.context import KeyServices, RunningKernel
-from workers.keys.jobserver import Jobserver, Jobservers
+from workers.keys.jobserver import MAKE_FLAGS, Jobserver, Jobservers
 from workers.keys.key_runner import KeyRunner
 from workers.keys.local_batch import LocalBatch
 from workers.keys.make_calls import MakeCall, MakeCalls
@@ -63,7 +63,7 @@ class TilingKeys:
             server.make_ends() as ends,
         ):
             self.services.wake()
-            env = command.env | {"MAKEFLAGS": "-j --jobserver-fds={},{}".format(*ends)}
+            env = command.env | {"MAKEFLAGS": MAKE_FLAGS.format(*ends)}
             return kernel.execution.run(
                 kernel.sandbox, command._replace(env=env, inherited_fds=ends), kernel.watch
             )

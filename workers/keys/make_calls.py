@@ -16,6 +16,7 @@ from pathlib import Path
 from farm.system.files import write_atomically
 from farm.system.logging import log
 from farm.system.process import Launch
+from workers.keys.jobserver import MAKE_FLAGS
 
 # Linux's struct ucred: process, user and group.
 _CREDENTIALS = struct.Struct("iII")
@@ -30,11 +31,12 @@ class MakeCall:
         self.launch = Launch(list(map(os.fsdecode, args)), variables, os.fsdecode(cwd))
 
     def succeed(self) -> None:
-        self._connection.sendall(marshal.dumps((None, None)))
+        self._connection.sendall(marshal.dumps((None, None, None)))
 
     def run_real_make(self, args: Sequence[str], pipes: Sequence[Path] = ()) -> None:
         """`pipes` are those of a jobserver."""
-        self._connection.sendall(marshal.dumps([list(map(os.fsencode, part)) for part in (args, pipes)]))
+        words = [list(map(os.fsencode, part)) for part in (args, pipes)]
+        self._connection.sendall(marshal.dumps([*words, MAKE_FLAGS]))
 
 
 class MakeCalls:

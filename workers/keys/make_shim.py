@@ -21,14 +21,14 @@ def main(address: str, own_folder: str, *args: str) -> None:
     connection.connect(f"\0{address}")
     connection.sendall(marshal.dumps(([os.fsencode(arg) for arg in args], os.getcwdb(), env)))
     connection.shutdown(_socket.SHUT_WR)
-    real_args, pipes = marshal.loads(b"".join(iter(lambda: connection.recv(1 << 16), b"")))
+    real_args, pipes, make_flags = marshal.loads(b"".join(iter(lambda: connection.recv(1 << 16), b"")))
     if real_args is None:
         return
     if pipes:
         ends = os.open(pipes[0], os.O_RDONLY), os.open(pipes[1], os.O_WRONLY)
         for end in ends:
             os.set_inheritable(end, True)
-        env[b"MAKEFLAGS"] = b"-j --jobserver-fds=%d,%d" % ends
+        env[b"MAKEFLAGS"] = make_flags.format(*ends).encode()
     for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored_by_python, _signal.SIG_DFL)
     # The shell words the error if there is no make.
