@@ -82,6 +82,10 @@ class StepRecord(BaseModel):
     target: str
     scope: Text
     state: StepState = "waiting"
+    # It prepares the tree for the others. Reports show it, and leave it out of the counts.
+    is_preparation: bool = False
+    # Those of a kernel's tensors, if it has failed.
+    dtypes: list[str] = []
     action: str | None = None
     # Why the cache did not have it. A long list is cut short, and the first step that has it keeps the rest.
     reason: Text = ""
@@ -210,6 +214,8 @@ class BuildRecord(BaseModel):
     last_message: Text = ""
     warnings: list[Text] = []
     error: Text = ""
+    # Such as "2 of 376 operators are configured." It is empty for a whole tree.
+    extent: Text = ""
     has_all_steps: bool = False
     segments: int = 0
 
@@ -253,8 +259,17 @@ class Journal:
 
     @property
     def work(self) -> list[StepRecord]:
-        """The steps that users count: kernels and jobs."""
+        """The steps that reports show: kernels, jobs and preparing."""
         return [step for step in self.steps.values() if not step.is_auxiliary]
+
+    @property
+    def counted(self) -> list[StepRecord]:
+        """Kernels and jobs."""
+        return [step for step in self.work if not step.is_preparation]
+
+    @property
+    def preparation(self) -> StepRecord | None:
+        return next((step for step in self.steps.values() if step.is_preparation), None)
 
     @property
     def failures(self) -> list[StepRecord]:
@@ -285,7 +300,7 @@ class Journal:
         return replace(self, steps=self.steps | steps, is_abandoned=True)
 
     def count(self) -> dict[StepState, int]:
-        return dict(Counter(step.state for step in self.work))
+        return dict(Counter(step.state for step in self.counted))
 
     def conclude(self) -> None:
         """Gives the build its state and exit code."""

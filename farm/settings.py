@@ -154,6 +154,9 @@ class Settings(BaseModel):
     cache_from_timeout: Seconds = 10
     probation: Seconds = 60
 
+    def preparing_log(self, name: str) -> Path:
+        return self.home / "preparing" / f"{name}.log"
+
     @property
     def store_place(self) -> str:
         named = self.store or self.redis_url

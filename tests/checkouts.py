@@ -18,7 +18,7 @@ ABS_CONFIG = f"math/abs/op_host/config/{SOC}"
 
 def operator_files(name, *includes):
     return {
-        f"math/{name}/op_host/{name}_def.cpp": f"{name.title()} float16\n",
+        f"math/{name}/op_host/{name}_def.cpp": f"OP_ADD({name.title()}) float16\n",
         f"math/{name}/op_host/{name}_tiling.cpp": f"// The tiling of {name}\n",
         f"math/{name}/op_kernel/{name}.cpp": "".join(
             f'#include "{one}"\n' for one in (f"{name}.h", *includes)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -14,8 +15,11 @@ from farm.errors import InputError, suggestion
 CMAKE_CACHE = "build/CMakeCache.txt"
 CMAKE_LISTS = "CMakeLists.txt"
 BINARY_CONFIG = "scripts/kernel/binary_config"
+# The cmake options that limit a tree to some operators' folders. ops-nn needs both.
+LIMIT, NEEDED = "ASCEND_OP_NAME", "ASCEND_COMPILE_OPS"
 _CACHE_ENTRY = re.compile(r"^[ \t]*([^\s#/:][^:=\n]*):\w+[ \t]*=(.*)", re.MULTILINE)
 _PROJECT_CALL = re.compile(r"^\s*project\s*\(", re.MULTILINE | re.IGNORECASE)
+_PROJECT_NAME = re.compile(r"^\s*project\s*\(\s*(?:\$\{(\w+)\}|(\w+))", re.MULTILINE | re.IGNORECASE)
 _FALSE = re.compile(r"|0|OFF|NO|FALSE|N|IGNORE|(.*-)?NOTFOUND", re.IGNORECASE)
 
 
@@ -30,6 +34,10 @@ class Profile:
     respelt_names: Mapping[str, str] = field(default_factory=dict, hash=False)
     folder_follows_name: bool = False
     lists_that_follow_name: frozenset[str] = frozenset()
+    # With these cmake options on, it has no target for the tiling library.
+    hide_the_library: tuple[str, ...] = ()
+    # Without this one, it fails to configure if none of the chosen operators has a graph plugin.
+    needed_for_a_limit: str = ""
 
     def operator_name(self, op_file: str) -> str:
         """The name of the operator's directory in the source tree."""
@@ -47,7 +55,7 @@ class Profile:
 
 
 PROFILES: dict[str, Profile] = {
-    "math": Profile("math", writes_commands_serially=False),
+    "math": Profile("math", writes_commands_serially=False, needed_for_a_limit="ENABLE_CUSTOM"),
     "nn": Profile(
         "nn",
         library_layout="opp",
@@ -55,6 +63,7 @@ PROFILES: dict[str, Profile] = {
         respelt_names={"dynamic_rnn_v2": "dynamic_rnnv2"},
         folder_follows_name=True,
         lists_that_follow_name=frozenset({"embedding_bag"}),
+        hide_the_library=("ENABLE_CUSTOM", "ENABLE_PACKAGE"),
     ),
     "cv": Profile("cv", reads_kernel_options=False),
 }
@@ -100,6 +109,16 @@ class Tree:
         former = self.cache.get("CMAKE_HOME_DIRECTORY")
         return former if former and os.path.realpath(former) != str(self.root) else None
 
+    @cached_property
+    def limit(self) -> set[str]:
+        """The folders that cmake is limited to, with their dependencies. It is empty for a whole tree."""
+        options = (LIMIT, NEEDED, "NEED_COMPILE_OPS") if names_in(self.cache.get(LIMIT, "")) else ()
+        return {name for option in options for name in names_in(self.cache.get(option, ""))}
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.limit or self.is_on("ENABLE_EXPERIMENTAL"))
+
     def is_on(self, option: str) -> bool:
         return not _FALSE.fullmatch(self.cache.get(option, ""))
 
@@ -131,6 +150,10 @@ class Tree:
 
     def output_root(self, soc: str) -> Path:
         return self.build / "binary" / soc / "bin"
+
+
+def names_in(cmake_list: str) -> set[str]:
+    return set(re.findall(r"[^;,\s]+", cmake_list))
 
 
 def find_tree(start: Path, profile: str | None = None) -> Tree:
@@ -174,6 +197,14 @@ def open_tree(root: Path, profile: str | None = None, build_name: str = "build")
     cache = {name.strip(): value.strip() for name, value in _CACHE_ENTRY.findall(text)}
     project = cache.get("CMAKE_PROJECT_NAME", "")
     return Tree(root, project, choose_profile(project, profile), cache, build_name)
+
+
+def declared_project(root: Path) -> str:
+    """The name that configuring will give it, as far as its CMakeLists.txt says that plainly."""
+    text = read_text(root / CMAKE_LISTS, errors="replace")
+    variable, name = found.groups() if (found := _PROJECT_NAME.search(text)) else ("", "")
+    value = re.search(rf"^\s*set\s*\(\s*{variable}\s+(\w+)", text, re.MULTILINE | re.IGNORECASE)
+    return name or (value[1] if variable and value else "")
 
 
 def is_cmake_project(folder: Path) -> bool:

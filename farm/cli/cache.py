@@ -137,7 +137,7 @@ def evict(everything: bool, **flags: Any) -> None:
       farm cache evict MatMulV3 --tree ops-nn
     """
     if everything == any(
-        flags[name] for name in ("operators", "ops", "soc", "tree", "exclude", "kernels", "changed")
+        flags[name] for name in ("operators", "ops", "soc", "tree", "exclude", "kernels", "dtype", "changed")
     ):
         raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --all.")
     settings = options.settings_from(flags).model_copy(update={"cache_from": []})
@@ -145,12 +145,14 @@ def evict(everything: bool, **flags: Any) -> None:
         services = Services(settings)
         _report(sweep(services.store, services.records, 0, CACHE), None, flags)
         return
-    plans = select(flags, settings).plans
-    services = services_for(plans, flags, settings)
-    kernels = preview_cache(services, plans, flags)
-    cached = [kernel.action for kernel in kernels if kernel.result]
+    selection, selected = select(flags, settings)
+    services = services_for(selected.plans, flags, settings)
+    kernels = preview_cache(services, selection, selected, flags)
+    cached = [kernel.action for kernel in kernels if kernel.action and kernel.result]
     services.store.delete_results(cached)
-    keys = delete_key_groups(services.store, {key_group(kernel.action) for kernel in kernels})
+    keys = delete_key_groups(
+        services.store, {key_group(kernel.action) for kernel in kernels if kernel.action}
+    )
     said = f"Evicted {counted(len(cached), 'kernel')}" + (
         f" and {counted(keys, 'tiling key')}." if keys else "."
     )

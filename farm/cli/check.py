@@ -12,13 +12,15 @@ from farm.cann.check.findings import Finding
 from farm.cann.check.lint import lint
 from farm.cann.compiler.environment import toolkit_home
 from farm.cann.inputs.sources import SourceScanner
-from farm.cann.plan.plan import Plan
+from farm.cann.plan.plan import Plan, planners
+from farm.cann.tree import find_tree
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import selected_planners
+from farm.cli.common.selection import request_from
 from farm.errors import Exit
-from farm.kernels.output_root import describe_flags, read_provenance
-from farm.kernels.submit import output_paths
+from farm.kernels.output_paths import output_paths
+from farm.kernels.provenance import describe_unfit, read_provenance
+from farm.kernels.selection import Selection, describe_names
 from farm.store.snapshot import Snapshot
 from farm.system.text import counted
 
@@ -39,13 +41,14 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
       farm check --tree ops-math --soc ascend950 --built
     """
     settings = options.settings_from(flags)
-    chosen = selected_planners(flags, settings)
-    tree = chosen[0].tree
+    request = request_from(flags)
+    tree, selection = find_tree(request.root, settings.profile), Selection(request, settings)
+    chosen = planners(tree, request.socs, request.patterns, request.exclude)
     roots = output_paths(tree, [planner.soc for planner in chosen], output, simulate=False)
     scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, toolkit_home(settings.toolkit_env))
     plans, findings = [], list[Finding]()
     for planner, root in zip(chosen, roots, strict=True):
-        plan, found = lint(planner, scanner)
+        plan, found = lint(planner, scanner, selection.state)
         plans.append(plan)
         findings += found
         if built or output:
@@ -53,8 +56,11 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
             findings += audit(plan, root, scanner, {folder: note.sources for folder, note in notes.items()})
             selected = (notes[operator.folder] for operator in plan.operators if operator.folder in notes)
             findings += (
-                Finding("warning", "stale", plan.soc, None, text) for text in describe_flags(selected)
+                Finding("warning", "stale", plan.soc, None, text) for text in describe_unfit(selected)
             )
+    if missing := selection.not_configured():
+        text = f"The tree is not configured for {describe_names(missing)}. `farm prepare` does that."
+        findings.append(Finding("warning", "source", selection.soc, None, text))
     counts = _counts(plans, findings)
     if as_json:
         echo_json(counts | {"findings": list(map(asdict, findings))})

@@ -37,7 +37,7 @@ def command(**flags: Any) -> None:
     if flags["ops"] and not flags["tree"]:
         raise click.UsageError("--ops chooses the kernel to compile, so it needs --tree.")
     settings = options.settings_from(flags)
-    trial = Trial(select(flags, settings).plans) if flags["tree"] else None
+    trial = Trial(select(flags, settings)[1].plans) if flags["tree"] else None
     checks = Checks(settings, flags["soc"], flags["tree"], simulate=flags["simulate"])
     findings = _shown(checks.findings(), flags)
     if trial:
@@ -51,7 +51,9 @@ def command(**flags: Any) -> None:
 
 def _compile(trial: Trial, flags: options.Flags, settings: Settings) -> Iterator[CheckResult]:
     services = services_for([trial.plan], flags, settings)
-    journal = run_build(services, "doctor", title([trial.plan], flags), trial.produce, {})
+    journal = run_build(
+        services, "doctor", title(trial.plan.tree.root, services.socs, flags), trial.produce, {}
+    )
     yield from trial.findings(journal, services.store)
 
 

@@ -6,7 +6,7 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import preview_cache, select, services_for
+from farm.cli.common.selection import preview_cache, select_as_a_build_would, services_for
 from farm.system.text import counted, printable
 
 
@@ -24,8 +24,8 @@ def command(**flags: Any) -> None:
       farm explain MatMulV3 --tree ops-nn
     """
     settings = options.settings_from(flags)
-    plans, extra_json = select(flags, settings)
-    kernels = preview_cache(services_for(plans, flags, settings), plans, flags)
+    selection, selected = select_as_a_build_would(flags, settings)
+    kernels = preview_cache(services_for(selected.plans, flags, settings), selection, selected, flags)
     if flags["as_json"]:
         rows = [
             {"soc": k.target.scope, "operator": k.target.name, "kernel": k.step.name}
@@ -33,7 +33,7 @@ def command(**flags: Any) -> None:
             | {"only_library_changed": k.only_library_changed, "tiling_keys": k.tiling_keys}
             for k in kernels
         ]
-        echo_json({"kernels": rows} | extra_json)
+        echo_json({"kernels": rows} | selected.extra_json)
         return
     for target in dict.fromkeys(kernel.target for kernel in kernels):
         own = [kernel for kernel in kernels if kernel.target is target]

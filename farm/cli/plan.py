@@ -10,8 +10,10 @@ from farm.cann.plan.command_lists import emit_commands
 from farm.cann.plan.plan import Operator, Plan, split
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import compile_options, preview_cache, select, services_for
+from farm.cli.common.selection import compile_options, preview_cache, select_as_a_build_would, services_for
 from farm.errors import InputError
+from farm.kernels.output_paths import output_roots
+from farm.kernels.selection import Selected, Selection
 from farm.settings import Settings
 from farm.system.text import counted, duration, printable
 
@@ -36,9 +38,13 @@ def command(**flags: Any) -> None:
       farm plan --changed origin/master
     """
     settings = options.settings_from(flags)
-    if flags["kernels"] and flags["emit_cmds"] is not None:
-        raise click.UsageError("--emit-cmds would write lists that lack kernels, so leave out --kernels.")
-    plans, extra_json = select(flags, settings)
+    part = next((name for name in ("kernels", "dtype", "tiling_key") if flags[name]), "").replace("_", "-")
+    if part and flags["emit_cmds"] is not None:
+        raise click.UsageError(f"--emit-cmds would write lists that lack kernels, so leave out --{part}.")
+    selection, selected = select_as_a_build_would(flags, settings)
+    plans, extra_json = selected.plans, selected.extra_json
+    if extra_json["prepare"] and flags["emit_cmds"] is not None:
+        raise InputError("--emit-cmds would write commands for outdated files. Run `farm prepare` first.")
     rows = [_row(operator, settings.threads) for plan in plans for operator in plan.operators]
     warnings = [warning for plan in plans for warning in plan.warnings]
     totals = {
@@ -46,7 +52,7 @@ def command(**flags: Any) -> None:
         "kernels": sum(len(row["kernels"]) for row in rows),
         "shards": sum(row["shards"] for row in rows),
     }
-    cache = _cache_totals(plans, flags, settings, rows) if flags["cache"] else None
+    cache = _cache_totals(selection, selected, flags, settings, rows) if flags["cache"] else None
     if flags["emit_cmds"] is not None:
         _emit(plans, flags, settings)
     if flags["as_json"]:
@@ -57,6 +63,8 @@ def command(**flags: Any) -> None:
     if rows:
         _print_table(rows, with_cache=cache is not None)
     click.echo(", ".join(counted(number, noun[:-1]) for noun, number in totals.items()) + ".")
+    if extent := not extra_json["prepare"] and selection.extent():
+        click.echo(extent)
     if cache:
         click.echo(_cache_line(cache))
 
@@ -74,14 +82,18 @@ def _row(operator: Operator, threads: int | None) -> dict[str, Any]:
 
 
 def _cache_totals(
-    plans: list[Plan], flags: options.Flags, settings: Settings, rows: list[dict[str, Any]]
+    selection: Selection,
+    selected: Selected,
+    flags: options.Flags,
+    settings: Settings,
+    rows: list[dict[str, Any]],
 ) -> dict[str, Any]:
     """Adds the misses to each row, and returns the totals."""
     from farm.kernels.cache_preview import expected_seconds
     from farm.system.host import usable_cores
 
-    services = services_for(plans, flags, settings)
-    kernels = preview_cache(services, plans, flags)
+    services = services_for(selected.plans, flags, settings)
+    kernels = preview_cache(services, selection, selected, flags)
     misses = Counter((kernel.target.scope, kernel.target.name) for kernel in kernels if not kernel.result)
     for row in rows:
         row["misses"] = misses[row["soc"], row["type"]]
@@ -98,8 +110,6 @@ def _cache_totals(
 
 
 def _emit(plans: list[Plan], flags: options.Flags, settings: Settings) -> None:
-    from farm.kernels.submit import output_roots
-
     pattern = flags["emit_cmds"]
     if not pattern:
         raise InputError("--emit-cmds is empty. Name a folder, or leave the flag out.")

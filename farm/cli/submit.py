@@ -1,6 +1,6 @@
 """`farm submit`: builds a tree's kernels into its config tree."""
 
-from contextlib import ExitStack
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,15 +10,18 @@ import click
 
 from farm.cann.plan.command_lists import plan_from_commands
 from farm.cann.plan.plan import Plan
-from farm.cann.tree import find_root
 from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.common.detach import detachable
 from farm.cli.common.options import say
-from farm.cli.common.selection import compile_options, select, services_for, title
-from farm.kernels.submit import output_roots, submit
+from farm.cli.common.selection import compile_options, request_from, services_for, title
+from farm.journal import Journal
+from farm.kernels.output_paths import output_roots
+from farm.kernels.selection import Preparing
+from farm.kernels.submit import submit
+from farm.kernels.tree_build import TreeBuild
+from farm.services import Services
 from farm.settings import Settings
-from farm.system.files import tree_lock
 
 
 @click.command("submit")
@@ -27,7 +30,11 @@ from farm.system.files import tree_lock
 @click.option(
     "--commands", type=options.PATH, metavar="DIR", help="Build what opc_cmd.sh and out_cmd.sh there list."
 )
-@click.option("--prepare", is_flag=True, help="First configure the tree if needed, and bring it up to date.")
+@click.option(
+    "--prepare/--no-prepare",
+    default=None,
+    help="Also prepare a tree that someone else has prepared; or prepare none. [farm's own trees]",
+)
 @options.allow_stale
 @options.threads
 @options.keep_going
@@ -39,39 +46,38 @@ from farm.system.files import tree_lock
 @reports
 @options.as_json
 def command(**flags: Any) -> None:
-    """Compile a tree's kernels, and write its lists and index.
+    """Prepare a tree for the selected operators, compile their kernels, and write the lists and the index.
 
     \b
     Example:
       farm submit --tree ops-nn --soc ascend910b 'MatMul*' Gelu --keep-going
-      farm submit --prepare --changed --detach
+      farm submit --changed --detach
     """
     # The flag is not the setting of that name, which says how to prepare.
-    settings, compiling = options.settings_from(flags | {"prepare": None}), compile_options(flags)
-    with ExitStack() as reading:
-        if flags["commands"]:
-            roots, extra_json = _listed_roots(flags, settings), dict[str, Any]()
-        else:
-            root = find_root(flags["tree"] or Path())
-            reading.enter_context(tree_lock(root, say, alone=flags["prepare"]))
-            if flags["prepare"]:
-                from farm.kernels.prepare import prepare_tree
+    settings = options.settings_from(flags | {"prepare": None})
+    conclude((_build_commands if flags["commands"] else _build_tree)(flags, settings), flags)
 
-                compiling = replace(compiling, tolerated=prepare_tree(root, flags["soc"], settings, say))
-            plans, extra_json = select(flags, settings)
-            roots = output_roots(plans, flags["output"], simulate=flags["simulate"])
-        produce = partial(submit, plans=roots, options=compiling, when_read=reading.close)
-        plans = [plan for plan, _ in roots]
-        journal = run_build(
-            services_for(plans, flags, settings), "submit", title(plans, flags), produce, flags, extra_json
-        )
-    conclude(journal, flags)
+
+def _build_tree(flags: options.Flags, settings: Settings) -> Journal:
+    unless_told: Preparing = "first time" if flags["allow_stale"] else "own"
+    preparing = unless_told if flags["prepare"] is None else "always" if flags["prepare"] else "never"
+    request = replace(request_from(flags), preparing=preparing)
+    with closing(TreeBuild(request, settings, compile_options(flags), say)) as tree:
+        services = Services(settings, tree.socs, simulate=flags["simulate"])
+        return run_build(services, "submit", title(request.root, tree.socs, flags), tree.produce, flags)
+
+
+def _build_commands(flags: options.Flags, settings: Settings) -> Journal:
+    roots = _listed_roots(flags, settings)
+    services = services_for([plan for plan, _ in roots], flags, settings)
+    produce = partial(submit, plans=roots, options=compile_options(flags))
+    return run_build(services, "submit", title(roots[0][0].tree.root, services.socs, flags), produce, flags)
 
 
 def _listed_roots(flags: options.Flags, settings: Settings) -> list[tuple[Plan, Path]]:
-    names = ("operators", "ops", "soc", "exclude", "kernels", "changed", "prepare")
+    names = ("operators", "ops", "soc", "exclude", "kernels", "dtype", "tiling_key", "changed", "prepare")
     if clashing := next((name for name in names if flags[name] not in (None, False, [])), None):
-        what = "the operators" if clashing == "operators" else f"--{clashing}"
+        what = "the operators" if clashing == "operators" else f"--{clashing.replace('_', '-')}"
         raise click.UsageError(f"--commands builds just what its files list, so leave out {what}.")
     roots = plan_from_commands(flags["commands"], settings.profile)
     if flags["output"] or flags["simulate"]:

@@ -31,14 +31,16 @@ def command(**flags: Any) -> None:
       farm verify --tree ops-math --sample 50
     """
     settings = options.settings_from(flags | {"keep_going": True})
-    (plans, extra_json), compiling = select(flags, settings), compile_options(flags)
+    (selection, selected), compiling = select(flags, settings), compile_options(flags)
+    plans = selected.plans
     services = services_for(plans, flags, settings)
 
     def produce(build: Build) -> None:
         if not all(plan.is_emptied for plan in plans):
-            verify(build, plans, compiling, flags["sample"])
+            verify(build, plans, compiling, selection.state, flags["sample"])
 
-    journal = run_build(services, "verify", title(plans, flags), produce, flags, extra_json)
+    name = title(selection.request.root, services.socs, flags)
+    journal = run_build(services, "verify", name, produce, flags, selected.extra_json)
     if journal.build.exit_code == Exit.OK:
         click.echo(
             f"No difference in {counted(len(journal.work), 'recompiled kernel')}.", err=flags["as_json"]

@@ -123,7 +123,7 @@ class Build:
         self.say(text)
         self.accept_input()
 
-    def at_end(self, ending: Callable[[], Iterable[str]]) -> None:
+    def at_end(self, ending: Callable[[], Iterable[str] | None]) -> None:
         """Runs however the build ends, after the last delivery. It returns warnings."""
         self._endings.append(ending)
 

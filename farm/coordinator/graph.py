@@ -31,6 +31,9 @@ class Step:
     urgent: bool = False
     # Its producer does it, and reports how that went. See `LocalStep`.
     is_local: bool = False
+    is_preparation: bool = False
+    # Asked only if it fails.
+    dtypes: Callable[[], list[str]] = list
 
     # The build fills these in.
     result: Result | None = field(default=None, init=False)
@@ -123,7 +126,9 @@ class Graph:
     def add(self, target: Target) -> None:
         for step in target.steps:
             step.target = target
-            step.record = self._recorder.register(step.needs.kind, step.name, target.name, target.scope)
+            step.record = self._recorder.register(
+                step.needs.kind, step.name, target.name, target.scope, is_preparation=step.is_preparation
+            )
             step.record.slots = step.needs.cores or 1
             for before in step.after:
                 before.followers.append(step)

@@ -24,15 +24,30 @@ class StepReport(NamedTuple):
     seconds: float = 0
     outputs: Mapping[str, File] = {}
     log_file: Path | None = None
+    # The digest of its log in the store.
+    log: str | None = None
 
 
 class LocalStep(Target):
     """Once it has joined a build, its producer must end it, with `running` or with `end`."""
 
     def __init__(
-        self, verb: str, scope: str, report: Callable[[StepReport], None], kind: StepKind = "job"
+        self,
+        verb: str,
+        scope: str,
+        report: Callable[[StepReport], None],
+        kind: StepKind = "job",
+        *,
+        is_preparation: bool = False,
     ) -> None:
-        self.step = Step(f"{verb} {scope}", Needs(kind=kind), _no_action, timeout=0, is_local=True)
+        self.step = Step(
+            f"{verb} {scope}",
+            Needs(kind=kind),
+            _no_action,
+            timeout=0,
+            is_local=True,
+            is_preparation=is_preparation,
+        )
         super().__init__(verb, scope, [self.step])
         # For the steps that wait for it. The files must be in the build's snapshot.
         self.outputs: dict[str, File] = {}
@@ -44,8 +59,7 @@ class LocalStep(Target):
     @contextlib.contextmanager
     def running(self, log_file: Path | None = None) -> Iterator[None]:
         """Bad input fails this step, and the producer goes on."""
-        self.state, self._began = "running", time.monotonic()
-        self._report(StepReport(self.step, "running", log_file=log_file))
+        self.begin(log_file)
         try:
             yield
         except CommandFailed as error:
@@ -55,9 +69,13 @@ class LocalStep(Target):
         else:
             self.end("built")
 
-    def end(self, state: StepState, message: str = "", diagnostics: str = "") -> None:
+    def begin(self, log_file: Path | None) -> None:
+        self.state, self._began = "running", time.monotonic()
+        self._report(StepReport(self.step, "running", log_file=log_file))
+
+    def end(self, state: StepState, message: str = "", diagnostics: str = "", log: str | None = None) -> None:
         self.state, self.seconds = state, round(time.monotonic() - self._began, 3) if self._began else 0
-        self._report(StepReport(self.step, state, message, diagnostics, self.seconds, self.outputs))
+        self._report(StepReport(self.step, state, message, diagnostics, self.seconds, self.outputs, log=log))
 
 
 def _no_action() -> NoReturn:

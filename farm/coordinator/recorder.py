@@ -58,10 +58,12 @@ class Recorder:
         self._changed: dict[int, StepRecord] = {}
         self._saved_targets = 0
 
-    def register(self, kind: StepKind, name: str, target: str, scope: str) -> StepRecord:
+    def register(
+        self, kind: StepKind, name: str, target: str, scope: str, *, is_preparation: bool = False
+    ) -> StepRecord:
         number = len(self.journal.steps)
         record = self.journal.steps[number] = StepRecord(
-            number=number, kind=kind, name=name, target=target, scope=scope
+            number=number, kind=kind, name=name, target=target, scope=scope, is_preparation=is_preparation
         )
         self.set_state(record, "waiting")
         return record

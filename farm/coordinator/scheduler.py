@@ -142,6 +142,8 @@ class Scheduler:
             report.message,
             report.diagnostics,
         )
+        record.log = report.log
+        self._pin.add(filter(None, [report.log]))
         self.graph.finish(step, report.state, outputs=report.outputs)
 
     @property
@@ -304,7 +306,7 @@ class Scheduler:
             step.record.message = excuse
             self.graph.finish(step, "not_run")
             return
-        step.record.message = message
+        step.record.message, step.record.dtypes = message, step.dtypes()
         self.graph.finish(step, state, outputs=outputs)
         if not self._settings.keep_going and not self._halted:
             if session := self._dispatcher.session:

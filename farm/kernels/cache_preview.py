@@ -1,10 +1,12 @@
 """What a build would find in the cache, learned without running one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from farm.action import Action, Result
-from farm.cann.plan.plan import Plan
+from farm.cann.plan.plan import Operator, Plan
+from farm.cann.prepare.staleness import Staleness
+from farm.cann.prepare.state import TreeState
 from farm.coordinator.graph import Step
 from farm.coordinator.miss_reasons import Miss, MissReasons
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
@@ -20,7 +22,8 @@ class KernelPreview:
 
     target: KernelTarget
     step: Step
-    action: Action
+    # None until the tree is prepared.
+    action: Action | None
     result: Result | None
     reason: str
     only_library_changed: bool
@@ -36,17 +39,25 @@ def preview_kernels(
     plans: Sequence[Plan],
     toolkit: ToolkitChoice,
     options: CompileOptions,
+    state: TreeState,
+    *,
+    will_prepare: bool = False,
 ) -> list[KernelPreview]:
+    """If a build `will_prepare` the tree, a stale file is no error, but the reason for a miss."""
     history = History(services.caches, simulated=services.simulate)
     miss_reasons = MissReasons(snapshot, services.caches)
-    found, mode = [], services.settings.tiling_keys
-    for plan in plans:
+    found, mode = list[KernelPreview](), services.settings.tiling_keys
+    for plan in (plan for plan in plans if plan.operators):
         kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
         history.load((plan.soc, operator.type) for operator in plan.operators)
-        for operator, steps in kernel_steps.each_operator(plan):
+        for operator, steps, outdated in _operators(kernel_steps, plan, state, will_prepare=will_prepare):
             target = KernelTarget(operator.type, plan.soc, steps, kernel_steps.user_paths(operator.script))
             past = history.of(plan.soc, operator.type)
             typical = past.typical_duration(mode)
+            if outdated:
+                unknown = Miss(outdated.replace(f"{plan.tree.root}/", "").removesuffix("."))
+                found += (KernelPreview(target, step, None, None, *unknown, typical, None) for step in steps)
+                continue
             actions = [step.action() for step in steps]
             results = [hit.result if hit else None for hit in services.caches.look_up(actions, copy=False)]
             miss_reasons.load(past.runs.get(s.name) for s, one in zip(steps, results, strict=True) if not one)
@@ -60,6 +71,21 @@ def preview_kernels(
                     KernelPreview(target, step, action, result, *miss, duration, keys.total if keys else None)
                 )
     return found
+
+
+def _operators(
+    kernel_steps: KernelSteps, plan: Plan, state: TreeState, *, will_prepare: bool
+) -> Iterator[tuple[Operator, list[Step], str]]:
+    """Each with its steps, and with the first thing that preparing will change for it."""
+    if not will_prepare:
+        yield from ((operator, steps, "") for operator, steps in kernel_steps.each_operator(plan, state))
+        return
+    staleness = Staleness(state)
+    of_all = next(staleness.of_plan(plan), None)
+    for operator in plan.operators:
+        _, steps, stale, _ = kernel_steps.checked(operator, staleness)
+        first = next(iter(stale), of_all)
+        yield operator, steps, first.message if first else ""
 
 
 def expected_seconds(kernels: Sequence[KernelPreview], slots: int) -> float | None:

@@ -7,71 +7,39 @@ the order of the builds that did.
 import contextlib
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
 
-from pydantic import BaseModel, ValidationError
-
-from farm.action import File, InnerPath, digest_of
+from farm.action import File, digest_of
 from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.plan.plan import Operator, Plan
 from farm.errors import FarmError, InputError
+from farm.kernels.provenance import (
+    Origin,
+    Provenance,
+    describe_unfit,
+    noted_flags,
+    notes_folder,
+    read_provenance,
+    tree_from,
+)
 from farm.store.checkout import Checkout, has_contents, remove_at_once, swap_in
 from farm.store.store import Store
 from farm.store.write_order import WriteOrder
 from farm.system.content import Content, pieces_of, whole
-from farm.system.files import as_text, is_held_for_this_process, lock_file, write_atomically
+from farm.system.files import is_held_for_this_process, lock_file, write_atomically
 from farm.system.interruption import uninterrupted
 from farm.system.removal import remove_tree
 
 MAX_FILE_NAME_LENGTH = 255
 LOCK = ".farm/lock"
+PARTIAL_MARK = "PARTIAL.txt"
+PARTIAL_TEXT = "These operators have only some of their kernels or tiling keys here. Never ship them.\n"
 SIMULATED_MARK = "SIMULATED.txt"
 SIMULATED_TEXT = (
     "The kernels here come from farm's simulated compiler. They do not run. Never package them.\n"
 )
-
-
-class Provenance(BaseModel):
-    """The note that an output root keeps of each operator that the farm published in it."""
-
-    version: Literal[1] = 1
-    type: str
-    list_name: InnerPath
-    # Relative to the root, so that it still holds when a tree is moved with its output.
-    tree: str
-    # The digest of the sources that it was built from.
-    sources: str
-    # The debugging flags that it was built with.
-    flags: list[str] = []
-
-
-def describe_flags(notes: Iterable[Provenance]) -> list[str]:
-    by_flags = defaultdict(list)
-    for note in notes:
-        if note.flags:
-            by_flags[" ".join(note.flags)].append(note.type)
-    return [
-        f"The kernels of {', '.join(sorted(types))} were built with {flags}. "
-        "Build them again before you ship them."
-        for flags, types in by_flags.items()
-    ]
-
-
-def notes_folder(root: Path, soc: str) -> Path:
-    return root / ".farm/published" / soc
-
-
-def read_provenance(root: Path, soc: str) -> dict[str, Provenance]:
-    """By the operator's folder. A damaged note counts as none, and is rewritten when its operator is."""
-    notes = {}
-    for path in notes_folder(root, soc).glob("[!.]*.json"):
-        with contextlib.suppress(ValidationError):
-            notes[path.stem] = Provenance.model_validate_json(path.read_bytes())
-    return notes
 
 
 class OutputRoot:
@@ -85,7 +53,7 @@ class OutputRoot:
         # The operators that this tree once published here and no longer has: their types, by folder.
         self.gone: dict[str, str] = {}
         self._all_folders = {operator.folder for operator in plan.operators} if plan.complete else None
-        self._tree = as_text(os.path.relpath(plan.tree.root.resolve(), path.resolve()))
+        self._tree, self._deleted = tree_from(path, plan.tree.root), plan.deleted
         self._order = WriteOrder(path / f".farm/order/{soc}.json", self._tree, plan.read_at)
         self._store = store
         self._simulated = simulated
@@ -94,7 +62,7 @@ class OutputRoot:
         self._published: dict[str, Provenance] = {}
         self._logs = path / "build_logs"
         self._old_logs: dict[str, set[str]] = {}
-        self.flags = [f"--{flag}={value}" for flag, value in sorted(flags.items())]
+        self.flags = noted_flags(flags)
         self._lock: int | None = None
         self._closing = threading.Lock()
 
@@ -122,12 +90,12 @@ class OutputRoot:
                 self._old_logs.setdefault(log.name.partition(".")[0], set()).add(log.name)
         if self._all_folders is not None:
             self._order.note_complete(self._all_folders)
-            self.gone = {
-                folder: note.type
-                for folder, note in self._published.items()
-                if note.tree == self._tree and folder not in self._all_folders
-                if not self._order.has_later(folder)
-            }
+        folders = self._deleted if self._all_folders is None else self._published.keys() - self._all_folders
+        self.gone = {
+            folder: note.type
+            for folder, note in self._published.items()
+            if note.tree == self._tree and folder in folders and not self._order.has_later(folder)
+        }
         self.is_open = True
 
     def write_index(self) -> list[str]:
@@ -147,13 +115,14 @@ class OutputRoot:
                     (self._config / INDEX_NAME).unlink(missing_ok=True)
                 else:
                     self.keep_current(self._config / INDEX_NAME, index.data)
+                self._mark_partial()
                 # All that was replaced is noted already, so a full disk need not fail this build.
                 with contextlib.suppress(OSError):
                     self._order.save()
             finally:
                 remove_tree(self._staging)
-        others = (note for note in self._published.values() if note.flags != self.flags)
-        return [*index.warnings, *(f"{self.path}: {text}" for text in describe_flags(others))]
+        others = (note for note in self._published.values() if note.flags != self.flags or note.is_partial)
+        return [*index.warnings, *(f"{self.path}: {text}" for text in describe_unfit(others))]
 
     def write_index_and_close(self) -> list[str]:
         try:
@@ -175,15 +144,15 @@ class OutputRoot:
             for folder in folders
         )
 
-    def publish(self, operator: Operator, files: Mapping[str, File], list_file: File, sources: str) -> bool:
+    def publish(self, operator: Operator, files: Mapping[str, File], list_file: File, origin: Origin) -> bool:
         """Replaces an operator's folder and list. False if they were already just so."""
         folder, list_path = self._kernels / operator.folder, self._list(operator.list_name)
         note = Provenance(
             type=operator.type,
             list_name=operator.list_name,
             tree=self._tree,
-            sources=sources,
             flags=self.flags,
+            **origin._asdict(),
         )
         earlier, checkout = self._published.get(operator.folder, note), Checkout(files, with_modes=False)
         with self._writing(), contextlib.ExitStack() as swapping:
@@ -195,6 +164,8 @@ class OutputRoot:
                 and has_contents(list_path, list_file)
             )
             self._order.note(operator.folder)
+            if note.is_partial:
+                self._mark_partial(note.type)
             if not current:
                 staged, staged_list = checkout.stage(self._store, self._staging), self._staging / "list"
                 staged_list.write_bytes(self._store.get(list_file.digest))
@@ -240,6 +211,20 @@ class OutputRoot:
         with self._writing():
             for name in self._old_logs.pop(folder, set()) - names.keys():
                 (self._logs / name).unlink(missing_ok=True)
+
+    def _mark_partial(self, *coming: str) -> None:
+        """The mark covers every SOC of the root. It comes before the first part, and goes after the last."""
+        socs = [path.name for path in self._notes.parent.glob("*") if path.name != self.soc]
+        notes = [
+            *self._published.values(),
+            *(one for soc in socs for one in read_provenance(self.path, soc).values()),
+        ]
+        if types := sorted({*coming, *(note.type for note in notes if note.is_partial)}):
+            self.keep_current(
+                self.path / PARTIAL_MARK, "".join([PARTIAL_TEXT, *(f"{one}\n" for one in types)]).encode()
+            )
+        else:
+            (self.path / PARTIAL_MARK).unlink(missing_ok=True)
 
     def _former_folders(self, operator: Operator, files: Collection[str]) -> list[str]:
         """Where these kernels were before their op file was renamed. The index would name both copies."""

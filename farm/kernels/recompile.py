@@ -8,6 +8,7 @@ from farm.action import Result
 from farm.cann.actions import files_in
 from farm.cann.names import OUTPUT_FOLDER
 from farm.cann.plan.plan import Plan
+from farm.cann.prepare.state import TreeState
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Target
 from farm.errors import InputError
@@ -16,10 +17,12 @@ from farm.kernels.steps import CompileOptions
 from farm.kernels.toolkit_choice import choose_toolkit
 
 
-def verify(build: Build, plans: Sequence[Plan], options: CompileOptions, sample: int | None) -> None:
+def verify(
+    build: Build, plans: Sequence[Plan], options: CompileOptions, state: TreeState, sample: int | None
+) -> None:
     toolkit = choose_toolkit(build.services, [plan.soc for plan in plans], build.say)
     build.record.toolkit = toolkit.id
-    kernels = preview_kernels(build.services, build.snapshot, plans, toolkit, options)
+    kernels = preview_kernels(build.services, build.snapshot, plans, toolkit, options, state)
     cached = [(kernel, kernel.result) for kernel in kernels if kernel.result]
     if not cached:
         raise InputError(

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.action import Action, File
 from farm.board.messages import CacheUse, Needs
@@ -17,6 +18,7 @@ from farm.cann.output.lists import RULES_VERSION
 from farm.cann.plan.plan import Kernel, Operator, Plan, split
 from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.staleness import Stale, StaleKind, Staleness, describe_stale
+from farm.cann.prepare.state import TreeState
 from farm.cann.tree import Tree
 from farm.coordinator.graph import Step, Target
 from farm.errors import InputError
@@ -35,6 +37,20 @@ class CompileOptions:
     allow_stale: bool = False
     # The tree was just prepared, and what is still stale in these ways is only worth a warning.
     tolerated: Set[StaleKind] = frozenset()
+    # A part of an operator goes only to a root that the user has named.
+    publishes_parts: bool = False
+
+    @property
+    def selects_keys(self) -> bool:
+        return "tiling_key" in self.flags
+
+
+class CheckedOperator(NamedTuple):
+    operator: Operator
+    compiles: list[Step]
+    # Its own copies that are stale, and why its sources cannot be gathered, if they cannot.
+    stale: list[Stale]
+    failure: InputError | None
 
 
 class KernelSteps:
@@ -78,6 +94,7 @@ class KernelSteps:
                 cache=self._options.cache,
                 tiling_keys=self._settings.tiling_keys,
                 shard=number,
+                dtypes=partial(getattr, kernel, "dtypes"),
             )
             for number, shard in enumerate(split(kernels, self._settings.threads))
             for kernel in shard
@@ -96,7 +113,11 @@ class KernelSteps:
 
     def list_step(self, operator: Operator, compiles: Sequence[Step]) -> Step:
         def action() -> Action:
-            return list_action(operator, kernel_files(compiles), self._snapshot)
+            # The compiler leaves out a kernel that has none of the tiling keys that were named.
+            made = {step.name for step in compiles if step.result and step.result.outputs}
+            if not (kernels := tuple(kernel for kernel in operator.kernels if kernel.name in made)):
+                raise InputError(f"No kernel of {operator.type} has a tiling key that --tiling-key names.")
+            return list_action(replace(operator, kernels=kernels), kernel_files(compiles), self._snapshot)
 
         name = f"{operator.list_name}.json"
         return Step(name, self._list_needs, action, self._settings.timeout, after=compiles)
@@ -109,20 +130,23 @@ class KernelSteps:
 
         return [Step(kernel.name, self._compile_needs, refuse, 1) for kernel in operator.kernels]
 
-    def each_operator(self, plan: Plan) -> Iterator[tuple[Operator, list[Step]]]:
+    def checked(self, operator: Operator, staleness: Staleness | None) -> CheckedOperator:
+        failure, paths = None, {}
+        try:
+            steps = self.compiles(operator.script, operator.kernels)
+            paths = self._scanner.sources(operator.script).inputs.files
+        except InputError as error:
+            steps, failure = self.refusals(operator, error), error
+        stale = self._refused(staleness.of_copies(operator, paths)) if staleness else []
+        return CheckedOperator(operator, steps, stale, failure)
+
+    def each_operator(self, plan: Plan, state: TreeState) -> Iterator[tuple[Operator, list[Step]]]:
         """Each operator with its compile steps. After a stale file, it only searches for more."""
-        assert self._originals
-        staleness = None if self._options.allow_stale else Staleness(plan.tree, self._originals)
+        staleness = None if self._options.allow_stale else Staleness(state)
         stale = self._refused(staleness.of_plan(plan)) if staleness else []
         for operator in plan.operators:
-            failure, paths = None, {}
-            try:
-                steps = self.compiles(operator.script, operator.kernels)
-                paths = self._scanner.sources(operator.script).inputs.files
-            except InputError as error:
-                steps, failure = self.refusals(operator, error), error
-            if staleness:
-                stale += self._refused(staleness.of_copies(operator, paths))
+            _, steps, own, failure = self.checked(operator, staleness)
+            stale += own
             # A stale file is the likelier cause, and has the simpler cure.
             if failure and not stale and not self._settings.keep_going:
                 raise failure

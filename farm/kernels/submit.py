@@ -11,42 +11,16 @@ from farm.cann.compiler.debug_flags import configured_flags, with_flags
 from farm.cann.names import LIST_FILE, WORK_FOLDER
 from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.staleness import describe_stale
-from farm.cann.tree import Tree
+from farm.cann.prepare.state import TreeState
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Step, Target
-from farm.errors import FarmError, InputError
+from farm.errors import FarmError
 from farm.journal import Delivery
 from farm.kernels.output_root import OutputRoot
+from farm.kernels.provenance import Origin, definition_of, originals_of
+from farm.kernels.selection import state_of
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
-
-
-def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
-    paths = output_paths(plans[0].tree, [plan.soc for plan in plans], output, simulate=simulate)
-    return list(zip(plans, paths, strict=True))
-
-
-def output_paths(tree: Tree, socs: Sequence[str], output: str | None, *, simulate: bool) -> list[Path]:
-    if output is None:
-        return [default_root(tree, soc, simulate=simulate) for soc in socs]
-    if not output:
-        raise InputError("--output is empty. Name a folder, or leave the flag out.")
-    if len(socs) > 1 and "{soc}" not in output:
-        raise InputError(
-            f"--output must contain {{soc}}, since several SOCs are selected: {', '.join(socs)}."
-        )
-    return [_named_root(output.replace("{soc}", soc)) for soc in socs]
-
-
-def _named_root(output: str) -> Path:
-    root = Path(os.path.abspath(os.path.expanduser(output)))
-    if file := next(filter(os.path.isfile, (root, *root.parents)), None):
-        raise InputError(f"--output must be a folder, but {file} is a file. Name another.")
-    return root
-
-
-def default_root(tree: Tree, soc: str, *, simulate: bool) -> Path:
-    return tree.build / "simulated" / soc / "bin" if simulate else tree.output_root(soc)
 
 
 def submit(
@@ -54,15 +28,20 @@ def submit(
     plans: Sequence[tuple[Plan, Path]],
     options: CompileOptions,
     when_read: Callable[[], None] = lambda: None,
+    state: TreeState | None = None,
 ) -> None:
     """Compiles start at once, but nothing is published until all of the input has been checked."""
-    roots = []
     for warning in (warning for plan, _ in plans if plan.is_emptied for warning in plan.warnings):
         build.warn(warning)
-    # A plan that was narrowed to nothing needs no toolkit, and leaves its root alone.
+    # A plan that was narrowed to nothing needs no toolkit, and only removes what was deleted.
+    roots = [
+        OutputRoot(path, plan, build.services.store, simulated=build.services.simulate)
+        for plan, path in plans
+        if plan.is_emptied and plan.deleted
+    ]
     if plans := [(plan, path) for plan, path in plans if not plan.is_emptied]:
         toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say_and_accept_input)
-        roots = [add_plan(build, plan, path, toolkit, options, build.add) for plan, path in plans]
+        roots += [add_plan(build, plan, path, toolkit, options, build.add, state) for plan, path in plans]
     when_read()
     build.accept_input()
     # One order for all builds, so that two cannot each hold a root that the other waits for.
@@ -78,9 +57,10 @@ def add_plan(
     toolkit: ToolkitChoice,
     options: CompileOptions,
     add: Callable[["OperatorTarget"], None],
+    state: TreeState | None = None,
 ) -> OutputRoot:
     """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
-    services = build.services
+    services, state = build.services, state or state_of(plan.tree, build.settings)
     flags = with_flags(configured_flags(plan.tree), options.flags)
     root = OutputRoot(path, plan, services.store, simulated=services.simulate, flags=flags)
     root.check_kind()
@@ -88,19 +68,30 @@ def add_plan(
     build.record.outputs.append(str(path))
     for warning in plan.warnings:
         build.warn(warning)
-    kernel_steps = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
+    kernel_steps = KernelSteps(
+        plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options, originals=state.originals
+    )
     # Idle workers take the first operators before the rest are posted, so those had better be the longest.
     build.history.load((plan.soc, operator.type) for operator in plan.operators)
     by_time = sorted(plan.operators, key=lambda operator: -build.history.of(plan.soc, operator.type).longest)
-    for operator, compiles in kernel_steps.each_operator(replace(plan, operators=by_time)):
-        add(OperatorTarget(operator, compiles, kernel_steps, root, build))
-    if partial := [one for one in plan.operators if one.kernels_left_out]:
+    # Before the copies are checked, so that an edit made after that check does not pass for built.
+    state.files.digest_all()
+    targets = []
+    for operator, compiles in kernel_steps.each_operator(replace(plan, operators=by_time), state):
+        targets.append(OperatorTarget(operator, compiles, kernel_steps, root, build, options))
+        add(targets[-1])
+    # This can wait until the compiles have started, as nothing is published yet.
+    for target in targets:
+        target.note_origin(state, is_current=not (options.allow_stale or kernel_steps.tolerated))
+    state.files.save_memo()
+    if not options.publishes_parts and (partial := [one.operator for one in targets if one.is_partial]):
         parts = (
             f"{one.type} ({len(one.kernels)} of {len(one.kernels) + one.kernels_left_out})" for one in partial
         )
         build.warn(
             f"These operators of {plan.soc} are compiled and cached, but not published, since only some of "
-            f"their kernels are selected: {', '.join(parts)}."
+            f"their {'tiling keys' if options.selects_keys else 'kernels'} are selected: {', '.join(parts)}. "
+            "To run such a part, name a folder with --output."
         )
     if kernel_steps.tolerated:
         build.warn(
@@ -142,12 +133,19 @@ class OperatorTarget(KernelTarget):
         kernel_steps: KernelSteps,
         root: OutputRoot,
         build: Build,
+        options: CompileOptions,
     ) -> None:
+        self.is_partial, self._selects_keys = (
+            bool(operator.kernels_left_out or options.selects_keys),
+            options.selects_keys,
+        )
+        self._is_withheld = self.is_partial and not options.publishes_parts
+        self._originals = self._definition = ""
         self.operator, self._compiles, self._root = operator, compiles, root
         self._kernel_steps, self._build = kernel_steps, build
         self._list_step = kernel_steps.list_step(operator, compiles)
         paths = kernel_steps.user_paths(operator.script)
-        steps = compiles if operator.kernels_left_out else [*compiles, self._list_step]
+        steps = compiles if self._is_withheld and not options.selects_keys else [*compiles, self._list_step]
         super().__init__(operator.type, operator.soc, steps, paths)
 
     @property
@@ -160,18 +158,26 @@ class OperatorTarget(KernelTarget):
             f"config/{soc}/{self.operator.list_name}.json": self._list_step.result.outputs[LIST_FILE]
         }
 
+    def note_origin(self, state: TreeState, *, is_current: bool) -> None:
+        self._definition = definition_of(self.operator, state)
+        self._originals = originals_of(self.operator, state) if is_current else ""
+
     def originals(self) -> list[Path]:
         return self._kernel_steps.originals(self.operator)
 
     def check_result(self, result: Result) -> str | None:
-        return None if result.outputs else "it has none of the tiling keys that --tiling_key names"
+        return (
+            None
+            if result.outputs or self._selects_keys
+            else "it has none of the tiling keys that --tiling_key names"
+        )
 
     def is_ready(self) -> bool:
         """Removals come first, since a new operator may take over the list of one that is gone."""
         return self._root.is_open and (not self._root.gone or self._build.over.is_set())
 
     def deliver(self) -> Delivery:
-        if self.operator.kernels_left_out:
+        if self._is_withheld:
             self._write_dumps()
             return self._what_stays()
         assert self._list_step.result
@@ -182,12 +188,13 @@ class OperatorTarget(KernelTarget):
         self._write_dumps()
         files, list_file = kernel_files(self._compiles), self._list_step.result.outputs[LIST_FILE]
         sources = self._kernel_steps.sources_digest(self.operator)
-        return "published" if self._root.publish(self.operator, files, list_file, sources) else "unchanged"
+        origin = Origin(sources, self._originals, self._definition, self.is_partial)
+        return "published" if self._root.publish(self.operator, files, list_file, origin) else "unchanged"
 
     def give_up(self) -> Delivery:
         # The build has failed already, and the summary has the diagnostics even if the logs are lost.
         with contextlib.suppress(FarmError):
-            if not (self.operator.kernels_left_out or self._root.has_later(self.operator)):
+            if not (self._is_withheld or self._root.has_later(self.operator)):
                 self._write_logs()
         return self._what_stays()
 

@@ -35,6 +35,12 @@ def choose_toolkit(services: Services, socs: Sequence[str], say: Callable[[str],
     return ToolkitChoice(_offered_toolkit(services, socs, say), own.home if own else None)
 
 
+def check_toolkit(services: Services) -> None:
+    """Without workers, the lack of a compiler should show before minutes of preparing."""
+    if not services.is_remote:
+        choose_toolkit(services, services.socs, lambda _: None)
+
+
 def _offered_toolkit(services: Services, socs: Sequence[str], say: Callable[[str], None]) -> str:
     settings, told = services.settings, False
     deadline = time.monotonic() + min(FIRST_WAIT_SECONDS, settings.worker_grace)

@@ -33,9 +33,14 @@ class LogReader:
         return files | self._status.logs_on_board(build, steps)
 
     def whole(self, build: BuildRecord, step: StepRecord) -> str | None:
-        if (file := self._kept.get(step.number) or _in_its_run(build, step)) and file.is_file():
+        if (file := self._kept.get(step.number) or self._local_file(build, step)) and file.is_file():
             return printable(redact(file.read_text("utf-8", "backslashreplace")))
         return log_text(self._status.store, step)
+
+    def _local_file(self, build: BuildRecord, step: StepRecord) -> Path | None:
+        if step.is_preparation and not step.log:
+            return self._status.settings.preparing_log(os.path.basename(build.id))
+        return _in_its_run(build, step)
 
 
 def _in_its_run(build: BuildRecord, step: StepRecord) -> Path | None:

@@ -14,15 +14,18 @@ from farm.cann.check.audit import audit
 from farm.cann.names import INDEX_NAME
 from farm.cann.plan.plan import Plan, Planner, plans_of
 from farm.cann.prepare.record import drop_unfinished_record
-from farm.cann.tree import CMAKE_CACHE, open_tree
+from farm.cann.tree import CMAKE_CACHE, LIMIT, open_tree
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Target
 from farm.coordinator.local_step import LocalStep
 from farm.errors import InputError
 from farm.journal import Text
+from farm.kernels.output_paths import default_root
 from farm.kernels.output_root import OutputRoot
+from farm.kernels.provenance import deleted_operators
+from farm.kernels.selection import Request, Selection
 from farm.kernels.steps import CompileOptions
-from farm.kernels.submit import OperatorTarget, add_plan, default_root, start_publishing
+from farm.kernels.submit import OperatorTarget, add_plan, start_publishing
 from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.nightly.commits import commit_of
 from farm.nightly.config import TreeConfig
@@ -75,14 +78,26 @@ class Cell:
 
     def make_plan(self) -> Plan:
         tree, folder = self.tree, self.tree.folder
-        planner = planner_of(tree, self.soc, self._build.settings.profile)
+        settings = self._build.settings.model_copy(
+            update={"profile": tree.profile or self._build.settings.profile}
+        )
+        planner = planner_of(tree, self.soc, settings.profile)
+        selection = Selection(Request(planner.tree.root, [self.soc], tree.ops, tree.exclude), settings)
+        selection.refuse_what_is_not_configured()
         self.planner, self.left_out = planner, planner.narrow(tree.ops, tree.exclude)
         (plan,) = plans_of([planner])
         if not plan.operators:
             causes = ["Its `ops` and `exclude` leave none."] if self.left_out else plan.warnings[:3]
             raise InputError(" ".join([f"{folder} has no kernels for {self.soc}.", *causes]))
         # The root is to hold this plan and no more, so what earlier builds left of the rest is removed.
-        return replace(plan, complete=True, warnings=[f"{tree.label}: {text}" for text in plan.warnings])
+        # But an operator that the night wants is not removed merely because it is not configured.
+        if extent := "" if selection.is_configured_for_all() else selection.extent():
+            root = default_root(plan.tree, self.soc, simulate=self._build.services.simulate)
+            plan = replace(plan, deleted=deleted_operators(selection.state, root, self.soc))
+            plan.warnings.append(f"{extent} The cmake option {LIMIT} leaves out the others.")
+        return replace(
+            plan, complete=not extent, warnings=[f"{tree.label}: {text}" for text in plan.warnings]
+        )
 
     def join(self, plan: Plan, toolkit: ToolkitChoice, options: CompileOptions) -> None:
         """The targets are held back until the snapshot is whole, so a cell joins entirely or not at all."""

@@ -62,12 +62,13 @@ def report_html(journal: Journal) -> str:
 
 
 def report_facts(journal: Journal) -> dict[str, Any]:
-    work = journal.work
+    work = journal.counted
     kinds = {step.kind for step in work}
     return {
         "build": journal.build,
         "noun": "step" if len(kinds) > 1 else "job" if "job" in kinds else "kernel",
         "total": len(work),
+        "preparation": journal.preparation,
         "counts": journal.count(),
         "keys": analysis.key_totals(work),
         "failures": analysis.alike(journal.failures),

@@ -22,6 +22,9 @@ def junit_xml(journal: Journal) -> str:
             cases[step.scope].append(_case(build, step))
     if build.error:
         cases["farm"].append(_build_error(build))
+    if not cases:
+        # Jenkins takes a file with no case for a failure.
+        cases["farm"].append(Element("testcase", classname="farm", name="nothing to build", time="0.000"))
     everything = [case for suite in cases.values() for case in suite]
     name = printable(f"farm {build.command} {build.title}".strip())
     root = Element("testsuites", _totals(everything), name=name, time=f"{build.seconds:.3f}")

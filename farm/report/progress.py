@@ -12,7 +12,7 @@ from farm.coordinator.recorder import Observer
 from farm.journal import INTERRUPTED, UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
 from farm.report.analysis import key_totals
 from farm.report.formatting import STATE_WORDS, describe_keys, describe_overdue, describe_time_left
-from farm.system.text import printable
+from farm.system.text import duration, printable
 
 QUIET_SECONDS = 30
 # On a slow day, every step is.
@@ -23,6 +23,7 @@ class PlainProgress(Observer):
     def __init__(self) -> None:
         self.counts: Counter[StepState] = Counter()
         self.running: dict[int, StepRecord] = {}
+        self.preparing: StepRecord | None = None
         self.time_left = ""
         self.keys: KeyCounts | None = None
         self._states: dict[int, StepState] = {}
@@ -44,7 +45,9 @@ class PlainProgress(Observer):
             first_line = step.message.partition("\n")[0]
             place = f" on {step.worker}" if step.worker else ""
             self.said(f"{step.name}: {STATE_WORDS[step.state]}{place}: {first_line}")
-        if step.is_auxiliary:
+        if step.is_preparation:
+            self.preparing = step if step.state == "running" else None
+        if step.is_auxiliary or step.is_preparation:
             return
         if before := self._states.get(step.number):
             self.counts[before] -= 1
@@ -72,13 +75,16 @@ class PlainProgress(Observer):
     def break_silence(self) -> None:
         if time.monotonic() - self._last_line > QUIET_SECONDS:
             keys = f"; tiling keys: {describe_keys(self.keys)}" if self.keys else ""
-            self.said(f"[{self.done}/{self.total}] {self.status()}{keys}")
+            count = "" if self.preparing else f"[{self.done}/{self.total}] "
+            self.said(f"{count}{self.status()}{keys}")
 
     def said(self, text: str) -> None:
         self._last_line = time.monotonic()
         print(printable(text), file=sys.stderr, flush=True)
 
     def status(self) -> str:
+        if self.preparing:
+            return f"preparing the tree, for {duration(self.preparing.seconds_until(time.time()))}"
         shown = [state for state in STATE_WORDS if state not in ("built", "waiting") and self.counts[state]]
         parts = [f"{self.counts[state]:,} {STATE_WORDS[state]}" for state in shown]
         # The time comes first, since a narrow terminal cuts the line short.

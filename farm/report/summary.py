@@ -25,7 +25,9 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "toolkit": build.toolkit or None,
         "simulated": build.simulated,
         "outputs": build.outputs,
-        "counts": {"total": len(journal.work)} | {state: counts.get(state, 0) for state in STATE_WORDS},
+        "counts": {"total": len(journal.counted)} | {state: counts.get(state, 0) for state in STATE_WORDS},
+        "preparing_seconds": journal.preparation.seconds if journal.preparation else 0,
+        "extent": build.extent or None,
         "cache_from": _hits_by_source(journal),
         "tiling_keys": keys_json(key_totals(journal.work)),
         "targets": [target.model_dump() for target in journal.targets],
@@ -62,7 +64,9 @@ def summary_text(journal: Journal) -> str:
         own = journal.count().get("cached", 0) - sum(sources.values())
         others = ", ".join(f"{hits:,} from {address}" for address, hits in sources.items())
         lines.append(f"Cache hits: {own:,} from the store, {others}.")
-    lines.append(_headline(journal))
+    if journal.preparation and journal.preparation.state == "built":
+        lines.append(f"Preparing the tree took {duration(journal.preparation.seconds)}.")
+    lines += filter(None, [journal.build.extent, _headline(journal)])
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
         lines += [f"Output: {output}" for output in journal.build.outputs]
     if journal.build.simulated:
@@ -86,9 +90,11 @@ def _hits_by_source(journal: Journal) -> dict[str, int]:
 
 
 def _headline(journal: Journal) -> str:
-    build, work = journal.build, journal.work
+    build, work = journal.build, journal.counted
     kinds = Counter("job" if step.kind == "job" else "kernel" for step in work)
     what = " and ".join(counted(number, kind) for kind, number in kinds.items()) or "nothing to build"
+    if journal.preparation and journal.preparation.state != "built":
+        what = "preparing the tree" if build.current_state == "running" else "the tree was not prepared"
     parts = describe_counts(journal.count())
     verdict = {"built": "succeeded in", "running": "has run for", "failed": "FAILED after"}.get(
         build.current_state,
@@ -103,15 +109,14 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     """One report for steps that failed alike."""
     first = steps[0]
     hosts = sorted({host for step in steps for host in step.hosts})
-    what = f"{_names([step.name for step in steps])} ({first.scope})" + (
-        f" on {_names(hosts)}" if hosts else ""
-    )
+    names = [f"{step.name} [{', '.join(step.dtypes)}]" if step.dtypes else step.name for step in steps]
+    what = f"{_names(names)} ({first.scope})" + (f" on {_names(hosts)}" if hosts else "")
     lines = [f"{STATE_WORDS[first.state].upper()}: {what}"]
     details = [*first.beyond_diagnostics.splitlines(), *first.diagnostics.splitlines()]
     details += (f"What it made: {step.partial_outputs}" for step in steps[:MAX_NAMES] if step.partial_outputs)
     details += (f"Reproduce: {repro_command(build, step)}" for step in steps[:MAX_NAMES] if step.action)
-    if steps[MAX_NAMES:]:
-        details.append(f"`farm logs {build}` shows the others.")
+    if steps[MAX_NAMES:] or first.is_preparation:
+        details.append(f"`farm logs {build}` shows {'the others' if steps[1:] else 'all of it'}.")
     return printable("\n".join(lines + [f"    {line}" for line in details]))
 
 
@@ -163,6 +168,6 @@ def _names(names: Sequence[str]) -> str:
 
 
 def _step_json(journal: Journal, step: StepRecord) -> dict[str, Any]:
-    fields = {"name", "target", "scope", "state", "worker", "message", "diagnostics", "attempts"}
+    fields = {"name", "target", "scope", "state", "worker", "message", "diagnostics", "attempts", "dtypes"}
     repro = repro_command(journal.build.id, step) if step.action else None
     return step_json(step, fields) | {"repro": repro, "partial_outputs": step.partial_outputs or None}

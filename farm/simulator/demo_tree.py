@@ -72,13 +72,24 @@ def is_demo(folder: Path) -> bool:
     return (folder / MARKER).exists()
 
 
-def refresh_copies(folder: Path) -> None:
+def missing_demo_file(folder: Path) -> Path | None:
+    return next((folder / name for name, _ in _generated_files() if not (folder / name).exists()), None)
+
+
+def refresh_demo(folder: Path) -> None:
     """Does for the demo what preparing does for a real tree."""
-    _write_missing(folder, ((name, text) for name, text in _files() if name.startswith("build/")))
+    _write_missing(folder, _generated_files())
     for originals, copies in _copied_folders():
+        remove_tree(folder / copies)
         if (folder / originals).is_dir():
-            remove_tree(folder / copies)
             shutil.copytree(folder / originals, folder / copies, symlinks=True)
+
+
+def _generated_files() -> Iterator[tuple[str, str]]:
+    copies = tuple(f"{copies}/" for _, copies in _copied_folders())
+    return (
+        (name, text) for name, text in _files() if name.startswith("build/") and not name.startswith(copies)
+    )
 
 
 def _write_missing(folder: Path, files: Iterable[tuple[str, str]]) -> None:

@@ -23,10 +23,13 @@ TAIL_LINES = 20
 
 
 class CommandFailed(InputError):
-    def __init__(self, message: str, tail: str = "", *, timed_out: bool = False) -> None:
+    def __init__(
+        self, message: str, tail: str = "", *, status: int | None = None, timed_out: bool = False
+    ) -> None:
+        """It has no status if it could not be started."""
         super().__init__(redact(message))
         self.tail = redact(tail)
-        self.timed_out = timed_out
+        self.status, self.timed_out = status, timed_out
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Commands:
         stdin: Path = Path(os.devnull),
         leftover_seconds: float = 0,
     ) -> None:
-        """With no log, the output goes to stderr. With `leftover_seconds`, its children must end too."""
+        """It adds to the log, or writes to stderr. With `leftover_seconds`, its children must end too."""
         left: Sequence[str] = ()
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +72,7 @@ class Commands:
             ending = f"exited with {status}" if status > 0 else f"died of signal {-status}"
             ending = ending if in_time else f"was stopped after {duration(self.timeout)}, the command_timeout"
             message = f"`{shlex.join(args)}` {ending}. Its output is {f'in {log}' if log else 'above'}."
-            raise CommandFailed(message, _tail(log) if log else "", timed_out=not in_time)
+            raise CommandFailed(message, _tail(log) if log else "", status=status, timed_out=not in_time)
         if left:
             raise CommandFailed(
                 f"`{shlex.join(args)}` left {', '.join(left)} running, which was killed after "
@@ -87,7 +90,7 @@ class Commands:
     ) -> ProcessGroup:
         given = {**os.environ, **self.variables, "PWD": str(cwd)}
         env = {name: value for name, value in given.items() if name.upper() not in SECRET_VARIABLES}
-        with open(stdin, "rb") as source, open(log or os.dup(STDERR), "wb") as output:
+        with open(stdin, "rb") as source, open(log or os.dup(STDERR), "ab" if log else "wb") as output:
             try:
                 return ProcessGroup(Launch(list(args), env, str(cwd)), guardian, output, source)
             except OSError as error:

@@ -166,13 +166,17 @@ def is_held_for_this_process(path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def tree_lock(root: Path, say: Callable[[str], None], *, alone: bool) -> Iterator[None]:
+def tree_lock(
+    root: Path, say: Callable[[str], None], *, alone: bool
+) -> Iterator[Callable[[Callable[[str], None]], bool]]:
     """Several builds may read a tree at once, but none while it is prepared or a nightly holds it.
 
     The folder itself is locked, since a prepare command may delete any file under build/.
+    With what this yields, a reader takes the tree for itself. That returns whether others came first.
     """
-    folder, kind = os.open(root, os.O_RDONLY), fcntl.LOCK_EX if alone else fcntl.LOCK_SH
-    try:
+    folder = os.open(root, os.O_RDONLY)
+
+    def take(say: Callable[[str], None], kind: int = fcntl.LOCK_EX) -> bool:
         # Some network file systems cannot lock a folder.
         with contextlib.suppress(OSError):
             try:
@@ -181,6 +185,11 @@ def tree_lock(root: Path, say: Callable[[str], None], *, alone: bool) -> Iterato
             except BlockingIOError:
                 say(f"Waiting for another farm command, which is using {root}.")
                 fcntl.flock(folder, kind)
-        yield
+                return True
+        return False
+
+    try:
+        take(say, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield take
     finally:
         os.close(folder)

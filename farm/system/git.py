@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -10,8 +12,16 @@ from farm.errors import InputError
 GIT_SECONDS = 60
 # The digits of a commit's id that reports show.
 COMMIT_SHOWN = 12
-# In a clone of another checkout, origin/HEAD is whatever branch that was on.
-MAIN_BRANCHES = ("origin/main", "origin/master", "origin/HEAD", "main", "master")
+# A hook or a CI system may leave these set. They would lead git to other files, or make it overlook some.
+_MISLEADING = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_NAMESPACE",
+    "GIT_COMMON_DIR",
+    "GIT_GRAFT_FILE",
+)
+_THOROUGH = ("core.fsmonitor=", "core.trustctime=true", "core.checkStat=default", "core.untrackedCache=false")
 Change = Literal["changed", "added", "deleted"]
 _CHANGES: dict[str, Change] = {"A": "added", "D": "deleted"}
 # How a line of `git diff --raw` starts.
@@ -26,10 +36,16 @@ class Difference(NamedTuple):
 
 
 def git(folder: Path, *args: str) -> bytes:
-    command = ["git", "--no-optional-locks", *args]
+    command = ["git", "--no-optional-locks", "--no-replace-objects"]
+    command += [*(word for setting in _THOROUGH for word in ("-c", setting)), *args]
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _MISLEADING and "PATHSPECS" not in name
+    }
     try:
         return subprocess.run(
-            command, cwd=folder, capture_output=True, timeout=GIT_SECONDS, check=True
+            command, cwd=folder, env=env, capture_output=True, timeout=GIT_SECONDS, check=True
         ).stdout
     except subprocess.CalledProcessError as error:
         cause = " ".join(error.stderr.decode(errors="replace").split())
@@ -48,6 +64,10 @@ def git_line(folder: Path, *args: str) -> str | None:
         return None
 
 
+def short_ref(name: str) -> str:
+    return name.removeprefix("refs/heads/").removeprefix("refs/remotes/")
+
+
 class Checkout:
     """Its paths are relative to `folder`, which may lie anywhere within it."""
 
@@ -58,6 +78,33 @@ class Checkout:
 
     def commit(self, name: str) -> str | None:
         return git_line(self._top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+
+    def full_name(self, name: str) -> str:
+        """That of the branch or tag which a name leads to. It is empty for any other name."""
+        return (
+            git_line(self._top, "rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name)
+            or ""
+        )
+
+    def is_on(self, branch: str) -> bool:
+        """Whether it is HEAD's own branch, here or on a remote. CI checks out a branch's commit alone."""
+        own = git_line(self._top, "symbolic-ref", "HEAD")
+        if not own:
+            return bool(branch) and self.commit(branch) == self.commit("HEAD")
+        return branch == own or (
+            branch.startswith("refs/remotes/") and branch.split("/", 3)[-1] == short_ref(own)
+        )
+
+    def is_shallow(self) -> bool:
+        return git_line(self._top, "rev-parse", "--is-shallow-repository") == "true"
+
+    @cached_property
+    def tracked(self) -> set[str]:
+        return set(self._index)
+
+    @cached_property
+    def submodules(self) -> set[str]:
+        return {path for path, (_, mode, _) in self._index.items() if f":{mode}" == _SUBMODULE}
 
     def branch_point(self, commit: str) -> str:
         """A shallow clone may have no common ancestor. The commit itself then gives more changes."""
@@ -75,15 +122,28 @@ class Checkout:
             # A deleted link may have led to a folder, if its name is like one.
             was_folder = facts.startswith(_SUBMODULE) or (facts.startswith(_LINK) and not Path(path).suffix)
             found.append(one._replace(is_folder=one.is_folder or was_folder))
-        return found
-
-    def tracks_any(self, folder: str) -> bool:
-        return bool(git(self._folder, "--literal-pathspecs", "ls-files", "--", folder))
+        return [*self._overlooked(), *found]
 
     def file_at(self, commit: str, path: str) -> bytes:
         return git(
             self._top, "cat-file", "blob", f"{commit}:{os.path.relpath(self._folder / path, self._top)}"
         )
+
+    def _overlooked(self) -> Iterator[Difference]:
+        """git does not look at a file that is marked assume-unchanged or skip-worktree."""
+        for path, (tag, _, blob) in self._index.items():
+            if tag == "S" or tag.islower():
+                if not os.path.lexists(self._folder / path):
+                    # A sparse checkout leaves files out on purpose.
+                    yield from [Difference(path, "deleted", True, False)] * (tag == "h")
+                elif git_line(self._folder, "hash-object", "--", path) != blob:
+                    yield Difference(path, "changed", True, False)
+
+    @cached_property
+    def _index(self) -> dict[str, list[str]]:
+        """Each file's tag, mode and blob."""
+        words = os.fsdecode(git(self._folder, "ls-files", "-z", "-v", "--stage")).split("\0")[:-1]
+        return {path: facts.split()[:3] for facts, _, path in (word.partition("\t") for word in words)}
 
     def _difference(self, path: str, how: Change, *, is_tracked: bool) -> Difference:
         full = self._top / path

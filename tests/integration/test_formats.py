@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from farm.action import Action, Inputs
-from farm.kernels.output_root import read_provenance
+from farm.kernels.provenance import read_provenance
 from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History

@@ -41,7 +41,7 @@ CHANGES = {
     "tiling code": ({ADD_TILING: "// edited"}, False, ["add_tiling"]),
     "new host code": ({"common/src/more.cpp": "// more"}, True, ["more"]),
     "deleted host code": ({"common/src/shared.cpp": None}, True, []),
-    "a definition": ({ADD_DEFINITION: "Add float16 int32"}, True, []),
+    "a definition": ({ADD_DEFINITION: "OP_ADD(Add) float16 int32"}, True, []),
     "the options": ({CONFIG: options(ascend950="-DOTHER")}, True, []),
     "a new operator": (operator_files("mul"), True, ["mul_tiling"]),
     "a deleted operator": ({"math/abs": None}, True, []),
@@ -144,7 +144,7 @@ def test_a_deleted_operator_is_noticed_without_a_record_and_can_be_allowed(site,
 def test_only_what_a_build_would_use_must_be_current(site, checkout):
     prepare(site, checkout)
     unused = {"math/add/README.md": "", "math/add/tests/a_def.cpp": "", "math/add/op_api/add.cpp": ""}
-    checkout.change({ADD_DEFINITION: "Add int8", "math/add/op_kernel/new.h": "", **unused})
+    checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8", "math/add/op_kernel/new.h": "", **unused})
     submit(site, checkout, "--ops", "Abs")
     checkout.change({ADD_TILING: "// edited"})
     assert "libophost_math.so" in submit(site, checkout, "--ops", "Abs", code=2).stderr
@@ -225,7 +225,7 @@ def test_other_ways_to_prepare_take_over_from_farms_own(site, checkout):
         "for t in gen_bin_scripts ophost_math prepare_binary_compile_{soc}; "
         "do cmake --build build -t $t; done"
     )
-    checkout.change({ADD_DEFINITION: "Add int8"})
+    checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8"})
     submit(site, checkout, "--prepare", FARM_PREPARE=command)
     assert checkout.support_info("Add_int8")
     prepare(site, checkout, code=2, FARM_CMAKE_ARGS="-DASCEND_OP_NAME=bad")
@@ -294,7 +294,7 @@ def test_a_command_can_prepare_instead_and_must_leave_nothing_stale(site, checko
     assert "Pass --soc" in submit(site, checkout, "--prepare", code=2).stderr
     submit(site, checkout, "--prepare", "--soc", "Ascend950")
     assert (checkout.root / "ran").read_text() == f"{SOC}\n"
-    checkout.change({ADD_DEFINITION: "Add int8"})
+    checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8"})
     assert ADD_DEFINITION in submit(site, checkout, "--prepare", code=2, FARM_PREPARE="true").stderr
     assert "exited with 7" in submit(site, checkout, "--prepare", code=2, FARM_PREPARE="exit 7").stderr
 

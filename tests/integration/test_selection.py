@@ -238,7 +238,7 @@ def test_a_link_to_a_folder_and_a_submodule_select_all(site, demo):
 
 def edit_anything_at_random(checkout, chance):
     edits = [
-        {"math/add/op_host/add_def.cpp": f"Add float16 {chance.choice(['int32', 'int64'])}"},
+        {"math/add/op_host/add_def.cpp": f"OP_ADD(Add) float16 {chance.choice(['int32', 'int64'])}"},
         {
             f"{ABS_CONFIG}/abs_binary.json": {
                 "op_type": "Abs",

@@ -10,7 +10,7 @@ from farm.action import Action, Result
 from farm.board.messages import Fault
 from farm.cann.actions import compiler_of
 from farm.cann.compiler.environment import CALL_ENV, SERIAL_KEYS_ENV
-from farm.cann.compiler.log import NO_GIVEN_KEY, LogFindings, read_log
+from farm.cann.compiler.log import NO_GIVEN_KEY, LogFindings, read_clipped, read_log
 from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
@@ -18,7 +18,6 @@ from farm.store.tiling_keys import CompiledKey, KeyFacts
 from farm.system.content import file_content, private_copy
 from farm.system.process import Ended, Launch, Watch
 from workers.execute.execution import KILLED_STATUS, Abandoned, Execution, Workplace
-from workers.execute.log_file import read_clipped
 from workers.execute.open_watcher import OpenWatcher
 from workers.execute.sandbox import Failed, Sandbox
 

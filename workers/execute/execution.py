@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from farm.action import Action, File, Inputs, KeyCounts, Result, digest_of
 from farm.board.messages import Fault, Needs, Ticket
+from farm.cann.compiler.log import read_clipped
 from farm.journal import SlotUse
 from farm.store.caches import Caches
 from farm.store.pins import UNHEARD_SECONDS
@@ -20,7 +21,7 @@ from farm.system.guardian import kill_within
 from farm.system.process import Ended, Launch, Supervisor, Watch
 from workers.capabilities import Capabilities
 from workers.execute.input_cache import InputCache
-from workers.execute.log_file import GrowingLog, read_clipped
+from workers.execute.log_file import GrowingLog
 from workers.execute.sandbox import Failed, RunFolders, Sandbox, arrange
 from workers.execute.scratch_disk import ScratchDisk
 

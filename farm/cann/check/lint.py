@@ -12,13 +12,13 @@ from farm.cann.parsing import NO_SECTION, read_ini
 from farm.cann.plan.ops_info import OpsInfo
 from farm.cann.plan.plan import Operator, Plan, Planner
 from farm.cann.plan.upstream_plan import upstream_differences
-from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.staleness import Stale, Staleness
+from farm.cann.prepare.state import TreeState
 from farm.errors import InputError, suggestion
 from farm.store.snapshot import Snapshot
 
 
-def lint(planner: Planner, scanner: SourceScanner) -> tuple[Plan, Findings]:
+def lint(planner: Planner, scanner: SourceScanner, state: TreeState) -> tuple[Plan, Findings]:
     """All that is wrong with the planner's selection, and a plan of those operators that can be planned."""
     findings, operators = Findings(planner.soc), []
     for declared in planner.selected:
@@ -33,12 +33,14 @@ def lint(planner: Planner, scanner: SourceScanner) -> tuple[Plan, Findings]:
     plan = Plan(planner.tree, planner.soc, operators, [], complete, planner.read_at)
     for warning in upstream_differences(plan):
         findings.warning("config", None, warning)
-    staleness = Staleness(planner.tree, Originals(planner.tree))
+    staleness, reported = Staleness(state), set[Stale]()
     _report_stale(staleness.of_plan(plan), None, findings)
     for operator in operators:
         with findings.catching("source", operator.type):
             paths = scanner.sources(operator.script).inputs.files
-            _report_stale(staleness.of_copies(operator, paths), operator.type, findings)
+            stale = dict.fromkeys(one for one in staleness.of_copies(operator, paths) if one not in reported)
+            _report_stale(stale, operator.type, findings)
+            reported.update(stale)
         _check_kernels(operator, findings)
         _check_key_ini(operator, findings)
     if planner.complete:

@@ -23,11 +23,15 @@ def debug_flags(
     dump_cce: bool,
     op_debug_config: Sequence[str],
     kernel_template_input: str | None,
+    tiling_key: Sequence[str] = (),
 ) -> dict[str, str]:
+    if wrong := [key for key in tiling_key if not (key.isascii() and key.isdigit())]:
+        raise InputError(f"--tiling-key takes numbers, and {wrong[0]!r} is none. Write it as in 1,1001.")
     switches = {"sanitizer": sanitizer, "oom": oom, "debug": debug, "dump_cce": dump_cce}
     flags = {
         "op_debug_config": joined_debug_config([*filter(switches.get, switches), *op_debug_config]),
         "kernel-template-input": kernel_template_input,
+        "tiling_key": ",".join(dict.fromkeys(tiling_key)),
     }
     return {flag: value for flag, value in flags.items() if value}
 

@@ -1,11 +1,18 @@
 """How asc_opc is called safely, and what its log tells that its exit status does not."""
 
+import os
 import re
 from dataclasses import dataclass
+from typing import IO
 
 EXCERPT_LINES = 25
 EXCERPT_WIDTH = 400
 MESSAGE_WIDTH = 2000
+KEPT_AT_EACH_END = 1 << 20
+KEPT_LINES_BETWEEN = 200
+MAX_LINE_LENGTH = 1 << 16
+# A longer line is read in pieces, and a message may lie across two.
+OVERLAP = 200
 
 # With this, and exit status 1, the compiler leaves out a kernel that --tiling_key does not concern.
 NO_GIVEN_KEY = "None of the given tiling keys are in the supported list"
@@ -58,6 +65,28 @@ class LogFindings:
         """Compilers say "fatal" of a file that they cannot find or read."""
         diagnostic = self.diagnostic or ""
         return "fatal error:" in diagnostic or is_about_a_system_header(diagnostic)
+
+
+def read_clipped(file: IO[bytes], start: int = 0) -> str:
+    """Both ends, and from between them the lines that could change a verdict."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(start)
+    if size - start <= 3 * KEPT_AT_EACH_END:
+        return file.read().decode(errors="replace")
+    parts = [file.read(KEPT_AT_EACH_END), file.readline(MAX_LINE_LENGTH)]
+    between: list[bytes] = []
+    end_of_last = "" if parts[-1].endswith(b"\n") else parts[-1][-OVERLAP:].decode(errors="replace")
+    while file.tell() < size - KEPT_AT_EACH_END:
+        line = file.readline(MAX_LINE_LENGTH)
+        # However many errors come first, the one line that betrays a wrong kernel is kept.
+        text = end_of_last + line.decode(errors="replace")
+        end_of_last = "" if line.endswith(b"\n") else text[-OVERLAP:]
+        if SIGNIFICANT.search(text) and (len(between) < KEPT_LINES_BETWEEN or UNLOADABLE in text):
+            between[KEPT_LINES_BETWEEN:] = []
+            between.append(text.removesuffix("\n").encode() + b"\n")
+    parts += [b"[farm: log clipped from here]\n", *between, b"[farm: log clipped up to here]\n"]
+    parts += [end_of_last.encode(), file.read()]
+    return b"".join(parts).decode(errors="replace")
 
 
 def read_log(text: str) -> LogFindings:

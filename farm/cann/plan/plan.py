@@ -1,11 +1,11 @@
 """Expands a prepared tree into the operators and kernels to compile, and splits those into shards."""
 
+import json
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -17,7 +17,7 @@ from farm.cann.plan.modes import ModeRules, Pass
 from farm.cann.plan.ops_info import DYNAMIC_FLAG, Declaration, OpsInfo
 from farm.cann.plan.upstream_plan import upstream_differences
 from farm.cann.socs import chip_name, short_name
-from farm.cann.tree import Tree
+from farm.cann.tree import LIMIT, Tree
 from farm.errors import InputError, suggestion
 
 
@@ -29,6 +29,12 @@ class Kernel:
     mode: str
     flags: Mapping[str, str]
     document: str
+
+    @property
+    def dtypes(self) -> list[str]:
+        """Those of its inputs and outputs, each once."""
+        (entry,) = json.loads(self.document)["op_list"]
+        return list(dict.fromkeys(_dtypes_in([entry.get("inputs"), entry.get("outputs")])))
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +67,8 @@ class Plan:
     read_at: float
     # --changed or --kernels has left it no operator.
     is_emptied: bool = False
+    # The output folders of operators that the sources no longer have. A complete plan needs no such list.
+    deleted: frozenset[str] = frozenset()
     # Whether it would have an operator of that name, if the tree declared one.
     would_select: Callable[[str], bool] = field(default=lambda _: False, compare=False)
 
@@ -85,7 +93,7 @@ class Planner:
         self.read_at = time.time()
         self.tree = tree
         self.soc = soc
-        self.complete = not patterns
+        self.complete = not patterns and tree.is_whole
         self._patterns, self._exclude = patterns, list[str]()
         self.warnings: list[str] = []
         self.ops_info = OpsInfo(tree, soc, self.warnings)
@@ -95,7 +103,7 @@ class Planner:
         self.selected = [
             declared
             for declared in self.ops_info.declarations
-            if self.complete or self.matches(declared, patterns)
+            if not patterns or self.matches(declared, patterns)
         ]
 
     def matches(self, declared: Declaration, patterns: Sequence[str]) -> bool:
@@ -206,56 +214,47 @@ class Planner:
 
 
 def planners(
-    tree: Tree, socs: Sequence[str], patterns: Sequence[str], exclude: Sequence[str] = ()
+    tree: Tree,
+    socs: Sequence[str],
+    patterns: Sequence[str],
+    exclude: Sequence[str] = (),
+    may_be_unconfigured: Callable[[str], bool] = lambda _: False,
 ) -> list[Planner]:
+    """A pattern must match an operator, unless that `may_be_unconfigured`."""
     chosen = [Planner(tree, soc, patterns) for soc in _select_socs(tree, socs)]
     declarations = [declared for planner in chosen for declared in planner.ops_info.declarations]
+
+    def is_unknown(pattern: str) -> bool:
+        is_declared = any(chosen[0].matches(declared, [pattern]) for declared in declarations)
+        return not (is_declared or may_be_unconfigured(pattern))
+
     for pattern in patterns:
-        if not any(chosen[0].matches(declared, [pattern]) for declared in declarations):
-            limit = tree.cache.get("ASCEND_OP_NAME")
+        if is_unknown(pattern):
+            limit = tree.cache.get(LIMIT)
             known = {declared.name if "_" in pattern else declared.type for declared in declarations}
             raise InputError(
-                f"No operator of {', '.join(planner.soc for planner in chosen)} matches {pattern!r}."
-                + (suggestion(pattern.strip("*"), known) or " `farm plan` lists them.")
-                + (f" The cmake option ASCEND_OP_NAME limits the tree to {limit}." if limit else "")
-                + " A new operator needs --prepare."
+                no_match(", ".join(planner.soc for planner in chosen), pattern, known)
+                + (f" The cmake option {LIMIT} limits the tree to {limit}." if limit else "")
+                + " A new operator must be prepared first."
             )
     for pattern in exclude:
-        if not any(chosen[0].matches(declared, [pattern]) for declared in declarations):
+        if is_unknown(pattern):
             hint = suggestion(pattern.strip("*"), {declared.type for declared in declarations})
             chosen[0].warnings.append(f"--exclude {pattern!r} matches no operator.{hint}")
     left_out = [op_type for planner in chosen for op_type in planner.narrow([], exclude)]
-    if left_out and not any(planner.selected for planner in chosen):
+    if left_out and not any(planner.selected for planner in chosen) and not may_be_unconfigured("*"):
         raise InputError(f"--exclude {','.join(exclude)} leaves no operator. Exclude fewer.")
     return chosen
+
+
+def no_match(where: str, pattern: str, known: Iterable[str]) -> str:
+    hint = suggestion(pattern.strip("*"), known) or " `farm plan` lists them."
+    return f"No operator of {where} matches {pattern!r}.{hint}"
 
 
 def with_operators(plan: Plan, operators: Sequence[Operator]) -> Plan:
     complete = plan.complete and operators == plan.operators
     return replace(plan, operators=list(operators), complete=complete, is_emptied=not operators)
-
-
-def with_kernels(plans: Sequence[Plan], patterns: Sequence[str]) -> list[Plan]:
-    """Keeps the kernels whose names match a glob."""
-
-    def matches(kernel: Kernel, pattern: str) -> bool:
-        return fnmatchcase(kernel.name.lower(), pattern.lower())
-
-    def narrowed(operator: Operator) -> Operator:
-        kept = tuple(kernel for kernel in operator.kernels if any(matches(kernel, one) for one in patterns))
-        return replace(operator, kernels=kept, kernels_left_out=len(operator.kernels) - len(kept))
-
-    every = [kernel for plan in plans for operator in plan.operators for kernel in operator.kernels]
-    for pattern in patterns:
-        if not any(matches(kernel, pattern) for kernel in every):
-            wider = f"*{pattern.strip('*')}*"
-            hint = f"Did you mean {wider!r}?" if any(matches(kernel, wider) for kernel in every) else ""
-            raise InputError(
-                f"No selected kernel matches {pattern!r}. {hint or '`farm explain` lists them.'}"
-            )
-    return [
-        with_operators(plan, [one for one in map(narrowed, plan.operators) if one.kernels]) for plan in plans
-    ]
 
 
 def shared_script_warnings(plans: Sequence[Plan]) -> list[str]:
@@ -274,6 +273,9 @@ def shared_script_warnings(plans: Sequence[Plan]) -> list[str]:
 def _select_socs(tree: Tree, requested: Sequence[str]) -> list[str]:
     configured = tree.configured_socs()
     prepared = [soc for soc in tree.socs() if soc in configured or not configured]
+    if tree.limit and not prepared:
+        # None of its few operators need support the SOC.
+        prepared = [soc for soc in configured if tree.ops_info(soc).is_file()]
     if not prepared:
         raise InputError(
             f"{tree.root} is not prepared: {tree.ops_info([*configured, '<soc>'][0])} is missing or empty. "
@@ -286,6 +288,13 @@ def _select_socs(tree: Tree, requested: Sequence[str]) -> list[str]:
                 f"Pass --prepare to `farm submit`, or run `farm prepare --soc {short_name(soc)}`."
             )
     return list(dict.fromkeys(map(short_name, requested))) or prepared
+
+
+def _dtypes_in(tensors: object) -> list[str]:
+    """A dynamic input is a list of tensors, and an optional one may be null."""
+    if isinstance(tensors, list):
+        return [dtype for one in tensors for dtype in _dtypes_in(one)]
+    return [str(tensors["dtype"])] if isinstance(tensors, dict) and "dtype" in tensors else []
 
 
 def split(kernels: Sequence[Kernel], threads: int | None) -> list[list[Kernel]]:

@@ -22,6 +22,7 @@ from farm.system.files import read_file
 from farm.system.git import Change
 
 MAX_DEPTH = 4
+CHANGE_WORDS = {"changed": "has changed", "added": "was added", "deleted": "was deleted"}
 
 
 class Mismatch(NamedTuple):
@@ -30,6 +31,10 @@ class Mismatch(NamedTuple):
     copy: Path
     original: Path
     how: Change
+
+    @property
+    def cause(self) -> str:
+        return f"{self.original} {CHANGE_WORDS[self.how]}."
 
     def __str__(self) -> str:
         return {
@@ -40,8 +45,9 @@ class Mismatch(NamedTuple):
 
 
 class Originals:
-    def __init__(self, tree: Tree) -> None:
-        self._tree, self.root = tree, tree.root
+    def __init__(self, tree: Tree, *, judges_every_folder: bool = False) -> None:
+        """Without `judges_every_folder`, a folder of copies whose source is unknown may be a fork's own."""
+        self._tree, self.root, self._judges_every_folder = tree, tree.root, judges_every_folder
         self._tbe = f"{tree.tbe.relative_to(tree.root)}/"
         self._ascendc = f"{tree.tbe}/ascendc"
         self._configs: dict[str, dict[str, list[str]]] = {}
@@ -85,21 +91,26 @@ class Originals:
         if any(sources.values()):
             yield from self._deleted(top)
 
-    def leftovers(self) -> Iterator[Path]:
-        """The copies that copying again would leave in place, write through or fail on."""
-        for top in entries(self._ascendc):
-            yield from (found.copy for found in self.added_or_deleted(top.name) if found.how != "added")
-        for place, folders in self._sources.items():
-            for folder in folders:
-                copies = (
-                    Path(self._ascendc, place, name) for name, entry in _files(folder) if entry.is_dir()
-                )
-                yield from (copy for copy in copies if not copy.is_symlink())
-        for copy in self._tree.tbe.glob("config/*/*/*_simplified_key.ini"):
-            if copy.parent.name in self.operator_folders and not self.original(
-                str(copy.relative_to(self.root)), ""
-            ):
-                yield copy
+    def mismatches_in(self, top: str) -> list[Mismatch]:
+        """Of every kind, within one folder of ascendc/."""
+        found, prefix = list(self.added_or_deleted(top)), f"{self._tbe}ascendc/{top}/"
+        files = [name for name, entry in _files(f"{self._ascendc}/{top}", prefix) if not entry.is_symlink()]
+        return found + [one for one in self.changed(files) if one not in found]
+
+    def config_mismatches(self, name: str, soc: str) -> Iterator[Mismatch]:
+        """cmake copies an operator's config folder only if that has the binary JSON."""
+        copies = self._tree.tbe / "config" / soc / name
+        folders = (Path(folder, "op_host/config", soc) for folder in self.operator_folders.get(name, ()))
+        folder = next((one for one in folders if one.joinpath(f"{name}_binary.json").is_file()), None)
+        if not (folder and copies.is_dir()):
+            return
+        for file in sorted({file for side in (folder, copies) for file, _ in _files(str(side))}):
+            copy, original = copies / file, folder / file
+            if not original.is_file():
+                yield from [Mismatch(copy, original, "deleted")] * copy.exists()
+            elif not copy.is_file() or not _same(str(copy), str(original)):
+                # A link would lead nowhere among the copies.
+                yield Mismatch(copy, original.resolve(), "changed" if copy.exists() else "added")
 
     @cached_property
     def operator_folders(self) -> dict[str, list[str]]:
@@ -180,16 +191,24 @@ class Originals:
 
     @cached_property
     def _sources(self) -> dict[str, list[str]]:
-        """By a folder under ascendc/: those that it may be a copy of, as far as they exist."""
+        """By a folder under ascendc/: those that it may be a copy of. Or, if none exists, where one was."""
         sources = {
             name: [f"{one}/op_kernel" for one in folders] for name, folders in self.operator_folders.items()
         }
+        has_kernels = any(os.path.isdir(folder) for folders in sources.values() for folder in folders)
         for place, (repository, path) in SHARED_FOLDERS.items():
             home = dependency(self._tree, repository) if repository else self.root
             sources[place] = list(
                 dict.fromkeys([*sources.get(place, []), *([f"{home}/{path}"] if home else [])])
             )
-        return {place: list(filter(os.path.isdir, folders)) for place, folders in sources.items()}
+        for top in {entry.name for entry in entries(self._ascendc) if entry.is_dir()} - sources.keys():
+            has_target = os.path.isdir(f"{self._tree.build}/CMakeFiles/{top}_src_copy.dir")
+            if top == "common" or has_target or self._judges_every_folder:
+                sources[top] = [f"{self.root}/*/{top}/op_kernel"]
+        return {
+            place: list(filter(os.path.isdir, folders)) or folders[:has_kernels]
+            for place, folders in sources.items()
+        }
 
     def _operator_folders_in(self, folder: str, depth: int) -> Iterator[str]:
         names = {entry.name for entry in source_folders(self._tree, folder, entries(folder))}

@@ -1,15 +1,17 @@
-"""The files of an operator repository that preparing reads, and the part that each plays."""
+"""The files of an operator repository that preparing can read, and the part that each plays."""
 
 import os
 import re
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.cann.tree import BINARY_CONFIG, CMAKE_LISTS, Tree
-from farm.system.files import Stamp, stamp
 
 OPTIONS_FILE = f"{BINARY_CONFIG}/ascendc_config.json"
+EXAMPLES, EXPERIMENTAL = "examples", "experimental"
 # What cmake copies to ascendc/ besides each operator's op_kernel: the repository, and the folder in it.
 SHARED_FOLDERS = {
     "inc": ("", "common/inc/op_kernel"),
@@ -23,114 +25,154 @@ SHARED_FOLDERS = {
         for api in ("tensor_api", "c_api")
     },
 }
-# Nothing in these reaches a kernel or the tiling library.
-_UNUSED_FOLDERS = {
-    *("build", "build_out", "docs", "examples", "experimental", "tests", "third_party", "torch_extension"),
-    "op_kernel_aicpu",
-}
-# These make other libraries, but tiling code may include their headers.
-_HEADER_FOLDERS = {"framework", "op_api", "op_graph"}
-_COPIED = tuple(f"{folder}/" for _, folder in SHARED_FOLDERS.values())
-_OPERATOR_PARTS = ("op_kernel", "op_host", "op_tiling")
+# These are not listed. A file there counts only if an include leads straight to it.
+_UNLISTED_FOLDERS = {"build", "build_out", "docs", "example", EXAMPLES, EXPERIMENTAL, "tests", "third_party"}
+# The sources in these make other libraries, so only their headers can matter.
+_OTHER_LIBRARIES = {"framework", "op_api", "op_graph", "op_kernel_aicpu", "torch_extension"}
 _IGNORED = re.compile(r"[.#].*|__pycache__|.*(?:~|\.md|\.bak|\.orig|\.rej|\.pyc)")
 _DEFINITION = re.compile(r"_def(?:_\w+)?\.cpp$")
 _GENERATOR = re.compile(r"cmake/.*|scripts/(?:(?:util|kernel)/.*\.(?:py|sh)|[^/]*\.py)")
 _OPBASE_HOST_CODE = ("src/op_common", "include/op_common", "pkg_inc/op_common")
+_COPIED_FROM_ELSEWHERE = [
+    (f"/{path}/", place) for place, (_, path) in sorted(SHARED_FOLDERS.items(), key=lambda one: -len(one[0]))
+]
 
 
 class Role(Enum):
+    """A header has none, unless it is copied. It matters only because something includes it."""
+
     # cmake copies these two under build/tbe.
     KERNEL = auto()
     CONFIG = auto()
     # It makes the ops-info, the scripts and some binary JSON files from these two.
     DEFINITION = auto()
     RULE = auto()
+    # A source of the tiling library.
     LIBRARY = auto()
-    # It matters only if a definition or the library includes it.
-    HEADER = auto()
 
 
+class Listing(NamedTuple):
+    """Paths start at the tree's root."""
+
+    files: list[str]
+    # The files that are links, or that lie in a linked folder.
+    linked: set[str]
+
+
+@cache
 def role_of(path: str) -> Role | None:
-    """`path` is relative to the tree's root."""
-    *folders, name = path.split("/")
-    if _HEADER_FOLDERS.intersection(folders) and "op_kernel" not in folders:
-        return Role.HEADER if is_header(name) else None
-    if name == CMAKE_LISTS or name.endswith(".cmake") or _GENERATOR.fullmatch(path):
+    """`path` starts at the tree's root."""
+    folder, _, name = path.rpartition("/")
+    if path == OPTIONS_FILE or _GENERATOR.fullmatch(path):
         return Role.RULE
-    if "op_kernel" in folders or any(folder in path for folder in _COPIED):
+    if not _holds_sources(folder):
+        return None
+    if name == CMAKE_LISTS or name.endswith(".cmake"):
+        return Role.RULE
+    if copied_to(folder):
         return Role.KERNEL
     if "op_host/config/" in path:
         return Role.CONFIG
-    if _DEFINITION.search(name) or path == OPTIONS_FILE:
+    if _DEFINITION.search(name):
         return Role.DEFINITION
-    return Role.LIBRARY if {"op_host", "op_tiling", "common", "op_common"}.intersection(folders) else None
+    return Role.LIBRARY if is_source(name) and "/" in path else None
+
+
+@cache
+def copied_to(folder: str) -> str:
+    """The folder under build/tbe/ascendc that gets the copies of a folder's files, if any does."""
+    inside = f"/{folder}/"
+    for part, place in _COPIED_FROM_ELSEWHERE:
+        if part in inside:
+            return f"{place}/{inside.partition(part)[2]}".removesuffix("/")
+    above, found, below = inside.partition("/op_kernel/")
+    return f"{os.path.basename(above)}/{below}".removesuffix("/") if found else ""
+
+
+def copy_of(path: str) -> str:
+    """Its path under build/tbe/ascendc, or nothing."""
+    folder, _, name = path.rpartition("/")
+    return f"{place}/{name}" if (place := copied_to(folder)) else ""
+
+
+@cache
+def _holds_sources(folder: str) -> bool:
+    parts = folder.split("/")
+    if "op_kernel" in parts:
+        parts = parts[: parts.index("op_kernel")]
+    return parts[:1] != ["scripts"] and _OTHER_LIBRARIES.isdisjoint(parts)
 
 
 def is_header(path: str) -> bool:
-    return path.endswith((".h", ".hpp", ".inc"))
+    return path.endswith((".h", ".hpp", ".hh", ".inc", ".inl"))
+
+
+def is_source(path: str) -> bool:
+    return path.endswith((".c", ".cc", ".cpp", ".cxx"))
+
+
+def defined_name(path: str) -> str:
+    """The operator's name in that of a definition's file."""
+    return _DEFINITION.sub("", os.path.basename(path))
 
 
 def is_in_opbase(path: str) -> bool:
     return any(f"/{part}/" in path for part in _OPBASE_HOST_CODE)
 
 
-def operator_names(tree: Tree, path: str) -> set[str]:
-    """The operators that a source belongs to. A shared source belongs to none."""
-    *folders, name = path.split("/")
-    parts = [at for at, folder in enumerate(folders) if at and folder in _OPERATOR_PARTS]
-    if parts:
-        return {folders[parts[0] - 1], *([_DEFINITION.sub("", name)] if _DEFINITION.search(name) else [])}
-    is_operators = folders and (tree.root.joinpath(*folders) / "op_host").is_dir()
-    return {folders[-1]} if is_operators else set()
-
-
-def list_sources(tree: Tree) -> dict[str, Stamp]:
-    """By path relative to the tree's root."""
-    found: dict[str, Stamp] = {}
-    pending = [(str(tree.root), "")]
-    if opbase := dependency(tree, "opbase"):
-        pending += [
-            (f"{opbase}/{part}", f"{os.path.relpath(opbase, tree.root)}/{part}/")
-            for part in _OPBASE_HOST_CODE
-        ]
+def list_files(tree: Tree) -> Listing:
+    """Those of the tree, and those that it takes from other repositories."""
+    found = Listing([], set())
+    others = [f"{home}/{part}" for home in [dependency(tree, "opbase")] if home for part in _OPBASE_HOST_CODE]
+    for repository, part in SHARED_FOLDERS.values():
+        if repository not in ("", "opbase") and (home := dependency(tree, repository)):
+            others.append(f"{home}/{part}")
+    # Other examples are projects of their own.
+    others += (str(host.parent) for host in tree.root.glob(f"{EXAMPLES}/*/op_host"))
+    pending = [(str(tree.root), "", False)]
+    pending += ((folder, f"{os.path.relpath(folder, tree.root)}/", False) for folder in others)
     entered: set[str] = set()
     while pending:
-        folder, prefix = pending.pop()
-        listed = entries(folder)
-        if prefix and any(entry.name == "CMakeCache.txt" for entry in listed):
+        folder, prefix, is_linked = pending.pop()
+        listed = [entry for entry in entries(folder) if not is_ignored(entry.name)]
+        if prefix and any(entry.name in ("CMakeCache.txt", "pyvenv.cfg") for entry in listed):
             continue
-        for entry in source_folders(tree, folder, listed):
-            if not entry.is_symlink() or _is_new(os.path.realpath(entry), entered):
-                pending.append((entry.path, f"{prefix}{entry.name}/"))
-        files = (entry for entry in listed if not is_ignored(entry.name) and not os.path.isdir(entry))
-        found |= {prefix + entry.name: stamp(entry.path) for entry in files if role_of(prefix + entry.name)}
+        unlisted = _unlisted_in(tree, folder)
+        for entry in listed:
+            path, linked = prefix + entry.name, is_linked or entry.is_symlink()
+            if not _is_folder(entry):
+                found.files.append(path)
+                if linked:
+                    found.linked.add(path)
+            elif entry.name not in unlisted and (not entry.is_symlink() or _is_new(entry, entered)):
+                pending.append((entry.path, f"{path}/", linked))
     return found
 
 
 def source_folders(tree: Tree, folder: str, listed: Iterable[os.DirEntry[str]]) -> Iterator[os.DirEntry[str]]:
     """Those of a folder's entries that cmake may go into."""
-    unused = _unused_at_the_top(tree) if folder == str(tree.root) else _UNUSED_FOLDERS
-    if folder == f"{tree.root}/cmake":
-        # Its third_party has the versions of the repositories that cmake downloads.
-        unused = set()
-    return (e for e in listed if e.name not in unused and not is_ignored(e.name) and os.path.isdir(e))
+    unlisted = _unlisted_in(tree, folder)
+    return (e for e in listed if e.name not in unlisted and not is_ignored(e.name) and _is_folder(e))
 
 
 def is_unused(tree: Tree, path: str) -> bool:
-    """Whether preparing ignores a path, which starts at the tree's root. A folder's ends in a slash."""
+    """Whether only an include can make a file matter. A folder's path ends in a slash."""
     if is_in_opbase(path) or path.startswith("cmake/"):
         return is_ignored(os.path.basename(path))
     *folders, name = (part for part in path.split("/") if part != "..")
-    is_skipped = _unused_at_the_top(tree).intersection(folders[:1]) or _UNUSED_FOLDERS.intersection(
-        folders[1:]
-    )
-    is_other_librarys = _HEADER_FOLDERS.intersection(folders) and not role_of(path)
-    return any(map(is_ignored, (*folders, name))) or bool(is_skipped or is_other_librarys)
+    is_example = folders[:1] == [EXAMPLES] and tree.root.joinpath(*folders[:2], "op_host").is_dir()
+    is_unlisted = not is_example and not _unlisted_in(tree, str(tree.root)).isdisjoint(folders[:1])
+    is_unlisted |= not _UNLISTED_FOLDERS.isdisjoint(folders[1:])
+    is_other_librarys = _OTHER_LIBRARIES.intersection(folders) and not role_of(path)
+    return any(map(is_ignored, (*folders, name))) or bool(is_unlisted or is_other_librarys)
 
 
-def _unused_at_the_top(tree: Tree) -> set[str]:
-    optional = {"experimental": "ENABLE_EXPERIMENTAL", "examples": "ASCEND_OP_NAME"}
-    return _UNUSED_FOLDERS - {name for name, option in optional.items() if tree.is_on(option)}
+def _unlisted_in(tree: Tree, folder: str) -> set[str]:
+    root = str(tree.root)
+    if folder == root and tree.is_on("ENABLE_EXPERIMENTAL"):
+        return _UNLISTED_FOLDERS - {EXPERIMENTAL}
+    # cmake/third_party has the versions of the repositories that cmake downloads.
+    return set() if folder == f"{root}/cmake" else _UNLISTED_FOLDERS
 
 
 def dependency(tree: Tree, name: str) -> Path | None:
@@ -164,7 +206,11 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
         return []
 
 
-def _is_new(folder: str, entered: set[str]) -> bool:
-    is_new = folder not in entered
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _is_new(link: os.DirEntry[str], entered: set[str]) -> bool:
+    is_new = (folder := os.path.realpath(link)) not in entered
     entered.add(folder)
     return is_new

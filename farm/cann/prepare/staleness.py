@@ -1,23 +1,30 @@
 """Finds what in a prepared tree is older than its sources: copies, generated files and the tiling library."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from farm.cann.plan.ops_info import OpsInfo
 from farm.cann.plan.plan import Operator, Plan
-from farm.cann.prepare.effects import Effects
-from farm.cann.prepare.originals import Originals
-from farm.cann.prepare.record import SELECTING_OPTIONS, digest_sources, library_mark, read_record
-from farm.cann.prepare.repository import Role, list_sources, operator_names, role_of
-from farm.cann.tree import Tree, is_cmake_project
+from farm.cann.prepare.awk import script_that_awk_fails
+from farm.cann.prepare.host_objects import HostObjects
+from farm.cann.prepare.originals import CHANGE_WORDS, Mismatch
+from farm.cann.prepare.record import SELECTING_OPTIONS, library_mark
+from farm.cann.prepare.repository import Role, is_header, role_of
+from farm.cann.prepare.state import TreeState
+from farm.cann.prepare.units import SHARED
 from farm.errors import first_few
-from farm.system.files import modified_at
+from farm.system.files import FileStamp, Stamp, modified_at, read_file, stamp
 from farm.system.git import Change
 
 # "rules" is what a change to cmake's own files may have outdated: anything that is generated.
-StaleKind = Literal["copy", "generated", "rules", "library"]
-_WORDS = {"changed": "has changed", "added": "was added", "deleted": "was deleted"}
+# "objects" is a library that running make again would not cure.
+StaleKind = Literal["copy", "generated", "rules", "library", "objects"]
+SECOND = 10**9
+# Copying or unpacking a tree gives each file a new ctime, in any order.
+COPYING_TAKES = 600 * SECOND
 
 
 class Stale(NamedTuple):
@@ -32,13 +39,11 @@ def describe_stale(found: Iterable[Stale]) -> str:
 class Staleness:
     """Sources are judged by their contents if there is a record of preparing, and else by their times."""
 
-    def __init__(self, tree: Tree, originals: Originals) -> None:
-        self._tree, self._originals = tree, originals
-        self._ascendc = f"{tree.tbe.relative_to(tree.root)}/ascendc/"
-        self._checked_files: set[str] = set()
-        self._checked_folders: set[str] = set()
-        record = read_record(tree)
-        self._record = record if record and record.describes(tree) else None
+    def __init__(self, state: TreeState) -> None:
+        self._state, self._tree, self._record = state, state.tree, state.record
+        self._ascendc = f"{self._tree.tbe.relative_to(self._tree.root)}/ascendc/"
+        self._changed = cache(lambda path: state.originals.changed([path]))
+        self._added_or_deleted = cache(lambda top: list(state.originals.added_or_deleted(top)))
 
     def of_plan(self, plan: Plan) -> Iterator[Stale]:
         """All but copies."""
@@ -54,63 +59,129 @@ class Staleness:
                 "generated", f"The cmake option {option} has changed since the scripts were generated."
             )
         yield from self._scripts_of_other_socs(plan)
-        stamps = list_sources(tree)
-        # Only a ctime shows a file that came with an old time, but copying a tree sets them all.
-        times = {path: mark.ctime if record else mark.mtime for path, mark in stamps.items() if mark}
-        effects, built = Effects(tree, stamps), modified_at(tree.library)
-        if record:
-            for_generated = record.changes(digest_sources(tree, stamps, record.sources))
-        else:
-            products = [tree.ops_info(plan.soc), *(operator.script for operator in plan.operators)]
-            for_generated = _newer(times, min(map(modified_at, products)))
+        if not self._state.is_recorded:
             yield from self._deleted_operators(plan)
-        # The record says nothing of a library that somebody has built again since.
-        for_library = (
-            for_generated if record and record.library == library_mark(tree) else _newer(times, built)
+            yield from self._lost_options(plan)
+        planned = {self._state.units.unit_of(one.type, one.name) or one.name for one in plan.operators}
+        yield from self.of_products(
+            lambda unit: plan.complete or unit in planned or plan.would_select(unit),
+            [tree.ops_info(plan.soc), *(operator.script for operator in plan.operators)],
         )
-        yield from self._generated(plan, for_generated, effects)
-        for path, how in sorted(for_library.items()):
-            if built and effects.outdates_library(path) and self._is_configured(operator_names(tree, path)):
-                yield Stale("library", f"{self._named(path)} {_WORDS[how]} since {tree.library} was built.")
+
+    def of_products(self, selects: Callable[[str], bool], generated: Sequence[Path]) -> Iterator[Stale]:
+        """The toolkit, the library, and what is generated for the units that are selected or needed."""
+        state, effects = self._state, self._state.effects_of_changes
+        oldest = min(filter(None, map(stamp, generated)), key=lambda mark: mark.mtime, default=None)
+        yield from self._toolkit(oldest)
+        needed = cache(lambda: effects.needed_for(filter(selects, effects.units.operators)))
+
+        def is_used(unit: str) -> bool:
+            if unit == SHARED:
+                return state.can_generate
+            return state.is_configured(unit) and (selects(unit) or unit in needed())
+
+        changes = state.changes if state.is_recorded else self._newer_than(oldest)
+        outdating = {
+            p: how for p, how in changes.items() if any(map(is_used, effects.outdated_by(p, how).generated))
+        }
+        pending = self._record.pending.items() if self._record else ()
+        outdating |= {path: "changed" for unit, path in pending if is_used(unit)}
+        for path, how in outdating.items():
+            kind: StaleKind = "rules" if role_of(path) is Role.RULE else "generated"
+            yield Stale(kind, f"{self._named(path, how)} since the ops-info and scripts were generated.")
+        yield from self._library()
 
     def of_copies(self, operator: Operator, paths: Collection[str]) -> Iterator[Stale]:
-        """`paths` are what the operator's compiles read. No file is reported twice."""
-        unchecked = set(paths) - self._checked_files
-        self._checked_files |= unchecked
-        tops = {path.removeprefix(self._ascendc).partition("/")[0] for path in unchecked}
-        tops |= {operator.name, "common", "inc"}
-        found = [*self._originals.changed(unchecked), *self._originals.stale_configs(operator)]
-        accepted = set(self._record.unmatched if self._record else ())
-        for top in sorted(tops - self._checked_folders):
-            unmatched = self._originals.added_or_deleted(top)
-            found += (one for one in unmatched if str(one.copy.relative_to(self._tree.root)) not in accepted)
-        self._checked_folders |= tops
-        return (Stale("copy", str(mismatch)) for mismatch in found)
+        """`paths` are what the operator's compiles read."""
+        tops = {path.removeprefix(self._ascendc).partition("/")[0] for path in paths}
+        found: list[Mismatch] = [one for path in sorted(paths) for one in self._changed(path)]
+        found += self._state.originals.stale_configs(operator)
+        for top in sorted({*tops, operator.name, "common", "inc"}):
+            found += self._added_or_deleted(top)
+        return (Stale("copy", str(one)) for one in found if not self._state.is_left_so_by_cmake(one))
 
-    def _generated(self, plan: Plan, changes: Mapping[str, Change], effects: Effects) -> Iterator[Stale]:
-        selected = {operator.name for operator in plan.operators}
-        can_generate = is_cmake_project(plan.tree.root)
-        for path, how in sorted(changes.items()):
-            if not effects.outdates_generated(path, how):
-                continue
-            names = effects.outdated_operators(path)
-            is_wanted = plan.complete or any(map(plan.would_select, names))
-            is_used = names & selected or (is_wanted and self._is_configured(names))
-            if is_used if names else can_generate:
-                kind: StaleKind = "rules" if role_of(path) is Role.RULE else "generated"
-                yield Stale(
-                    kind, f"{self._named(path)} {_WORDS[how]} since the ops-info and scripts were generated."
-                )
+    def _toolkit(self, generated: Stamp) -> Iterator[Stale]:
+        state, toolkit = self._state, self._state.toolkit
+        if self._record and state.is_recorded:
+            has_changed = toolkit.mark not in ("", self._record.toolkit)
+        else:
+            products = (generated, stamp(self._tree.library))
+            has_changed = any(_is_newer(toolkit.installed, product) for product in products)
+        if has_changed:
+            yield Stale(
+                "objects", f"The toolkit {state.toolkit_home} has changed since the tree was prepared."
+            )
+
+    def _library(self) -> Iterator[Stale]:
+        state, built = self._state, stamp(self._tree.library)
+        # The record says nothing of the objects in a library that somebody has built again since.
+        is_recorded = state.is_recorded and self._record and self._record.library == library_mark(self._tree)
+        found: dict[str, tuple[StaleKind, Change]] = {}
+        if built and not is_recorded:
+            compiled = cache(HostObjects(self._tree).ever_read)
+            for path in filter(self._is_in_library, self._newer_than(built)):
+                has_old_time = modified_at(self._tree.root / path) <= built.mtime
+                found[path] = "objects" if has_old_time and path in compiled() else "library", "changed"
+            found |= dict.fromkeys(self._deleted_since(built, compiled), ("objects", "deleted"))
+        for path, how in state.changes.items() if state.is_recorded else ():
+            if self._is_in_library(path):
+                if state.effects_of_changes.outdated_by(path, how).changes_source_list:
+                    found[path] = "objects", how
+                elif is_recorded:
+                    found[path] = "library", how
+        for path, (kind, how) in sorted(found.items()):
+            yield Stale(kind, f"{self._named(path, how)} since {self._tree.library} was built.")
+
+    def _is_in_library(self, path: str) -> bool:
+        readers = self._state.effects_of_changes.outdated_by(path, "changed").library
+        return any(map(self._state.is_configured, readers))
+
+    def _newer_than(self, product: Stamp) -> dict[str, Change]:
+        files = self._state.files
+        paths = sorted(self._state.effects.host_files)
+        return {path: "changed" for path in paths if _is_newer(files.stamp(path), product)}
+
+    def _deleted_since(self, built: FileStamp, compiled: Callable[[], set[str]]) -> Iterator[str]:
+        """Deleting a file changes its folder's time. Lists of what was compiled can be long out of date."""
+        files, root = self._state.files, self._tree.root
+        parents = {path.rpartition("/")[0] for path in files.listing.files}
+        folders = {folder[:end] for folder in parents for end, c in enumerate(f"{folder}/") if c == "/"}
+        # One that has lost its last file is not listed.
+        folders |= {
+            f"{folder}/{part}" for folder in folders for part in ("op_host", "src") if "/op_" not in folder
+        }
+        if not any(_is_newer(files.stamp(folder), built) for folder in folders):
+            return
+        for path in compiled():
+            is_source = role_of(path) is Role.LIBRARY or is_header(path)
+            if is_source and not path.startswith(f"{self._tree.build_name}/") and not files.stamp(path):
+                folder = next(filter(None, map(stamp, (root / path).parents)))
+                if _is_newer(folder, built) and (
+                    not path.startswith("../") or os.path.dirname(path) in folders
+                ):
+                    yield path
 
     def _deleted_operators(self, plan: Plan) -> Iterator[Stale]:
-        folders = self._originals.operator_folders
-        if folders and is_cmake_project(self._tree.root) and not self._tree.is_on("MODULE_EXT"):
+        folders = self._state.originals.operator_folders
+        if folders and self._state.can_generate and not self._tree.is_on("MODULE_EXT"):
             for operator in plan.operators:
                 copy = self._tree.tbe / "ascendc" / operator.name
                 if operator.name not in folders and copy.is_dir():
                     yield Stale(
                         "generated", f"The operator {operator.name} was deleted, but {copy} is still there."
                     )
+
+    def _lost_options(self, plan: Plan) -> Iterator[Stale]:
+        failed_script = cache(lambda: script_that_awk_fails(self._state))
+        for operator in plan.operators if self._state.can_generate else ():
+            options = self._state.effects.compile_options_of(operator.type, plan.soc)
+            is_lost = options and not any(os.fsencode(one) in read_file(operator.script) for one in options)
+            if is_lost and failed_script():
+                yield Stale(
+                    "generated",
+                    f"{operator.script} lacks its compile options, because {failed_script()} needs GNU awk. "
+                    "Install gawk.",
+                )
 
     def _scripts_of_other_socs(self, plan: Plan) -> Iterator[Stale]:
         """cmake writes each SOC's options into one set of scripts, and leaves a stamp file when it has."""
@@ -128,16 +199,13 @@ class Staleness:
                     "Prepare one SOC at a time, with --soc.",
                 )
 
-    def _is_configured(self, names: set[str]) -> bool:
-        """A tree can be limited to some operators, whose dependencies then have copies too."""
-        wanted = set(self._tree.cache.get("ASCEND_OP_NAME", "").replace(",", ";").split(";")) - {""}
-        return not (wanted and names) or any(
-            name in wanted or (self._tree.tbe / "ascendc" / name).is_dir() for name in names
-        )
-
-    def _named(self, path: str) -> str:
-        return os.path.normpath(self._tree.root / path)
+    def _named(self, path: str, how: Change) -> str:
+        return f"{os.path.normpath(self._tree.root / path)} {CHANGE_WORDS[how]}"
 
 
-def _newer(times: Mapping[str, int], than: int) -> dict[str, Change]:
-    return {path: "changed" for path, at in times.items() if at > than}
+def _is_newer(source: Stamp, product: Stamp) -> bool:
+    """Only its ctime shows a file that came with an old time."""
+    if not (source and product):
+        return False
+    was_copied = product.ctime > product.mtime + SECOND // 10
+    return source.mtime > product.mtime or source.ctime > product.ctime + COPYING_TAKES * was_copied

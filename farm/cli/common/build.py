@@ -14,7 +14,7 @@ import click
 from farm.cli.common.detach import Detached
 from farm.cli.common.options import PATH, Flags, echo_json, group
 from farm.coordinator.build import Build, Producer
-from farm.errors import Exit, FarmError, InputError
+from farm.errors import Cancelled, Exit, FarmError, InputError
 from farm.journal import BuildRecord, Journal, exit_code
 from farm.report.progress import progress
 from farm.report.summary import summary_json, summary_text
@@ -82,6 +82,10 @@ def reports(command: Callable[..., None]) -> Callable[..., None]:
         _check_reports(_report_paths(flags))
         try:
             command(**flags)
+        except KeyboardInterrupt:
+            if _WRITTEN not in click.get_current_context().meta:
+                write_reports(_unstarted(Cancelled("Interrupted.")), flags)
+            raise
         except Exception as cause:
             error = cause if isinstance(cause, click.ClickException) else as_farm_error(cause)
             # Otherwise CI would find the reports of an earlier run, and take them for this one's.
@@ -134,7 +138,8 @@ def _check_reports(paths: Mapping[str, Path]) -> None:
         try:
             is_new = not os.path.lexists(path)
             os.makedirs(path.parent, exist_ok=True)
-            path.open("a").close()
+            # Emptied now, so that not even a kill leaves an earlier run's report.
+            path.open("w" if path.is_file() else "a").close()
             if is_new:
                 path.unlink()
         except OSError as error:

@@ -80,16 +80,18 @@ operators = group(
     words("--exclude", help="Operators to leave out."),
     profile,
 )
+changed = click.option(
+    "--changed",
+    is_flag=False,
+    flag_value=MAIN_BRANCH,
+    metavar="[REF]",
+    help="Only the operators that your changes since REF can affect. [the main branch]",
+)
 selection = group(
     operators,
-    words("--kernels", metavar="GLOB", help="Only these kernels. A part of an operator is not published."),
-    click.option(
-        "--changed",
-        is_flag=False,
-        flag_value=MAIN_BRANCH,
-        metavar="[REF]",
-        help="Only the operators that your changes since REF can affect. [the main branch]",
-    ),
+    words("--kernels", metavar="GLOB", help="Only these kernels. Only --output publishes such a part."),
+    words("--dtype", help="Only the kernels that have a tensor of one of these dtypes."),
+    changed,
 )
 output = click.option("--output", metavar="DIR", help="The output root; with several SOCs it contains {soc}.")
 threads = click.option(
@@ -107,6 +109,7 @@ debugging = group(
     click.option("--dump-cce", is_flag=True, help="Keep the compiler's scratch files in kernel_metas/."),
     words("--op-debug-config", help="Any of the compiler's debug options."),
     click.option("--kernel-template-input", metavar="TEXT", help="Build only these template tiling keys."),
+    words("--tiling-key", help="Build only these tiling keys. Only --output publishes such a part."),
 )
 allow_stale = click.option(
     "--allow-stale", is_flag=True, help="Build a tree whose sources have changed since it was prepared."

@@ -1,14 +1,17 @@
 """Turns the selection and debugging flags into plans and compile options."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from farm.cann.compiler.debug_flags import debug_flags
-from farm.cann.plan.plan import Plan, Planner, planners, plans_of, with_kernels
-from farm.cann.tree import find_tree
+from farm.cann.plan.plan import Plan
+from farm.cann.tree import find_root
 from farm.cli.common.options import MAIN_BRANCH, Flags, say
+from farm.kernels.selection import Request, Selected, Selection, describe_names
 from farm.settings import Settings
 
 # A plain `farm plan` needs none of these, and they take a while to import.
@@ -18,51 +21,80 @@ if TYPE_CHECKING:
     from farm.services import Services
 
 
-class Selection(NamedTuple):
-    plans: list[Plan]
-    # What --changed adds to a command's JSON.
-    extra_json: dict[str, Any]
+def request_from(flags: Flags) -> Request:
+    ref = flags.get("changed")
+    return Request(
+        root=find_root(flags["tree"] or Path()),
+        socs=flags["soc"],
+        patterns=[*flags.get("operators", ()), *flags["ops"]],
+        exclude=flags.get("exclude", ()),
+        kernels=flags.get("kernels", ()),
+        dtypes=flags.get("dtype", ()),
+        is_for_changes=ref is not None,
+        since=None if ref == MAIN_BRANCH else ref,
+        output=flags.get("output"),
+        simulate=flags.get("simulate", False),
+        flags=_compiler_flags(flags) if "sanitizer" in flags else {},
+    )
 
 
-def named_operators(flags: Flags) -> list[str]:
-    return [*flags.get("operators", ()), *flags["ops"]]
+def select(flags: Flags, settings: Settings) -> tuple[Selection, Selected]:
+    """For a command that takes the tree as it is."""
+    selection = Selection(request_from(flags), settings)
+    selected = shown(selection.plan())
+    if missing := selection.not_configured():
+        say(f"warning: The tree is not configured for {describe_names(missing)}. `farm prepare` does that.")
+    return selection, selected
 
 
-def selected_planners(flags: Flags, settings: Settings) -> list[Planner]:
-    tree = find_tree(flags["tree"] or Path(), settings.profile)
-    return planners(tree, flags["soc"], named_operators(flags), flags.get("exclude", ()))
+def select_as_a_build_would(flags: Flags, settings: Settings) -> tuple[Selection, Selected]:
+    """It changes nothing. It says what a build would prepare, and has that under `prepare` in the JSON."""
+    from farm.kernels.prepare import needed_preparation
+
+    request = replace(request_from(flags), preparing="first time" if flags["allow_stale"] else "own")
+    selection = Selection(request, settings)
+    preparation = needed_preparation(selection)
+    if not selection.is_refreshed:
+        selection.refuse_what_is_not_configured()
+    selected = shown(selection.plan(is_prepared=not preparation))
+    selection.state.files.save_memo()
+    as_json: dict[str, Any] | None = None
+    if preparation:
+        say(f"A build will first prepare {request.root}: farm will {preparation.what}. {preparation.why}")
+        as_json = {"what": preparation.what, "why": preparation.why, "unplanned": selected.unplanned}
+    if selected.unplanned:
+        say(f"The kernels of {describe_names(selected.unplanned)} are not known until then.")
+    return selection, selected._replace(extra_json=selected.extra_json | {"prepare": as_json})
 
 
-def select(flags: Flags, settings: Settings) -> Selection:
+def shown(selected: Selected) -> Selected:
     """With --changed, it says why each operator is selected."""
-    plans = plans_of(selected_planners(flags, settings))
-    if (ref := flags.get("changed")) is None:
-        return Selection(_narrowed(plans, flags), {})
-    from farm.kernels.changed import find_changed
-    from farm.kernels.submit import output_paths
-
-    socs = [plan.soc for plan in plans]
-    roots = output_paths(plans[0].tree, socs, flags.get("output"), simulate=flags["simulate"])
-    changed = find_changed(plans, roots, None if ref == MAIN_BRANCH else ref, settings)
-    plans = list(map(changed.narrow, _narrowed(plans, flags)))
-    changed = changed.within(plans)
-    for line in changed.lines():
+    for line in (*selected.lines, *(f"warning: {text}" for text in selected.warnings)):
         say(line)
-    return Selection(plans, {"changed": changed.as_json()})
+    return selected
 
 
-def _narrowed(plans: list[Plan], flags: Flags) -> list[Plan]:
-    return with_kernels(plans, flags["kernels"]) if flags.get("kernels") else plans
+def _compiler_flags(flags: Flags) -> dict[str, str]:
+    names = (
+        "sanitizer",
+        "oom",
+        "debug",
+        "dump_cce",
+        "op_debug_config",
+        "kernel_template_input",
+        "tiling_key",
+    )
+    return debug_flags(**{name: flags[name] for name in names})
 
 
 def compile_options(flags: Flags) -> "CompileOptions":
     from farm.kernels.steps import CompileOptions
 
-    names = ("sanitizer", "oom", "debug", "dump_cce", "op_debug_config", "kernel_template_input")
     return CompileOptions(
-        flags=debug_flags(**{name: flags[name] for name in names}),
+        flags=_compiler_flags(flags),
         cache="refresh" if flags.get("no_cache") else "use",
         allow_stale=flags.get("allow_stale", False),
+        publishes_parts=bool(flags.get("output")),
     )
 
 
@@ -72,19 +104,26 @@ def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> "Servic
     return Services(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
 
 
-def preview_cache(services: "Services", plans: list[Plan], flags: Flags) -> list["KernelPreview"]:
+def preview_cache(
+    services: "Services", selection: Selection, selected: Selected, flags: Flags
+) -> list["KernelPreview"]:
     from farm.kernels.cache_preview import preview_kernels
     from farm.kernels.toolkit_choice import choose_toolkit
     from farm.store.snapshot import Snapshot
 
-    if not any(plan.operators for plan in plans):
+    if not any(plan.operators for plan in selected.plans):
         return []
     toolkit = choose_toolkit(services, services.socs, lambda text: click.echo(text, err=True))
-    return preview_kernels(services, Snapshot(services.settings.home), plans, toolkit, compile_options(flags))
+    snapshot, options = Snapshot(services.settings.home), compile_options(flags)
+    will_prepare = bool(selected.extra_json.get("prepare"))
+    return preview_kernels(
+        services, snapshot, selected.plans, toolkit, options, selection.state, will_prepare=will_prepare
+    )
 
 
-def title(plans: list[Plan], flags: Flags) -> str:
-    socs = ",".join(plan.soc for plan in plans)
-    words = [plans[0].tree.root.name, socs, ",".join(named_operators(flags))]
-    words += (f"--{name} {','.join(flags[name])}" for name in ("exclude", "kernels") if flags.get(name))
+def title(root: Path, socs: Sequence[str], flags: Flags) -> str:
+    words = [root.name, ",".join(socs), ",".join([*flags.get("operators", ()), *flags["ops"]])]
+    words += (
+        f"--{name} {','.join(flags[name])}" for name in ("exclude", "kernels", "dtype") if flags.get(name)
+    )
     return " ".join(filter(None, [*words, "--changed" * (flags.get("changed") is not None)]))

@@ -8,6 +8,7 @@ from farm.cann.inputs.mounts import Mounts, fixed_mounts
 from farm.cann.plan.plan import plan_builds
 from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.staleness import Staleness
+from farm.cann.prepare.state import TreeState
 from farm.cann.tree import find_tree
 from farm.kernels.user_paths import UserPaths
 from farm.simulator.demo_tree import write_demo_tree
@@ -22,8 +23,11 @@ def tree(tmp_path):
 
 def stale(tree):
     sources = [str(path.relative_to(tree.root)) for path in tree.tbe.glob("ascendc/**/*.*")]
-    staleness, operators = Staleness(tree, Originals(tree)), plan_builds(tree, ["ascend950"], [])[0].operators
-    return [found.message for operator in operators for found in staleness.of_copies(operator, sources)]
+    staleness, operators = (
+        Staleness(TreeState(tree, tree.root / "home", {})),
+        plan_builds(tree, ["ascend950"], [])[0].operators,
+    )
+    return list({one.message for operator in operators for one in staleness.of_copies(operator, sources)})
 
 
 @pytest.mark.parametrize(

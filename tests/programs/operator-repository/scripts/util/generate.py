@@ -1,6 +1,7 @@
-"""Writes what a real repository's generators do. A definition is one line: a type, and its dtypes."""
+"""Writes what a real repository's generators do. A definition has a line of `OP_ADD(Type)` and its dtypes."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -16,13 +17,12 @@ def write(path, text):
     path.write_text(text)
 
 
-def define(*paths):
-    for path in map(Path, paths):
-        write(BUILD / "autogen" / path.parents[1].name, path.read_text().partition("\n")[0])
+def definition(name):
+    return re.search(r"OP_ADD\((\w+)\)(.*)", (BUILD / "autogen" / name).read_text()).expand(r"\1\2").split()
 
 
 def scripts(soc, *names):
-    defined = {name: (BUILD / "autogen" / name).read_text().split() for name in names}
+    defined = {name: definition(name) for name in names}
     sections = (
         f"[{words[0]}]\ndynamicShapeSupport.flag=true\ndtypes={words[1:]}\n" for words in defined.values()
     )
@@ -69,4 +69,4 @@ def commands(soc, oom):
             )
 
 
-{"define": define, "scripts": scripts, "commands": commands}[sys.argv[2]](*sys.argv[3:])
+{"scripts": scripts, "commands": commands}[sys.argv[2]](*sys.argv[3:])

@@ -2,8 +2,7 @@ import io
 
 import pytest
 
-from farm.cann.compiler.log import read_log
-from workers.execute.log_file import KEPT_AT_EACH_END, MAX_LINE_LENGTH, read_clipped
+from farm.cann.compiler.log import KEPT_AT_EACH_END, MAX_LINE_LENGTH, read_clipped, read_log
 
 NOISE = b"compiling one more tiling key\n" * (KEPT_AT_EACH_END // 15)
 

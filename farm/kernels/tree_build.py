@@ -1,0 +1,75 @@
+"""The producer behind `farm submit` in a tree: it prepares what is needed, and then plans and submits."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from farm.coordinator.build import Build
+from farm.kernels.output_paths import output_paths, output_roots
+from farm.kernels.prepare import needed_preparation
+from farm.kernels.prepare_step import prepare_in
+from farm.kernels.selection import Request, Selected, Selection
+from farm.kernels.steps import CompileOptions
+from farm.kernels.submit import submit
+from farm.kernels.toolkit_choice import check_toolkit
+from farm.settings import Settings
+from farm.system.files import tree_lock
+
+
+class TreeBuild:
+    """It holds the tree's lock until the sources are read, or until it is closed."""
+
+    def __init__(
+        self, request: Request, settings: Settings, options: CompileOptions, say: Callable[[str], None]
+    ) -> None:
+        """It finds all the mistakes in the input that can be found without preparing."""
+        self._options = options
+        with ExitStack() as reading:
+            self._take_alone = reading.enter_context(tree_lock(request.root, say, alone=False))
+            self._selection = selection = Selection(request, settings)
+            self._preparation = needed_preparation(selection)
+            self._selected = None if self._preparation else self._plan()
+            self.socs = [plan.soc for plan in self._selected.plans] if self._selected else selection.socs
+            output_paths(selection.state.tree, self.socs or [""], request.output, simulate=request.simulate)
+            self.close = reading.pop_all().close
+
+    def produce(self, build: Build) -> None:
+        if self._preparation and not self._prepare(build):
+            return
+        selected, request = self._selected or self._plan(), self._selection.request
+        for line in selected.lines:
+            build.say(line)
+        for warning in selected.warnings:
+            build.warn(warning)
+        build.services.socs = [plan.soc for plan in selected.plans]
+        build.journal.extra_json = selected.extra_json
+        roots = output_roots(selected.plans, request.output, simulate=request.simulate)
+        submit(build, roots, self._options, partial(self._when_read, build), self._selection.state)
+
+    def _when_read(self, build: Build) -> None:
+        build.record.extent = self._selection.extent()
+        self._selection.state.files.save_memo()
+        self.close()
+
+    def _prepare(self, build: Build) -> bool:
+        # What others do in the tree can take any time, so the user may leave.
+        if self._take_alone(build.say_and_accept_input):
+            self._selection = Selection(self._selection.request, build.settings)
+            self._preparation = needed_preparation(self._selection)
+        if not self._preparation:
+            return True
+        if not self._preparation.only_copies:
+            check_toolkit(build.services)
+        if not (prepared := prepare_in(build, self._selection, self._preparation)):
+            return False
+        self._selection, self._options = (
+            prepared,
+            replace(self._options, tolerated=self._preparation.tolerated),
+        )
+        return True
+
+    def _plan(self) -> Selected:
+        if not self._selection.is_refreshed or self._selection.command:
+            self._selection.refuse_what_is_not_configured()
+        return self._selection.plan()
