@@ -5,8 +5,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Each program is written program:Debian's package:Fedora's package.
 RUN_PROGRAMS := redis-server:redis-server:redis
-BENCH_PROGRAMS := $(RUN_PROGRAMS) ccache:ccache:ccache
-TEST_PROGRAMS := $(RUN_PROGRAMS) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ git:git:git \
+BENCH_PROGRAMS := $(RUN_PROGRAMS) ccache:ccache:ccache cmake:cmake:cmake g++:g++:gcc-c++
+TEST_PROGRAMS := $(RUN_PROGRAMS) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ gawk:gawk:gawk git:git:git \
 	ip:iproute2:iproute nft:nftables:nftables openssl:openssl:openssl systemd-analyze:systemd:systemd
 
 part = $(word $(1),$(subst :, ,$(2)))

@@ -1,11 +1,13 @@
 """A made-up operator repository with real cmake, and a toolkit whose compiler is the simulator's."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
 
 from farm.simulator import compiler
+from tests.harness import git
 from tests.trees import contents
 from tests.unit.cann_trees import append, entry, write
 
@@ -13,6 +15,7 @@ SOC = "ascend950"
 CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
 OPBASE_HEADER = "third_party/opbase/pkg_inc/op_common/atvoss/elewise.h"
 ADD_TILING = "math/add/op_host/add_tiling.cpp"
+ADD_DEFINITION = "math/add/op_host/add_def.cpp"
 ABS_CONFIG = f"math/abs/op_host/config/{SOC}"
 
 
@@ -45,6 +48,15 @@ SOURCES = {
 }
 
 
+# The simulator hashes the whole tiling library. The real compiler takes only the operator's own structs.
+OWN_STRUCTS = """\
+folder=op_impl/ai_core/tbe/op_tiling own=$(mktemp -d) script=${1##*/}
+mkdir -p $own/$folder
+library=$folder/liboptiling.so
+grep -ai "CLASS(${script%.py}," ${ASCEND_CUSTOM_OPP_PATH%%:*}/$library > $own/$library
+export ASCEND_CUSTOM_OPP_PATH=$own"""
+
+
 class Toolkit:
     """Each call adds a line to `calls`: the chip, the script's name and its options."""
 
@@ -53,11 +65,20 @@ class Toolkit:
         line = '"${a#*=} ${1##*/} $(grep options "$1")"'
         note = f"for a; do case $a in --soc*) echo {line} >> {self.calls}; esac; done"
         run = f'exec {sys.executable} -IS {compiler.__file__} "$@"'
-        write(self.home / "bin/asc_opc", f"#!/bin/sh\n{note}\n{run}\n").chmod(0o755)
-        write(self.home / "compiler/version.info", "Version=9.1.0\n")
+        write(self.home / "bin/asc_opc", f"#!/bin/sh\n{note}\n{OWN_STRUCTS}\n{run}\n").chmod(0o755)
+        self.install("9.1.0", "float16")
         self.env = {"ASCEND_HOME_PATH": str(self.home), "PATH": f"{self.home}/bin:{site.env['PATH']}"}
         exports = f"export ASCEND_HOME_PATH={self.home} PATH={self.home}/bin:$PATH\n"
         self.set_env = write(self.home / "set_env.sh", exports)
+
+    def install(self, version, dtype):
+        """As an installer does, it gives the files the old times of its archive."""
+        files = {
+            "compiler/version.info": f"Version={version}\n",
+            "include/toolkit.h": f"#define USUAL {dtype}\n",
+        }
+        for name, text in files.items():
+            os.utime(write(self.home / name, text), (1e9, 1e9))
 
 
 class Checkout:
@@ -84,6 +105,29 @@ class Checkout:
         (self.build / "events").write_text("")
         return lines
 
+    def runs(self):
+        """The targets that have run since the last call."""
+        lines = (self.build / "runs").read_text().splitlines()
+        (self.build / "runs").write_text("")
+        return lines
+
+    def named_as_ops_nn(self):
+        lists = self.root / "CMakeLists.txt"
+        lists.write_text(lists.read_text().replace("PKG_NAME math", "PKG_NAME nn"))
+
+    def configured(self):
+        return {script.stem for script in self.build.glob("tbe/dynamic/*.py")}
+
+    def published(self, soc=SOC):
+        """The types in the index, which must be those that have a folder."""
+        types = set(json.loads((self.output(soc) / f"config/{soc}/binary_info_config.json").read_text()))
+        assert {name.lower() for name in types} == {path.name for path in (self.output(soc) / soc).iterdir()}
+        return types
+
+    def kernels(self, *names):
+        files = contents(self.output() / SOC)
+        return {path: data for path, data in files.items() if not names or path.partition("/")[0] in names}
+
     def output(self, soc=SOC):
         return self.build / "binary" / soc / "bin"
 
@@ -96,6 +140,30 @@ class Checkout:
     def support_info(self, kernel, soc=SOC):
         (path,) = self.output(soc).glob(f"{soc}/*/{kernel}_high_performance.json")
         return json.loads(path.read_text())["supportInfo"]
+
+
+def submit(site, checkout, *flags, **more):
+    return site.farm("submit", *flags, cwd=checkout.root, **more)
+
+
+def prepare(site, checkout, soc=SOC, **more):
+    return site.farm("prepare", "--soc", soc, cwd=checkout.root, **more)
+
+
+def prepare_by_hand(site, checkout, *options, soc=SOC, project="math"):
+    places = [f"-DASCEND_INSTALL_PATH={site.folder}/cann", f"-DCANN_3RD_LIB_PATH={checkout.root}/third_party"]
+    needed = ["-DENABLE_BINARY=TRUE", "-DENABLE_GEN_ACLNN=ON", "-DCMAKE_BUILD_TYPE=Debug", *places]
+    command = ["cmake", "-B", "build", *needed, f"-DASCEND_COMPUTE_UNIT={soc}", *options]
+    site.spawn(command, checkout.root).wait()
+    targets = [f"ophost_{project}", *(f"prepare_binary_compile_{one}" for one in soc.split(";"))]
+    site.spawn(["cmake", "--build", "build", "--target", *targets], checkout.root).wait()
+
+
+def commit(tree):
+    git(tree, "init")
+    write(tree / ".git/info/exclude", "/build/\n")
+    git(tree, "add", "--all")
+    git(tree, "commit", "--allow-empty", "-m", "work")
 
 
 def edit_at_random(checkout, chance):
@@ -111,7 +179,7 @@ def edit_at_random(checkout, chance):
         exists = (checkout.root / "math" / name).exists()
         checkout.change({f"math/{name}": None} if exists else operator_files(name, "../inc/a.h"))
     elif kind == "tiling":
-        checkout.change({ADD_TILING: f"// {chance.random()}"})
+        append(checkout.root / ADD_TILING, f"// {chance.random()}\n")
     elif kind == "edit" and old:
         append(old, f"// {chance.random()}\n")
     elif kind == "delete" and old:

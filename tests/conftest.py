@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from farm.system.removal import remove_tree
+from tests.checkouts import Checkout, Toolkit
 from tests.harness import RedisServer, Site, unavailable
 from tests.trees import Demo, Entry, corpus_location
 
@@ -77,3 +78,16 @@ def unpack(site, corpus_folder):
 @pytest.fixture
 def cv(unpack):
     return unpack("cv-ascend950")
+
+
+@pytest.fixture
+def toolkit(site):
+    """For a made-up operator repository."""
+    toolkit = Toolkit(site)
+    site.env |= toolkit.env
+    return toolkit
+
+
+@pytest.fixture
+def checkout(site, toolkit):
+    return Checkout(site.folder / "ops")

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from farm.system.host import usable_cores
-from tests.bench import board, keys, overhead, schedule, store, wrap
+from tests.bench import board, keys, overhead, prepare, schedule, store, wrap
 
 SUITES = {
     "keys-tree": keys.whole_tree_rows,
@@ -16,6 +16,7 @@ SUITES = {
     "keys-cpu": keys.cpu_rows,
     "schedule": schedule.rows,
     "overhead": overhead.rows,
+    "prepare": prepare.rows,
     "wrap": wrap.rows,
     "memory": store.memory_rows,
     "bucket": store.bucket_rows,

@@ -8,8 +8,11 @@ import time
 
 import pytest
 
+from farm.cann.tree import find_tree
+from farm.system.files import digest_of_file
 from tests.checkouts import (
     ABS_CONFIG,
+    ADD_DEFINITION,
     ADD_TILING,
     CONFIG,
     OPBASE_HEADER,
@@ -19,11 +22,14 @@ from tests.checkouts import (
     edit_at_random,
     operator_files,
     options,
+    prepare,
+    prepare_by_hand,
+    submit,
 )
 from tests.harness import FARM, wait_for
 from tests.unit.cann_trees import append, entry, write
 
-ADD_DEFINITION = "math/add/op_host/add_def.cpp"
+HOST_HEADERS = ["common/inc/torch_extension/sizes.h", "math/add/shapes/sizes.h", "math/abs/op_host/data.h"]
 # Each with whether it takes configuring, and what of the tiling library it compiles.
 CHANGES = {
     "a header": ({"math/add/op_kernel/add.h": "// edited"}, False, []),
@@ -45,87 +51,57 @@ CHANGES = {
     "the options": ({CONFIG: options(ascend950="-DOTHER")}, True, []),
     "a new operator": (operator_files("mul"), True, ["mul_tiling"]),
     "a deleted operator": ({"math/abs": None}, True, []),
-    "a first kernel folder": ({"math/helpers/op_kernel/helpers.h": ""}, True, []),
+    "a deleted shared folder": ({"common/inc/op_kernel": None}, False, []),
     "a cmake file": ({"cmake/more.cmake": ""}, True, []),
 }
 
 
-@pytest.fixture
-def toolkit(site):
-    toolkit = Toolkit(site)
-    site.env |= toolkit.env
-    return toolkit
-
-
-@pytest.fixture
-def checkout(site, toolkit):
-    return Checkout(site.folder / "ops")
-
-
-def submit(site, checkout, *flags, **more):
-    return site.farm("submit", *flags, cwd=checkout.root, **more)
-
-
-def prepare(site, checkout, soc=SOC, **more):
-    return site.farm("prepare", "--soc", soc, cwd=checkout.root, **more)
-
-
-def prepare_by_hand(site, checkout, *options, soc=SOC):
-    places = [f"-DASCEND_INSTALL_PATH={site.folder}", f"-DCANN_3RD_LIB_PATH={checkout.root}/third_party"]
-    needed = ["-DENABLE_BINARY=TRUE", "-DENABLE_GEN_ACLNN=ON", "-DCMAKE_BUILD_TYPE=Debug", *places]
-    site.spawn(
-        ["cmake", "-B", "build", *needed, f"-DASCEND_COMPUTE_UNIT={soc}", *options], checkout.root
-    ).wait()
-    for target in (
-        "gen_bin_scripts",
-        "ophost_math",
-        *(f"prepare_binary_compile_{one}" for one in soc.split(";")),
-    ):
-        site.spawn(["cmake", "--build", "build", "--target", target], checkout.root).wait()
+def wait_for_a_later_time(checkout):
+    """A file system's clock moves in steps."""
+    built = (checkout.build / "libophost_math.so").stat().st_mtime
+    wait_for(lambda: time.time() > built + 0.02)
 
 
 def assert_like_a_fresh_one(site, checkout, **more):
     fresh = Checkout(site.folder / "fresh", like=checkout)
-    submit(site, fresh, "--prepare", "--soc", SOC, **more)
+    submit(site, fresh, "--soc", SOC, **more)
     assert checkout.result() == fresh.result()
     shutil.rmtree(fresh.root)
 
 
 def test_a_fresh_checkout_builds_in_two_lines(site):
     toolkit, checkout = Toolkit(site), Checkout(site.folder / "ops")
-    lines = f"source {toolkit.set_env}\n{FARM} submit --prepare --soc ascend950 --ops Add"
+    lines = f"source {toolkit.set_env}\n{FARM} submit --soc ascend950 --ops Add"
     built = site.spawn(["bash", "-ec", lines], checkout.root / "math/add").wait()
     assert "1 kernel (1 built)" in built.stdout and "warning" not in built.stderr
     assert checkout.support_info("Add_float16") and checkout.events().count("configure") == 1
     for path in checkout.root.glob("math/*/op_host/*.cpp"):
         path.touch()
     site.env["FARM_TOOLKIT_ENV"] = str(toolkit.set_env)
-    assert submit(site, checkout, "--json").json["outputs"] == [str(checkout.output())]
-    assert submit(site, checkout, "--prepare", "--json").json["counts"]["cached"] == 2
-    assert "configure" not in checkout.events()
+    assert sorted(checkout.runs()) == ["commands", "gen_bin_scripts", "shared_copy"]
+    for flags in ([], ["--prepare"]):
+        again = submit(site, checkout, "Add", "--json", *flags).json
+        assert again["outputs"] == [str(checkout.output())] and again["counts"]["cached"] == 1
+        assert (again["preparing_seconds"], checkout.events(), checkout.runs()) == (0, [], [])
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_is_refused_until_preparing_gives_what_a_fresh_checkout_does(site, checkout, change):
+def test_after_a_change_only_what_is_outdated_runs_and_gives_what_a_fresh_checkout_does(
+    site, checkout, change
+):
     files, configures, compiles = CHANGES[change]
     prepare(site, checkout)
-    checkout.events()
+    checkout.events(), checkout.runs()
     checkout.change(files)
-    refused = submit(site, checkout, code=2).stderr
+    refused = submit(site, checkout, "--no-prepare", code=2).stderr
     assert f"{checkout.root}/{min(files)}" in refused and "--prepare" in refused
-    assert "warning" not in submit(site, checkout, "--prepare").stderr
+    assert "warning" not in submit(site, checkout).stderr
     assert checkout.events() == ["configure"] * configures + [f"compile {name}" for name in compiles]
+    assert len(checkout.runs()) == 3 * configures
     assert_like_a_fresh_one(site, checkout)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        name
-        for name in CHANGES
-        if name not in ("deleted host code", "a deleted operator", "a first kernel folder")
-    ],
-)
+@pytest.mark.parametrize("change", [name for name in CHANGES if name != "a deleted operator"])
 def test_a_tree_that_was_prepared_by_hand_is_checked_too(site, checkout, change):
     files = CHANGES[change][0]
     prepare_by_hand(site, checkout)
@@ -145,30 +121,124 @@ def test_only_what_a_build_would_use_must_be_current(site, checkout):
     prepare(site, checkout)
     unused = {"math/add/README.md": "", "math/add/tests/a_def.cpp": "", "math/add/op_api/add.cpp": ""}
     checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8", "math/add/op_kernel/new.h": "", **unused})
-    submit(site, checkout, "--ops", "Abs")
+    submit(site, checkout, "--no-prepare", "Abs")
     checkout.change({ADD_TILING: "// edited"})
-    assert "libophost_math.so" in submit(site, checkout, "--ops", "Abs", code=2).stderr
+    assert "libophost_math.so" in submit(site, checkout, "--no-prepare", "Abs", code=2).stderr
     site.spawn(["cmake", "--build", "build", "--target", "ophost_math"], checkout.root).wait()
-    submit(site, checkout, "--ops", "Abs")
+    submit(site, checkout, "--no-prepare", "Abs")
+    checkout.events()
+    submit(site, checkout, "Abs")
+    assert "configure" not in checkout.events()
+    # The record of the library's sources has moved on, and the definition is still known to be new.
+    assert ADD_DEFINITION in submit(site, checkout, "--no-prepare", code=2).stderr
+    submit(site, checkout)
+    assert checkout.support_info("Add_int8")
 
 
-def test_a_header_outdates_what_the_definition_or_tiling_code_that_includes_it_makes(site, checkout):
-    append(checkout.root / ADD_DEFINITION, '#include "dtypes.h"\n')
-    append(checkout.root / ADD_TILING, '#include "../op_kernel/add.h"\n')
-    write(checkout.root / "math/add/op_host/dtypes.h", "")
+def test_a_header_in_any_folder_outdates_what_the_host_code_that_includes_it_makes(site, checkout):
+    dtypes, struct = "common/inc/torch_extension/dtypes.h", "math/add/op_kernel/add.h"
+    checkout.change(
+        {
+            ADD_DEFINITION: '#include "torch_extension/dtypes.h"\nOP_ADD(Add) DTYPES\n',
+            ADD_TILING: '#include "../op_kernel/add.h"\n#include "add/helpers/sizes.h"\n',
+            dtypes: "#define DTYPES int8\n",
+            "math/add/helpers/sizes.h": "",
+        }
+    )
     prepare(site, checkout)
-    checkout.change({"math/add/op_kernel/add.h": "// struct", "math/add/op_host/dtypes.h": "// more"})
-    refused = submit(site, checkout, "--ops", "Abs", code=2).stderr
-    assert "add.h has changed since " in refused and "dtypes.h has changed since the ops-info" in refused
-    assert "dtypes.h was changed" in prepare(site, checkout).stderr
+    checkout.change(
+        {struct: "// a struct", dtypes: "#define DTYPES int64\n", "math/add/helpers/sizes.h": "// big"}
+    )
+    refused = submit(site, checkout, "--no-prepare", code=2).stderr
+    assert all(
+        f"{name}.h has changed since {checkout.build}/libophost" in refused for name in ("add", "sizes")
+    )
+    assert "dtypes.h has changed since the ops-info" in refused
+    submit(site, checkout)
+    assert checkout.support_info("Add_int64") and b"// big" in checkout.result()["library"]
 
 
-def test_a_change_that_comes_with_an_old_time_is_built(site, checkout):
+def test_a_header_that_only_the_compiler_knows_of_counts_too(site, checkout):
+    forced = write(site.folder / "elsewhere/forced.h", "// first\n")
+    site.env["FARM_CMAKE_ARGS"] = f"-DHOST_FLAGS=-include{forced}"
     prepare(site, checkout)
+    os.utime(write(forced, "// second\n"), (0, 0))
+    prepare(site, checkout)
+    assert b"second" in checkout.result()["library"]
+
+
+def test_a_new_header_that_hides_another_is_compiled(site, checkout):
+    checkout.change({ADD_TILING: '#include "sizes.h"\n', "common/inc/sizes.h": "// shared\n"})
+    prepare(site, checkout)
+    checkout.change({"math/add/op_host/sizes.h": "// its own\n"})
+    prepare(site, checkout)
+    assert b"its own" in checkout.result()["library"]
+
+
+@pytest.mark.parametrize("prepared_by", [prepare, prepare_by_hand])
+def test_a_toolkit_that_is_upgraded_behind_its_path_is_used_for_all(site, checkout, toolkit, prepared_by):
+    included = '#include "toolkit.h"\n'
+    checkout.change({ADD_DEFINITION: f"{included}OP_ADD(Add) USUAL\n", ADD_TILING: f"{included}USUAL\n"})
+    prepared_by(site, checkout)
+    wait_for_a_later_time(checkout)
+    toolkit.install("9.2.0", "int64")
+    assert f"The toolkit {toolkit.home} has changed" in submit(site, checkout, "--no-prepare", code=2).stderr
+    submit(site, checkout, *["--prepare"] * (prepared_by is prepare_by_hand))
+    assert checkout.support_info("Add_int64") and b"int64" in checkout.result()["library"]
+
+
+@pytest.mark.parametrize("prepared_by", [prepare, prepare_by_hand])
+def test_a_change_that_comes_with_an_old_time_is_built(site, checkout, prepared_by):
+    prepared_by(site, checkout)
+    wait_for_a_later_time(checkout)
     os.utime(write(checkout.root / ADD_TILING, "// restored from a backup"), (0, 0))
-    assert ADD_TILING in submit(site, checkout, code=2).stderr
+    assert ADD_TILING in submit(site, checkout, "--no-prepare", code=2).stderr
     prepare(site, checkout)
     assert b"backup" in checkout.result()["library"]
+
+
+def test_a_tree_that_an_earlier_release_prepared_is_still_farms_own(site, checkout):
+    prepare_by_hand(site, checkout)
+    tree = find_tree(checkout.root)
+    record = {
+        "version": 1,
+        "stage": "finished",
+        "sources": {ADD_TILING: [None, digest_of_file(checkout.root / ADD_TILING)]},
+        "latest_change": 1,
+        "targets": ["gen_bin_scripts", "ophost_{project}", "prepare_binary_compile_{soc}"],
+        "cmake_args": ["-DCMAKE_BUILD_TYPE=Release"],
+        "cache": tree.cache,
+        "library": [tree.library.stat().st_size, tree.library.stat().st_mtime_ns],
+        "ops_info": tree.ops_info(SOC).stat().st_mtime_ns,
+        "unmatched": [],
+    }
+    write(tree.tbe / ".farm-prepared.json", record)
+    submit(site, checkout, "--no-prepare")
+    checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8"})
+    submit(site, checkout)
+    assert checkout.support_info("Add_int8")
+
+
+def test_what_a_fork_copies_by_rules_of_its_own_stays_and_is_brought_up_to_date(site, checkout):
+    copying = "COMMAND cp -r ${CMAKE_SOURCE_DIR}/vendor/. ${TBE}/ascendc/vendored"
+    append(checkout.root / "CMakeLists.txt", f"add_custom_command(TARGET shared_copy {copying})\n")
+    checkout.change(
+        {"vendor/tools.h": "// first", "math/add/op_kernel/add.h": '#include "../vendored/tools.h"\n'}
+    )
+    submit(site, checkout, "--soc", SOC)
+    assert submit(site, checkout, "--json").json["preparing_seconds"] == 0
+    checkout.change({"vendor/tools.h": "// second"})
+    assert submit(site, checkout, "--json").json["counts"]["built"] == 1
+
+
+def test_upstreams_commands_are_never_outdated_and_farm_prepare_writes_them_again(site, checkout):
+    prepare(site, checkout)
+    checkout.change({f"{ABS_CONFIG}/abs_simplified_key.ini": "[Abs]\ndefault=1\n"})
+    assert "warning" not in submit(site, checkout).stderr and not (checkout.output() / "opc_cmd").exists()
+    prepare(site, checkout)
+    assert (checkout.output() / "opc_cmd/opc_cmd.sh").exists() and checkout.events().count("configure") == 1
+    (checkout.build / "tbe/dynamic/add.py").unlink()
+    assert "add.py was deleted" in submit(site, checkout).stderr
 
 
 @pytest.mark.parametrize("built_by", ["hand", "a prepare that fails"])
@@ -181,16 +251,14 @@ def test_an_experiment_that_is_taken_back_with_its_old_time_leaves_the_library(s
     checkout.change({ADD_TILING: "// an experiment"})
     if built_by == "hand":
         site.spawn(["cmake", "--build", "build", "--target", "ophost_math"], checkout.root).wait()
-        # A file system's clock moves in steps, and the file must come back later than the library was made.
-        built = (checkout.build / "libophost_math.so").stat().st_mtime
-        wait_for(lambda: time.time() > built + 0.02)
+        wait_for_a_later_time(checkout)
     else:
         (checkout.build / "fail").touch()
-        prepare(site, checkout, code=2)
+        prepare(site, checkout, code=1)
         (checkout.build / "fail").unlink()
     shutil.move(kept, checkout.root / ADD_TILING)
-    assert ADD_TILING in submit(site, checkout, code=2).stderr
-    submit(site, checkout, "--prepare")
+    submit(site, checkout, "--no-prepare", code=2)
+    submit(site, checkout)
     assert b"experiment" not in checkout.result()["library"]
 
 
@@ -203,17 +271,12 @@ def test_a_configuring_that_fails_leaves_no_option_behind_and_costs_no_compile(s
     assert "op_debug_config" not in checkout.support_info("Add_float16")
 
 
-def test_an_option_that_brings_more_sources_into_view_works_at_once(site, checkout):
-    checkout.change({"examples/demo/CMakeLists.txt": ""})
-    submit(site, checkout, "--prepare", "--soc", SOC, FARM_CMAKE_ARGS="-DASCEND_OP_NAME=add")
-    assert "limits the tree to add" in submit(site, checkout, "--ops", "Mul", code=2).stderr
-    submit(site, checkout, "--prepare")
-
-
 def test_a_definition_that_is_edited_and_restored_while_cmake_runs_counts_as_changed(site, checkout):
     rewrite = f"cp {ADD_DEFINITION} kept COMMAND mv kept {ADD_DEFINITION} WORKING_DIRECTORY {checkout.root}"
     append(checkout.root / "CMakeLists.txt", f"add_custom_command(TARGET ophost_math COMMAND {rewrite})\n")
-    assert ADD_DEFINITION in submit(site, checkout, "--prepare", code=2).stderr
+    assert (
+        ADD_DEFINITION in submit(site, checkout, code=2).stderr and checkout.events().count("configure") == 3
+    )
 
 
 def test_other_ways_to_prepare_take_over_from_farms_own(site, checkout):
@@ -226,7 +289,7 @@ def test_other_ways_to_prepare_take_over_from_farms_own(site, checkout):
         "do cmake --build build -t $t; done"
     )
     checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8"})
-    submit(site, checkout, "--prepare", FARM_PREPARE=command)
+    submit(site, checkout, FARM_PREPARE=command)
     assert checkout.support_info("Add_int8")
     prepare(site, checkout, code=2, FARM_CMAKE_ARGS="-DASCEND_OP_NAME=bad")
     submit(site, checkout, "--prepare", FARM_PREPARE=command)
@@ -238,7 +301,7 @@ def test_tiling_code_may_include_the_headers_of_other_operators_and_libraries(si
     checkout.change(dict.fromkeys(headers, ""))
     prepare(site, checkout)
     checkout.change(dict.fromkeys(headers, "// edited"))
-    refused = submit(site, checkout, "--ops", "Add", code=2).stderr
+    refused = submit(site, checkout, "--no-prepare", "Add", code=2).stderr
     assert [f"{header} has changed since" in refused for header in headers] == [True, True, False]
 
 
@@ -249,7 +312,7 @@ def test_the_users_options_survive_and_those_of_cmake_args_come_and_go(site, che
         not in submit(site, checkout, "--prepare", "--soc", SOC, FARM_CMAKE_ARGS="-DA=1,2,-DB='x y'").stderr
     )
     cache = (checkout.build / "CMakeCache.txt").read_text()
-    assert all(f"={value}\n" in cache for value in ("Debug", site.folder, "1,2", "x y"))
+    assert all(f"={value}\n" in cache for value in ("Debug", site.folder / "cann", "1,2", "x y"))
     assert checkout.support_info("Add_float16")["op_debug_config"] == "oom"
     submit(site, checkout, "--prepare", "--sanitizer", FARM_CMAKE_ARGS="-DA=1,2")
     assert "=x y" not in (checkout.build / "CMakeCache.txt").read_text()
@@ -283,8 +346,8 @@ def test_a_copied_tree_is_prepared_in_its_own_place(site, checkout):
     before, copy = checkout.result(), Checkout(site.folder / "copy")
     shutil.copytree(checkout.build, copy.build)
     copy.change({ADD_TILING: "// the copy's own", OPBASE_HEADER: "// the copy's own"})
-    assert "was prepared in another place" in submit(site, copy, code=2).stderr
-    submit(site, copy, "--prepare")
+    assert "was prepared in another place" in submit(site, copy, "--no-prepare", code=2).stderr
+    submit(site, copy)
     assert checkout.result() == before
     assert_like_a_fresh_one(site, copy)
 
@@ -292,7 +355,8 @@ def test_a_copied_tree_is_prepared_in_its_own_place(site, checkout):
 def test_a_command_can_prepare_instead_and_must_leave_nothing_stale(site, checkout):
     write(checkout.root / "farm.toml", f'prepare = "echo {{soc}} >> ran; {FARM} prepare --soc {{soc}}"\n')
     assert "Pass --soc" in submit(site, checkout, "--prepare", code=2).stderr
-    submit(site, checkout, "--prepare", "--soc", "Ascend950")
+    submit(site, checkout, "--soc", "Ascend950")
+    submit(site, checkout)
     assert (checkout.root / "ran").read_text() == f"{SOC}\n"
     checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8"})
     assert ADD_DEFINITION in submit(site, checkout, "--prepare", code=2, FARM_PREPARE="true").stderr
@@ -319,26 +383,59 @@ def test_a_build_waits_for_preparing_and_refuses_what_a_killed_one_left(site, ch
     hold.touch()
     preparing = site.start("prepare", "--soc", SOC, cwd=checkout.root)
     wait_for(hold.with_suffix(".reached").exists)
-    build = site.start("submit", cwd=checkout.root)
+    build = site.start("submit", "--no-prepare", cwd=checkout.root)
     wait_for(lambda: "Waiting for another farm" in build.stderr)
     preparing.signal(signal.SIGKILL)
     assert "has not finished" in build.wait(2).stderr
     wait_for(lambda: not site.leftovers())
     hold.unlink()
     checkout.events()
-    submit(site, checkout, "--prepare")
+    submit(site, checkout)
     assert "configure" not in checkout.events()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEEDS", 3))))
-def test_after_random_edits_of_originals_an_incremental_build_equals_a_clean_one(site, checkout, seed):
-    chance = random.Random(seed)
-    submit(site, checkout, "--prepare", "--soc", SOC)
-    for number in range(3):
-        for _ in range(6):
-            edit_at_random(checkout, chance)
-        unprepared = submit(site, checkout, code=None)
-        kernels = {name: data for name, data in checkout.result().items() if name.startswith(SOC)}
-        submit(site, checkout, "--prepare")
-        assert_like_a_fresh_one(site, checkout, FARM_HOME=site.folder / f"home-{number}")
-        assert unprepared.popen.returncode == 2 or kernels.items() <= checkout.result().items()
+def edit_host_code_or_toolkit_at_random(checkout, toolkit, chance):
+    """Any operator's tiling code may register a struct for another, with fields from headers anywhere."""
+    names = sorted(path.name for path in checkout.root.glob("math/*"))
+    name, other, header = chance.choice(names), chance.choice(names), chance.choice(HOST_HEADERS)
+    includes = f'#include "{header}"\n#include "toolkit.h"\n'
+    registration = f"REGISTER_TILING_DATA_CLASS({other.title()}, FIELDS USUAL)\n"
+    edits = [
+        {header: f"#define FIELDS {chance.randrange(99)}\n#define DTYPE int{chance.choice([8, 32])}\n"},
+        {f"math/{name}/op_host/{name}_def.cpp": f"{includes}OP_ADD({name.title()}) USUAL DTYPE\n"},
+        {f"math/{name}/op_host/{name}_tiling.cpp": includes + registration},
+    ]
+    if chance.random() < 0.15:
+        toolkit.install(f"9.{chance.randrange(99)}", chance.choice(["float16", "float32", "bfloat16"]))
+        return
+    checkout.change(edit := chance.choice(edits))
+    if chance.random() < 0.3:
+        os.utime(checkout.root / min(edit), (0, 0))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEEDS", 2))))
+def test_after_random_edits_any_selection_equals_a_fresh_whole_build_and_no_other_operator_leaves(
+    site, checkout, toolkit, seed
+):
+    chance, built = random.Random(seed), set()
+    checkout.change(operator_files("neg") | dict.fromkeys(HOST_HEADERS, "#define DTYPE int8\n"))
+    for number in range(5):
+        for _ in range(chance.choice([1, 2, 6]) if number else 12):
+            if chance.random() < 0.5:
+                edit_at_random(checkout, chance)
+            else:
+                edit_host_code_or_toolkit_at_random(checkout, toolkit, chance)
+        present = sorted(path.name for path in checkout.root.glob("math/*"))
+        names = chance.sample(present, chance.choice([0, 1, 1, 2]))
+        others = checkout.kernels(*set(present) - set(names), "") if names and built else {}
+        unprepared = submit(site, checkout, "--soc", SOC, "--no-prepare", *names, code=None).popen.returncode
+        unprepared_kernels = checkout.kernels(*names) if unprepared == 0 else None
+        submit(site, checkout, "--soc", SOC, *names)
+        fresh = Checkout(site.folder / f"fresh-{number}", like=checkout)
+        submit(site, fresh, "--soc", SOC, FARM_HOME=site.folder / f"home-{number}")
+        assert (
+            checkout.kernels(*names) == fresh.kernels(*names) and others.items() <= checkout.kernels().items()
+        )
+        assert unprepared == 2 or unprepared_kernels == fresh.kernels(*names)
+        built = built | set(names) if names else set(present)
+        assert checkout.published() == {name.title() for name in built}

@@ -1,5 +1,6 @@
 """What people type to select operators and kernels, and what `--changed` selects."""
 
+import json
 import os
 import random
 import re
@@ -15,8 +16,7 @@ from tests.checkouts import (
     ABS_CONFIG,
     CONFIG,
     SOC,
-    Checkout,
-    Toolkit,
+    commit,
     edit_at_random,
     operator_files,
     options,
@@ -28,13 +28,6 @@ from tests.unit.cann_trees import append, entry, write
 EVERY = {"Add", "Gelu", "Relu", "MatMul", "ReduceSum"}
 HOST_HEADERS = ["math/add/op_host/data.h", "math/sub/op_kernel/data.h", "common/inc/op_host/data.h"]
 ELEMENTWISE = {"Add", "Gelu", "Relu"}
-
-
-def commit(tree):
-    git(tree, "init")
-    write(tree / ".git/info/exclude", "/build/\n")
-    git(tree, "add", "--all")
-    git(tree, "commit", "--allow-empty", "-m", "work")
 
 
 def planned(site, tree, *words, **more):
@@ -101,6 +94,20 @@ def test_a_part_of_an_operator_is_cached_but_never_published(site, demo):
     assert contents(demo.root).keys() > before.keys()
 
 
+def test_a_dtype_selects_kernels_by_their_tensors_and_output_publishes_the_part_as_partial(site, demo):
+    part = ["submit", *demo.flags, "Add", "MatMul", "--output", root := site.folder / "try", "--json"]
+    assert "They have bfloat16, float16" in site.farm(*part, "--dtype", "int8", code=2).stderr
+    built = site.farm(*part, "--dtype", "FP16,bf16").json
+    assert built["counts"]["built"] == 3 and "Add, MatMul are only a part" in built["warnings"][0]
+    index = json.loads((root / "config/ascend910b/binary_info_config.json").read_text())
+    assert {name: len(entry["binaryList"]) for name, entry in index.items()} == {"Add": 1, "MatMul": 2}
+    assert (root / "PARTIAL.txt").read_text().endswith("\nAdd\nMatMul\n") and not demo.root.exists()
+    assert not site.farm(*part).json["warnings"] and not (root / "PARTIAL.txt").exists()
+    demo.edit("add/add.h", "#error a mistake")
+    failed = site.farm(*part, "--dtype", "int32", code=1)
+    assert failed.json["failures"][0]["dtypes"] == ["int32"] and "_performance [int32] (" in failed.stderr
+
+
 def test_changed_builds_what_a_branch_can_affect_and_says_why(site, demo):
     tree = demo.tree
     assert "needs a git checkout" in site.farm("plan", "--tree", tree, "--changed", code=2).stderr
@@ -112,7 +119,9 @@ def test_changed_builds_what_a_branch_can_affect_and_says_why(site, demo):
     )
     nothing = site.farm("submit", "--tree", tree, "--changed", "--json", "--junit", "junit.xml")
     assert "can affect none" in nothing.stderr and nothing.json["counts"]["total"] == 0
-    assert (site.folder / "junit.xml").exists() and not (tree / "build/binary").exists()
+    assert (
+        "nothing to build" in (site.folder / "junit.xml").read_text() and not (tree / "build/binary").exists()
+    )
 
     git(tree, "switch", "-c", "work")
     append(tree / "math/reduce_sum/op_kernel/reduce_sum.h", "// committed\n")
@@ -126,13 +135,19 @@ def test_changed_builds_what_a_branch_can_affect_and_says_why(site, demo):
         "ReduceSum": "math/reduce_sum/op_kernel/reduce_sum.h changed",
         **dict.fromkeys(ELEMENTWISE, "math/common/op_kernel/elementwise.h changed"),
     }
-    assert "differs from its original" in site.farm("submit", *demo.flags, "--changed", code=2).stderr
-    build = site.farm("submit", *demo.flags, "--prepare", "--exclude", "Gelu", "--changed", "HEAD", "--json")
+    assert (
+        "differs from its original"
+        in site.farm("submit", *demo.flags, "--no-prepare", "--changed", code=2).stderr
+    )
+    build = site.farm("submit", *demo.flags, "--exclude", "Gelu", "--changed", "HEAD", "--json")
     assert {target["name"] for target in build.json["targets"]} == {"Add", "Relu"}
     assert "Add, Relu: math/common/op_kernel/elementwise.h changed." in build.stderr
     git(tree, "checkout", ".")
-    undone = site.farm("submit", *demo.flags, "--prepare", "--changed", "HEAD").stderr
-    assert "uncommitted changes" in undone and "does not select: Add, Relu." in undone
+    undone = site.farm("submit", *demo.flags, "--changed", "HEAD").stderr
+    assert (
+        "uncommitted changes" in undone
+        and f"Add, Relu: {demo.root} has kernels from other sources." in undone
+    )
     git(site.folder, "clone", tree, "clone")
     site.farm("prepare", "--tree", "clone")
     assert set(reasons(site, site.folder / "clone")) == {"ReduceSum"}
@@ -158,15 +173,13 @@ def test_changed_sees_a_tree_that_lies_deeper_in_a_checkout_that_ignores_nothing
     git(deeper.parent, "commit", "-m", "first")
     write(deeper / "math/add/op_kernel/elementwise.h", "// hides the shared one\n")
     write(deeper.parent / "other/thing.txt", "")
-    assert set(reasons(site, deeper)) == ELEMENTWISE
+    assert set(reasons(site, deeper)) == {"Add"}
     append(deeper / "scripts/kernel/binary_config/all_ops_impl_mode.ini", "Relu=high_precision\n")
     assert set(reasons(site, deeper)) == EVERY
 
 
 @pytest.fixture
-def checkout(site):
-    site.env |= Toolkit(site).env
-    checkout = Checkout(site.folder / "ops")
+def checkout(checkout):
     checkout.change(operator_files("sub", "../inc/a.h", "b.h") | operator_files("neg", "../abs/abs.h"))
     return checkout
 
@@ -179,8 +192,11 @@ def test_host_code_selects_who_owns_or_names_it_and_doubt_selects_all(site, chec
             "math/add/op_kernel/shapes.h": "",
             "common/inc/op_host/shared.h": "",
             "math/neg/op_host/neg_tiling.cpp": "REGISTER_TILING_DATA_CLASS(Abs_100, Data)\n",
+            "math/add/op_host/add_tiling.cpp": '#include "blocks.h"\n',
+            "math/abs/op_host/abs_tiling.cpp": '#include "blocks.h"\n',
             "math/add/op_host/blocks.h": struct,
             "math/abs/op_host/blocks.h": struct,
+            "math/abs/op_host/unused.h": struct,
             "version.info": "1",
         }
     )
@@ -188,8 +204,9 @@ def test_host_code_selects_who_owns_or_names_it_and_doubt_selects_all(site, chec
     site.farm("prepare", "--soc", SOC, cwd=checkout.root)
     everything = {"Add", "Abs", "Sub", "Neg"}
     cases = {
-        "math/add/op_host/add_tiling.cpp": {"Add"},
-        "math/add/op_kernel/shapes.h": {"Add", "Sub"},
+        "math/sub/op_host/sub_tiling.cpp": {"Sub"},
+        "math/abs/op_host/unused.h": set(),
+        "math/add/op_kernel/shapes.h": {"Sub"},
         "common/inc/op_host/shared.h": {"Sub"},
         "math/neg/op_host/neg_tiling.cpp": {"Neg", "Abs"},
         "math/add/op_host/blocks.h": {"Add", "Abs"},
@@ -202,8 +219,6 @@ def test_host_code_selects_who_owns_or_names_it_and_doubt_selects_all(site, chec
         "common/notes.txt": set(),
         "scripts/ci/check.sh": set(),
         "farm.toml": everything,
-        # Until the tree is prepared, its plan may lack an operator.
-        "math/mul/op_host/mul_def.cpp": everything,
     }
     for path, expected in cases.items():
         checkout.change({path: "\n"})
@@ -217,9 +232,9 @@ def test_host_code_selects_who_owns_or_names_it_and_doubt_selects_all(site, chec
     for words in ([], ["--exclude", "Abs"], ["*u*"]):
         assert (
             "Prepare the tree again"
-            in site.farm("submit", *words, "--changed", cwd=checkout.root, code=2).stderr
+            in site.farm("submit", "--no-prepare", *words, "--changed", cwd=checkout.root, code=2).stderr
         )
-    built = site.farm("submit", "--prepare", "--json", "--changed", cwd=checkout.root).json
+    built = site.farm("submit", "--json", "--changed", cwd=checkout.root).json
     assert [target["name"] for target in built["targets"]] == ["Mul"]
 
 
@@ -292,6 +307,7 @@ def actions(site, checkout):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEEDS", 1))))
 def test_after_random_edits_changed_leaves_out_no_operator_whose_kernels_change(site, checkout, seed):
     chance, spared = random.Random(seed), 0
+    checkout.change(dict.fromkeys(HOST_HEADERS, ""))
     for _ in range(30):
         edit_host_code_at_random(checkout, chance)
     before = actions(site, checkout)
@@ -302,11 +318,12 @@ def test_after_random_edits_changed_leaves_out_no_operator_whose_kernels_change(
             edit(checkout, chance)
             if chance.random() < 0.3:
                 git(checkout.root, "add", "--all")
-        unprepared = planned(site, checkout.root, "--changed", "HEAD")
+        found = site.farm("plan", "--json", "--changed", "HEAD", cwd=checkout.root).json["changed"]
+        unprepared = {row["type"] for row in found["operators"]}
         after = actions(site, checkout)
         selected = planned(site, checkout.root, "--changed", "HEAD")
         different = {name for name in after if after[name] != before.get(name)}
-        assert different <= selected and different & before.keys() <= unprepared
+        assert different <= selected and different <= unprepared
         before, spared = after, spared + len(after.keys() - selected)
     assert spared
 

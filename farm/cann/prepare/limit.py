@@ -74,7 +74,7 @@ def lacking(state: TreeState, units: Set[str]) -> set[str]:
 def with_earlier_selection(state: TreeState, units: Set[str], within: Set[str]) -> list[str]:
     """So that working on two operators in turn costs nothing. One that broke the last try stays out."""
     record, operators = state.last_record, state.units.operators
-    earlier = record.selection or [] if record and record.stage == "finished" else []
+    earlier = record.selection or [] if record and record.stage == "finished" and record.library else []
     # A repository may accept an example only by itself.
     if not state.units.examples.isdisjoint([*units, *earlier]):
         earlier = []

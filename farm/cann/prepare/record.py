@@ -45,6 +45,7 @@ class PrepareRecord:
     cmake_args: list[str] = field(default_factory=list)
     cache: dict[str, str] = field(default_factory=dict)
     # These tell whether somebody has made the tiling library or the ops-info again, or deleted a script.
+    # The first is empty from the start of a build of the library until it succeeds.
     library: list[int] = field(default_factory=list)
     ops_info: int = 0
     generated: list[str] = field(default_factory=list)

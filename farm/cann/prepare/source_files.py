@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from farm.cann.prepare.repository import Listing, dependency, list_files
+from farm.cann.prepare.repository import Listing, dependency, is_unused, list_files
 from farm.cann.tree import Tree
 from farm.system.files import Stamp, is_settled, modified_at, read_file, stamp, write_atomically
 
@@ -119,7 +119,8 @@ class EarlierFiles(SourceFiles):
 
     @cached_property
     def listing(self) -> Listing:
-        return Listing(list({*self._now.listing.files, *self._earlier}), self._now.listing.linked)
+        used = (path for path in self._earlier if not is_unused(self.tree, path))
+        return Listing(list({*self._now.listing.files, *used}), self._now.listing.linked)
 
     def is_file(self, path: str) -> bool:
         return path in self._earlier or self._now.is_file(path)
