@@ -41,11 +41,11 @@ def compare(state: TreeState, ref: str | None, *, has_output: bool) -> Compariso
         return Comparison(None, None, Changes({}), Changes({}), why)
     name, since, head = ref or short_ref(full_name), checkout.branch_point(commit), checkout.commit("HEAD")
     is_own_branch = since == head and ref != "HEAD" and checkout.is_on(full_name)
+    found = _differences(state, checkout, since)
     # Without a remote, nothing tells which commits of the main branch are new.
     hidden = _hidden_changes(
-        state, checkout, even_committed=is_own_branch and full_name.startswith("refs/heads/")
+        state, checkout, found, even_committed=is_own_branch and full_name.startswith("refs/heads/")
     )
-    found = _differences(state, checkout, since)
     if since != head or any(one.is_tracked or role_of(one.path) or is_header(one.path) for one in found):
         return Comparison(
             name, since, _as_changes(found, checkout, since), hidden, only_uncommitted=since == head
@@ -117,7 +117,9 @@ def _as_changes(found: list[Difference], checkout: Checkout, since: str) -> Chan
     return Changes(files, frozenset(one.path for one in found if one.is_folder), cache(earlier))
 
 
-def _hidden_changes(state: TreeState, checkout: Checkout, *, even_committed: bool) -> Changes:
+def _hidden_changes(
+    state: TreeState, checkout: Checkout, shown: list[Difference], *, even_committed: bool
+) -> Changes:
     if not ((record := state.last_record) and record.sources):
         return Changes({})
     first = {path: digest for path, digest in (record.sources | record.edited).items() if digest}
@@ -128,6 +130,8 @@ def _hidden_changes(state: TreeState, checkout: Checkout, *, even_committed: boo
         )
         if is_unseen or (even_committed and (role_of(path) or is_header(path))):
             files[path] = how
+    for one in shown:
+        files.pop(one.path, None)
     return Changes(files)
 
 
