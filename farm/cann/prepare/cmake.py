@@ -185,7 +185,8 @@ class CmakeRun:
         """Not those whose originals came, went or changed while cmake ran."""
         originals = Originals(tree, judges_every_folder=True)
         for top in entries(f"{tree.tbe}/ascendc"):
-            for copy, original, how in originals.mismatches_in(top.name):
+            configs = (one for soc in tree.configured_socs() for one in originals.config_mismatches(top.name, soc))
+            for copy, original, how in (*originals.mismatches_in(top.name), *configs):
                 path = os.path.relpath(original, tree.root)
                 has_changed = any(f"{one}/".startswith(f"{path}/") for one in touched)
                 if not has_changed and (how == "deleted" or path in self._record.sources):

@@ -104,7 +104,10 @@ class Originals:
         folder = next((one for one in folders if one.joinpath(f"{name}_binary.json").is_file()), None)
         if not (folder and copies.is_dir()):
             return
-        for file in sorted({file for side in (folder, copies) for file, _ in _files(str(side))}):
+        # Upstream's scripts write further files beside the copies.
+        files = {file for file, _ in _files(str(folder))}
+        files |= {file for file, _ in _files(str(copies)) if file.endswith(("_binary.json", ".ini"))}
+        for file in sorted(files):
             copy, original = copies / file, folder / file
             if not original.is_file():
                 yield from [Mismatch(copy, original, "deleted")] * copy.exists()
