@@ -148,6 +148,10 @@ class Tree:
     def ops_info(self, soc: str) -> Path:
         return self.tbe / "config" / f"aic-{soc}-ops-info.ini"
 
+    def commands_folder(self, soc: str) -> Path:
+        """Where upstream's scripts list their compile commands."""
+        return self.output_root(soc) / "opc_cmd"
+
     def output_root(self, soc: str) -> Path:
         return self.build / "binary" / soc / "bin"
 

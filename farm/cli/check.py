@@ -16,11 +16,10 @@ from farm.cann.plan.plan import Plan, planners
 from farm.cann.tree import find_tree
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import request_from
+from farm.cli.common.selection import selection_as_it_is
 from farm.errors import Exit
 from farm.kernels.output_paths import output_paths
-from farm.kernels.provenance import describe_unfit, read_provenance
-from farm.kernels.selection import Selection, describe_names
+from farm.kernels.provenance import read_provenance, shipping_warnings
 from farm.store.snapshot import Snapshot
 from farm.system.text import counted
 
@@ -41,8 +40,9 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
       farm check --tree ops-math --soc ascend950 --built
     """
     settings = options.settings_from(flags)
-    request = request_from(flags)
-    tree, selection = find_tree(request.root, settings.profile), Selection(request, settings)
+    selection, warning = selection_as_it_is(flags, settings)
+    request = selection.request
+    tree = find_tree(request.root, settings.profile)
     chosen = planners(tree, request.socs, request.patterns, request.exclude)
     roots = output_paths(tree, [planner.soc for planner in chosen], output, simulate=False)
     scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, toolkit_home(settings.toolkit_env))
@@ -56,11 +56,10 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
             findings += audit(plan, root, scanner, {folder: note.sources for folder, note in notes.items()})
             selected = (notes[operator.folder] for operator in plan.operators if operator.folder in notes)
             findings += (
-                Finding("warning", "stale", plan.soc, None, text) for text in describe_unfit(selected)
+                Finding("warning", "stale", plan.soc, None, text) for text in shipping_warnings(selected)
             )
-    if missing := selection.not_configured():
-        text = f"The tree is not configured for {describe_names(missing)}. `farm prepare` does that."
-        findings.append(Finding("warning", "source", selection.soc, None, text))
+    if warning:
+        findings.append(Finding("warning", "source", selection.soc, None, warning))
     counts = _counts(plans, findings)
     if as_json:
         echo_json(counts | {"findings": list(map(asdict, findings))})

@@ -13,7 +13,8 @@ from farm.cli.common.options import echo_json
 from farm.cli.common.selection import compile_options, preview_cache, select_as_a_build_would, services_for
 from farm.errors import InputError
 from farm.kernels.output_paths import output_roots
-from farm.kernels.selection import Selected, Selection
+from farm.kernels.planning import SelectedPlans
+from farm.kernels.selection import Selection
 from farm.settings import Settings
 from farm.system.text import counted, duration, printable
 
@@ -63,7 +64,7 @@ def command(**flags: Any) -> None:
     if rows:
         _print_table(rows, with_cache=cache is not None)
     click.echo(", ".join(counted(number, noun[:-1]) for noun, number in totals.items()) + ".")
-    if extent := not extra_json["prepare"] and selection.extent():
+    if extent := not extra_json["prepare"] and selection.describe_limit():
         click.echo(extent)
     if cache:
         click.echo(_cache_line(cache))
@@ -83,7 +84,7 @@ def _row(operator: Operator, threads: int | None) -> dict[str, Any]:
 
 def _cache_totals(
     selection: Selection,
-    selected: Selected,
+    selected: SelectedPlans,
     flags: options.Flags,
     settings: Settings,
     rows: list[dict[str, Any]],

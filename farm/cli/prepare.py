@@ -14,8 +14,10 @@ import click
 from farm.cli.common import options
 from farm.cli.common.options import say
 from farm.cli.common.selection import request_from, shown
+from farm.kernels.planning import plan_selection
 from farm.kernels.prepare import needed_preparation, prepare
-from farm.kernels.prepare_shell import PreparingFailed, Shell
+from farm.kernels.prepare_failure import PreparingFailed
+from farm.kernels.prepare_runner import PrepareRunner
 from farm.kernels.selection import Selection
 from farm.system.files import tree_lock
 from farm.system.text import counted
@@ -41,21 +43,21 @@ def command(**flags: Any) -> None:
         selection = Selection(request, settings)
         if preparation := needed_preparation(selection, wants_commands=True):
             log = settings.preparing_log(time.strftime(f"%Y%m%d-%H%M%S-{os.getpid()}", time.gmtime()))
-            shell = Shell(request.root, selection.state.env, settings, log)
+            runner = PrepareRunner(request.root, selection.state.env, settings, log)
             try:
                 with _echoing(log):
-                    selection = prepare(selection, preparation, shell, wants_commands=True)
+                    selection = prepare(selection, preparation, runner, wants_commands=True)
             except PreparingFailed as error:
                 raise PreparingFailed(
                     f"Cannot prepare {request.root}: {error}", "", error.exit_code
                 ) from None
-        for plan in shown(selection.plan()).plans:
+        for plan in shown(plan_selection(selection)).plans:
             for warning in plan.warnings:
                 say(f"warning: {warning}")
             if not plan.is_emptied:
                 count = counted(len(plan.operators), "operator")
                 click.echo(f"{request.root} is prepared for {plan.soc}: {count}.")
-        if extent := selection.extent():
+        if extent := selection.describe_limit():
             click.echo(extent)
         selection.state.files.save_memo()
 

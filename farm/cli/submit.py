@@ -1,7 +1,6 @@
 """`farm submit`: builds a tree's kernels into its config tree."""
 
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,10 +13,9 @@ from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.common.detach import detachable
 from farm.cli.common.options import say
-from farm.cli.common.selection import compile_options, request_from, services_for, title
+from farm.cli.common.selection import build_request_from, compile_options, services_for, title
 from farm.journal import Journal
 from farm.kernels.output_paths import output_roots
-from farm.kernels.selection import Preparing
 from farm.kernels.submit import submit
 from farm.kernels.tree_build import TreeBuild
 from farm.services import Services
@@ -59,9 +57,7 @@ def command(**flags: Any) -> None:
 
 
 def _build_tree(flags: options.Flags, settings: Settings) -> Journal:
-    unless_told: Preparing = "first time" if flags["allow_stale"] else "own"
-    preparing = unless_told if flags["prepare"] is None else "always" if flags["prepare"] else "never"
-    request = replace(request_from(flags), preparing=preparing)
+    request = build_request_from(flags)
     with closing(TreeBuild(request, settings, compile_options(flags), say)) as tree:
         services = Services(settings, tree.socs, simulate=flags["simulate"])
         return run_build(services, "submit", title(request.root, tree.socs, flags), tree.produce, flags)

@@ -4,8 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.cann.affected.operators import Changes
-from farm.cann.prepare.repository import is_header, role_of
+from farm.cann.affected.operators import ChangedFiles
+from farm.cann.prepare.repository import MARKS_OF_MADE_FOLDERS, may_be_read
 from farm.cann.prepare.state import TreeState
 from farm.errors import InputError
 from farm.system.git import COMMIT_SHOWN, Change, Checkout, Difference, short_ref
@@ -17,9 +17,9 @@ class Comparison(NamedTuple):
     # The branch that was compared with, and the commit at which HEAD left it. None if there is none.
     ref: str | None
     since: str | None
-    changes: Changes
+    changes: ChangedFiles
     # What git cannot show, and farm's record of preparing can.
-    hidden: Changes
+    hidden: ChangedFiles
     # Why every operator is selected without a look at the files, if it is.
     unknown: str = ""
     # HEAD is on that branch, so none of its commits counts.
@@ -38,7 +38,7 @@ def compare(state: TreeState, ref: str | None, *, has_output: bool) -> Compariso
     )
     if not commit:
         why = "git has no main branch to compare with. Fetch one, or name it after --changed"
-        return Comparison(None, None, Changes({}), Changes({}), why)
+        return Comparison(None, None, ChangedFiles({}), ChangedFiles({}), why)
     name, since, head = ref or short_ref(full_name), checkout.branch_point(commit), checkout.commit("HEAD")
     is_own_branch = since == head and ref != "HEAD" and checkout.is_on(full_name)
     found = _differences(state, checkout, since)
@@ -46,7 +46,7 @@ def compare(state: TreeState, ref: str | None, *, has_output: bool) -> Compariso
     hidden = _hidden_changes(
         state, checkout, found, even_committed=is_own_branch and full_name.startswith("refs/heads/")
     )
-    if since != head or any(one.is_tracked or role_of(one.path) or is_header(one.path) for one in found):
+    if since != head or any(one.is_tracked or may_be_read(one.path) for one in found):
         return Comparison(
             name, since, _as_changes(found, checkout, since), hidden, only_uncommitted=since == head
         )
@@ -58,7 +58,7 @@ def compare(state: TreeState, ref: str | None, *, has_output: bool) -> Compariso
             "HEAD^", parent, changes, hidden, warning=f"{warning} farm compares with its parent."
         )
     is_cut_off = is_own_branch and checkout.is_shallow() and not has_output
-    unknown = "this shallow clone has no earlier commit to compare with" * is_cut_off
+    unknown = "this shallow clone has no earlier commit to compare with" if is_cut_off else ""
     return Comparison(
         name, since, _as_changes(found, checkout, since), hidden, unknown, True, f"{warning} {advice}"
     )
@@ -94,7 +94,7 @@ def _differences(state: TreeState, checkout: Checkout, since: str) -> list[Diffe
         if one.is_tracked or (tracks_copies and one.path.startswith(copies)):
             return True
         top = tree.root / Path(one.path).parts[0]
-        is_made = any((top / mark).is_file() for mark in ("CMakeCache.txt", "pyvenv.cfg"))
+        is_made = any((top / mark).is_file() for mark in MARKS_OF_MADE_FOLDERS)
         return not (is_made or state.files.is_in_dependency(f"{one.path}/"))
 
     found = {one.path: one for one in checkout.changes_since(since) if counts(one)}
@@ -103,36 +103,36 @@ def _differences(state: TreeState, checkout: Checkout, since: str) -> list[Diffe
         is_own = not state.files.is_in_dependency(path) and checkout.submodules.isdisjoint(
             map(str, Path(path).parents)
         )
-        if is_own and (role_of(path) or is_header(path)):
+        if is_own and may_be_read(path):
             found.setdefault(path, Difference(path, "added", is_tracked=False, is_folder=False))
     return sorted(found.values())
 
 
-def _as_changes(found: list[Difference], checkout: Checkout, since: str) -> Changes:
+def _as_changes(found: list[Difference], checkout: Checkout, since: str) -> ChangedFiles:
     files = {one.path: one.how for one in found}
 
     def earlier(path: str) -> bytes:
         return b"" if files[path] == "added" else checkout.file_at(since, path)
 
-    return Changes(files, frozenset(one.path for one in found if one.is_folder), cache(earlier))
+    return ChangedFiles(files, frozenset(one.path for one in found if one.is_folder), cache(earlier))
 
 
 def _hidden_changes(
     state: TreeState, checkout: Checkout, shown: list[Difference], *, even_committed: bool
-) -> Changes:
-    if not ((record := state.last_record) and record.sources):
-        return Changes({})
+) -> ChangedFiles:
+    if not ((record := state.saved_record) and record.sources):
+        return ChangedFiles({})
     first = {path: digest for path, digest in (record.sources | record.edited).items() if digest}
     files: dict[str, Change] = {}
     for path, how in state.changes_from(first).items():
         is_unseen = path not in checkout.tracked and (
             state.files.is_in_dependency(path) or path in state.files.listing.linked
         )
-        if is_unseen or (even_committed and (role_of(path) or is_header(path))):
+        if is_unseen or (even_committed and may_be_read(path)):
             files[path] = how
     for one in shown:
         files.pop(one.path, None)
-    return Changes(files)
+    return ChangedFiles(files)
 
 
 def _checkout_of(root: Path) -> Checkout:

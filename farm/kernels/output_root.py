@@ -18,10 +18,10 @@ from farm.errors import FarmError, InputError
 from farm.kernels.provenance import (
     Origin,
     Provenance,
-    describe_unfit,
     noted_flags,
     notes_folder,
     read_provenance,
+    shipping_warnings,
     tree_from,
 )
 from farm.store.checkout import Checkout, has_contents, remove_at_once, swap_in
@@ -122,7 +122,7 @@ class OutputRoot:
             finally:
                 remove_tree(self._staging)
         others = (note for note in self._published.values() if note.flags != self.flags or note.is_partial)
-        return [*index.warnings, *(f"{self.path}: {text}" for text in describe_unfit(others))]
+        return [*index.warnings, *(f"{self.path}: {text}" for text in shipping_warnings(others))]
 
     def write_index_and_close(self) -> list[str]:
         try:

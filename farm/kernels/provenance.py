@@ -21,7 +21,7 @@ class Origin(NamedTuple):
     """What a build knows of an operator when it reads the tree. `Provenance` explains each."""
 
     sources: str
-    originals: str = ""
+    fingerprint: str = ""
     definition: str = ""
     is_partial: bool = False
 
@@ -35,7 +35,7 @@ class Provenance(BaseModel):
     # The digest of the sources that it was built from.
     sources: str
     # That of all the files that users edit and that can change it. Empty if it was built from a stale tree.
-    originals: str = ""
+    fingerprint: str = ""
     # The file in the tree that defined it.
     definition: str = ""
     # The debugging flags that it was built with.
@@ -68,15 +68,15 @@ def noted_flags(flags: Mapping[str, str]) -> list[str]:
     return [f"--{flag}={value}" for flag, value in sorted(flags.items())]
 
 
-def originals_of(operator: Operator, state: TreeState) -> str:
+def fingerprint_of(operator: Operator, state: TreeState) -> str:
     """In a tree that has only the prepared files, the binary JSON stands for them."""
-    if unit := state.units.unit_of(operator.type, operator.name):
+    if unit := state.units.of(operator):
         return state.fingerprint(unit, operator.soc)
     return digest_of(json.dumps([[one.document, dict(one.flags)] for one in operator.kernels]).encode())
 
 
 def definition_of(operator: Operator, state: TreeState) -> str:
-    unit = state.units.unit_of(operator.type, operator.name)
+    unit = state.units.of(operator)
     return as_text(min(state.units.files(unit, Role.DEFINITION), default="")) if unit else ""
 
 
@@ -87,7 +87,7 @@ def why_outdated(
         return "only a part of it"
     if note.flags and note.flags != noted_flags(flags):
         return f"kernels that were built with {' '.join(note.flags)}"
-    return None if note.originals == state.fingerprint(unit, soc) else "kernels from other sources"
+    return None if note.fingerprint == state.fingerprint(unit, soc) else "kernels from other sources"
 
 
 def deleted_operators(state: TreeState, root: Path, soc: str) -> frozenset[str]:
@@ -97,14 +97,16 @@ def deleted_operators(state: TreeState, root: Path, soc: str) -> frozenset[str]:
         unit = note.unit_in(state, folder)
         if unit is None or unit not in state.units.operators:
             return not os.path.lexists(state.tree.root / note.definition)
-        return not state.effects.is_defined_for(unit, soc) and note.originals != state.fingerprint(unit, soc)
+        return not state.effects.is_defined_for(unit, soc) and note.fingerprint != state.fingerprint(
+            unit, soc
+        )
 
     tree, notes = tree_from(root, state.tree.root), read_provenance(root, soc)
     own = {folder: note for folder, note in notes.items() if note.tree == tree and note.definition}
     return frozenset(folder for folder, note in own.items() if is_deleted(folder, note))
 
 
-def describe_unfit(notes: Iterable[Provenance]) -> list[str]:
+def shipping_warnings(notes: Iterable[Provenance]) -> list[str]:
     """Warnings of the kernels that should not be shipped."""
     by_flaw = defaultdict(list)
     for note in notes:

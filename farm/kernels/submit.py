@@ -17,8 +17,7 @@ from farm.coordinator.graph import Step, Target
 from farm.errors import FarmError
 from farm.journal import Delivery
 from farm.kernels.output_root import OutputRoot
-from farm.kernels.provenance import Origin, definition_of, originals_of
-from farm.kernels.selection import state_of
+from farm.kernels.provenance import Origin, definition_of, fingerprint_of
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 
@@ -60,7 +59,10 @@ def add_plan(
     state: TreeState | None = None,
 ) -> OutputRoot:
     """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
-    services, state = build.services, state or state_of(plan.tree, build.settings)
+    services, state = (
+        build.services,
+        state or TreeState(plan.tree, build.settings.home, build.settings.toolkit_env),
+    )
     flags = with_flags(configured_flags(plan.tree), options.flags)
     root = OutputRoot(path, plan, services.store, simulated=services.simulate, flags=flags)
     root.check_kind()
@@ -140,7 +142,7 @@ class OperatorTarget(KernelTarget):
             options.selects_keys,
         )
         self._is_withheld = self.is_partial and not options.publishes_parts
-        self._originals = self._definition = ""
+        self._fingerprint = self._definition = ""
         self.operator, self._compiles, self._root = operator, compiles, root
         self._kernel_steps, self._build = kernel_steps, build
         self._list_step = kernel_steps.list_step(operator, compiles)
@@ -160,7 +162,7 @@ class OperatorTarget(KernelTarget):
 
     def note_origin(self, state: TreeState, *, is_current: bool) -> None:
         self._definition = definition_of(self.operator, state)
-        self._originals = originals_of(self.operator, state) if is_current else ""
+        self._fingerprint = fingerprint_of(self.operator, state) if is_current else ""
 
     def originals(self) -> list[Path]:
         return self._kernel_steps.originals(self.operator)
@@ -188,7 +190,7 @@ class OperatorTarget(KernelTarget):
         self._write_dumps()
         files, list_file = kernel_files(self._compiles), self._list_step.result.outputs[LIST_FILE]
         sources = self._kernel_steps.sources_digest(self.operator)
-        origin = Origin(sources, self._originals, self._definition, self.is_partial)
+        origin = Origin(sources, self._fingerprint, self._definition, self.is_partial)
         return "published" if self._root.publish(self.operator, files, list_file, origin) else "unchanged"
 
     def give_up(self) -> Delivery:

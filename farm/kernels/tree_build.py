@@ -7,9 +7,11 @@ from functools import partial
 
 from farm.coordinator.build import Build
 from farm.kernels.output_paths import output_paths, output_roots
+from farm.kernels.planning import plan_for_building
 from farm.kernels.prepare import needed_preparation
 from farm.kernels.prepare_step import prepare_in
-from farm.kernels.selection import Request, Selected, Selection
+from farm.kernels.request import Request
+from farm.kernels.selection import Selection
 from farm.kernels.steps import CompileOptions
 from farm.kernels.submit import submit
 from farm.kernels.toolkit_choice import check_toolkit
@@ -29,7 +31,7 @@ class TreeBuild:
             self._take_alone = reading.enter_context(tree_lock(request.root, say, alone=False))
             self._selection = selection = Selection(request, settings)
             self._preparation = needed_preparation(selection)
-            self._selected = None if self._preparation else self._plan()
+            self._selected = None if self._preparation else plan_for_building(self._selection)
             self.socs = [plan.soc for plan in self._selected.plans] if self._selected else selection.socs
             output_paths(selection.state.tree, self.socs or [""], request.output, simulate=request.simulate)
             self.close = reading.pop_all().close
@@ -37,7 +39,7 @@ class TreeBuild:
     def produce(self, build: Build) -> None:
         if self._preparation and not self._prepare(build):
             return
-        selected, request = self._selected or self._plan(), self._selection.request
+        selected, request = self._selected or plan_for_building(self._selection), self._selection.request
         for line in selected.lines:
             build.say(line)
         for warning in selected.warnings:
@@ -48,7 +50,7 @@ class TreeBuild:
         submit(build, roots, self._options, partial(self._when_read, build), self._selection.state)
 
     def _when_read(self, build: Build) -> None:
-        build.record.extent = self._selection.extent()
+        build.record.extent = self._selection.describe_limit()
         self._selection.state.files.save_memo()
         self.close()
 
@@ -68,8 +70,3 @@ class TreeBuild:
             replace(self._options, tolerated=self._preparation.tolerated),
         )
         return True
-
-    def _plan(self) -> Selected:
-        if not self._selection.is_refreshed or self._selection.command:
-            self._selection.refuse_what_is_not_configured()
-        return self._selection.plan()

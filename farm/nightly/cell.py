@@ -23,7 +23,8 @@ from farm.journal import Text
 from farm.kernels.output_paths import default_root
 from farm.kernels.output_root import OutputRoot
 from farm.kernels.provenance import deleted_operators
-from farm.kernels.selection import Request, Selection
+from farm.kernels.request import Request
+from farm.kernels.selection import Selection
 from farm.kernels.steps import CompileOptions
 from farm.kernels.submit import OperatorTarget, add_plan, start_publishing
 from farm.kernels.toolkit_choice import ToolkitChoice
@@ -83,7 +84,7 @@ class Cell:
         )
         planner = planner_of(tree, self.soc, settings.profile)
         selection = Selection(Request(planner.tree.root, [self.soc], tree.ops, tree.exclude), settings)
-        selection.refuse_what_is_not_configured()
+        selection.refuse_unconfigured()
         self.planner, self.left_out = planner, planner.narrow(tree.ops, tree.exclude)
         (plan,) = plans_of([planner])
         if not plan.operators:
@@ -91,7 +92,7 @@ class Cell:
             raise InputError(" ".join([f"{folder} has no kernels for {self.soc}.", *causes]))
         # The root is to hold this plan and no more, so what earlier builds left of the rest is removed.
         # But an operator that the night wants is not removed merely because it is not configured.
-        if extent := "" if selection.is_configured_for_all() else selection.extent():
+        if extent := "" if selection.is_configured_for_all() else selection.describe_limit():
             root = default_root(plan.tree, self.soc, simulate=self._build.services.simulate)
             plan = replace(plan, deleted=deleted_operators(selection.state, root, self.soc))
             plan.warnings.append(f"{extent} The cmake option {LIMIT} leaves out the others.")

@@ -8,7 +8,7 @@ from farm.journal import Journal, StepRecord
 from farm.report.analysis import alike, key_totals, retried, seconds_lost
 from farm.report.formatting import STATE_WORDS, describe_keys, full_name, keys_json, repro_command, step_json
 from farm.report.tables import describe_counts
-from farm.system.text import counted, duration, printable
+from farm.system.text import counted, duration, listed, printable
 
 MAX_NAMES = 8
 MAX_NOTE_LINES = 20
@@ -55,7 +55,7 @@ def summary_text(journal: Journal) -> str:
     if again := retried(journal):
         attempts, lost = sum(len(step.attempts) for step in again), sum(map(seconds_lost, again))
         lines.append(
-            f"Tried again: {_names([step.name for step in again])}. "
+            f"Tried again: {listed([step.name for step in again])}. "
             f"{counted(attempts, 'earlier attempt')} took {duration(lost)}."
         )
     if keys := key_totals(journal.work):
@@ -110,7 +110,7 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     first = steps[0]
     hosts = sorted({host for step in steps for host in step.hosts})
     names = [f"{step.name} [{', '.join(step.dtypes)}]" if step.dtypes else step.name for step in steps]
-    what = f"{_names(names)} ({first.scope})" + (f" on {_names(hosts)}" if hosts else "")
+    what = f"{listed(names)} ({first.scope})" + (f" on {listed(hosts)}" if hosts else "")
     lines = [f"{STATE_WORDS[first.state].upper()}: {what}"]
     details = [*first.beyond_diagnostics.splitlines(), *first.diagnostics.splitlines()]
     details += (f"What it made: {step.partial_outputs}" for step in steps[:MAX_NAMES] if step.partial_outputs)
@@ -142,7 +142,7 @@ def _leftover_lines(journal: Journal) -> Iterator[str]:
     for step in journal.work:
         if step.leftovers:
             yield (
-                f"KILLED: {step.name} left {_names(step.leftovers)} running. Its outputs may be cut short, "
+                f"KILLED: {step.name} left {listed(step.leftovers)} running. Its outputs may be cut short, "
                 "and are not cached. Make the job wait for what it starts, or end it."
             )
 
@@ -159,12 +159,7 @@ def _delivery_lines(journal: Journal) -> Iterator[str]:
         chosen = [target for target in journal.targets if target.delivery == delivery]
         chosen.sort(key=lambda target: (target.scope, target.name) not in failed)
         if chosen:
-            yield f"{words}: {_names([f'{t.name} ({t.scope})' if several else t.name for t in chosen])}."
-
-
-def _names(names: Sequence[str]) -> str:
-    more = len(names) - MAX_NAMES
-    return ", ".join(names[:MAX_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+            yield f"{words}: {listed([f'{t.name} ({t.scope})' if several else t.name for t in chosen])}."
 
 
 def _step_json(journal: Journal, step: StepRecord) -> dict[str, Any]:

@@ -15,6 +15,9 @@ from typing import NamedTuple
 
 # File times can be this coarse.
 SETTLED_SECONDS = 3
+SECOND = 10**9
+# Copying or unpacking a folder gives each file a new ctime, in any order.
+COPYING_TAKES = 600 * SECOND
 # For what cannot lie in a home whose path has special characters.
 PLAIN_FOLDER = Path(f"/var/tmp/farm-{os.getuid()}")
 
@@ -68,6 +71,14 @@ def digest_of_file(path: Path | str) -> str:
 def is_settled(mark: Stamp) -> bool:
     """Whether the file is old enough that a further change would give it another stamp."""
     return mark is None or mark.ctime / 1e9 < time.time() - SETTLED_SECONDS
+
+
+def is_newer(source: Stamp, product: Stamp) -> bool:
+    """Only its ctime shows a source that came with an old time."""
+    if not (source and product):
+        return False
+    was_copied = product.ctime > product.mtime + SECOND // 10
+    return source.mtime > product.mtime or source.ctime > product.ctime + (COPYING_TAKES if was_copied else 0)
 
 
 def as_text(name: str) -> str:

@@ -32,7 +32,7 @@ def test_a_detached_build_has_read_its_tree_and_attach_exits_as_it_does(site, de
     site.redis()
     assert "Did you mean Relu" in site.farm("submit", *demo.flags, "Rellu", "--detach", code=2).stderr
     (demo.sources / "relu/relu.h").write_text("// stale")
-    stale = site.farm("submit", *demo.flags, "--detach", "--json", code=2).json
+    stale = site.farm("submit", *demo.flags, "--no-prepare", "--detach", "--json", code=2).json
     assert "differs from its original" in stale["error"]
 
     demo.edit("add/add.cpp", "#error broken")

@@ -12,6 +12,7 @@ from farm.action import File
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.kernels.output_root import OutputRoot
+from farm.kernels.provenance import Origin
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
 from tests.harness import wait_for
@@ -84,7 +85,7 @@ def test_a_crash_at_any_step_of_publishing_leaves_nothing_misnamed(site, demo, m
                 for name in ("rename", "unlink"):
                     patch.setattr(Path, name, crashing(getattr(Path, name)))
                 patch.setattr(os, "replace", crashing(os.replace))
-                return root.publish(plan.operators[0], files, listing, "")
+                return root.publish(plan.operators[0], files, listing, Origin(""))
         except Crash:
             return False
         finally:

@@ -62,7 +62,7 @@ def test_bad_selections_exit_2_with_the_fix(site, demo):
     assert f"{file} is a file" in site.farm("submit", *demo.flags, "--output", file / "out", code=2).stderr
     for library in demo.tree.glob("build/**/*.so"):
         library.unlink()
-    assert "tiling library" in site.farm("submit", *demo.flags, code=2).stderr
+    assert "tiling library" in site.farm("submit", *demo.flags, "--no-prepare", code=2).stderr
     assert not demo.root.exists()
 
 
@@ -96,7 +96,7 @@ def test_a_stale_copy_is_refused_unless_prepared_or_allowed(site, demo):
     (original,) = demo.tree.glob("*/relu/op_kernel/relu.cpp")
     copy, relu = demo.sources / "relu/relu.cpp", [*demo.flags, "--ops", "Relu"]
     original.write_text(original.read_text() + "#error edited\n")
-    refused = site.farm("submit", *relu, code=2).stderr
+    refused = site.farm("submit", *relu, "--no-prepare", code=2).stderr
     assert str(original) in refused and str(copy) in refused
     site.farm("submit", *relu, "--allow-stale")
     (demo.tree / ".farm-demo").unlink()

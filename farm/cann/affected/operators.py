@@ -28,7 +28,7 @@ NOT_FOR_KERNELS = ("scripts/ci/", "scripts/package/", "classify_rule.yaml", "OAT
 _WORDS = {"changed": "changed", "added": "was added", "deleted": "was deleted"}
 
 
-class Changes(NamedTuple):
+class ChangedFiles(NamedTuple):
     # By path from the tree's root.
     files: Mapping[str, Change]
     # Those that are submodules, other checkouts or links to folders. git does not say what changed in them.
@@ -45,32 +45,35 @@ class Affected(NamedTuple):
     # A change lies in their kernel sources, but maybe only in those of another SOC.
     possibly: dict[str, str]
 
+    def reason_for(self, unit: str) -> str:
+        return self.everything or self.certainly.get(unit) or self.possibly.get(unit, "")
+
 
 def describe_change(path: str, how: Change) -> str:
     return f"{path} {_WORDS[how]}"
 
 
-def affected(state: TreeState, changes: Changes, soc: str) -> Affected:
+def affected(state: TreeState, changes: ChangedFiles, soc: str) -> Affected:
     found = Affected(next(_reasons_for_all(state, changes), ""), {}, {})
     if found.everything or not changes.files:
         return found
     now, changed = state.effects, changes.files
     earlier = EarlierFiles(state.files, {path: partial(changes.earlier, path) for path in changed})
-    before = Effects(earlier, state.last_record.compiled if state.last_record else {})
+    before = Effects(earlier, state.saved_record.compiled if state.saved_record else {})
     owners = {before.units.owner(path): path for path in changed if role_of(path) is Role.KERNEL}
     for unit in sorted(one for one in now.units.all if not is_shared(one)):
         inputs = before.inputs_of(unit, soc) | now.inputs_of(unit, soc)
         if path := min(inputs.keys() & changed.keys(), key=lambda one: (inputs[one], one), default=None):
             found.certainly[unit] = describe_change(path, changed[path]) + inputs[path]
-        elif OPTIONS_FILE in changed and now.options_of(unit) != before.options_of(unit):
+        elif OPTIONS_FILE in changed and now.options.of(unit) != before.options.of(unit):
             found.certainly[unit] = describe_change(OPTIONS_FILE, changed[OPTIONS_FILE])
-        read = before.read_for("kernels", unit) | now.read_for("kernels", unit)
+        read = before.reads.of("kernels", unit) | now.reads.of("kernels", unit)
         if path := min(read & changed.keys(), default=owners.get(unit)):
             found.possibly[unit] = describe_change(path, changed[path])
     return found
 
 
-def _reasons_for_all(state: TreeState, changes: Changes) -> Iterator[str]:
+def _reasons_for_all(state: TreeState, changes: ChangedFiles) -> Iterator[str]:
     for path, how in changes.files.items():
         if why := _why_all(state, path, how, is_folder=path in changes.folders):
             yield f"{describe_change(path, how)}, and {why}"

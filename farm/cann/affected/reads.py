@@ -8,7 +8,7 @@ from farm.cann.affected.operators import describe_change
 from farm.cann.inputs.includes import Form, find_includes
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.plan.plan import Operator
-from farm.cann.prepare.repository import Role, is_header, is_unused, role_of
+from farm.cann.prepare.repository import OPTIONS_FILE, Role, is_header, is_unused, role_of
 from farm.cann.prepare.source_files import links_from
 from farm.cann.prepare.state import TreeState
 from farm.errors import InputError
@@ -32,6 +32,8 @@ class ReadFinder:
         self._stale_copy = cache(lambda copy: self._originals.changed([copy], soc))
 
     def change_read_by(self, operator: Operator) -> str | None:
+        if OPTIONS_FILE in self._changes and not self._state.units.of(operator):
+            return describe_change(OPTIONS_FILE, self._changes[OPTIONS_FILE])
         try:
             files = self._scanner.sources(operator.script).inputs.files
         except InputError:

@@ -231,7 +231,7 @@ def planners(
     for pattern in patterns:
         if is_unknown(pattern):
             limit = tree.cache.get(LIMIT)
-            known = {declared.name if "_" in pattern else declared.type for declared in declarations}
+            known = [(declared.type, declared.name) for declared in declarations]
             raise InputError(
                 no_match(", ".join(planner.soc for planner in chosen), pattern, known)
                 + (f" The cmake option {LIMIT} limits the tree to {limit}." if limit else "")
@@ -243,13 +243,19 @@ def planners(
             chosen[0].warnings.append(f"--exclude {pattern!r} matches no operator.{hint}")
     left_out = [op_type for planner in chosen for op_type in planner.narrow([], exclude)]
     if left_out and not any(planner.selected for planner in chosen) and not may_be_unconfigured("*"):
-        raise InputError(f"--exclude {','.join(exclude)} leaves no operator. Exclude fewer.")
+        raise InputError(all_excluded(exclude))
     return chosen
 
 
-def no_match(where: str, pattern: str, known: Iterable[str]) -> str:
-    hint = suggestion(pattern.strip("*"), known) or " `farm plan` lists them."
+def no_match(where: str, pattern: str, known: Iterable[tuple[str, str]]) -> str:
+    """`known` has each operator's type and its folder's name."""
+    names = {name if "_" in pattern else op_type for op_type, name in known}
+    hint = suggestion(pattern.strip("*"), names) or " `farm plan` lists them."
     return f"No operator of {where} matches {pattern!r}.{hint}"
+
+
+def all_excluded(exclude: Sequence[str]) -> str:
+    return f"--exclude {','.join(exclude)} leaves no operator. Exclude fewer."
 
 
 def with_operators(plan: Plan, operators: Sequence[Operator]) -> Plan:

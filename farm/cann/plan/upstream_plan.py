@@ -26,7 +26,7 @@ Compiles = dict[str, dict[str, Mapping[str, str]]]
 
 def upstream_differences(plan: "Plan") -> list[str]:
     """Warnings. They are the alarm for a fork with other rules, and for the day upstream changes its own."""
-    path = plan.tree.output_root(plan.soc) / "opc_cmd/opc_cmd.sh"
+    path = plan.tree.commands_folder(plan.soc) / "opc_cmd.sh"
     if not path.is_file():
         return []
     try:

@@ -19,7 +19,7 @@ def script_that_awk_fails(state: TreeState) -> str | None:
     return script if script and not _is_able(state.env) else None
 
 
-def path_with_able_awk(state: TreeState) -> dict[str, str]:
+def link_gnu_awk(state: TreeState) -> dict[str, str]:
     """The variables that make `awk` mean GNU awk, if that is needed."""
     if not (script := script_that_awk_fails(state)):
         return {}

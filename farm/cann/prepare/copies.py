@@ -14,10 +14,10 @@ from farm.system.removal import remove_tree
 
 
 def outdated_copies(state: TreeState, units: Set[str] | None, socs: Sequence[str]) -> list[Mismatch]:
-    """Those that these units' kernels may read. With no units, all."""
+    """Those that these units' kernels may read. `units` is None for all."""
     tree, originals = state.tree, state.originals
     present = {entry.name for entry in entries(f"{tree.tbe}/ascendc")}
-    read = {path for unit in units or () for path in state.effects.read_for("kernels", unit)}
+    read = {path for unit in units or () for path in state.effects.reads.of("kernels", unit)}
     if units is None:
         tops = present
     else:
@@ -48,7 +48,7 @@ def changes_that_cmake_must_copy(state: TreeState) -> Iterator[str]:
     )
     kernel_files = {copy_of(path): path for path in state.changes if role_of(path) is Role.KERNEL}
     yield from (path for path in state.changes if os.path.dirname(path) in folders)
-    for other in listed if kernel_files else ():
+    for other in listed:
         if (path := kernel_files.get(copy_of(other), other)) != other:
             yield path
 

@@ -54,7 +54,7 @@ class IncludeGraph:
             if f"/{one}".endswith(f"/{inner}") or f"/{copy_of(one)}".endswith(f"/{inner}")
         ]
         if unit is None:
-            return paths or [inner] * self._files.is_file(inner)
+            return paths or ([inner] if self._files.is_file(inner) else [])
         return [
             one for one in paths if (owner := self._units.owner(one)) == unit or is_shared(owner)
         ] or paths

@@ -1,12 +1,10 @@
 """Limits a tree to the selected operators, and tells farm's limit from one that the user has set."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 
-from farm.cann.plan.plan import Planner, no_match
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import is_shared
 from farm.cann.tree import LIMIT, NEEDED, PROFILES, Tree, declared_project, names_in
-from farm.errors import InputError, suggestion
 
 # farm keeps these in cmake's cache, which outlives its record: the limit that it set, and the user's own.
 FARMS_LIMIT, USERS_LIMIT = "FARM_OP_NAME", "FARM_USER_OP_NAME"
@@ -16,8 +14,8 @@ EARLIER_OPERATORS_KEPT = 8
 
 
 def users_limit(state: TreeState, cache: Mapping[str, str]) -> set[str]:
-    """ops-cv adds dependencies to the limit that it is given."""
-    left = state.last_record.cache if state.last_record else {}
+    """The one that the user has given cmake. farm's own may have grown, since ops-cv adds dependencies."""
+    left = state.saved_record.cache if state.saved_record else {}
     is_as_left = all(cache.get(name) == left.get(name) for name in (LIMIT, FARMS_LIMIT))
     is_farms = cache.get(FARMS_LIMIT) and (is_as_left or cache.get(LIMIT) == cache[FARMS_LIMIT])
     return names_in(cache.get(USERS_LIMIT if is_farms else LIMIT, ""))
@@ -25,43 +23,6 @@ def users_limit(state: TreeState, cache: Mapping[str, str]) -> set[str]:
 
 def is_limited_by_farm(state: TreeState) -> bool:
     return bool(state.tree.limit) and not users_limit(state, state.tree.cache)
-
-
-def named_units(state: TreeState, soc: str, patterns: Sequence[str], exclude: Sequence[str]) -> set[str]:
-    """Those that the patterns select in the sources, or in the ops-info that the tree has now."""
-    units = state.units
-    planner = Planner(state.tree, soc, []) if soc and state.tree.ops_info(soc).is_file() else None
-
-    def matching(pattern: str) -> set[str]:
-        found = {unit for unit in units.matching(pattern) if state.effects.is_defined_for(unit, soc)}
-        declared = (one for one in planner.selected if planner.matches(one, [pattern])) if planner else ()
-        return found | {units.unit_of(one.type, one.name) or one.name for one in declared}
-
-    selected: set[str] = set()
-    for pattern in patterns:
-        if (found := matching(pattern)).isdisjoint(units.operators):
-            found = _in_doubt(state, soc, pattern)
-        selected |= found
-    if (kept := selected.difference(*map(matching, exclude))).isdisjoint(units.operators):
-        raise InputError(f"--exclude {','.join(exclude)} leaves no operator. Exclude fewer.")
-    return kept
-
-
-def _in_doubt(state: TreeState, soc: str, pattern: str) -> set[str]:
-    """A macro may give the type of an operator. A misspelt name must not cost a configuring, though."""
-    operators = {unit: state.units.operators[unit] for unit in state.operators_for(soc)}
-    known = (
-        operators if "_" in pattern else {name for unit in operators for name in operators[unit] or [unit]}
-    )
-    typeless = {unit for unit, types in operators.items() if not types}
-    if (
-        not typeless
-        or "/" in pattern
-        or state.units.matching(pattern)
-        or suggestion(pattern.strip("*"), known)
-    ):
-        raise InputError(no_match(soc or str(state.tree.root), pattern, known))
-    return typeless
 
 
 def lacking(state: TreeState, units: Set[str]) -> set[str]:
@@ -73,8 +34,8 @@ def lacking(state: TreeState, units: Set[str]) -> set[str]:
 
 def with_earlier_selection(state: TreeState, units: Set[str], within: Set[str]) -> list[str]:
     """So that working on two operators in turn costs nothing. One that broke the last try stays out."""
-    record, operators = state.last_record, state.units.operators
-    earlier = record.selection or [] if record and record.stage == "finished" and record.library else []
+    record, operators = state.saved_record, state.units.operators
+    earlier = record.selection or [] if record and record.is_finished and record.library else []
     # A repository may accept an example only by itself.
     if not state.units.examples.isdisjoint([*units, *earlier]):
         earlier = []
@@ -83,8 +44,8 @@ def with_earlier_selection(state: TreeState, units: Set[str], within: Set[str]) 
     return [*sorted(units), *kept[: max(EARLIER_OPERATORS_KEPT, len(units))]]
 
 
-def limiting_options(state: TreeState, units: Set[str], users: Set[str]) -> list[str]:
-    """No units means the whole tree. ops-nn needs shared folders named too."""
+def limiting_options(state: TreeState, units: Set[str] | None, users: Set[str]) -> list[str]:
+    """`units` is None for the whole tree. ops-nn needs shared folders named too."""
     needed = sorted(state.effects.needed_for(units)) if units else []
     limit = [unit for unit in needed if not is_shared(unit)]
     lists = {LIMIT: limit, NEEDED: needed, FARMS_LIMIT: limit, USERS_LIMIT: sorted(users)}

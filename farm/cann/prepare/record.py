@@ -54,8 +54,12 @@ class PrepareRecord:
     # Copies that did not match even in a tree made from nothing, as in a fork that copies other folders.
     unmatched: list[str] = field(default_factory=list)
 
+    @property
+    def is_finished(self) -> bool:
+        return self.stage == "finished"
+
     def describes(self, tree: Tree) -> bool:
-        return self.stage != "finished" or self.ops_info == ops_info_time(tree)
+        return not self.is_finished or self.ops_info == ops_info_time(tree)
 
     def changed_options(self, tree: Tree) -> set[str]:
         """The debug options are left out: they go into commands, and into nothing that is generated."""
@@ -79,7 +83,7 @@ def read_record(tree: Tree) -> PrepareRecord | None:
 
 def drop_unfinished_record(tree: Tree) -> None:
     """For after a user's own command has prepared the tree."""
-    if (record := read_record(tree)) and record.stage != "finished":
+    if (record := read_record(tree)) and not record.is_finished:
         _path(tree).unlink()
 
 

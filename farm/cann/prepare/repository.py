@@ -25,6 +25,8 @@ SHARED_FOLDERS = {
         for api in ("tensor_api", "c_api")
     },
 }
+# cmake or pip has made a folder that has one of these.
+MARKS_OF_MADE_FOLDERS = ("CMakeCache.txt", "pyvenv.cfg")
 # These are not listed. A file there counts only if an include leads straight to it.
 _UNLISTED_FOLDERS = {"build", "build_out", "docs", "example", EXAMPLES, EXPERIMENTAL, "tests", "third_party"}
 # The sources in these make other libraries, so only their headers can matter.
@@ -107,6 +109,11 @@ def is_header(path: str) -> bool:
     return path.endswith((".h", ".hpp", ".hh", ".inc", ".inl"))
 
 
+def may_be_read(path: str) -> bool:
+    """Whether it is of a kind that preparing or compiling reads."""
+    return bool(role_of(path)) or is_header(path)
+
+
 def is_source(path: str) -> bool:
     return path.endswith((".c", ".cc", ".cpp", ".cxx"))
 
@@ -135,7 +142,7 @@ def list_files(tree: Tree) -> Listing:
     while pending:
         folder, prefix, is_linked = pending.pop()
         listed = [entry for entry in entries(folder) if not is_ignored(entry.name)]
-        if prefix and any(entry.name in ("CMakeCache.txt", "pyvenv.cfg") for entry in listed):
+        if prefix and any(entry.name in MARKS_OF_MADE_FOLDERS for entry in listed):
             continue
         unlisted = _unlisted_in(tree, folder)
         for entry in listed:

@@ -1,4 +1,4 @@
-"""The commands that build cmake's targets, so that none runs twice.
+"""Builds cmake's targets, so that none runs twice.
 
 Most of upstream's targets always run, and each `cmake --build` would run again all that its target needs.
 """
@@ -6,8 +6,11 @@ Most of upstream's targets always run, and each `cmake --build` would run again 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, Protocol
 
 from farm.cann.parsing import read_text
+from farm.cann.prepare.copies import remove_generated
 from farm.cann.prepare.include_graph import reachable
 from farm.cann.tree import Tree
 
@@ -17,6 +20,15 @@ LIBRARY_TARGET, COMMANDS_TARGET = "ophost", "prepare_binary_compile_"
 _OPS_INFO_TARGET = "ascendc_impl_gen"
 _ALL_RULES = "CMakeFiles/Makefile2"
 _RULE = re.compile(r"^(\S*CMakeFiles/([^/\s]+)\.dir/all):[ \t]*(\S*)", re.MULTILINE)
+# The last is the user's own way to prepare.
+Phase = Literal["configure", "build", "command"]
+
+
+class Runner(Protocol):
+    jobs: int
+
+    def run(self, command: Sequence[str], folder: Path, phase: Phase) -> None:
+        """It raises if the command fails."""
 
 
 def target_names(tree: Tree, targets: Sequence[str], socs: Sequence[str]) -> list[str]:
@@ -28,8 +40,17 @@ def target_names(tree: Tree, targets: Sequence[str], socs: Sequence[str]) -> lis
     return list(dict.fromkeys(names))
 
 
-def build_commands(tree: Tree, names: Sequence[str], jobs: int) -> Iterator[list[str]]:
-    """They run in the build folder, in this order."""
+def build_targets(tree: Tree, targets: Sequence[str], socs: Sequence[str], runner: Runner) -> None:
+    names = target_names(tree, targets, socs)
+    for name in names:
+        if name.startswith(COMMANDS_TARGET):
+            # Upstream adds to its command lists, and never takes a line out.
+            remove_generated(tree.commands_folder(name.removeprefix(COMMANDS_TARGET)))
+    for command in _commands(tree, names, runner.jobs):
+        runner.run(command, tree.build, "build")
+
+
+def _commands(tree: Tree, names: Sequence[str], jobs: int) -> Iterator[list[str]]:
     file = tree.build / _ALL_RULES
     rules, needs = {}, defaultdict[str, set[str]](set)
     for rule, name, needed in _RULE.findall(read_text(file, "surrogateescape") if file.is_file() else ""):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 
+from farm.cann.plan.plan import Operator
 from farm.cann.prepare.parsers import declared_dependencies, defined_types
 from farm.cann.prepare.repository import EXAMPLES, EXPERIMENTAL, Role, defined_name, role_of
 from farm.cann.prepare.source_files import SourceFiles
@@ -75,6 +76,9 @@ class Units:
         """`name` is the one that the ops-info gives the operator."""
         spelt_alike = self._by_letters.get(_letters(op_type))
         return self.types.get(op_type) or (name if name and name in self.all else spelt_alike)
+
+    def of(self, operator: Operator) -> str | None:
+        return self.unit_of(operator.type, operator.name)
 
     def has_kernel(self, unit: str) -> bool:
         return bool(self.files(unit, Role.KERNEL))

@@ -36,7 +36,7 @@ def find_work(
     *,
     wants_commands: bool,
 ) -> Work:
-    """No units means the whole tree. `wants_commands` asks for upstream's list of commands too."""
+    """`units` is None for the whole tree. `wants_commands` asks for upstream's list of commands too."""
     if reason := _why_configure(state, units, socs, options, targets):
         return Work(reason, configures=True, targets=targets)
     tree, record = state.tree, state.record
@@ -48,14 +48,14 @@ def find_work(
         reason = f"{os.path.normpath(tree.root / path)} has changed, and only cmake knows its copy."
         return Work(reason, configures=True, targets=targets)
     copies = outdated_copies(state, units, socs)
-    if record.stage != "finished":
+    if not record.is_finished:
         return Work("The last try did not finish.", targets=targets, copies=copies)
     reasons = [*(one.message for one in stale), *(one.cause for one in copies)]
     needed: list[str] = []
     if stale or record.library != library_mark(tree):
         reasons.append(f"{tree.library} is not the one that farm built last.")
         needed += [one for one in targets if LIBRARY_TARGET in one] or targets
-    commands = [tree.output_root(soc) / "opc_cmd" for soc in socs]
+    commands = [tree.commands_folder(soc) for soc in socs]
     outdates_commands = any(map(os.path.exists, commands)) and (
         any(one.copy.is_relative_to(tree.tbe / "config") for one in copies)
         or any(path.startswith(BINARY_CONFIG) for path in state.changes)
@@ -83,7 +83,7 @@ def _why_configure(
         return f"It is not configured for {socs[0]}{' alone' if socs[0] in tree.configured_socs() else ''}."
     if tree.former_root:
         return "It was moved or copied."
-    if not (record and state.is_recorded and record.targets == list(targets)):
+    if not (record and state.has_source_digests and record.targets == list(targets)):
         return "farm has no record of how it was prepared."
     is_same_selection = units == record.selection if units is None else units == set(record.selection or ())
     if record.stage == "configuring" or (record.stage == "building" and not is_same_selection):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,8 +11,11 @@ from farm.cann.compiler.debug_flags import debug_flags
 from farm.cann.plan.plan import Plan
 from farm.cann.tree import find_root
 from farm.cli.common.options import MAIN_BRANCH, Flags, say
-from farm.kernels.selection import Request, Selected, Selection, describe_names
+from farm.kernels.planning import SelectedPlans, plan_for_building, plan_selection, preview_selection
+from farm.kernels.request import Preparing, Request
+from farm.kernels.selection import Selection
 from farm.settings import Settings
+from farm.system.text import listed
 
 # A plain `farm plan` needs none of these, and they take a while to import.
 if TYPE_CHECKING:
@@ -38,36 +41,47 @@ def request_from(flags: Flags) -> Request:
     )
 
 
-def select(flags: Flags, settings: Settings) -> tuple[Selection, Selected]:
-    """For a command that takes the tree as it is."""
+def build_request_from(flags: Flags) -> Request:
+    unless_told: Preparing = "if unprepared" if flags["allow_stale"] else "unless others did"
+    told: dict[bool | None, Preparing] = {True: "always", False: "never", None: unless_told}
+    return replace(request_from(flags), preparing=told[flags.get("prepare")])
+
+
+def selection_as_it_is(flags: Flags, settings: Settings) -> tuple[Selection, str]:
+    """For a command that never prepares. With it comes a warning if the tree lacks some operators."""
     selection = Selection(request_from(flags), settings)
-    selected = shown(selection.plan())
-    if missing := selection.not_configured():
-        say(f"warning: The tree is not configured for {describe_names(missing)}. `farm prepare` does that.")
-    return selection, selected
+    if selection.request.patterns:
+        selection.refuse_unconfigured()
+    lacking = selection.describe_unconfigured()
+    return selection, lacking and f"{lacking} `farm prepare` does that."
 
 
-def select_as_a_build_would(flags: Flags, settings: Settings) -> tuple[Selection, Selected]:
+def select(flags: Flags, settings: Settings) -> tuple[Selection, SelectedPlans]:
+    selection, warning = selection_as_it_is(flags, settings)
+    selected = plan_selection(selection)
+    selected.warnings += filter(None, [warning])
+    return selection, shown(selected)
+
+
+def select_as_a_build_would(flags: Flags, settings: Settings) -> tuple[Selection, SelectedPlans]:
     """It changes nothing. It says what a build would prepare, and has that under `prepare` in the JSON."""
     from farm.kernels.prepare import needed_preparation
 
-    request = replace(request_from(flags), preparing="first time" if flags["allow_stale"] else "own")
-    selection = Selection(request, settings)
+    selection = Selection(build_request_from(flags), settings)
     preparation = needed_preparation(selection)
-    if not selection.is_refreshed:
-        selection.refuse_what_is_not_configured()
-    selected = shown(selection.plan(is_prepared=not preparation))
+    selected = shown(preview_selection(selection) if preparation else plan_for_building(selection))
     selection.state.files.save_memo()
-    as_json: dict[str, Any] | None = None
+    selected.extra_json["prepare"] = None
     if preparation:
-        say(f"A build will first prepare {request.root}: farm will {preparation.what}. {preparation.why}")
-        as_json = {"what": preparation.what, "why": preparation.why, "unplanned": selected.unplanned}
+        what, why = preparation.what, preparation.why
+        say(f"A build will first prepare {selection.request.root}: farm will {what}. {why}")
+        selected.extra_json["prepare"] = {"what": what, "why": why, "unplanned": selected.unplanned}
     if selected.unplanned:
-        say(f"The kernels of {describe_names(selected.unplanned)} are not known until then.")
-    return selection, selected._replace(extra_json=selected.extra_json | {"prepare": as_json})
+        say(f"The kernels of {listed(selected.unplanned)} are not known until then.")
+    return selection, selected
 
 
-def shown(selected: Selected) -> Selected:
+def shown(selected: SelectedPlans) -> SelectedPlans:
     """With --changed, it says why each operator is selected."""
     for line in (*selected.lines, *(f"warning: {text}" for text in selected.warnings)):
         say(line)
@@ -105,7 +119,7 @@ def services_for(plans: list[Plan], flags: Flags, settings: Settings) -> "Servic
 
 
 def preview_cache(
-    services: "Services", selection: Selection, selected: Selected, flags: Flags
+    services: "Services", selection: Selection, selected: SelectedPlans, flags: Flags
 ) -> list["KernelPreview"]:
     from farm.kernels.cache_preview import preview_kernels
     from farm.kernels.toolkit_choice import choose_toolkit

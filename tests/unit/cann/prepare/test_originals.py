@@ -24,7 +24,7 @@ def tree(tmp_path):
 def stale(tree):
     sources = [str(path.relative_to(tree.root)) for path in tree.tbe.glob("ascendc/**/*.*")]
     staleness, operators = (
-        Staleness(TreeState(tree, tree.root / "home", {})),
+        Staleness(TreeState(tree, tree.root / "home")),
         plan_builds(tree, ["ascend950"], [])[0].operators,
     )
     return list({one.message for operator in operators for one in staleness.of_copies(operator, sources)})

@@ -1,14 +1,15 @@
-"""Runs the programs that prepare a tree, into one log, and says whose fault it is if one fails."""
+"""Runs the programs that prepare a tree, and keeps their output in one log."""
 
 import contextlib
 import math
-import os
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from farm.cann.compiler.log import excerpt, read_clipped, read_log
-from farm.errors import Exit, FarmError, InputError
+from farm.cann.compiler.log import read_clipped
+from farm.cann.prepare.targets import Phase
+from farm.errors import FarmError
+from farm.kernels.prepare_failure import explained
 from farm.settings import Settings
 from farm.system.commands import CommandFailed, Commands
 from farm.system.files import LOCKED_TREE
@@ -19,13 +20,7 @@ from farm.system.text import printable
 LOGS_KEPT = 20
 
 
-class PreparingFailed(FarmError):
-    def __init__(self, message: str, diagnostics: str, exit_code: Exit) -> None:
-        super().__init__(message)
-        self.diagnostics, self.exit_code = diagnostics, exit_code
-
-
-class Shell:
+class PrepareRunner:
     def __init__(self, root: Path, env: Mapping[str, str], settings: Settings, log: Path) -> None:
         self.log, self._root, self._has_toolkit = log, root, bool(env.get("ASCEND_HOME_PATH"))
         asked = env.get("CMAKE_BUILD_PARALLEL_LEVEL", "")
@@ -49,13 +44,13 @@ class Shell:
         with self.writing(), open(self.log, "a", encoding="utf-8") as file:
             print(printable(text), file=file)
 
-    def run(self, command: Sequence[str], folder: Path) -> None:
+    def run(self, command: Sequence[str], folder: Path, phase: Phase) -> None:
         self.note(f"$ {shlex.join(word for word in command if not word.startswith('--old-file='))}")
         start = self.log.stat().st_size
         try:
             self._commands.run(command, folder, self.log)
         except CommandFailed as error:
-            raise self._explained(command, error, self.text(start)) from None
+            raise explained(error, command, phase, self.text(start), has_toolkit=self._has_toolkit) from None
 
     def stop(self) -> None:
         self._commands.stop()
@@ -74,28 +69,3 @@ class Shell:
                 f"Cannot prepare {self._root}: {error.filename or self.log}: {error.strerror or error}. "
                 "Check the disk space and the permissions, and run again."
             ) from error
-
-    def _explained(self, command: Sequence[str], error: CommandFailed, text: str) -> FarmError:
-        if error.status is None:
-            return InputError(str(error))
-        program, found, shown = os.path.basename(command[0]), read_log(text), excerpt(text)
-        is_configuring, is_building = "-S" in command, "--build" in command or "-f" in command
-        if (
-            host_fault := found.disk_full
-            or found.killed
-            or (f"{program} was killed" if error.status < 0 else "")
-        ):
-            return PreparingFailed(f"{host_fault}. Check this host's disk and memory.", shown, Exit.FARM)
-        if found.diagnostic and (self._has_toolkit or not is_configuring):
-            return PreparingFailed(found.diagnostic, shown, Exit.FAILED)
-        named = program if is_configuring or is_building else shlex.join(command)
-        ending = f"`{named}` exited with {error.status}."
-        if is_configuring and not self._has_toolkit:
-            advice = "ASCEND_HOME_PATH is not set: source the toolkit's set_env.sh first."
-        elif is_configuring:
-            advice = "The setting `cmake_args` adds options, and `prepare` names a command to run instead."
-        elif "No rule to make target" in text and "--build" in command:
-            advice = "No operator may support this SOC. A fork with other targets can set `prepare_targets`."
-        else:
-            return PreparingFailed(ending, shown, Exit.FAILED if is_building else Exit.BAD_INPUT)
-        return PreparingFailed(f"{ending} {advice}", shown, Exit.BAD_INPUT)
