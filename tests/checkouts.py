@@ -134,6 +134,7 @@ class Checkout:
     def result(self):
         """All that preparing and building have made, without the place of the tree."""
         files = {**contents(self.build / "tbe"), **contents(self.output())}
+        files.pop("opc_cmd/opc_cmd.sh", None)
         files["library"] = (self.build / "libophost_math.so").read_bytes()
         return {name: data.replace(bytes(self.root), b"") for name, data in files.items()}
 

@@ -12,7 +12,7 @@ from farm.cann.prepare.staleness import Staleness
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import is_shared
 from farm.kernels.comparison import compare
-from farm.kernels.provenance import fingerprint_of, read_provenance, why_outdated
+from farm.kernels.provenance import fingerprint_of, read_provenance, tree_from, why_outdated
 from farm.settings import Settings
 from farm.store.snapshot import Snapshot
 
@@ -36,6 +36,22 @@ class ChangeSelector:
         """As far as the sources tell, on any of the SOCs. It is empty if the unit is not selected."""
         return next(filter(None, (one.reason_for(unit) for one in self._affected.values())), "")
 
+    def emptied(self, plan: Plan, state: TreeState) -> set[str]:
+        """The folders of the selected operators that are prepared, and now have no kernels."""
+        soc = plan.soc if plan.soc in self._roots else ""
+        tree = tree_from(self._roots[soc], plan.tree.root)
+        units = {
+            folder: note.unit_in(state, folder)
+            for folder, note in self._notes[soc].items()
+            if note.tree == tree
+        }
+        selected = {
+            folder
+            for folder, unit in units.items()
+            if unit and self.reason_for(unit) and state.is_configured(unit)
+        }
+        return selected - {operator.folder for operator in plan.operators}
+
     def narrow(
         self, plan: Plan, state: TreeState, settings: Settings, units: Set[str] | None, *, is_up_to_date: bool
     ) -> tuple[Plan, Reasons]:
@@ -52,7 +68,8 @@ class ChangeSelector:
         for operator in plan.operators:
             unit = state.units.of(operator) or ""
             is_selected = found.reason_for(unit) and (units is None or unit in units)
-            if is_up_to_date and unit and not is_selected:
+            # One that has no unit was deleted, unless the tree has no sources at all.
+            if is_up_to_date and (unit or units is not None) and not is_selected:
                 continue
             why = everything or found.certainly.get(unit) or finder.change_read_by(operator)
             if why := why or self._why_outdated(operator, soc, state, scanner):
@@ -72,7 +89,12 @@ class ChangeSelector:
                 continue
             # An operator's note in the root says more than the record of preparing does.
             if note := notes.get(unit):
-                if flaw := why_outdated(note, state, unit, soc, self._flags):
+                is_there = (self._roots[soc] / f"config/{soc}/{note.list_name}.json").exists()
+                if (
+                    flaw := why_outdated(note, state, unit, soc, self._flags)
+                    if is_there
+                    else "lost its kernels"
+                ):
                     found.certainly[unit] = shown.possibly.get(unit) or f"{self._roots[soc]} has {flaw}"
             elif why := hidden.everything or hidden.certainly.get(unit):
                 found.certainly[unit] = why

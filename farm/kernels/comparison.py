@@ -4,11 +4,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.cann.affected.operators import ChangedFiles
+from farm.cann.affected.operators import ChangedFiles, may_select_any
 from farm.cann.prepare.repository import MARKS_OF_MADE_FOLDERS, may_be_read
 from farm.cann.prepare.state import TreeState
 from farm.errors import InputError
-from farm.system.git import COMMIT_SHOWN, Change, Checkout, Difference, short_ref
+from farm.system.git import Change, Checkout, Difference, short_ref
 
 MAIN_BRANCHES = ("main", "master")
 
@@ -42,15 +42,13 @@ def compare(state: TreeState, ref: str | None, *, has_output: bool) -> Compariso
     name, since, head = ref or short_ref(full_name), checkout.branch_point(commit), checkout.commit("HEAD")
     is_own_branch = since == head and ref != "HEAD" and checkout.is_on(full_name)
     found = _differences(state, checkout, since)
-    # Without a remote, nothing tells which commits of the main branch are new.
-    hidden = _hidden_changes(
-        state, checkout, found, even_committed=is_own_branch and full_name.startswith("refs/heads/")
-    )
-    if since != head or any(one.is_tracked or may_be_read(one.path) for one in found):
-        return Comparison(
-            name, since, _as_changes(found, checkout, since), hidden, only_uncommitted=since == head
-        )
-    warning = f"--changed found no difference: {name} is this commit, {since[:COMMIT_SHOWN]}, or a later one."
+    # Without a remote or a history, nothing tells which commits of the main branch are new.
+    knows_no_base = is_own_branch and (full_name.startswith("refs/heads/") or checkout.is_shallow())
+    hidden = _hidden_changes(state, checkout, found, even_committed=knows_no_base)
+    changes = _as_changes(found, checkout, since)
+    if since != head or may_select_any(state, changes):
+        return Comparison(name, since, changes, hidden, only_uncommitted=since == head)
+    warning = f"--changed found no difference: {name} has this commit, and no source is edited."
     advice = "Name an earlier commit after --changed, or leave the flag out."
     if is_own_branch and (parent := checkout.commit("HEAD^")):
         changes = _as_changes(_differences(state, checkout, parent), checkout, parent)
@@ -59,9 +57,7 @@ def compare(state: TreeState, ref: str | None, *, has_output: bool) -> Compariso
         )
     is_cut_off = is_own_branch and checkout.is_shallow() and not has_output
     unknown = "this shallow clone has no earlier commit to compare with" if is_cut_off else ""
-    return Comparison(
-        name, since, _as_changes(found, checkout, since), hidden, unknown, True, f"{warning} {advice}"
-    )
+    return Comparison(name, since, changes, hidden, unknown, True, f"{warning} {advice}")
 
 
 def _main_branch(checkout: Checkout) -> tuple[str, str | None]:

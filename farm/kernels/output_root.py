@@ -7,7 +7,7 @@ the order of the builds that did.
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Set
 from pathlib import Path
 
 from farm.action import File, digest_of
@@ -44,15 +44,22 @@ SIMULATED_TEXT = (
 
 class OutputRoot:
     def __init__(
-        self, path: Path, plan: Plan, store: Store, *, simulated: bool, flags: Mapping[str, str] = {}
+        self,
+        path: Path,
+        plan: Plan,
+        store: Store,
+        *,
+        simulated: bool,
+        flags: Mapping[str, str] = {},
+        kept: Set[str] = frozenset(),
     ) -> None:
-        """`flags` are the debugging flags of this build."""
+        """`flags` are this build's debugging flags. Even a complete plan spares the `kept` folders."""
         self.path = path
         self.soc = soc = plan.soc
         self.is_open = False
         # The operators that this tree once published here and no longer has: their types, by folder.
         self.gone: dict[str, str] = {}
-        self._all_folders = {operator.folder for operator in plan.operators} if plan.complete else None
+        self._all_folders = {operator.folder for operator in plan.operators} | kept if plan.complete else None
         self._tree, self._deleted = tree_from(path, plan.tree.root), plan.deleted
         self._order = WriteOrder(path / f".farm/order/{soc}.json", self._tree, plan.read_at)
         self._store = store

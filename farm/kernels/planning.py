@@ -33,7 +33,7 @@ def plan_selection(selection: Selection) -> SelectedPlans:
         return _narrowed(selection, _empty_plans(selection))
     # --changed configures only some of the operators that a pattern matches.
     may_lack = bool(selection.changed and selection.state.tree.limit)
-    return _narrowed(selection, _only_kernels(selection, _plans(selection, may_lack=may_lack)))
+    return _narrowed(selection, _plans(selection, may_lack=may_lack))
 
 
 def plan_for_building(selection: Selection) -> SelectedPlans:
@@ -46,10 +46,7 @@ def plan_for_building(selection: Selection) -> SelectedPlans:
 def preview_selection(selection: Selection) -> SelectedPlans:
     """For a tree that a build would prepare first."""
     plans = _plans(selection, may_lack=True) if selection.has_ops_info() else _empty_plans(selection)
-    unplanned = _unplanned_units(selection, plans)
-    if any(plan.operators for plan in plans):
-        plans = _only_kernels(selection, plans)
-    return _narrowed(selection, plans, unplanned)
+    return _narrowed(selection, plans, _unplanned_units(selection, plans))
 
 
 def _plans(selection: Selection, *, may_lack: bool) -> list[Plan]:
@@ -73,13 +70,6 @@ def _empty_plans(selection: Selection) -> list[Plan]:
     ]
 
 
-def _only_kernels(selection: Selection, plans: list[Plan]) -> list[Plan]:
-    request = selection.request
-    return (
-        with_kernels(plans, request.kernels, request.dtypes) if request.kernels or request.dtypes else plans
-    )
-
-
 def _unplanned_units(selection: Selection, plans: Sequence[Plan]) -> set[str]:
     state, units = selection.state, selection.state.units
     wanted = state.operators_for(selection.soc) if selection.units is None else selection.units
@@ -94,10 +84,22 @@ def _unplanned_units(selection: Selection, plans: Sequence[Plan]) -> set[str]:
 
 
 def _narrowed(selection: Selection, plans: list[Plan], unplanned: Set[str] = frozenset()) -> SelectedPlans:
+    request = selection.request
+    if selection.changed and selection.may_prepare and not (request.patterns or request.exclude):
+        emptied = selection.changed.emptied
+        plans = [
+            one if one.is_emptied else replace(one, deleted=frozenset(emptied(one, selection.state)))
+            for one in plans
+        ]
+    if request.kernels or request.dtypes:
+        # Which operators are there to match is then a matter of chance.
+        plans = with_kernels(
+            plans, request.kernels, request.dtypes, must_match=not (selection.changed or unplanned)
+        )
     selected = SelectedPlans(plans, sorted(map(selection.state.units.label, unplanned)))
     if selection.changed:
         _keep_only_changed(selection, selection.changed, selected, unplanned)
-    if selection.changed or (selection.state.tree.limit and not selection.request.patterns):
+    if selection.changed or (selection.state.tree.limit and not request.patterns):
         selected.plans = [_with_deleted(selection, plan) for plan in selected.plans]
     return selected
 
@@ -130,4 +132,4 @@ def _with_deleted(selection: Selection, plan: Plan) -> Plan:
     request = selection.request
     (root,) = output_paths(plan.tree, [plan.soc], request.output, simulate=request.simulate)
     planned = {operator.folder for operator in plan.operators}
-    return replace(plan, deleted=deleted_operators(selection.state, root, plan.soc) - planned)
+    return replace(plan, deleted=plan.deleted | deleted_operators(selection.state, root, plan.soc) - planned)

@@ -204,7 +204,7 @@ def _by_configuring(selection: Selection, work: Work) -> Preparation:
             *socs,
         ]
         configuration = Configuration(arguments, options.wanted, chosen)
-        configure_and_build(state, configuration, work.targets, selection.settings.profile, runner)
+        configure_and_build(state, configuration, work, selection.settings.profile, runner)
 
     names = listed([state.units.label(unit) for unit in dict.fromkeys([*(chosen or ()), *sorted(users)])])
     return Preparation(f"configure it for {names or 'all operators'}", work.reason, run)

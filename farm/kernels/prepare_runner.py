@@ -66,6 +66,6 @@ class PrepareRunner:
             yield
         except OSError as error:
             raise FarmError(
-                f"Cannot prepare {self._root}: {error.filename or self.log}: {error.strerror or error}. "
-                "Check the disk space and the permissions, and run again."
+                f"Cannot prepare {self._root}: {error.strerror or error}. Check the disk space and the "
+                f"permissions of its build folder and of {self.log.parent}, and run again."
             ) from error

@@ -11,9 +11,11 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from farm.action import InnerPath, digest_of
-from farm.cann.plan.plan import Operator
+from farm.cann.plan.ops_info import OpsInfo
+from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.repository import Role
 from farm.cann.prepare.state import TreeState
+from farm.cann.tree import LIMIT
 from farm.system.files import as_text
 
 
@@ -104,6 +106,25 @@ def deleted_operators(state: TreeState, root: Path, soc: str) -> frozenset[str]:
     tree, notes = tree_from(root, state.tree.root), read_provenance(root, soc)
     own = {folder: note for folder, note in notes.items() if note.tree == tree and note.definition}
     return frozenset(folder for folder, note in own.items() if is_deleted(folder, note))
+
+
+def unconfigured_operators(state: TreeState, root: Path, plan: Plan) -> set[str]:
+    """The folders of those that the sources define and the ops-info lacks.
+
+    Somebody may have taken the limit out of cmake's cache without generating the ops-info again.
+    """
+    record = state.record
+    if not (plan.complete and state.units.operators) or (record and not record.cache.get(LIMIT)):
+        return set()
+    declared = {
+        state.units.unit_of(one.type, one.name) for one in OpsInfo(plan.tree, plan.soc, []).declarations
+    }
+    lacking = state.operators_for(plan.soc) - declared
+    return {
+        folder
+        for folder, note in read_provenance(root, plan.soc).items()
+        if note.unit_in(state, folder) in lacking
+    }
 
 
 def shipping_warnings(notes: Iterable[Provenance]) -> list[str]:

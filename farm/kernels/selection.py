@@ -28,7 +28,7 @@ class Selection:
         """After preparing, what the `earlier` one has decided still holds."""
         self.request, self.settings = request, settings
         tree = open_tree(request.root, settings.profile)
-        self.state = state = TreeState(tree, settings.home, settings.toolkit_env)
+        self.state = state = TreeState(tree, settings.home, settings.toolkit_env, settings.cmake_args)
         self.socs = list(dict.fromkeys(map(short_name, request.socs))) or tree.configured_socs()
         # It is empty if there are several, or if the repository's default is not known yet.
         self.soc = self.socs[0] if len(self.socs) == 1 else ""
@@ -69,13 +69,18 @@ class Selection:
     def in_sources(self) -> set[str]:
         """The units that the request selects, whatever limit the tree has."""
         request, changed = self.request, self.changed
-        units = named_units(self.state, self.soc, request.patterns or ["*"], request.exclude)
+        units = named_units(
+            self.state, self.soc, request.patterns or ["*"], request.exclude, must_match=self.may_prepare
+        )
         return set(filter(changed.reason_for, units)) if changed else units
 
     @cached_property
     def limit_in_cache(self) -> set[str]:
         """The one that the user has given cmake. One in the settings replaces it."""
-        return set() if self.options.limit else users_limit(self.state, self.state.files.tree.cache)
+        limit = set() if self.options.limit else users_limit(self.state, self.state.files.tree.cache)
+        # cmake would refuse an operator that has been deleted since.
+        existing = limit & self.state.units.all
+        return existing if existing or (self.request.patterns and self.state.units.operators) else limit
 
     @cached_property
     def units(self) -> set[str] | None:
@@ -89,7 +94,9 @@ class Selection:
             # Operators that were named since are in the plan too.
             configured = self.limit_in_cache | (state.tree.limit & state.units.operators.keys())
             return self.in_sources & configured if self.changed else configured
-        if not (patterns or self.changed) or self._has_every_operator(self.in_sources):
+        if not (patterns or self.request.exclude or self.changed) or self._has_every_operator(
+            self.in_sources
+        ):
             return None
         return self.in_sources
 

@@ -17,7 +17,7 @@ from farm.coordinator.graph import Step, Target
 from farm.errors import FarmError
 from farm.journal import Delivery
 from farm.kernels.output_root import OutputRoot
-from farm.kernels.provenance import Origin, definition_of, fingerprint_of
+from farm.kernels.provenance import Origin, definition_of, fingerprint_of, unconfigured_operators
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 
@@ -59,12 +59,17 @@ def add_plan(
     state: TreeState | None = None,
 ) -> OutputRoot:
     """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
-    services, state = (
-        build.services,
-        state or TreeState(plan.tree, build.settings.home, build.settings.toolkit_env),
-    )
+    services, settings = build.services, build.settings
+    state = state or TreeState(plan.tree, settings.home, settings.toolkit_env, settings.cmake_args)
     flags = with_flags(configured_flags(plan.tree), options.flags)
-    root = OutputRoot(path, plan, services.store, simulated=services.simulate, flags=flags)
+    root = OutputRoot(
+        path,
+        plan,
+        services.store,
+        simulated=services.simulate,
+        flags=flags,
+        kept=unconfigured_operators(state, path, plan),
+    )
     root.check_kind()
     build.record.toolkit = toolkit.id
     build.record.outputs.append(str(path))

@@ -31,6 +31,11 @@ def test_an_edit_that_was_built_and_undone_is_built_again(site, checkout):
         assert checkout.kernels() == before
     submit(site, checkout, "Add", "--oom")
     assert selected(site, checkout.root)[0] == {"Add"}
+    assert selected(site, checkout.root, "--dtype", "int4")[0] == set()
+    assert selected(site, checkout.root, FARM_CMAKE_ARGS="-DHOST_FLAGS=-DFOO")[0] == {"Add", "Abs"}
+    checkout.change({f"{ABS_CONFIG}/abs_binary.json": {"op_type": "Abs", "op_list": []}})
+    submit(site, checkout, "--changed")
+    assert checkout.published() == {"Add"}
 
 
 @pytest.mark.parametrize("first", ["submit", "prepare"])
@@ -63,6 +68,8 @@ def test_a_branch_is_never_its_own_base_and_an_empty_comparison_warns(site, demo
     git(site.folder, "clone", "--depth=1", demo.tree.as_uri(), "shallow")
     for clone in ("merged", "shallow"):
         site.farm("prepare", "--tree", clone)
+    write(site.folder / "merged/README.md", "")
+    git(site.folder / "merged", "add", "README.md")
     for words in ([], ["origin/main"]):
         types, said = selected(site, site.folder / "merged", *words)
         assert types == {"Relu"} and "compares with its parent" in said

@@ -123,6 +123,8 @@ def test_only_what_a_build_would_use_must_be_current(site, checkout):
     checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8", "math/add/op_kernel/new.h": "", **unused})
     submit(site, checkout, "--no-prepare", "Abs")
     checkout.change({ADD_TILING: "// edited"})
+    submit(site, checkout, "--no-prepare", "Abs")
+    checkout.change({"common/src/shared.cpp": "// edited"})
     assert "libophost_math.so" in submit(site, checkout, "--no-prepare", "Abs", code=2).stderr
     site.spawn(["cmake", "--build", "build", "--target", "ophost_math"], checkout.root).wait()
     submit(site, checkout, "--no-prepare", "Abs")
@@ -165,6 +167,41 @@ def test_a_header_that_only_the_compiler_knows_of_counts_too(site, checkout):
     os.utime(write(forced, "// second\n"), (0, 0))
     prepare(site, checkout)
     assert b"second" in checkout.result()["library"]
+
+
+def test_a_library_that_a_killed_link_left_empty_is_made_again(site, checkout):
+    cut = "test ! -e cut || (: > libophost_math.so && touch linking && sleep 600)"
+    append(
+        checkout.root / "CMakeLists.txt",
+        f'add_custom_command(TARGET ophost_math COMMAND sh -c "{cut}" VERBATIM)\n',
+    )
+    prepare(site, checkout)
+    checkout.change({ADD_TILING: "// edited", "build/cut": ""})
+    preparing = site.start("prepare", cwd=checkout.root)
+    wait_for((checkout.build / "linking").exists)
+    preparing.kill()
+    wait_for(lambda: not site.leftovers())
+    checkout.change({"build/cut": None})
+    submit(site, checkout, "--no-prepare", code=2)
+    submit(site, checkout)
+    assert b"edited" in checkout.result()["library"]
+
+
+def test_a_folder_that_lost_its_only_header_gets_it_again(site, checkout):
+    submit(site, checkout, "--soc", SOC)
+    before = checkout.kernels()
+    for text in (None, "// util\n"):
+        checkout.change({"common/inc/op_kernel/util.h": text})
+        submit(site, checkout, "Add")
+    assert checkout.kernels() == before
+
+
+def test_a_night_in_the_demo_tree_notices_a_deleted_shared_folder(site, demo):
+    shutil.rmtree(demo.tree / "math/common")
+    night = write(site.folder / "nightly.toml", f'archive = "a"\n[[tree]]\npath = "demo"\nsocs = ["{SOC}"]\n')
+    assert "elementwise.h was deleted" in site.farm("nightly", night, "--simulate", code=1).output
+    site.farm("prepare", "--tree", demo.tree)
+    assert not (demo.sources / "common").exists()
 
 
 def test_a_new_header_that_hides_another_is_compiled(site, checkout):
@@ -391,7 +428,7 @@ def test_a_build_waits_for_preparing_and_refuses_what_a_killed_one_left(site, ch
     hold.unlink()
     checkout.events()
     submit(site, checkout)
-    assert "configure" not in checkout.events()
+    assert checkout.events()[0] == "configure"
 
 
 def edit_host_code_or_toolkit_at_random(checkout, toolkit, chance):

@@ -47,6 +47,25 @@ def test_a_definition_costs_the_selection_and_no_operator_leaves_the_root(site, 
     assert len(checkout.published()) == 5 and others.items() < checkout.kernels().items()
 
 
+def test_a_limit_that_was_only_taken_out_of_the_cache_removes_no_operator(site, checkout):
+    submit(site, checkout, "--soc", SOC)
+    checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8"})
+    submit(site, checkout, "Add")
+    site.spawn(["cmake", "-DASCEND_OP_NAME=", "build"], checkout.root).wait()
+    site.spawn(["cmake", "--build", "build", "--target", "ophost_math"], checkout.root).wait()
+    submit(site, checkout, "--allow-stale")
+    assert len(checkout.published()) == 5
+
+
+def test_broken_host_code_of_another_operator_is_in_nobodys_way(site, checkout):
+    submit(site, checkout, "--soc", SOC, "Add", "Neg")
+    checkout.change({"math/neg/op_host/neg_tiling.cpp": "#error a mistake\n"})
+    submit(site, checkout, "Add")
+    submit(site, checkout, "Neg", code=1)
+    submit(site, checkout, "--exclude", "Neg")
+    assert checkout.configured() == {"add", "abs", "sub", "mul"}
+
+
 def test_what_an_operator_needs_is_configured_or_copied_with_it(site, checkout):
     checkout.named_as_ops_nn()
     checkout.change(
@@ -73,8 +92,10 @@ def test_ops_nn_as_its_own_script_leaves_it_is_taken_over_and_keeps_the_users_li
     assert checkout.published() == {"Add"}
     submit(site, checkout, "Neg")
     assert "2 of 5" in submit(site, checkout).stdout
+    checkout.change({"math/add": None})
+    submit(site, checkout, "Sub")
     submit(site, checkout, "*")
-    assert "configured" not in submit(site, checkout).stdout and len(checkout.published()) == 5
+    assert "configured" not in submit(site, checkout).stdout and len(checkout.published()) == 4
 
 
 def test_no_selection_goes_beyond_the_limit_in_cmake_args_until_that_is_removed(site, checkout):

@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from farm.cann.prepare.effects import Effects
-from farm.cann.prepare.repository import OPTIONS_FILE, Role, is_header, is_unused, role_of
+from farm.cann.prepare.repository import OPTIONS_FILE, Role, is_header, is_unused, may_be_read, role_of
 from farm.cann.prepare.source_files import EarlierFiles
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import SHARED, is_shared
@@ -71,6 +71,11 @@ def affected(state: TreeState, changes: ChangedFiles, soc: str) -> Affected:
         if path := min(read & changed.keys(), default=owners.get(unit)):
             found.possibly[unit] = describe_change(path, changed[path])
     return found
+
+
+def may_select_any(state: TreeState, changes: ChangedFiles) -> bool:
+    sources = (path for path in changes.files if not is_unused(state.files.tree, path))
+    return any(map(may_be_read, sources)) or any(_reasons_for_all(state, changes))
 
 
 def _reasons_for_all(state: TreeState, changes: ChangedFiles) -> Iterator[str]:

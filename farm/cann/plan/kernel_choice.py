@@ -17,7 +17,9 @@ _DTYPE_NAMES = {
 }
 
 
-def with_kernels(plans: Sequence[Plan], patterns: Sequence[str], dtypes: Sequence[str] = ()) -> list[Plan]:
+def with_kernels(
+    plans: Sequence[Plan], patterns: Sequence[str], dtypes: Sequence[str], *, must_match: bool
+) -> list[Plan]:
     """Keeps the kernels whose names match a glob, and that have a tensor of one of the dtypes."""
     wanted = set(_usual_names(dtypes))
 
@@ -29,6 +31,14 @@ def with_kernels(plans: Sequence[Plan], patterns: Sequence[str], dtypes: Sequenc
         kept = tuple(filter(is_kept, operator.kernels))
         return replace(operator, kernels=kept, kernels_left_out=len(operator.kernels) - len(kept))
 
+    if must_match:
+        _check_matches(plans, patterns, wanted)
+    return [
+        with_operators(plan, [one for one in map(narrowed, plan.operators) if one.kernels]) for plan in plans
+    ]
+
+
+def _check_matches(plans: Sequence[Plan], patterns: Sequence[str], wanted: set[str]) -> None:
     every = [kernel for plan in plans for operator in plan.operators for kernel in operator.kernels]
     for pattern in patterns:
         if not any(_matches(kernel, pattern) for kernel in every):
@@ -44,9 +54,6 @@ def with_kernels(plans: Sequence[Plan], patterns: Sequence[str], dtypes: Sequenc
             f"No selected kernel has a tensor of the dtype {min(missing)!r}. "
             f"They have {', '.join(sorted(present)) or 'none'}."
         )
-    return [
-        with_operators(plan, [one for one in map(narrowed, plan.operators) if one.kernels]) for plan in plans
-    ]
 
 
 def _matches(kernel: Kernel, pattern: str) -> bool:

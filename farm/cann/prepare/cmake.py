@@ -16,6 +16,7 @@ from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.targets import Runner, build_targets
 from farm.cann.prepare.work import Work
 from farm.cann.tree import CMAKE_CACHE, Tree, open_tree
+from farm.errors import Exit, FarmError
 from farm.system.files import write_atomically
 
 
@@ -30,20 +31,19 @@ class Configuration(NamedTuple):
 def configure_and_build(
     state: TreeState,
     configuration: Configuration,
-    targets: Sequence[str],
+    work: Work,
     profile: str | None,
     runner: Runner,
 ) -> None:
     tree, writer = state.tree, RecordWriter(state)
-    writer.begin_configuring(configuration.wanted, targets, configuration.selection)
+    writer.begin_configuring(configuration.wanted, work.targets, configuration.selection)
     _follow_move(tree)
     _remove_what_is_generated(tree)
     command = ["cmake", "-S", str(tree.root), "-B", str(tree.build), "--no-warn-unused-cli"]
     runner.run([*command, *configuration.arguments], tree.root, "configure")
     tree = open_tree(tree.root, profile)
     writer.configured(tree, configuration.wanted)
-    build_targets(tree, targets, tree.configured_socs(), runner)
-    writer.finish(open_tree(tree.root, profile))
+    _build(tree, work, writer, profile, runner)
 
 
 def update(state: TreeState, work: Work, profile: str | None, runner: Runner) -> None:
@@ -56,8 +56,17 @@ def update(state: TreeState, work: Work, profile: str | None, runner: Runner) ->
     if work.targets:
         writer = RecordWriter(state)
         writer.begin_building()
+        _build(tree, work, writer, profile, runner)
+
+
+def _build(tree: Tree, work: Work, writer: RecordWriter, profile: str | None, runner: Runner) -> None:
+    try:
         build_targets(tree, work.targets, tree.configured_socs(), runner)
-        writer.finish(open_tree(tree.root, profile))
+    except FarmError as error:
+        if error.exit_code == Exit.FAILED:
+            writer.failed(work.units)
+        raise
+    writer.finish(open_tree(tree.root, profile))
 
 
 def _remove_what_is_generated(tree: Tree) -> None:

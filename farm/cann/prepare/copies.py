@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from pathlib import Path
 
 from farm.cann.prepare.originals import Mismatch
-from farm.cann.prepare.repository import Role, copy_of, entries, role_of
+from farm.cann.prepare.repository import SHARED_TOPS, Role, copy_of, entries, role_of
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import is_shared
 from farm.errors import InputError
@@ -16,23 +16,22 @@ from farm.system.removal import remove_tree
 def outdated_copies(state: TreeState, units: Set[str] | None, socs: Sequence[str]) -> list[Mismatch]:
     """Those that these units' kernels may read. `units` is None for all."""
     tree, originals = state.tree, state.originals
-    present = {entry.name for entry in entries(f"{tree.tbe}/ascendc")}
+    present = {entry.name for entry in entries(f"{tree.tbe}/ascendc")} | set(SHARED_TOPS)
     read = {path for unit in units or () for path in state.effects.reads.of("kernels", unit)}
     if units is None:
         tops = present
     else:
         paths = {*read, *state.changes}
-        tops = {"common", "inc", *units, *map(state.units.owner, paths)}
+        tops = {*SHARED_TOPS, *units, *map(state.units.owner, paths)}
         tops |= {copy_of(path).partition("/")[0] for path in paths}
     found = [one for top in sorted(tops & present) for one in originals.mismatches_in(top)]
     found += (one for soc in socs for name in sorted(tops) for one in originals.config_mismatches(name, soc))
-    if tree.limit:
-        # A kernel may include another operator's header without declaring it, as a whole tree has them all.
-        for name in sorted({state.units.owner(path) for path in read if copy_of(path)} - present):
-            folders = [] if is_shared(name) else originals.operator_folders.get(name, [])
-            found += (
-                Mismatch(tree.tbe / "ascendc" / name, Path(one, "op_kernel"), "added") for one in folders[:1]
-            )
+    # A kernel may include another operator's header without declaring it, as a whole tree has them all.
+    for name in sorted({state.units.owner(path) for path in read if copy_of(path)} - present):
+        folders = [] if is_shared(name) else originals.operator_folders.get(name, [])
+        found += (
+            Mismatch(tree.tbe / "ascendc" / name, Path(one, "op_kernel"), "added") for one in folders[:1]
+        )
     return [one for one in found if not state.is_left_so_by_cmake(one)]
 
 

@@ -112,7 +112,8 @@ class Effects:
         """cmake writes a script only for a source that it has seen."""
         tbe, top = self.files.tree.tbe, copy_of(path).partition("/")[0]
         is_main = is_source(path) and top in self.units.operators
-        return is_main and not any(tbe.glob(f"dynamic/{top}*.py"))
+        suffixes = ("", *self.files.tree.profile.op_file_suffixes)
+        return is_main and not any((tbe / f"dynamic/{top}{suffix}.py").exists() for suffix in suffixes)
 
     @cached_property
     def _configs_by_name(self) -> dict[str, list[str]]:

@@ -6,10 +6,20 @@ from pathlib import Path
 
 from farm.cann.prepare.copies import remove_generated
 from farm.cann.prepare.host_objects import HostObjects
-from farm.cann.prepare.record import PrepareRecord
+from farm.cann.prepare.record import PrepareRecord, saved_at
 from farm.cann.prepare.repository import is_header
 from farm.cann.prepare.state import TreeState
-from farm.system.files import modified_at, stamp
+from farm.cann.tree import Tree
+from farm.system.files import SECOND, modified_at, stamp
+
+
+def remove_half_written(tree: Tree, objects: HostObjects) -> None:
+    """A killed make cannot delete what it was making. That is still empty, or was written at the very end."""
+    began, last = saved_at(tree), max(objects.times.values(), default=0)
+    for path, written in objects.times.items():
+        if written >= began and (written > last - SECOND or not os.path.getsize(path)):
+            remove_generated(Path(path))
+    remove_generated(tree.library)
 
 
 def remove_outdated_objects(state: TreeState, objects: HostObjects) -> None:

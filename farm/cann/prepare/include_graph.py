@@ -25,6 +25,9 @@ class IncludeGraph:
         """The files, and all that they include, even through others."""
         return reachable(starts, self.included_by)
 
+    def files_named(self, names: Iterable[str]) -> list[str]:
+        return [path for name in names for path in self._by_name.get(name, ())]
+
     def _find_included(self, path: str) -> set[str]:
         found = {*self._compiled.get(path, ()), *self._files.links_behind(path)}
         folder, unit = path.rpartition("/")[0], self._units.owner(path)
@@ -34,10 +37,11 @@ class IncludeGraph:
                 continue
             name = written.removeprefix(ANGLED)
             beside = os.path.normpath(os.path.join(folder, name))
-            # A kernel's way out of its folder leads elsewhere among the copies.
-            is_beside = beside in self._listed or (name.startswith("..") and self._files.is_file(beside))
+            may_be_unlisted = "/" in name or path not in self._listed
+            is_beside = beside in self._listed or (may_be_unlisted and self._files.is_file(beside))
             if is_beside:
                 found.add(beside)
+            # A kernel's way out of its folder leads elsewhere among the copies.
             if not is_beside or name != written or (name.startswith("..") and copy_of(path)):
                 found.update(self._found_elsewhere(name, unit if "/" not in name else None))
         return found

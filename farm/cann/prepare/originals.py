@@ -11,6 +11,7 @@ from typing import NamedTuple
 from farm.cann.plan.plan import Operator
 from farm.cann.prepare.repository import (
     SHARED_FOLDERS,
+    SHARED_TOPS,
     dependency,
     entries,
     is_ignored,
@@ -46,7 +47,7 @@ class Mismatch(NamedTuple):
 
 class Originals:
     def __init__(self, tree: Tree, *, judges_every_folder: bool = False) -> None:
-        """Without `judges_every_folder`, a folder of copies whose source is unknown may be a fork's own."""
+        """Without `judges_every_folder`, a folder with no counterpart at all is taken for a fork's way."""
         self._tree, self.root, self._judges_every_folder = tree, tree.root, judges_every_folder
         self._tbe = f"{tree.tbe.relative_to(tree.root)}/"
         self._ascendc = f"{tree.tbe}/ascendc"
@@ -146,11 +147,14 @@ class Originals:
 
     def _added(self, place: str, folders: Sequence[str]) -> list[Mismatch]:
         """Of several folders with one name, cmake copies one. One of which nothing has a copy is not it."""
+        top = place.partition("/")[0]
+        is_expected = top in SHARED_TOPS or os.path.isdir(f"{self._ascendc}/{top}")
+        is_the_one = self._judges_every_folder and is_expected and len(folders) == 1
         candidates = []
         for folder in folders:
             pairs = [(f"{self._ascendc}/{place}/{name}", entry.path) for name, entry in _files(folder)]
             lacking = [pair for pair in pairs if not os.path.lexists(pair[0]) and os.path.exists(pair[1])]
-            if copied := len(pairs) - len(lacking):
+            if (copied := len(pairs) - len(lacking)) or is_the_one:
                 candidates.append((copied, -len(lacking), lacking))
         *_, lacking = max(candidates, default=(0, 0, []))
         return [Mismatch(Path(copy), Path(original), "added") for copy, original in lacking]

@@ -20,6 +20,7 @@ _STRUCT = re.compile(rb"BEGIN_TILING_DATA_DEF\w*\s*\(\s*(\w+)")
 _WORD = re.compile(rb"\b[A-Z][A-Za-z0-9]*")
 _CMAKE_COMMENT = re.compile(rb"#.*")
 _CMAKE_WORD = re.compile(rb"[\w.]+")
+_FORCED_INCLUDE = re.compile(rb'-include[\s"=]*(?:[^\s")]*/)?([\w.]+)')
 # Up to the next keyword.
 _DEPENDENCIES = re.compile(rb"\bDEPENDENCIES\b(.*?)(?:\)|\s[A-Z_]{3,}\s)", re.DOTALL)
 _DYNAMIC_SHAPE = re.compile(r'"shape": \[[^\]]*-')
@@ -53,6 +54,11 @@ def capitalised_words(data: bytes) -> list[str]:
 
 def cmake_words(data: bytes) -> list[str]:
     return _texts(_CMAKE_WORD.findall(_CMAKE_COMMENT.sub(b"", data)))
+
+
+def forced_includes(data: bytes) -> list[str]:
+    """The last parts of the paths that a cmake file gives the compiler with -include."""
+    return _texts(_FORCED_INCLUDE.findall(_CMAKE_COMMENT.sub(b"", data)))
 
 
 def declared_dependencies(data: bytes) -> list[str]:

@@ -7,7 +7,9 @@ from farm.cann.prepare.state import TreeState
 from farm.errors import InputError, suggestion
 
 
-def named_units(state: TreeState, soc: str, patterns: Sequence[str], exclude: Sequence[str]) -> set[str]:
+def named_units(
+    state: TreeState, soc: str, patterns: Sequence[str], exclude: Sequence[str], *, must_match: bool
+) -> set[str]:
     """With those that match in the ops-info that the tree has now, since a plan would have them."""
     units = state.units
     planner = Planner(state.tree, soc, []) if soc and state.tree.ops_info(soc).is_file() else None
@@ -19,10 +21,10 @@ def named_units(state: TreeState, soc: str, patterns: Sequence[str], exclude: Se
 
     selected: set[str] = set()
     for pattern in patterns:
-        if (found := matching(pattern)).isdisjoint(units.operators):
+        if (found := matching(pattern)).isdisjoint(units.operators) and must_match:
             found = _operators_of_unknown_type(state, soc, pattern)
         selected |= found
-    if (kept := selected.difference(*map(matching, exclude))).isdisjoint(units.operators):
+    if (kept := selected.difference(*map(matching, exclude))).isdisjoint(units.operators) and must_match:
         raise InputError(all_excluded(exclude))
     return kept
 

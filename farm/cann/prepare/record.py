@@ -28,13 +28,17 @@ class PrepareRecord:
     version: int = VERSION
     # It is finished once the targets have all been built after configuring.
     stage: Literal["configuring", "building", "finished"] = "configuring"
+    # Programs were started and have not ended by themselves, so a file may be half written.
+    is_cut_short: bool = False
+    # The units for which the library last failed to build. None for the whole tree.
+    failed_for: list[str] | None = None
     # Each file's digest when cmake or make last ran.
     sources: dict[str, str] = field(default_factory=dict)
     # The latest ctime among them, which tells the time by the clock of the tree's file system.
     latest_change: int = 0
     # The first digest of each file that has had another since.
     edited: dict[str, str] = field(default_factory=dict)
-    # By unit: a file that outdated its generated files while other operators were selected.
+    # By unit: a file that called for configuring while other operators were selected.
     pending: dict[str, str] = field(default_factory=dict)
     # By host source: what the compiler read for it, beyond what farm finds itself.
     compiled: dict[str, list[str]] = field(default_factory=dict)
@@ -79,6 +83,10 @@ def read_record(tree: Tree) -> PrepareRecord | None:
             record.version, record.sources = VERSION, {}
         return record if record.version == VERSION else None
     return None
+
+
+def saved_at(tree: Tree) -> int:
+    return modified_at(_path(tree))
 
 
 def drop_unfinished_record(tree: Tree) -> None:

@@ -1,13 +1,17 @@
 """Keeps the record of preparing true at each moment, so that no half-made tree passes for a prepared one."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 
-from farm.cann.prepare.force_rebuild import remove_outdated_objects, touch_sources_with_old_times
+from farm.cann.prepare.force_rebuild import (
+    remove_half_written,
+    remove_outdated_objects,
+    touch_sources_with_old_times,
+)
 from farm.cann.prepare.host_objects import HostObjects
 from farm.cann.prepare.originals import Originals
 from farm.cann.prepare.record import UNKNOWN, PrepareRecord, library_mark, ops_info_time
-from farm.cann.prepare.repository import entries, role_of
+from farm.cann.prepare.repository import SHARED_TOPS, entries, role_of
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.unit_reads import UnitReads
 from farm.cann.tree import Tree
@@ -23,6 +27,8 @@ class RecordWriter:
         self._state, self._reads, self._objects = state, state.effects.reads, HostObjects(state.tree)
         self._record = record = state.saved_record or PrepareRecord()
         # First, since the record is about to forget what has changed.
+        if record.is_cut_short:
+            remove_half_written(state.tree, self._objects)
         remove_outdated_objects(state, self._objects)
         touched = touch_sources_with_old_times(state, record, self._objects)
         for path, how in state.changes.items():
@@ -34,7 +40,7 @@ class RecordWriter:
         self._stamps |= {path: stamp(state.tree.root / path) for path in touched}
         record.latest_change = max((mark.ctime for mark in self._stamps.values() if mark), default=0)
         record.toolkit = state.toolkit.mark or record.toolkit
-        record.library = []
+        record.library, record.is_cut_short = [], True
 
     def begin_building(self) -> None:
         self._record.save(self._state.tree)
@@ -60,6 +66,10 @@ class RecordWriter:
         record.stage, record.cmake_args, record.cache = "building", list(wanted), dict(tree.cache)
         record.save(tree)
 
+    def failed(self, units: Set[str] | None) -> None:
+        self._record.is_cut_short, self._record.failed_for = False, None if units is None else sorted(units)
+        self._record.save(self._state.tree)
+
     def finish(self, tree: Tree) -> None:
         record = self._record
         # Of a file that was touched meanwhile, nobody knows which contents were read.
@@ -71,7 +81,7 @@ class RecordWriter:
             record.generated = [str(path.relative_to(tree.root)) for path in generated]
             record.has_commands = any(tree.commands_folder(soc).exists() for soc in tree.configured_socs())
         record.sources |= dict.fromkeys(touched, UNKNOWN)
-        record.stage, record.cache = "finished", dict(tree.cache)
+        record.stage, record.cache, record.is_cut_short = "finished", dict(tree.cache), False
         record.library, record.ops_info = library_mark(tree), ops_info_time(tree)
         record.save(tree)
         self._reads.files.save_memo()
@@ -104,11 +114,9 @@ class RecordWriter:
     def _copies_left_unmatched(self, tree: Tree, touched: Sequence[str]) -> Iterator[str]:
         """Those that differ from what farm expects, although their originals stayed as they were."""
         originals = Originals(tree, judges_every_folder=True)
-        for top in entries(f"{tree.tbe}/ascendc"):
-            configs = (
-                one for soc in tree.configured_socs() for one in originals.config_mismatches(top.name, soc)
-            )
-            for copy, original, how in (*originals.mismatches_in(top.name), *configs):
+        for top in {*SHARED_TOPS, *(entry.name for entry in entries(f"{tree.tbe}/ascendc"))}:
+            configs = (one for soc in tree.configured_socs() for one in originals.config_mismatches(top, soc))
+            for copy, original, how in (*originals.mismatches_in(top), *configs):
                 path = os.path.relpath(original, tree.root)
                 has_changed = any(f"{one}/".startswith(f"{path}/") for one in touched)
                 if not has_changed and (how == "deleted" or path in self._record.sources):

@@ -25,6 +25,7 @@ SHARED_FOLDERS = {
         for api in ("tensor_api", "c_api")
     },
 }
+SHARED_TOPS = ("common", "inc")
 # cmake or pip has made a folder that has one of these.
 MARKS_OF_MADE_FOLDERS = ("CMakeCache.txt", "pyvenv.cfg")
 # These are not listed. A file there counts only if an include leads straight to it.

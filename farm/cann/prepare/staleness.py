@@ -10,7 +10,7 @@ from farm.cann.plan.ops_info import OpsInfo
 from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.originals import CHANGE_WORDS, Mismatch
 from farm.cann.prepare.record import SELECTING_OPTIONS, library_mark
-from farm.cann.prepare.repository import Role, role_of
+from farm.cann.prepare.repository import SHARED_TOPS, Role, role_of
 from farm.cann.prepare.staleness_by_time import FileTimes, deleted_operators, lost_options
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import SHARED
@@ -48,6 +48,8 @@ class Staleness:
         if record and not record.is_finished:
             yield Stale("generated", f"Preparing {tree.root} has not finished.")
             return
+        if record and record.is_cut_short:
+            yield Stale("objects", f"Building {tree.library} was cut short.")
         if record and tree.former_root:
             yield Stale("generated", f"{tree.root} was prepared in another place, {tree.former_root}.")
             return
@@ -91,41 +93,41 @@ class Staleness:
         for path, how in outdating.items():
             kind: StaleKind = "rules" if role_of(path) is Role.RULE else "generated"
             yield Stale(kind, f"{self._named(path, how)} since the ops-info and scripts were generated.")
-        yield from self._library()
+        # The record knows which operators the selected ones need. Without it, any may be one of them.
+        yield from self._library(is_used if state.has_source_digests else state.is_configured)
 
     def of_copies(self, operator: Operator, paths: Collection[str]) -> Iterator[Stale]:
         """`paths` are what the operator's compiles read."""
         tops = {path.removeprefix(self._ascendc).partition("/")[0] for path in paths}
         found: list[Mismatch] = [one for path in sorted(paths) for one in self._changed(path)]
         found += self._state.originals.stale_configs(operator)
-        for top in sorted({*tops, operator.name, "common", "inc"}):
+        for top in sorted({*tops, operator.name, *SHARED_TOPS}):
             found += self._added_or_deleted(top)
         return (Stale("copy", str(one)) for one in found if not self._state.is_left_so_by_cmake(one))
 
-    def _library(self) -> Iterator[Stale]:
+    def _library(self, is_used: Callable[[str], bool]) -> Iterator[Stale]:
+        def is_in_library(path: str) -> bool:
+            return any(map(is_used, state.effects_of_changes.outdated_by(path, "changed").library))
+
         state, record, built = self._state, self._record, stamp(self._tree.library)
         # The record says nothing of the objects in a library that somebody has built again since.
         is_recorded = state.has_source_digests and record and record.library == library_mark(self._tree)
         found: dict[str, tuple[StaleKind, Change]] = {}
         if built and not is_recorded:
-            for path in filter(self._is_in_library, self._times.newer_than(built)):
+            for path in filter(is_in_library, self._times.newer_than(built)):
                 found[path] = (
                     "objects" if self._times.is_missed_by_make(path, built) else "library",
                     "changed",
                 )
             found |= dict.fromkeys(self._times.deleted_since(built), ("objects", "deleted"))
         changes = state.changes if state.has_source_digests else {}
-        for path in filter(self._is_in_library, changes):
+        for path in filter(is_in_library, changes):
             if state.effects_of_changes.outdated_by(path, changes[path]).changes_source_list:
                 found[path] = "objects", changes[path]
             elif is_recorded:
                 found[path] = "library", changes[path]
         for path, (kind, how) in sorted(found.items()):
             yield Stale(kind, f"{self._named(path, how)} since {self._tree.library} was built.")
-
-    def _is_in_library(self, path: str) -> bool:
-        readers = self._state.effects_of_changes.outdated_by(path, "changed").library
-        return any(map(self._state.is_configured, readers))
 
     def _scripts_of_other_socs(self, plan: Plan) -> Iterator[Stale]:
         """cmake writes each SOC's options into one set of scripts, and leaves a stamp file when it has."""

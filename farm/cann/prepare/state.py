@@ -1,8 +1,9 @@
 """One look at a tree: its sources, what it is configured for, and what has changed since farm prepared it."""
 
 import copy
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,9 +22,12 @@ from farm.system.git import Change
 
 
 class TreeState:
-    def __init__(self, tree: Tree, home: Path, toolkit_script: Path | None = None) -> None:
+    def __init__(
+        self, tree: Tree, home: Path, toolkit_script: Path | None = None, cmake_args: Sequence[str] = ()
+    ) -> None:
         """`home` is farm's own folder."""
         self.tree, self.env, self._home = tree, toolkit_environment(toolkit_script), home
+        self._cmake_args = cmake_args
         self.saved_record = record = read_record(tree)
         # None if somebody else has prepared the tree since.
         self.record = record if record and record.describes(tree) else None
@@ -111,4 +115,5 @@ class TreeState:
 
     def fingerprint(self, unit: str, soc: str) -> str:
         """It changes whenever the operator's kernels may."""
-        return digest_of(f"{self.effects.fingerprint(unit, soc)} {self.toolkit.mark}".encode())
+        parts = [self.effects.fingerprint(unit, soc), self.toolkit.mark, *self._cmake_args]
+        return digest_of(json.dumps(parts).encode())

@@ -13,6 +13,7 @@ from functools import cache
 from typing import Literal
 
 from farm.cann.prepare.include_graph import IncludeGraph
+from farm.cann.prepare.parsers import forced_includes
 from farm.cann.prepare.repository import Role, is_header
 from farm.cann.prepare.source_files import Parser, SourceFiles
 from farm.cann.prepare.units import Units
@@ -35,7 +36,8 @@ class UnitReads:
         if product == "kernels":
             return self.graph.reached_from(path for path in files(unit, Role.KERNEL) if not is_header(path))
         if product == "library":
-            return self.graph.reached_from(files(unit, Role.LIBRARY))
+            forced = self.graph.files_named(self.found_in(files(unit, Role.RULE), forced_includes))
+            return self.graph.reached_from([*files(unit, Role.LIBRARY), *forced])
         rules = (one for path in files(unit, Role.RULE) for one in (path, *self.files.links_behind(path)))
         return {*rules, *self.graph.reached_from(files(unit, Role.DEFINITION))}
 

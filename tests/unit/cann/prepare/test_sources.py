@@ -86,6 +86,17 @@ def test_an_operator_needs_those_that_it_declares_calls_or_that_have_a_say_in_it
     assert effects_of(tmp_path, files).needed_for(["add"]) == {"add", *needed}
 
 
+@pytest.mark.parametrize(
+    ("header", "files"),
+    [
+        ("math/add/op_host/tests/t.h", {"math/add/op_host/t.cpp": '#include "tests/t.h"'}),
+        ("common/forced.h", {"math/add/CMakeLists.txt": 'options("SHELL:-include ${ROOT}/common/forced.h")'}),
+    ],
+)
+def test_a_header_counts_wherever_it_lies_and_however_it_is_included(tmp_path, header, files):
+    assert effects_of(tmp_path, {header: "", **files}).outdated_by(header, "changed").library == {"add"}
+
+
 def test_an_include_that_a_macro_gives_may_be_any_header(tmp_path):
     effects = effects_of(
         tmp_path, {"math/add/op_host/t.cpp": "#include CHOSEN\n", "math/abs/any/where.h": ""}
