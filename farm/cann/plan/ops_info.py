@@ -73,6 +73,9 @@ class OpsInfo:
                 for path in Path(folder, "op_host/config", self._soc).glob("*"):
                     found.setdefault(path.name, path)
             skipped = {"experimental", "op_host", "op_kernel"}
+            if "op_host" in children:
+                # An operator's own folders are most of a tree.
+                skipped |= {"tests", "docs", "examples", "op_api", "op_graph"}
             if folder == str(self._tree.root):
                 skipped.add(self._tree.build.name)
             children[:] = sorted(name for name in children if name not in skipped and name[0] != ".")

@@ -69,8 +69,9 @@ class Dependencies:
         for path in read:
             for written in self._files.parsed(path, parsers.registered_names):
                 if named := unit_of(written) or unit_of(written.rpartition("_")[0]):
-                    # If the operator reads that header itself, its other readers add nothing.
-                    if path not in self._reads.of("library", named):
+                    # If the operator or a dependency of it reads that header, other readers add nothing.
+                    sure = {named, *self._units.dependencies(named)}
+                    if unit in sure or sure.isdisjoint(self._reads.readers("library")[path]):
                         yield named
                 elif _BUILT_NAME.search(written):
                     yield parsers.ANY
