@@ -1,11 +1,12 @@
 """The producer behind `farm submit` in a tree: it prepares what is needed, and then plans and submits."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
 from farm.coordinator.build import Build
+from farm.errors import FarmError
 from farm.kernels.output_paths import output_paths, output_roots
 from farm.kernels.planning import plan_for_building
 from farm.kernels.prepare import needed_preparation
@@ -15,6 +16,7 @@ from farm.kernels.selection import Selection
 from farm.kernels.steps import CompileOptions
 from farm.kernels.submit import submit
 from farm.kernels.toolkit_choice import check_toolkit
+from farm.services import Services
 from farm.settings import Settings
 from farm.system.files import tree_lock
 
@@ -63,6 +65,7 @@ class TreeBuild:
             return True
         if not self._preparation.only_copies:
             check_toolkit(build.services)
+            _start_embedded_worker(build.services)
         if not (prepared := prepare_in(build, self._selection, self._preparation)):
             return False
         self._selection, self._options = (
@@ -70,3 +73,10 @@ class TreeBuild:
             replace(self._options, tolerated=self._preparation.tolerated),
         )
         return True
+
+
+def _start_embedded_worker(services: Services) -> None:
+    """It is then ready when cmake has ended. If it cannot start, all kernels may yet be in the cache."""
+    if services.socs and not services.is_remote:
+        with suppress(FarmError):
+            _ = services.board

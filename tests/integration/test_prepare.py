@@ -204,6 +204,18 @@ def test_a_night_in_the_demo_tree_notices_a_deleted_shared_folder(site, demo):
     assert not (demo.sources / "common").exists()
 
 
+def test_a_host_edit_compiles_no_source_that_merely_includes_through_a_link(site, checkout, toolkit):
+    write(toolkit.home / "parts/linked/outer.h", '#include "../inner.h"\n')
+    write(toolkit.home / "parts/inner.h", "")
+    (toolkit.home / "include/linked").symlink_to("../parts/linked")
+    checkout.change({"math/abs/op_host/abs_tiling.cpp": '#include "linked/outer.h"\n'})
+    prepare(site, checkout)
+    checkout.events()
+    checkout.change({ADD_TILING: "// edited"})
+    prepare(site, checkout)
+    assert checkout.events() == ["compile add_tiling"]
+
+
 def test_a_new_header_that_hides_another_is_compiled(site, checkout):
     checkout.change({ADD_TILING: '#include "sizes.h"\n', "common/inc/sizes.h": "// shared\n"})
     prepare(site, checkout)

@@ -4,14 +4,15 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from farm.cann.tree import Tree
-from farm.system.files import modified_at, read_file
+from farm.system.files import modified_at, read_file, write_atomically
 
 # These hold kernels, and other projects' builds.
 _NOT_HOST_CODE = {"tbe", "binary", "simulated", "_deps", "third_party"}
 _PATH = re.compile(rb"(?:\\ |[^\s\\:])+")
+_CLIMBING_PATH = re.compile(rb"(?<!\S)\S*/\.\./\S*")
 
 
 class HostObjects:
@@ -27,6 +28,15 @@ class HostObjects:
     def read_for(self, path: str) -> list[str]:
         """What an object's dependency file lists, the source first. Paths start at the tree's root."""
         return self._paths_in(f"{path}.d")[1:]
+
+    def correct_dependency_files(self) -> None:
+        """cmake folds `..` even after a link, misses that header, and compiles its source each time."""
+        for path in self.times:
+            correct = partial(_without_misread_climb, path.partition("/CMakeFiles/")[0])
+            with contextlib.suppress(OSError):
+                text = read_file(f"{path}.d")
+                if (corrected := _CLIMBING_PATH.sub(correct, text)) != text:
+                    write_atomically(f"{path}.d", corrected)
 
     def ever_read(self) -> set[str]:
         """Also the sources that cmake has listed, since a compiler need not write dependency files."""
@@ -54,3 +64,9 @@ class HostObjects:
                 children[:] = set(children) - _NOT_HOST_CODE
             if "/CMakeFiles/" in folder.removeprefix(build) and ".dir" in folder:
                 yield from (f"{folder}/{name}" for name in names)
+
+
+def _without_misread_climb(folder: str, found: re.Match[bytes]) -> bytes:
+    path = os.path.join(os.fsencode(folder), found[0])
+    is_misread = not os.path.exists(os.path.normpath(path)) and os.path.exists(path)
+    return os.path.realpath(path).replace(b" ", b"\\ ") if is_misread else found[0]

@@ -30,6 +30,7 @@ class RecordWriter:
         if record.is_cut_short:
             remove_half_written(state.tree, self._objects)
         remove_outdated_objects(state, self._objects)
+        self._objects.correct_dependency_files()
         touched = touch_sources_with_old_times(state, record, self._objects)
         for path, how in state.changes.items():
             record.edited.setdefault(path, record.sources.get(path, ""))
