@@ -43,7 +43,7 @@ def command(**flags: Any) -> None:
         selection = Selection(request, settings)
         if preparation := needed_preparation(selection, wants_commands=True):
             log = settings.preparing_log(time.strftime(f"%Y%m%d-%H%M%S-{os.getpid()}", time.gmtime()))
-            runner = PrepareRunner(request.root, selection.state.env, settings, log)
+            runner = PrepareRunner(request.root, selection.state.env, settings, log, say)
             try:
                 with _echoing(log):
                     selection = prepare(selection, preparation, runner, wants_commands=True)

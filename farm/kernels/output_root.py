@@ -15,6 +15,8 @@ from farm.cann.names import INDEX_NAME
 from farm.cann.output.index import build_index
 from farm.cann.plan.plan import Operator, Plan
 from farm.errors import FarmError, InputError
+from farm.kernels.kept_lists import put_lists_back
+from farm.kernels.output_paths import LOCK
 from farm.kernels.provenance import (
     Origin,
     Provenance,
@@ -33,7 +35,6 @@ from farm.system.interruption import uninterrupted
 from farm.system.removal import remove_tree
 
 MAX_FILE_NAME_LENGTH = 255
-LOCK = ".farm/lock"
 PARTIAL_MARK = "PARTIAL.txt"
 PARTIAL_TEXT = "These operators have only some of their kernels or tiling keys here. Never ship them.\n"
 SIMULATED_MARK = "SIMULATED.txt"
@@ -89,6 +90,7 @@ class OutputRoot:
             self.check_kind()
             remove_tree(self._staging)
             self._staging.mkdir()
+            put_lists_back(self.path, self.soc)
             if self._simulated:
                 self.keep_current(self.path / SIMULATED_MARK, SIMULATED_TEXT.encode())
             self._published = read_provenance(self.path, self.soc)

@@ -3,12 +3,13 @@
 import contextlib
 import math
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from farm.cann.compiler.log import read_clipped
 from farm.cann.prepare.targets import Phase
 from farm.errors import FarmError
+from farm.kernels.kept_lists import keeping_lists
 from farm.kernels.prepare_failure import explained
 from farm.settings import Settings
 from farm.system.commands import CommandFailed, Commands
@@ -21,7 +22,10 @@ LOGS_KEPT = 20
 
 
 class PrepareRunner:
-    def __init__(self, root: Path, env: Mapping[str, str], settings: Settings, log: Path) -> None:
+    def __init__(
+        self, root: Path, env: Mapping[str, str], settings: Settings, log: Path, say: Callable[[str], None]
+    ) -> None:
+        self._say = say
         self.log, self._root, self._has_toolkit = log, root, bool(env.get("ASCEND_HOME_PATH"))
         asked = env.get("CMAKE_BUILD_PARALLEL_LEVEL", "")
         self.jobs = min(
@@ -51,6 +55,9 @@ class PrepareRunner:
             self._commands.run(command, folder, self.log)
         except CommandFailed as error:
             raise explained(error, command, phase, self.text(start), has_toolkit=self._has_toolkit) from None
+
+    def keeping_lists(self, root: Path, soc: str) -> contextlib.AbstractContextManager[None]:
+        return keeping_lists(root, soc, self._say)
 
     def stop(self) -> None:
         self._commands.stop()

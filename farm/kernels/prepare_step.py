@@ -12,7 +12,9 @@ from farm.kernels.selection import Selection
 def prepare_in(build: Build, selection: Selection, preparation: Preparation) -> Selection | None:
     """Returns the selection in the prepared tree. None if the user's code has failed the step."""
     root, settings = selection.state.tree.root, build.settings
-    runner = PrepareRunner(root, selection.state.env, settings, settings.preparing_log(build.record.id))
+    runner = PrepareRunner(
+        root, selection.state.env, settings, settings.preparing_log(build.record.id), build.say
+    )
     step = LocalStep("prepare", ",".join(selection.socs) or root.name, build.report, is_preparation=True)
     build.at_end(runner.stop)
     build.add(step)

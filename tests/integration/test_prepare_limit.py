@@ -11,7 +11,7 @@ from tests.checkouts import (
     prepare_by_hand,
     submit,
 )
-from tests.harness import git
+from tests.harness import git, wait_for
 from tests.trees import contents
 from tests.unit.cann_trees import append, write
 
@@ -64,6 +64,23 @@ def test_broken_host_code_of_another_operator_is_in_nobodys_way(site, checkout):
     submit(site, checkout, "Neg", code=1)
     submit(site, checkout, "--exclude", "Neg")
     assert checkout.configured() == {"add", "abs", "sub", "mul"}
+
+
+def test_lists_that_upstream_deleted_come_back_even_after_a_kill(site, checkout):
+    hook = 'COMMAND sh -c "test ! -e cut || (touch deleted && sleep 600)" VERBATIM'
+    append(
+        checkout.root / "CMakeLists.txt", f"add_custom_command(TARGET prepare_binary_compile_{SOC} {hook})\n"
+    )
+    submit(site, checkout, "--soc", SOC, "Add", "Neg")
+    checkout.change({ADD_DEFINITION: "OP_ADD(Add) int8", "build/cut": ""})
+    build = site.start("submit", "Add", cwd=checkout.root)
+    wait_for((checkout.build / "deleted").exists)
+    build.kill()
+    wait_for(lambda: not site.leftovers())
+    assert not (checkout.output() / f"config/{SOC}/neg.json").exists()
+    checkout.change({"build/cut": None})
+    submit(site, checkout, "Add")
+    assert checkout.published() == {"Add", "Neg"}
 
 
 def test_what_an_operator_needs_is_configured_or_copied_with_it(site, checkout):

@@ -3,6 +3,7 @@
 Most of upstream's targets always run, and each `cmake --build` would run again all that its target needs.
 """
 
+import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,9 @@ class Runner(Protocol):
     def run(self, command: Sequence[str], folder: Path, phase: Phase) -> None:
         """It raises if the command fails."""
 
+    def keeping_lists(self, root: Path, soc: str) -> contextlib.AbstractContextManager[None]:
+        """For a command that may delete the lists in an output root."""
+
 
 def target_names(tree: Tree, targets: Sequence[str], socs: Sequence[str]) -> list[str]:
     names = (
@@ -41,16 +45,18 @@ def target_names(tree: Tree, targets: Sequence[str], socs: Sequence[str]) -> lis
 
 
 def build_targets(tree: Tree, targets: Sequence[str], socs: Sequence[str], runner: Runner) -> None:
-    names = target_names(tree, targets, socs)
-    for name in names:
-        if name.startswith(COMMANDS_TARGET):
-            # Upstream adds to its command lists, and never takes a line out.
-            remove_generated(tree.commands_folder(name.removeprefix(COMMANDS_TARGET)))
-    for command in _commands(tree, names, runner.jobs):
-        runner.run(command, tree.build, "build")
+    for names, command in _commands(tree, target_names(tree, targets, socs), runner.jobs):
+        with contextlib.ExitStack() as stack:
+            if names[0].startswith(COMMANDS_TARGET):
+                soc = names[0].removeprefix(COMMANDS_TARGET)
+                stack.enter_context(runner.keeping_lists(tree.output_root(soc), soc))
+                # Upstream adds to its command lists, and never takes a line out.
+                remove_generated(tree.commands_folder(soc))
+            runner.run(command, tree.build, "build")
 
 
-def _commands(tree: Tree, names: Sequence[str], jobs: int) -> Iterator[list[str]]:
+def _commands(tree: Tree, names: Sequence[str], jobs: int) -> Iterator[tuple[list[str], list[str]]]:
+    """Each with the targets that it builds."""
     file = tree.build / _ALL_RULES
     rules, needs = {}, defaultdict[str, set[str]](set)
     for rule, name, needed in _RULE.findall(read_text(file, "surrogateescape") if file.is_file() else ""):
@@ -63,19 +69,22 @@ def _commands(tree: Tree, names: Sequence[str], jobs: int) -> Iterator[list[str]
         is_serial = together[0].startswith(COMMANDS_TARGET) and tree.profile.writes_commands_serially
         parallel = str(1 if is_serial else jobs)
         if not rules.keys() >= set(together):
-            yield ["cmake", "--build", ".", "--parallel", parallel, "--target", *together]
+            yield together, ["cmake", "--build", ".", "--parallel", parallel, "--target", *together]
             continue
         goals = [rules[name] for name in together]
         wanted = reachable(goals, needs.__getitem__)
         skipped = (f"--old-file={rule}" for rule in sorted(wanted & done))
-        yield [
-            tree.cache.get("CMAKE_MAKE_PROGRAM", "make"),
-            "-f",
-            _ALL_RULES,
-            f"-j{parallel}",
-            *goals,
-            *skipped,
-        ]
+        yield (
+            together,
+            [
+                tree.cache.get("CMAKE_MAKE_PROGRAM", "make"),
+                "-f",
+                _ALL_RULES,
+                f"-j{parallel}",
+                *goals,
+                *skipped,
+            ],
+        )
         done |= wanted
         needs.update((rule, set()) for rule in wanted)
 

@@ -60,6 +60,7 @@ def commands(soc, oom):
         source = own if (own / f"{name}_binary.json").exists() else generated
         shutil.copytree(source, TBE / f"config/{soc}/{name}", dirs_exist_ok=True)
         write(TBE / f"config/{soc}/{name}/{name}_binary_high_performance.json_0", "a shard")
+        (root / f"config/{soc}/{name}.json").unlink(missing_ok=True)
         with open(root / "opc_cmd/opc_cmd.sh", "a") as file:
             print(
                 f"asc_opc {TBE}/dynamic/{name}.py --main_func={name} --soc_version={CHIPS[soc]}",
