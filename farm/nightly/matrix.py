@@ -11,7 +11,7 @@ from farm.coordinator.graph import Target
 from farm.coordinator.local_step import LocalStep
 from farm.errors import FarmError, InputError
 from farm.jobs.steps import add_jobs
-from farm.kernels.output_root import LOCK
+from farm.kernels.output_paths import LOCK
 from farm.kernels.steps import CompileOptions
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.nightly.archive import ArchivedRun

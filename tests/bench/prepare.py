@@ -14,7 +14,13 @@ SHARED_SOURCES = 12
 # For each host source. Real ones take 0.7 to 2.7 s.
 SOURCE_SECONDS = 0.5
 KERNEL_SECONDS = 2
-# What the script does, for one operator with one kernel.
+# In ops-cv with one operator, configuring and running the targets once take nearly 5 s with no compile.
+FIXED_COSTS = f"""
+execute_process(COMMAND sleep 2)
+add_custom_command(TARGET gen_bin_scripts COMMAND sleep 1.5)
+add_custom_command(TARGET prepare_binary_compile_{SOC} COMMAND sleep 1)
+"""
+# What the script does for one operator with one kernel. It configures at least twice.
 SCRIPT = f"""\
 rm -rf build/CMakeCache.txt build/tbe build/autogen build/binary
 cmake -B build -DENABLE_BINARY=TRUE -DENABLE_GEN_ACLNN=ON -DENABLE_CUSTOM=ON -DCMAKE_BUILD_TYPE=Release \\
@@ -23,6 +29,7 @@ cmake -B build -DENABLE_BINARY=TRUE -DENABLE_GEN_ACLNN=ON -DENABLE_CUSTOM=ON -DC
 for target in gen_bin_scripts ophost_math prepare_binary_compile_{SOC}; do
   cmake --build build -j $(nproc) -t $target
 done
+cmake build
 $(cat build/binary/{SOC}/bin/opc_cmd/opc_cmd.sh) --input_param=build/tbe/config/{SOC}/add/add_binary.json
 """
 
@@ -71,6 +78,7 @@ def _repository(root):
         checkout.change(operator_files(f"op{number}"))
     checkout.change({f"common/src/shared{number}.cpp": "" for number in range(SHARED_SOURCES - 1)})
     append(root / "math/add/op_kernel/add.cpp", f"// simulate: seconds={KERNEL_SECONDS}\n")
+    append(root / "CMakeLists.txt", FIXED_COSTS)
     return checkout
 
 
