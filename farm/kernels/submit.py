@@ -93,7 +93,10 @@ def add_plan(
     state.files.save_memo()
     if not options.publishes_parts and (partial := [one.operator for one in targets if one.is_partial]):
         parts = (
-            f"{one.type} ({len(one.kernels)} of {len(one.kernels) + one.kernels_left_out})" for one in partial
+            f"{one.type} ({len(one.kernels)} of {len(one.kernels) + one.kernels_left_out})"
+            if one.kernels_left_out
+            else one.type
+            for one in partial
         )
         build.warn(
             f"These operators of {plan.soc} are compiled and cached, but not published, since only some of "

@@ -65,19 +65,6 @@ def submit(site, cv, ops, *flags, **options):
     return site.farm("submit", "--tree", cv.tree, "--ops", ops, "--json", "-j", 3, *flags, **options).json
 
 
-def test_tiling_key_builds_only_those_keys_and_publishes_them_only_where_it_is_told(site, cv):
-    cv.control(keys(3))
-    whole = submit(site, cv, PLAIN)
-    (described,) = cv.root.glob(f"{cv.soc}/*/*.json")
-    first = json.loads(before := described.read_text())["kernelList"][0]["tilingKey"]
-    assert "not published" in submit(site, cv, PLAIN, "--tiling-key", first)["warnings"][-1]
-    submit(site, cv, PLAIN, "--tiling-key", first, "--output", part := site.folder / "part")
-    built = json.loads((part / described.relative_to(cv.root)).read_text())["kernelList"]
-    assert (whole["tiling_keys"]["total"], len(built)) == (3, 1) and (part / "PARTIAL.txt").exists()
-    none = submit(site, cv, PLAIN, "--tiling-key", "987654", code=1)
-    assert "has a tiling key that" in none["failures"][0]["message"] and described.read_text() == before
-
-
 def test_keys_fill_every_slot_of_the_farm_and_no_more(site, farm, cv, key_gate, start_on_a):
     cv.control(keys(9))
     key_gate.hold("a", "b")

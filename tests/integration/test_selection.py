@@ -20,6 +20,7 @@ from tests.checkouts import (
     edit_at_random,
     operator_files,
     options,
+    submit,
 )
 from tests.harness import git
 from tests.trees import contents
@@ -182,6 +183,26 @@ def test_changed_sees_a_tree_that_lies_deeper_in_a_checkout_that_ignores_nothing
 def checkout(checkout):
     checkout.change(operator_files("sub", "../inc/a.h", "b.h") | operator_files("neg", "../abs/abs.h"))
     return checkout
+
+
+def test_tiling_key_leaves_out_the_kernels_that_lack_it_and_publishes_only_to_output(site, checkout, toolkit):
+    # Only the int32 kernel has a tiling key, 7. The real compiler answers like this for the others.
+    lacking = """\
+for a; do case $a in --input_param=*) entry=${a#*=};; --tiling_key=*) key=${a#*=};; esac; done
+if [ -n "$key" ] && ! { [ $key = 7 ] && grep -q int32 $entry; }; then
+  echo None of the given tiling keys are in the supported list; exit 1
+fi
+"""
+    compiler = toolkit.home / "bin/asc_opc"
+    compiler.write_text(compiler.read_text().replace("\n", f"\n{lacking}", 1))
+    checkout.change({"math/add/op_host/add_def.cpp": "OP_ADD(Add) float16 int32"})
+    add = ["--soc", SOC, "Add", "--json", "--tiling-key"]
+    assert "not published" in submit(site, checkout, *add, "7").json["warnings"][0] and not checkout.kernels()
+    submit(site, checkout, *add, "7", "--output", part := site.folder / "part")
+    assert [path.stem for path in part.glob("*/add/*.o")] == ["Add_int32_high_performance"]
+    assert len(json.loads((part / f"config/{SOC}/add.json").read_text())["binList"]) == 1
+    assert (part / "PARTIAL.txt").exists()
+    assert "has a tiling key that" in submit(site, checkout, *add, "8", code=1).json["failures"][0]["message"]
 
 
 def test_host_code_selects_who_owns_or_names_it_and_doubt_selects_all(site, checkout):
