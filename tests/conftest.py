@@ -1,5 +1,4 @@
 import os
-import re
 import tempfile
 from pathlib import Path
 
@@ -9,15 +8,6 @@ from farm.system.removal import remove_tree
 from tests.checkouts import Checkout, Toolkit
 from tests.harness import RedisServer, Site, unavailable
 from tests.trees import Demo, Entry, corpus_location
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    lines = Path(__file__).with_name("slow.txt").read_text().splitlines()
-    slow = re.compile("|".join(line for line in lines if not line.startswith("#")))
-    for item in items:
-        if slow.search(item.nodeid):
-            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Whole builds of real operator trees, checked byte for byte against upstream's results."""
 
+import itertools
 import json
 import shutil
 
@@ -7,7 +8,6 @@ import pytest
 
 from tests.trees import contents
 
-slow = pytest.mark.conformance
 KERNELS = {"cv-ascend950": 166, "nn-ascend910b": 906, "math-ascend950": 2127}
 
 
@@ -19,7 +19,9 @@ def compiles(site, entry, *flags):
     return started
 
 
-@pytest.mark.parametrize("name", ["cv-ascend950", pytest.param("nn-ascend910b", marks=slow)])
+@pytest.mark.parametrize(
+    "name", ["cv-ascend950", pytest.param("nn-ascend910b", marks=pytest.mark.conformance)]
+)
 def test_a_build_gives_upstreams_bytes_compiling_each_kernel_once(site, unpack, name):
     entry = unpack(name)
     assert len(compiles(site, entry)) == KERNELS[name]
@@ -30,9 +32,14 @@ def test_a_build_gives_upstreams_bytes_compiling_each_kernel_once(site, unpack, 
 WITH_KEYS = {"cv-ascend950": "GIoUGrad,Iou3D", "nn-ascend910b": "RotateQuant", "math-ascend950": "Acos"}
 
 
-@pytest.mark.parametrize("mode", ["farm", "host", "serial"])
-@pytest.mark.parametrize("name", KERNELS)
-@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=[slow, pytest.mark.timeout(7200)])])
+def ways_of_compiling_keys():
+    for name, mode in itertools.product(KERNELS, ["farm", "host", "serial"]):
+        is_quick = name == "cv-ascend950" or mode == "farm"
+        yield pytest.param(False, name, mode, marks=[] if is_quick else [pytest.mark.slow])
+        yield pytest.param(True, name, mode, marks=[pytest.mark.conformance, pytest.mark.timeout(7200)])
+
+
+@pytest.mark.parametrize(("is_whole", "name", "mode"), list(ways_of_compiling_keys()))
 def test_each_way_of_compiling_tiling_keys_gives_upstreams_bytes(site, unpack, name, mode, is_whole):
     entry, part = unpack(name, "--tiling-keys"), [] if is_whole else ["--ops", WITH_KEYS[name]]
     site.start("submit", "--tree", entry.tree, "-j", 4, *part, FARM_TILING_KEYS=mode).wait(patience=7000)
@@ -41,6 +48,7 @@ def test_each_way_of_compiling_tiling_keys_gives_upstreams_bytes(site, unpack, n
     assert calls["keys"] > calls["started"] and calls["peak"] <= 4 and not calls["repeated"]
 
 
+@pytest.mark.slow
 def test_two_halves_in_shards_of_three_threads_add_up(site, cv):
     halves = [compiles(site, cv, "--threads", 3, "--ops", half) for half in ("[a-n]*", "[o-z]*")]
     assert all(halves) and sum(map(len, halves)) == KERNELS["cv-ascend950"]
@@ -62,7 +70,7 @@ def test_a_bad_compile_is_named_and_neither_published_nor_contagious(site, unpac
         math.check("--ops", "Acos")
 
 
-@slow
+@pytest.mark.conformance
 @pytest.mark.timeout(3600)
 def test_ops_math_recompiles_exactly_what_changed(site, unpack):
     math = unpack("math-ascend950")

@@ -1,6 +1,8 @@
 import os
 import threading
 
+import pytest
+
 from farm.action import digest_of
 from farm.services import Services
 from farm.settings import Settings
@@ -10,6 +12,7 @@ from tests.faults.farm_under_test import ONE, THREE, TWELVE
 from tests.harness import wait_for
 from tests.job_files import shell, write_jobs
 from tests.large_files import MB, enlarge_library, enlarge_objects, peaks_until_the_end
+from tests.marks import slow_cases
 from workers.execute.input_cache import InputCache
 
 # Python starts each process with this. Like an NFS client, it then remembers "not found" for 30 s.
@@ -30,6 +33,7 @@ directory._if_present = if_present
 """
 
 
+@pytest.mark.parametrize("place", ["redis", *slow_cases("folder", "bucket")], indirect=True)
 def test_no_process_holds_a_large_library_or_an_operators_objects(site, farm, cv, gate, place):
     """`make bench` has larger ones. With these, a process that held them would still be over the limit."""
     site.env["FARM_STORE"] = place

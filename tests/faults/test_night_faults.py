@@ -13,6 +13,7 @@ import pytest
 from tests.faults.cluster import covering
 from tests.harness import FARM, wait_for
 from tests.job_files import shell, write_jobs
+from tests.marks import slow_cases
 from tests.nights import (
     SOC,
     TAR,
@@ -205,7 +206,7 @@ def test_a_full_archive_is_pruned_or_named_and_the_alert_goes_out(namespaces, si
     run(2).wait()
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, *slow_cases(2)])
 def test_whatever_runs_or_is_killed_latest_equals_its_manifest(site, ops, seed):
     chance, running = random.Random(seed), []
     write_nightly(site.folder, tree(prepare="rm -rf build/simulated"), keep=1)

@@ -12,6 +12,7 @@ from farm.system.redis_client import SOCKET_TIMEOUT
 from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, THREE, TWO, logged
 from tests.harness import free_port, wait_for
 from tests.job_files import shell, write_jobs
+from tests.marks import slow_cases
 
 
 def back_up(server):
@@ -142,7 +143,7 @@ def short_of_replicas(client):
     client.config_set("min-replicas-to-write", 0)
 
 
-@pytest.mark.parametrize("refusing", [as_replica, as_stale_replica, short_of_replicas])
+@pytest.mark.parametrize("refusing", [as_replica, *slow_cases(as_stale_replica, short_of_replicas)])
 def test_a_redis_that_refuses_for_a_while_is_an_outage_like_any_other(site, farm, cv, gate, refusing):
     gate.hold("a")
     a, build = farm.worker("a", slots=2), farm.submit(THREE)
@@ -160,7 +161,9 @@ def test_a_redis_that_refuses_for_a_while_is_an_outage_like_any_other(site, farm
     assert gate.workers == "aaaa" and a.is_running and "Traceback" not in a.stderr
 
 
-@pytest.mark.parametrize("kind", ["ticket:*", "queue*", "events:*", "build*", "leases", "posted:*"])
+@pytest.mark.parametrize(
+    "kind", ["ticket:*", "events:*", "build*", *slow_cases("queue*", "leases", "posted:*")]
+)
 def test_a_build_recovers_from_the_eviction_of_any_kind_of_key(farm, gate, kind):
     gate.hold("a")
     a, build = farm.worker("a"), farm.submit(THREE)

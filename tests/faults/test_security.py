@@ -15,6 +15,7 @@ from farm.store.store import Store
 from farm.system.redis_client import RedisClient
 from tests.faults.farm_under_test import ONE, TWO, logged
 from tests.harness import free_port, wait_for
+from tests.marks import slow_cases
 
 # Both ends are searched for, since a URL that is cut in the wrong place shows only a part.
 PASSWORD = "xyzzy@/:#?% é&plugh"
@@ -53,7 +54,7 @@ def guarded_redis(site, kind):
     return server, url
 
 
-@pytest.mark.parametrize("kind", ["password", "acl", "tls", "socket"])
+@pytest.mark.parametrize("kind", ["acl", "tls", *slow_cases("password", "socket")])
 def test_a_guarded_redis_serves_a_build_and_its_secret_shows_nowhere(site, cv, gate, kind):
     server, url = guarded_redis(site, kind)
     site.env |= {"FARM_REDIS_URL": url, "FARM_LOG_LEVEL": "debug"}

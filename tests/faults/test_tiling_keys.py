@@ -11,6 +11,7 @@ import pytest
 from tests.faults.farm_under_test import DIAGNOSTIC
 from tests.faults.gate import Gate
 from tests.harness import wait_for
+from tests.marks import slow_cases
 from tests.nights import write_nightly
 
 # Each has one kernel. Only the first makes no trial compile.
@@ -169,6 +170,7 @@ def test_a_new_library_compiles_only_the_keys_whose_struct_changed(site, cv):
     cv.check("--ops", ops)
 
 
+@pytest.mark.slow
 def test_wrap_and_nightly_share_the_cache_of_keys(site, unpack):
     cv = unpack("cv-ascend950", "--tiling-keys", "--with-commands")
     cv.control(keys(1))
@@ -207,7 +209,7 @@ def test_the_cache_commands_cover_keys(site, cv):
     assert site.farm("cache", "stats", "--json").json["tiling_keys"] == 0
 
 
-@pytest.mark.parametrize("ending", ["interrupted", "timed out"])
+@pytest.mark.parametrize("ending", ["timed out", *slow_cases("interrupted")])
 def test_a_key_that_hangs_ends_with_its_build_and_the_others_are_kept(site, cv, ending):
     cv.control(fault(2, "hang"))
     limit = 10 if ending == "timed out" else 600
@@ -247,6 +249,7 @@ def test_kernels_that_fail_alike_in_different_keys_are_reported_once(site, cv):
     assert build.stdout.count("tileLength") == 1 and "In tiling key" in build.stdout
 
 
+@pytest.mark.slow
 def test_a_key_that_hangs_on_another_worker_uses_up_the_time_limit(farm, gate, key_gate):
     """Even if the kernel's own worker has no slot in which to repeat it."""
     key_gate.hold("a", "b")
@@ -471,7 +474,7 @@ def test_keys_are_admitted_by_memory(farm, key_gate, mode):
     farm.finish(build, PLAIN)
 
 
-@pytest.mark.parametrize("why", ["the setting", "another shape", "dumps"])
+@pytest.mark.parametrize("why", ["another shape", *slow_cases("the setting", "dumps")])
 def test_the_real_make_gets_the_idle_slots_of_its_own_host(site, farm, cv, gate, key_gate, start_on_a, why):
     cv.control(keys(8))
     if why == "another shape":

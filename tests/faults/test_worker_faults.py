@@ -10,6 +10,7 @@ import pytest
 from farm.board.messages import PROTOCOL
 from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, TWO, logged
 from tests.harness import FARM, heed_signals, kill_all, wait_for
+from tests.marks import slow_cases
 
 
 def test_a_killed_workers_compilers_die_and_its_shard_runs_elsewhere(farm, cv):
@@ -44,7 +45,7 @@ def test_a_killed_worker_is_not_waited_for_but_one_that_is_slow_or_reconnects_is
     assert gate.workers == "ab"
 
 
-@pytest.mark.parametrize("log", ["a closed terminal", "a full disk", "a pipe that nobody reads"])
+@pytest.mark.parametrize("log", ["a closed terminal", "a pipe that nobody reads", *slow_cases("a full disk")])
 def test_a_log_that_cannot_be_written_costs_no_compile(site, farm, cv, gate, log):
     reader, writer = pty.openpty() if "terminal" in log else os.pipe()
     if "pipe" in log:

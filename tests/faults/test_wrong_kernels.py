@@ -10,6 +10,7 @@ import pytest
 from tests.faults.farm_under_test import ONE, THREE, logged
 from tests.harness import wait_for
 from tests.job_files import shell, write_jobs
+from tests.marks import slow_cases
 from tests.trees import contents
 from tests.unit.cann_trees import append, write
 
@@ -21,7 +22,7 @@ def once(site, script):
     return f"if mkdir {site.folder}/once 2>/dev/null; then {script}; fi"
 
 
-@pytest.mark.parametrize("name", ["run-02:30", GBK], ids=["colon", "GBK"])
+@pytest.mark.parametrize("name", ["run-02:30", *slow_cases(GBK)], ids=["colon", "GBK"])
 def test_the_place_of_a_tree_and_of_home_changes_no_kernel(site, demo, name):
     site.farm("submit", *demo.flags, "--ops", "MatMul")
     tree = site.folder / name / name
@@ -68,7 +69,10 @@ def test_a_compile_whose_library_is_deleted_runs_again(site, farm, cv, gate):
     "script",
     [
         f"chmod u+w {LIBRARY}; echo more >> {LIBRARY}",
-        "for f in ../build/tbe/ascendc/*/*.cpp; do chmod u+w $f; cp -p $f x; echo >> $f; touch -r x $f; done",
+        *slow_cases(
+            "for f in ../build/tbe/ascendc/*/*.cpp; do chmod u+w $f; cp -p $f x; echo >> $f; "
+            "touch -r x $f; done"
+        ),
         "for f in ../../../inputs/*; do chmod u+w $f; echo >> $f; done; rm ../kernel.json",
     ],
     ids=["the library", "a source", "the worker's copies"],

@@ -8,6 +8,7 @@ import shutil
 import pytest
 
 from tests.harness import wait_for
+from tests.marks import slow_except
 from tests.trees import contents
 
 
@@ -158,7 +159,7 @@ def edit_at_random(demo, chance):
         next(demo.tree.glob("build/libophost_*.so")).write_text(mark)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEEDS", 2))))
+@pytest.mark.parametrize("seed", slow_except(range(int(os.environ.get("EDIT_SEEDS", 2))), 0))
 def test_after_random_edits_an_incremental_build_equals_a_clean_one(site, demo, seed):
     chance, flags = random.Random(seed), [*demo.flags, "--allow-stale", "-j", 4]
     site.farm("submit", *flags)

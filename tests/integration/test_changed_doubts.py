@@ -4,6 +4,7 @@ import pytest
 
 from tests.checkouts import ABS_CONFIG, ADD_TILING, OPBASE_HEADER, SOC, commit, submit
 from tests.harness import git
+from tests.marks import slow_cases
 from tests.unit.cann_trees import append, entry, write
 
 RELU = "activation/relu/op_kernel/relu.h"
@@ -38,7 +39,7 @@ def test_an_edit_that_was_built_and_undone_is_built_again(site, checkout):
     assert checkout.published() == {"Add"}
 
 
-@pytest.mark.parametrize("first", ["submit", "prepare"])
+@pytest.mark.parametrize("first", ["prepare", *slow_cases("submit")])
 def test_farms_records_show_an_edit_of_opbase_and_a_commit_on_main(site, checkout, first):
     write(checkout.root / ".gitignore", "/third_party/\n")
     commit(checkout.root)
@@ -78,7 +79,7 @@ def test_a_branch_is_never_its_own_base_and_an_empty_comparison_warns(site, demo
 
 
 @pytest.mark.parametrize(
-    "way", ["assume-unchanged", "skip-worktree", "ignored", "variables", "tag", "replace"]
+    "way", ["assume-unchanged", "ignored", "variables", *slow_cases("skip-worktree", "tag", "replace")]
 )
 def test_gits_own_settings_hide_no_change(site, demo, way):
     commit(tree := demo.tree)

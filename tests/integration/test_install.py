@@ -55,6 +55,7 @@ def test_works_from_a_wheelhouse_on_python_310_without_an_index(site, python310)
     assert_works(site, root / "opt/farm")
 
 
+@pytest.mark.slow
 def test_a_wheelhouse_for_an_old_aarch64_host_is_complete(site, python310):
     folder = wheelhouse(site, "--arch", "aarch64")
     assert not list(folder.glob("*x86_64*"))
@@ -66,6 +67,7 @@ def test_a_wheelhouse_for_an_old_aarch64_host_is_complete(site, python310):
     assert list(site.folder.glob("resolved/pydantic_core-*-cp310-*aarch64.whl"))
 
 
+@pytest.mark.slow
 def test_works_from_a_git_url(site):
     # A repository of the files as they are now, whatever is committed.
     repository = site.folder / "repository"

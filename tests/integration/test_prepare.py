@@ -27,6 +27,7 @@ from tests.checkouts import (
     submit,
 )
 from tests.harness import FARM, wait_for
+from tests.marks import slow_cases, slow_except
 from tests.unit.cann_trees import append, entry, write
 
 HOST_HEADERS = ["common/inc/torch_extension/sizes.h", "math/add/shapes/sizes.h", "math/abs/op_host/data.h"]
@@ -85,7 +86,10 @@ def test_a_fresh_checkout_builds_in_two_lines(site):
         assert (again["preparing_seconds"], checkout.events(), checkout.runs()) == (0, [], [])
 
 
-@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(
+    "change",
+    slow_except(CHANGES, "a header", "a deleted header", "tiling code", "a definition", "a new operator"),
+)
 def test_after_a_change_only_what_is_outdated_runs_and_gives_what_a_fresh_checkout_does(
     site, checkout, change
 ):
@@ -101,7 +105,16 @@ def test_after_a_change_only_what_is_outdated_runs_and_gives_what_a_fresh_checko
     assert_like_a_fresh_one(site, checkout)
 
 
-@pytest.mark.parametrize("change", [name for name in CHANGES if name != "a deleted operator"])
+@pytest.mark.parametrize(
+    "change",
+    slow_except(
+        [name for name in CHANGES if name != "a deleted operator"],
+        "tiling code",
+        "deleted host code",
+        "a definition",
+        "a deleted shared folder",
+    ),
+)
 def test_a_tree_that_was_prepared_by_hand_is_checked_too(site, checkout, change):
     files = CHANGES[change][0]
     prepare_by_hand(site, checkout)
@@ -236,7 +249,7 @@ def test_a_toolkit_that_is_upgraded_behind_its_path_is_used_for_all(site, checko
     assert checkout.support_info("Add_int64") and b"int64" in checkout.result()["library"]
 
 
-@pytest.mark.parametrize("prepared_by", [prepare, prepare_by_hand])
+@pytest.mark.parametrize("prepared_by", [prepare_by_hand, *slow_cases(prepare)])
 def test_a_change_that_comes_with_an_old_time_is_built(site, checkout, prepared_by):
     prepared_by(site, checkout)
     wait_for_a_later_time(checkout)
@@ -290,7 +303,7 @@ def test_upstreams_commands_are_never_outdated_and_farm_prepare_writes_them_agai
     assert "add.py was deleted" in submit(site, checkout).stderr
 
 
-@pytest.mark.parametrize("built_by", ["hand", "a prepare that fails"])
+@pytest.mark.parametrize("built_by", ["a prepare that fails", *slow_cases("hand")])
 def test_an_experiment_that_is_taken_back_with_its_old_time_leaves_the_library(site, checkout, built_by):
     append(
         checkout.root / "CMakeLists.txt", "add_custom_command(TARGET ophost_math COMMAND test ! -e fail)\n"
@@ -462,7 +475,7 @@ def edit_host_code_or_toolkit_at_random(checkout, toolkit, chance):
         os.utime(checkout.root / min(edit), (0, 0))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("EDIT_SEEDS", 2))))
+@pytest.mark.parametrize("seed", slow_except(range(int(os.environ.get("EDIT_SEEDS", 2))), 0))
 def test_after_random_edits_any_selection_equals_a_fresh_whole_build_and_no_other_operator_leaves(
     site, checkout, toolkit, seed
 ):

@@ -8,6 +8,7 @@ import pytest
 
 from tests.checkouts import ADD_DEFINITION, ADD_TILING, CONFIG, SOC, prepare, prepare_by_hand, submit
 from tests.harness import wait_for
+from tests.marks import slow_cases
 from tests.unit.cann_trees import append, write
 
 NEEDS_GNU_AWK = """echo a | awk 'match($0, /(a)/, found) { print found[1] }' > awk-said || true\n"""
@@ -30,7 +31,7 @@ def test_preparing_has_one_line_a_time_and_a_log_and_is_no_kernel(site, checkout
     assert "Built target ophost_math" in site.farm("logs", "mine", "prepare").stdout
 
 
-@pytest.mark.parametrize("source", [ADD_TILING, ADD_DEFINITION])
+@pytest.mark.parametrize("source", [ADD_TILING, *slow_cases(ADD_DEFINITION)])
 def test_an_error_in_host_code_fails_the_build_with_its_diagnostic(site, checkout, source):
     submit(site, checkout, "--soc", SOC, "Add")
     append(checkout.root / source, "#error a mistake\n")
@@ -50,7 +51,7 @@ def test_a_wrong_option_is_bad_input_and_a_full_disk_is_the_farms_fault(site, ch
     assert "No space left on device" in submit(site, checkout, code=3).stdout
 
 
-@pytest.mark.parametrize("ending", ["interrupt", "kill", "cancel"])
+@pytest.mark.parametrize("ending", ["interrupt", "cancel", *slow_cases("kill")])
 def test_preparing_can_be_followed_and_ended_and_leaves_no_old_report(site, checkout, ending):
     hold, report = site.folder / "hold", write(site.folder / "junit.xml", "an old green report")
     run_while_building(checkout, f"echo waiting; touch {hold}; while [ -e {hold} ]; do sleep 0.05; done")

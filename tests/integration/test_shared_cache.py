@@ -31,6 +31,7 @@ def recipe(name):
     return re.search(rf"(?s)```bash\n(# {name}.*?)```", page)[1]
 
 
+@pytest.mark.slow
 def test_the_recipe_fills_a_bucket_and_a_pull_request_compiles_only_what_it_changed(site, bucket, cv):
     def run(name, home, **env):
         script = (
@@ -174,6 +175,7 @@ def test_the_cache_commands_and_doctor_work_on_a_bucket_and_touch_nothing_else_i
     assert {name for name in bucket.listing() if "/history/" not in name} == {*foreign, "farm/v1/farm-store"}
 
 
+@pytest.mark.slow
 def test_a_bucket_is_swept_only_to_its_own_limit(site, bucket, demo):
     site.env |= {"FARM_STORE": bucket.url, "FARM_STORE_LIMIT": "1"}
     submit(site, demo, "home", "--ops", "Add")

@@ -180,6 +180,7 @@ def test_what_is_not_understood_goes_to_the_real_compiler(site, listed):
     assert len(listed.files()) == 4
 
 
+@pytest.mark.slow
 def test_a_call_from_another_cmake_folder_gets_that_folders_library(site, unpack):
     nn = unpack("nn-ascend910b", "--with-commands")
     line = next(line for line in (nn.root / "opc_cmd/opc_cmd.sh").open() if "/rms_norm.py" in line)

@@ -7,6 +7,7 @@ import pytest
 
 from farm.cann.compiler.toolkit import ARCH
 from tests.harness import FARM, wait_for
+from tests.marks import slow_except
 from tests.projects.build import write
 from tests.projects.project import FAMILIES, Project, Toolkit
 
@@ -34,7 +35,7 @@ def assert_as_without_farm(project, toolkit):
     compiled(toolkit)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", slow_except(FAMILIES, "template"))
 def test_a_project_gets_its_own_bytes_and_compiles_only_what_changed(site, toolkit, family):
     project = Project(site, toolkit, family)
     compiler = "asc_opc" if family == "template" else "opc"
