@@ -9,12 +9,13 @@ from farm.errors import FarmError
 from farm.services import NO_COMPILER
 from farm.settings import Settings
 from farm.system.logging import log
+from farm.system.throttle import CpuThrottle
 from workers.capabilities import Capabilities, probe_capabilities
 from workers.execute.runner import Runner
 
 # Labels come and go, as when a device fails.
 PROBE_EVERY_SECONDS = 300
-# Of one core.
+# The share of one core for checking the toolkit, which has thousands of files.
 TOOLKIT_CHECK_SHARE = 0.01
 
 
@@ -23,7 +24,8 @@ class Maintenance:
         self._settings = settings
         self._simulate = simulate
         self._space_wanted = threading.Event()
-        self._probed = self._next_look = time.monotonic()
+        self._probed = time.monotonic()
+        self._toolkit_checks = CpuThrottle(TOOLKIT_CHECK_SHARE)
         self.capabilities: Capabilities = probe_capabilities(settings, simulate=simulate)
         if settings.socs and not self.capabilities.toolkit:
             raise FarmError(NO_COMPILER)
@@ -65,9 +67,7 @@ class Maintenance:
             self.capabilities = replace(probed, toolkit=toolkit) if same else probed
 
     def _has_changed(self, toolkit: Toolkit) -> bool:
-        """A real toolkit has thousands of files, so it is looked at less often than every tick."""
-        if time.monotonic() < self._next_look:
+        if not self._toolkit_checks.is_due:
             return toolkit.changed(until=0)
-        start, changed = time.thread_time(), toolkit.changed()
-        self._next_look = time.monotonic() + (time.thread_time() - start) / TOOLKIT_CHECK_SHARE
-        return changed
+        with self._toolkit_checks.running():
+            return toolkit.changed()

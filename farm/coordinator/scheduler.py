@@ -54,13 +54,14 @@ from farm.store.pins import Pin
 from farm.store.reader import MissingBlob
 from farm.store.snapshot import Snapshot
 from farm.system.threads import briefly
+from farm.system.throttle import CpuThrottle
 
 if TYPE_CHECKING:
     from farm.board.board import Board
 
 # Few enough that the first compiles start while later steps are still being looked up.
 STEPS_PER_BATCH = 256
-# Of one core.
+# The share of one core that re-ranking and estimating may use.
 ESTIMATING_SHARE = 0.01
 MAX_REPEATS = 8
 LOST_FILES = "the store had lost files"
@@ -96,7 +97,7 @@ class Scheduler:
         self._slots = SlotCount(recorder.build)
         self._long_reasons: set[Miss] = set()
         self._halted = False
-        self._next_estimating = 0.0
+        self._estimating = CpuThrottle(ESTIMATING_SHARE)
         self._repeats: Counter[Step | Target] = Counter()
         self._losses_in_a_row = 0
 
@@ -160,17 +161,16 @@ class Scheduler:
 
     def update_estimates(self) -> None:
         """Its cost grows with the waiting steps, so a very large build does it less often."""
-        if time.monotonic() < self._next_estimating:
+        if not self._estimating.is_due:
             return
-        start = time.thread_time()
-        self._dispatcher.revise()
-        build, steps = self._recorder.build, self._dispatcher.steps
-        for step in self._estimates.overdue(step for step in steps if not step.record.overdue):
-            step.record.overdue = True
-            self._recorder.set_state(step.record, "running")
-        build.overdue = sum(step.record.overdue for step in steps)
-        build.seconds_left = self._estimates.seconds_left(steps, self._slots.now)
-        self._next_estimating = time.monotonic() + (time.thread_time() - start) / ESTIMATING_SHARE
+        with self._estimating.running():
+            self._dispatcher.revise()
+            build, steps = self._recorder.build, self._dispatcher.steps
+            for step in self._estimates.overdue(step for step in steps if not step.record.overdue):
+                step.record.overdue = True
+                self._recorder.set_state(step.record, "running")
+            build.overdue = sum(step.record.overdue for step in steps)
+            build.seconds_left = self._estimates.seconds_left(steps, self._slots.now)
 
     def give_up_on_the_rest(self) -> None:
         for target in self.graph.open_targets:

@@ -6,7 +6,6 @@ Whatever is wrong with a guess is told to the caller that asks for that kernel, 
 import os
 import queue
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -24,10 +23,11 @@ from farm.coordinator.graph import Step
 from farm.errors import FarmError
 from farm.kernels.steps import KernelSteps
 from farm.system.files import Stamp, stamp
+from farm.system.throttle import CpuThrottle
 from farm.wrap.requests import KernelRequests, Request, has_failed
 
 RETRY_SECONDS = 0.25
-# Of one core, for looking again at operators whose sources were not complete.
+# The share of one core that may go to looking again at operators whose sources were not complete.
 RETRYING_SHARE = 0.05
 
 
@@ -37,15 +37,15 @@ class _Operator:
 
     script: Path
     calls: list[list[str]]
-    # What the last look at its sources found.
+    # The recipe that the last scan of its sources gave.
     seen: Recipe | None = None
-    # What its kernels were last queued with.
+    # The recipe that its kernels were last queued with.
     recipe: Recipe | None = None
     steps: list[Step] = field(default_factory=list)
 
     @property
     def is_incomplete(self) -> bool:
-        """A guess may have failed because a folder was still being copied."""
+        """Whether to scan its sources again. A guess can fail while they are still being copied."""
         return self.recipe is None or any(map(has_failed, self.steps))
 
 
@@ -73,17 +73,15 @@ class CompileAhead:
         self._calls.put((request, scan))
 
     def _run(self) -> None:
-        next_retry = 0.0
+        retrying = CpuThrottle(RETRYING_SHARE, RETRY_SECONDS)
         with suppress(BuildOver):
             while True:
                 with suppress(queue.Empty, FarmError, OSError):
-                    self._learn(*self._calls.get(timeout=max(0, next_retry - time.monotonic())))
-                if time.monotonic() >= next_retry:
-                    start = time.thread_time()
-                    for listing in self._listings.values():
-                        self._queue_incomplete(listing)
-                    pause = max(RETRY_SECONDS, (time.thread_time() - start) / RETRYING_SHARE)
-                    next_retry = time.monotonic() + pause
+                    self._learn(*self._calls.get(timeout=retrying.seconds_until_due))
+                if retrying.is_due:
+                    with retrying.running():
+                        for listing in self._listings.values():
+                            self._queue_incomplete(listing)
 
     def _learn(self, request: Request, scan: KernelSteps) -> None:
         invocation = request.invocation
@@ -103,7 +101,7 @@ class CompileAhead:
 
     def _queue_incomplete(self, listing: _Listing) -> None:
         request = listing.latest
-        # That variable names the source of one operator.
+        # The main source that the caller names is its own operator's, and would mislead the others.
         variables = {name: v for name, v in request.caller.variables.items() if name != MAIN_SOURCE_VARIABLE}
         request = request._replace(caller=replace(request.caller, variables=variables))
         scan = cache(lambda: self._requests.fresh_scan(request))

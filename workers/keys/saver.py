@@ -7,10 +7,11 @@ from collections.abc import Callable
 from farm.cann.compiler.toolkit import Toolkit
 from farm.store.store import Store
 from farm.store.tiling_keys import CompiledKey, save_key
+from farm.system.throttle import CpuThrottle
 from workers.execute.execution import Abandoned
 
-# Of one core. A real toolkit has thousands of files, so one look has to serve many keys.
-CPU_SHARE_OF_CHECKS = 0.1
+# The share of one core for checking the toolkit. It has thousands of files, so a check serves many keys.
+TOOLKIT_CHECK_SHARE = 0.1
 UNSAVED_PER_SLOT = 2
 
 
@@ -19,10 +20,11 @@ class KeySaver:
         self._store = store
         self._unsaved = threading.Semaphore(UNSAVED_PER_SLOT * slots)
         self._looking = threading.Lock()
-        self._last_look = self._next_look = 0.0
+        self._throttle = CpuThrottle(TOOLKIT_CHECK_SHARE)
+        self._last_look = 0.0
 
     def save(self, entry: str, key: CompiledKey, toolkit: Toolkit, free_slot: Callable[[], None]) -> None:
-        """The slot is freed first, unless so many keys wait for the store that they could fill the memory."""
+        """Frees the slot and saves the key. The slot stays taken while too many keys wait in memory."""
         ended = time.monotonic()
         with self._unsaved:
             free_slot()
@@ -34,8 +36,7 @@ class KeySaver:
         with self._looking:
             if self._last_look > until:
                 return toolkit.changed(until=until)
-            time.sleep(max(0, self._next_look - time.monotonic()))
-            self._last_look, start = time.monotonic(), time.thread_time()
-            changed = toolkit.changed()
-            self._next_look = time.monotonic() + (time.thread_time() - start) / CPU_SHARE_OF_CHECKS
-            return changed
+            time.sleep(self._throttle.seconds_until_due)
+            self._last_look = time.monotonic()
+            with self._throttle.running():
+                return toolkit.changed()
