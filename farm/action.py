@@ -62,7 +62,9 @@ class Inputs(Frozen):
     links: dict[InnerPath, InnerPath] = {}
 
 
-class Keys(NamedTuple):
+class CacheKeys(NamedTuple):
+    """The two keys under which an action's result may be stored."""
+
     # For a result that never opened a watched file, and so holds whatever they contain.
     unopened: str
     exact: str
@@ -94,16 +96,16 @@ class Action(Frozen):
         return digest_of(self.encode())
 
     @property
-    def keys(self) -> Keys:
+    def cache_keys(self) -> CacheKeys:
         given = self._given()
         blanked = given | {"watched": dict.fromkeys(self.watched, "")} if self.watched else given
-        return Keys(digest_of(_canonical(blanked)), digest_of(_canonical(given)))
+        return CacheKeys(digest_of(_canonical(blanked)), digest_of(_canonical(given)))
 
     def with_note(self, name: str, value: str) -> "Action":
         return self.model_copy(update={"notes": {**self.notes, name: value}})
 
 
-class KeyCounts(Frozen):
+class TilingKeyCounts(Frozen):
     """The tiling keys that a kernel has asked for so far. It may ask for several batches."""
 
     total: int = 0
@@ -146,7 +148,7 @@ class Result(Frozen):
     # Of a kernel: what it takes on one slot, with none of its tiling keys cached.
     seconds: float
     memory: int
-    tiling_keys: KeyCounts | None = None
+    tiling_keys: TilingKeyCounts | None = None
 
     @property
     def blobs(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, PlainSerializer
 
-from farm.action import AUXILIARY_KINDS, KeyCounts, StepKind
+from farm.action import AUXILIARY_KINDS, StepKind, TilingKeyCounts
 from farm.errors import Crash, Exit, FarmError
 from farm.system.files import as_text
 
@@ -117,7 +117,7 @@ class StepRecord(BaseModel):
     # Of a job: the programs that it left and that were killed, and the folder with what it made if it failed.
     leftovers: list[str] = []
     partial_outputs: Text = ""
-    tiling_keys: KeyCounts | None = None
+    tiling_keys: TilingKeyCounts | None = None
     # Empty if it had `slot` from start to end, and no other.
     slot_uses: list[SlotUse] = []
 

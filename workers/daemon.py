@@ -222,7 +222,6 @@ class Daemon:
             version=__version__,
             arch=os.uname().machine,
             tags=[*capabilities.tags, f"worker:{name}"],
-            former_toolkit=capabilities.toolkit.former_id if capabilities.toolkit else "",
             slots=capacity.slots,
             interactive_slots=capacity.interactive_slots,
             busy=capacity.busy,

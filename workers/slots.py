@@ -65,13 +65,16 @@ class Slots:
         self._settings, self._board, self._runner, self._capacity = settings, board, runner, capacity
         self._name, self._on_crash = runner.workplace.worker, on_crash
         saver = KeySaver(runner.workplace.store, capacity.slots)
-        self._keys = TilingKeys(KeyServices(settings, board, runner.workplace, capacity, saver, self.wake))
+        self._tiling_keys = TilingKeys(
+            KeyServices(settings, board, runner.workplace, capacity, saver, self.wake)
+        )
         # Every leased ticket, by (ticket id, token).
         self._executions: dict[tuple[str, str], Execution] = {}
         self._claiming = threading.Lock()
         self._woken = threading.Event()
-        # These two are by whether the work runs beside the slots. The second has tokens.
+        # Whether a claim may find work: under True, work that runs beside the slots; under False, in them.
         self._may_have_work = {True: False, False: False}
+        # The tokens of the claimed shards, divided in the same way.
         self._shards: dict[bool, set[str]] = {True: set(), False: set()}
         # What the last claim has said, and when.
         self._needs_room: NeedsRoom | None = None
@@ -85,12 +88,12 @@ class Slots:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._executions) or self._keys.runner.is_busy
+        return bool(self._executions) or self._tiling_keys.runner.is_busy
 
     def start(self) -> None:
         threading.Thread(target=self._fill_forever, name="slots", daemon=True).start()
         if self._settings.socs:
-            self._keys.runner.start()
+            self._tiling_keys.runner.start()
 
     def stop_claiming(self) -> None:
         """Returns once no claim is on its way. From then on, it takes only the keys of its own kernels."""
@@ -99,7 +102,7 @@ class Slots:
             pass
 
     def abort_all(self) -> None:
-        self._keys.runner.abort.set()
+        self._tiling_keys.runner.abort.set()
         for execution in self.executions.values():
             execution.abort.set()
 
@@ -157,7 +160,7 @@ class Slots:
 
     def _fill_forever(self) -> None:
         """One thread hands out all slots, so none is given twice, and a silent Redis holds up no other."""
-        jobservers = self._keys.jobservers
+        jobservers = self._tiling_keys.jobservers
         self.can_start_tasks.wait()
         while True:
             self._woken.wait(POLL_SECONDS if jobservers else self._settings.tick)
@@ -199,7 +202,7 @@ class Slots:
         offer = self._capacity.offer(self._name)
         offer.worker_grace = self._settings.worker_grace
         offer.only_own = not self.accepting or shards >= SHARDS_PER_SLOT * self._capacity.slots
-        offer.own_batches = self._keys.runner.own_batches() if offer.slots else []
+        offer.own_batches = self._tiling_keys.runner.own_batches() if offer.slots else []
         offer.takes_others_keys = self._settings.tiling_keys == "farm"
         return offer
 
@@ -208,9 +211,9 @@ class Slots:
         if not offer.beside_slots:
             share = self._capacity.take(Share(offer.slot, claim.needs, claim.memory, claim.interactive))
             if claim.key:
-                self._keys.runner.start_key(claim, share, self.capabilities)
+                self._tiling_keys.runner.start_key(claim, share, self.capabilities)
                 return
-            run_with_keys = partial(self._keys.run_kernel, claim.token, share)
+            run_with_keys = partial(self._tiling_keys.run_kernel, claim.token, share)
         for lease in claim.leases:
             self._executions[lease.ticket.id, claim.token] = Execution(
                 lease.ticket,

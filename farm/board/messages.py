@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from farm.action import AUXILIARY_KINDS, Digest, File, Frozen, InnerPath, KeyCounts, Result, StepKind
+from farm.action import AUXILIARY_KINDS, Digest, File, Frozen, InnerPath, Result, StepKind, TilingKeyCounts
 from farm.journal import Attempt, SlotUse, Text
 from farm.settings import KeyMode
 
@@ -72,8 +72,6 @@ class WorkerInfo(Identity):
     arch: str = ""
     # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>" and labels.
     tags: list[str] = []
-    # The id that farm 0.1 gives its toolkit, which users may still have in their settings.
-    former_toolkit: str = ""
     slots: int = 0
     interactive_slots: int = 0
     busy: int = 0
@@ -173,7 +171,7 @@ class BatchUpdate(NamedTuple):
     memory: int
     show_to_others: bool
     # For the builds that want the kernel, if there is news.
-    counts: KeyCounts | None = None
+    counts: TilingKeyCounts | None = None
 
 
 class OwnBatch(NamedTuple):
@@ -283,7 +281,7 @@ class Outcome(BaseModel):
     exit_status: int = 0
     seconds: float = 0
     memory: int = 0
-    tiling_keys: KeyCounts | None = None
+    tiling_keys: TilingKeyCounts | None = None
     slot_uses: list[SlotUse] = []
     # Of a job: the programs that it left and that were killed, and what it had made if it failed.
     leftovers: list[str] = []
@@ -305,7 +303,7 @@ class Event(BaseModel):
     received: float = Field(default_factory=time.time)
     attempts: list[Attempt] = []
     outcome: Outcome | None = None
-    tiling_keys: KeyCounts | None = None
+    tiling_keys: TilingKeyCounts | None = None
 
 
 class LogSoFar(NamedTuple):

@@ -16,7 +16,8 @@ from farm.cann.compiler.makefile import KeyRecipe, OtherShape
 from farm.cann.compiler.toolkit import Toolkit
 from farm.system.files import read_file
 
-# One of each serves many operators, or changes with the year.
+# Left out of a tiling key's digest, or it would change with the year that a script holds, and with every
+# other operator in an op info store.
 _READ_BY_ASC_OPC_ALONE = ("*.py", "*/aic-*-ops-info.json")
 # Shells and Python set these on the way from the launcher to make, and they mean nothing to a compiler.
 _IGNORED_VARIABLES = {"_", "LC_CTYPE", "OLDPWD", "PWD", "PYTHONPATH", "SHLVL"}

@@ -8,7 +8,7 @@ from farm.cann.affected.operators import ChangedFiles, may_select_any
 from farm.cann.prepare.repository import MARKS_OF_MADE_FOLDERS, may_be_read
 from farm.cann.prepare.state import TreeState
 from farm.errors import InputError
-from farm.system.git import Change, Checkout, Difference, short_ref
+from farm.system.git import Change, ChangedPath, Checkout, short_ref
 
 MAIN_BRANCHES = ("main", "master")
 
@@ -80,12 +80,12 @@ def _named_commit(checkout: Checkout, ref: str, root: Path) -> tuple[str, str]:
     return checkout.full_name(ref), commit
 
 
-def _differences(state: TreeState, checkout: Checkout, since: str) -> list[Difference]:
+def _differences(state: TreeState, checkout: Checkout, since: str) -> list[ChangedPath]:
     tree = state.tree
     copies = f"{tree.build_name}/tbe/ascendc/"
     tracks_copies = any(path.startswith(copies) for path in checkout.tracked)
 
-    def counts(one: Difference) -> bool:
+    def counts(one: ChangedPath) -> bool:
         """Where git is not told to ignore them, all that cmake or pip has made would seem new."""
         if one.is_tracked or (tracks_copies and one.path.startswith(copies)):
             return True
@@ -100,11 +100,11 @@ def _differences(state: TreeState, checkout: Checkout, since: str) -> list[Diffe
             map(str, Path(path).parents)
         )
         if is_own and may_be_read(path):
-            found.setdefault(path, Difference(path, "added", is_tracked=False, is_folder=False))
+            found.setdefault(path, ChangedPath(path, "added", is_tracked=False, is_folder=False))
     return sorted(found.values())
 
 
-def _as_changes(found: list[Difference], checkout: Checkout, since: str) -> ChangedFiles:
+def _as_changes(found: list[ChangedPath], checkout: Checkout, since: str) -> ChangedFiles:
     files = {one.path: one.how for one in found}
 
     def earlier(path: str) -> bytes:
@@ -114,7 +114,7 @@ def _as_changes(found: list[Difference], checkout: Checkout, since: str) -> Chan
 
 
 def _hidden_changes(
-    state: TreeState, checkout: Checkout, shown: list[Difference], *, even_committed: bool
+    state: TreeState, checkout: Checkout, shown: list[ChangedPath], *, even_committed: bool
 ) -> ChangedFiles:
     if not ((record := state.saved_record) and record.sources):
         return ChangedFiles({})

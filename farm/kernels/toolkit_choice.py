@@ -26,7 +26,7 @@ def choose_toolkit(services: Services, socs: Sequence[str], say: Callable[[str],
     _, own = local_toolkit(services.settings, simulate=services.simulate)
     if own and own.simulated and not services.simulate:
         raise InputError(f"{own.compiler} is the simulated compiler. Pass --simulate, or take it off PATH.")
-    if own and (services.simulate or not wanted or _names(wanted, own.id) or _names(wanted, own.former_id)):
+    if own and (services.simulate or not wanted or _names(wanted, own.id)):
         return ToolkitChoice(own.id, own.home)
     if not services.is_remote:
         if own:
@@ -71,7 +71,7 @@ def _offers(worker: WorkerInfo, socs: Sequence[str], wanted: str | None) -> list
     if not worker.takes_work or (socs and set(socs).isdisjoint(worker.tagged("soc"))):
         return []
     real = [toolkit for toolkit in worker.tagged("toolkit") if not is_simulated(toolkit)]
-    return [one for one in real if not wanted or _names(wanted, one) or _names(wanted, worker.former_toolkit)]
+    return [one for one in real if not wanted or _names(wanted, one)]
 
 
 def _names(wanted: str, toolkit: str) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
-from farm.action import KeyCounts
+from farm.action import TilingKeyCounts
 from farm.journal import Journal, StepRecord
 
 Key = TypeVar("Key", bound=Hashable)
@@ -21,7 +21,9 @@ class Cost(NamedTuple):
     memory: int
 
 
-class Miss(NamedTuple):
+class MissGroup(NamedTuple):
+    """The steps that missed the cache for one reason."""
+
     reason: str
     # The changes that the reason only counts.
     rest: list[str]
@@ -35,7 +37,7 @@ class CacheEffect(NamedTuple):
     hits: int
     # What the hits, and the cached tiling keys of the misses, took when they were built.
     seconds_saved: float
-    misses: list[Miss]
+    misses: list[MissGroup]
 
     @property
     def looked_up(self) -> int:
@@ -93,7 +95,7 @@ def cache_use(journal: Journal) -> CacheEffect:
     hits = [step.seconds for step in work if step.state == "cached"]
     by_reason = _grouped((step for step in work if step.reason), lambda step: step.reason)
     misses = [
-        Miss(
+        MissGroup(
             reason,
             list(dict.fromkeys(change for step in steps for change in step.rest_of_reason)),
             len(steps),
@@ -107,15 +109,17 @@ def cache_use(journal: Journal) -> CacheEffect:
     return CacheEffect(len(hits), saved, sorted(misses, key=lambda miss: -miss.steps))
 
 
-def key_totals(steps: Iterable[StepRecord]) -> KeyCounts | None:
+def key_totals(steps: Iterable[StepRecord]) -> TilingKeyCounts | None:
     """Of the kernels that have come to their tiling keys. A cached kernel does not."""
     every = [step.tiling_keys for step in steps if step.tiling_keys]
     built: Counter[str] = Counter()
     for counts in every:
         built.update(counts.built)
-    numbers = [name for name, field in KeyCounts.model_fields.items() if field.annotation in (int, float)]
+    numbers = [
+        name for name, field in TilingKeyCounts.model_fields.items() if field.annotation in (int, float)
+    ]
     sums = {name: sum(getattr(one, name) for one in every) for name in numbers}
-    return KeyCounts(built=dict(sorted(built.items())), **sums) if every else None
+    return TilingKeyCounts(built=dict(sorted(built.items())), **sums) if every else None
 
 
 def _grouped(steps: Iterable[StepRecord], key: Callable[[StepRecord], Key]) -> dict[Key, list[StepRecord]]:

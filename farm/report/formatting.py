@@ -5,7 +5,7 @@ import time
 from collections.abc import Set
 from typing import Any
 
-from farm.action import KeyCounts
+from farm.action import TilingKeyCounts
 from farm.journal import BuildRecord, StepRecord, StepState
 from farm.system.text import counted, duration
 
@@ -54,7 +54,7 @@ def describe_overdue(step: StepRecord) -> str:
     return f"overdue: it took {duration(step.usual_seconds)} the last time" if step.overdue else ""
 
 
-def describe_keys(keys: KeyCounts | None) -> str:
+def describe_keys(keys: TilingKeyCounts | None) -> str:
     """Such as "12 compiled (8 on a, 4 on b), 3 cached, 5 left"."""
     if keys is None:
         return ""
@@ -68,7 +68,7 @@ def describe_keys(keys: KeyCounts | None) -> str:
     return ", ".join([f"{keys.done - keys.cached:,} compiled{where}", *parts])
 
 
-def keys_json(keys: KeyCounts | None) -> dict[str, Any] | None:
+def keys_json(keys: TilingKeyCounts | None) -> dict[str, Any] | None:
     if keys is None:
         return None
     return keys.model_dump(include={"total", "cached", "built", "repeated"}) | {"left": keys.left}

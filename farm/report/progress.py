@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
-from farm.action import KeyCounts
+from farm.action import TilingKeyCounts
 from farm.coordinator.recorder import Observer
 from farm.journal import INTERRUPTED, UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
 from farm.report.analysis import key_totals
@@ -25,7 +25,7 @@ class PlainProgress(Observer):
         self.running: dict[int, StepRecord] = {}
         self.preparing: StepRecord | None = None
         self.time_left = ""
-        self.keys: KeyCounts | None = None
+        self.keys: TilingKeyCounts | None = None
         self._states: dict[int, StepState] = {}
         self._reported: set[str] = set()
         self._overdue: set[int] = set()

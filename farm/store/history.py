@@ -18,7 +18,7 @@ class PastRun(NamedTuple):
 
 
 class PastKeys(NamedTuple):
-    """The tiling keys of a run. `KeyCounts` describes the fields."""
+    """The tiling keys of a run. `TilingKeyCounts` describes the fields."""
 
     total: int
     front_end_seconds: float

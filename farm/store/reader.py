@@ -68,7 +68,7 @@ class StoreReader:
 
     def results(self, actions: Sequence[Action]) -> list[list[Result]]:
         """Those that hold for each action, the best first. Their files may be gone."""
-        candidates = [action.keys for action in actions]
+        candidates = [action.cache_keys for action in actions]
         keys = list({key for pair in candidates for key in pair})
         found = dict(zip(keys, self.load_models(Result, "results", keys, as_use=True), strict=True))
         return [[result for key in dict.fromkeys(pair) if (result := found[key])] for pair in candidates]

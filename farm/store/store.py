@@ -31,13 +31,13 @@ class Store(StoreReader):
         self.save_each(
             "results",
             (
-                (action.key if result.opened_watched else action.keys.unopened, result.encode())
+                (action.key if result.opened_watched else action.cache_keys.unopened, result.encode())
                 for action, result in results
             ),
         )
 
     def delete_results(self, actions: Iterable[Action]) -> None:
-        self.backend.remove("results", list({key for action in actions for key in action.keys}))
+        self.backend.remove("results", list({key for action in actions for key in action.cache_keys}))
 
     def save(self, namespace: Namespace, values: Mapping[str, Content]) -> None:
         self.save_each(namespace, values.items())

@@ -28,7 +28,7 @@ _CHANGES: dict[str, Change] = {"A": "added", "D": "deleted"}
 _SUBMODULE, _LINK = ":160000", ":120000"
 
 
-class Difference(NamedTuple):
+class ChangedPath(NamedTuple):
     path: str
     how: Change
     is_tracked: bool
@@ -110,15 +110,15 @@ class Checkout:
         """A shallow clone may have no common ancestor. The commit itself then gives more changes."""
         return git_line(self._top, "merge-base", "HEAD", commit) or commit
 
-    def changes_since(self, commit: str) -> list[Difference]:
+    def changes_since(self, commit: str) -> list[ChangedPath]:
         """Committed or not, and with the files that are neither tracked nor ignored."""
         words = self._words("diff", "-z", "--raw", "--no-renames", "--ignore-submodules=none", commit, "--")
         found = [
-            self._difference(path, "added", is_tracked=False)
+            self._changed_path(path, "added", is_tracked=False)
             for path in self._words("ls-files", "-z", "--others", "--exclude-standard")
         ]
         for facts, path in zip(words[::2], words[1::2], strict=True):
-            one = self._difference(path, _CHANGES.get(facts[-1], "changed"), is_tracked=True)
+            one = self._changed_path(path, _CHANGES.get(facts[-1], "changed"), is_tracked=True)
             # A deleted link may have led to a folder, if its name is like one.
             was_folder = facts.startswith(_SUBMODULE) or (facts.startswith(_LINK) and not Path(path).suffix)
             found.append(one._replace(is_folder=one.is_folder or was_folder))
@@ -129,15 +129,15 @@ class Checkout:
             self._top, "cat-file", "blob", f"{commit}:{os.path.relpath(self._folder / path, self._top)}"
         )
 
-    def _overlooked(self) -> Iterator[Difference]:
+    def _overlooked(self) -> Iterator[ChangedPath]:
         """git does not look at a file that is marked assume-unchanged or skip-worktree."""
         for path, (tag, _, blob) in self._index.items():
             if tag == "S" or tag.islower():
                 if not os.path.lexists(self._folder / path):
                     # A sparse checkout leaves files out on purpose.
-                    yield from [Difference(path, "deleted", True, False)] * (tag == "h")
+                    yield from [ChangedPath(path, "deleted", True, False)] * (tag == "h")
                 elif git_line(self._folder, "hash-object", "--", path) != blob:
-                    yield Difference(path, "changed", True, False)
+                    yield ChangedPath(path, "changed", True, False)
 
     @cached_property
     def _index(self) -> dict[str, list[str]]:
@@ -145,9 +145,9 @@ class Checkout:
         words = os.fsdecode(git(self._folder, "ls-files", "-z", "-v", "--stage")).split("\0")[:-1]
         return {path: facts.split()[:3] for facts, _, path in (word.partition("\t") for word in words)}
 
-    def _difference(self, path: str, how: Change, *, is_tracked: bool) -> Difference:
+    def _changed_path(self, path: str, how: Change, *, is_tracked: bool) -> ChangedPath:
         full = self._top / path
-        return Difference(os.path.relpath(full, self._folder), how, is_tracked, os.path.isdir(full))
+        return ChangedPath(os.path.relpath(full, self._folder), how, is_tracked, os.path.isdir(full))
 
     def _words(self, *args: str) -> list[str]:
         return os.fsdecode(git(self._top, *args)).split("\0")[:-1]

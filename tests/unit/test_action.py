@@ -30,8 +30,8 @@ def test_keys_are_equal_exactly_when_actions_are(seed):
         backwards = {k: dict(reversed(v.items())) if isinstance(v, dict) else v for k, v in fields.items()}
         assert Action(**backwards).key == Action.model_validate_json(action.encode()).key == action.key
         assert by_key.setdefault(action.key, action) == action
-        assert action.keys.exact == action.key
-        assert (action.keys.unopened == action.key) == (not action.watched)
+        assert action.cache_keys.exact == action.key
+        assert (action.cache_keys.unopened == action.key) == (not action.watched)
 
 
 def test_the_form_of_a_key_is_fixed_since_stores_outlast_releases():

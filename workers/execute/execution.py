@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.action import Action, File, Inputs, KeyCounts, Result, digest_of
+from farm.action import Action, File, Inputs, Result, TilingKeyCounts, digest_of
 from farm.board.messages import Fault, Needs, Ticket
 from farm.cann.compiler.log import read_clipped
 from farm.journal import SlotUse
@@ -76,7 +76,7 @@ class Execution:
     status: int = 0
     seconds: float = 0
     memory: int = 0
-    tiling_keys: KeyCounts | None = None
+    tiling_keys: TilingKeyCounts | None = None
     slot_uses: list[SlotUse] = field(default_factory=list)
     key_failure: Failed | None = None
     # Of a job: the programs that it left running, and what it had made if it failed.

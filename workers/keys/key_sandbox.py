@@ -12,18 +12,18 @@ from workers.execute.sandbox import RunFolder, Sandbox
 
 class KeySandbox:
     def __init__(
-        self, workplace: Workplace, folder: RunFolder, keys: KeyBatch, capabilities: Capabilities
+        self, workplace: Workplace, folder: RunFolder, batch: KeyBatch, capabilities: Capabilities
     ) -> None:
         toolkit = capabilities.toolkit
-        if not (toolkit and capabilities.has(keys.shared.toolkit, until=0)):
+        if not (toolkit and capabilities.has(batch.shared.toolkit, until=0)):
             raise Abandoned
-        self.keys, self.toolkit, self._workplace = keys, toolkit, workplace
+        self.key_batch, self.toolkit, self._workplace = batch, toolkit, workplace
         self._paths = HostPaths(folder.sandbox, toolkit)
-        self._sandbox = Sandbox(self._paths.restore_action(keys.shared), folder)
-        self._sandbox.fill(keys.sources, workplace.cache, writable=False)
+        self._sandbox = Sandbox(self._paths.restore_action(batch.shared), folder)
+        self._sandbox.fill(batch.sources, workplace.cache, writable=False)
         self._launch = workplace.command(self._sandbox, capabilities.env)
         self._launch.env.update(CALL_ENV | self._launch.env)
 
     def compile(self, index: int, watch: Watch) -> CompiledKey:
-        recipe = self._paths.restore_recipe(self.keys.recipes[index][1])
+        recipe = self._paths.restore_recipe(self.key_batch.recipes[index][1])
         return compile_key(recipe, self._launch, self._sandbox, watch, self._workplace)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from statistics import median
 
-from farm.action import KeyCounts
+from farm.action import TilingKeyCounts
 from farm.board.messages import (
     MEMORY_MARGIN,
     BatchName,
@@ -58,14 +58,14 @@ class LocalBatch:
         self.is_on_board = False
         # The numbers of the keys that ran here when asc_opc ended.
         self.interrupted: list[str] = []
-        self._services, self._kernel, self._keys, self._launch = services, kernel, keys, launch
+        self._services, self._kernel, self._key_batch, self._launch = services, kernel, keys, launch
         self._store, self._tally = services.workplace.store, kernel.tally
         self._cache_use = kernel.execution.ticket.cache
         # A key's index is its place in these two.
         self._recipes, self._entries = recipes, [entry for entry, _ in keys.recipes]
         self._memory = max(kernel.share.memory - kernel.watch.peak, kernel.share.memory // 2)
         self._notices: queue.SimpleQueue[Notice | None] = queue.SimpleQueue()
-        self._told_counts: KeyCounts | None = None
+        self._told_counts: TilingKeyCounts | None = None
         self._key_sandbox: KeySandbox | None = None
         # Guards all that follows.
         self._changed = threading.Condition()
@@ -110,7 +110,7 @@ class LocalBatch:
     def _update(self) -> BatchUpdate:
         seen = max([self._tally.key_memory, *(watch.peak for watch in self._running.copy().values())])
         self._reserve(int(seen * MEMORY_MARGIN))
-        return BatchUpdate(self.name, self._memory, show_to_others=not self._keys.outside_path)
+        return BatchUpdate(self.name, self._memory, show_to_others=not self._key_batch.outside_path)
 
     def _reserve(self, memory: int) -> None:
         """For each key from now on. A kernel's keys are alike, so what one needs the next may need too."""
@@ -215,10 +215,10 @@ class LocalBatch:
         """`doctor` and `verify` are there to find differences, so their keys run as on another worker."""
         workplace, capabilities = self._services.workplace, self._kernel.execution.capabilities
         with contextlib.ExitStack() as afterwards:
-            if self._cache_use == "off" and not self._keys.outside_path:
+            if self._cache_use == "off" and not self._key_batch.outside_path:
                 folder = workplace.folders.new()
                 afterwards.callback(workplace.folders.release, folder, reusable=False)
-                self._key_sandbox = KeySandbox(workplace, folder, self._keys, capabilities)
+                self._key_sandbox = KeySandbox(workplace, folder, self._key_batch, capabilities)
             yield
 
     def _compile_the_rest(self) -> None:
@@ -262,7 +262,7 @@ class LocalBatch:
     def _share(self) -> None:
         """If this fails, the keys stay on this host until another worker asks again."""
         with contextlib.suppress(FarmError):
-            self._services.board.share_batch(self.name, self._store.put(self._keys.encode())[0])
+            self._services.board.share_batch(self.name, self._store.put(self._key_batch.encode())[0])
 
     def _receive(self, report: KeyReport) -> None:
         index, entry = report.index, self._entries[report.index]

@@ -32,7 +32,7 @@ class RemoteBatch:
                 compiled = sandbox.compile(key.index, key.watch)
             finally:
                 ended = time.monotonic()
-            entry, _ = sandbox.keys.recipes[key.index]
+            entry, _ = sandbox.key_batch.recipes[key.index]
             self._services.saver.save(entry, compiled, sandbox.toolkit, key.free_slot)
         except Abandoned:
             report.fault, report.message = "host", "the worker has stopped, or its toolkit has changed"

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 
-from farm.action import KeyCounts
+from farm.action import TilingKeyCounts
 from farm.journal import SlotUse
 from farm.store.tiling_keys import KeyFacts
 
@@ -36,9 +36,9 @@ class Tally:
             return sorted((use for uses in self._uses.values() for use in uses), key=lambda use: use.start)
 
     @property
-    def counts(self) -> KeyCounts:
+    def counts(self) -> TilingKeyCounts:
         with self._lock:
-            return KeyCounts(
+            return TilingKeyCounts(
                 total=self.total,
                 cached=self._cached,
                 built=dict(self._built),

@@ -52,17 +52,15 @@ DATA_FOLDERS = (
     *(f"{parent}data/platform_config" for parent in (f"{ARCH}-linux/", "compiler/", "")),
     "tools/mssanitizer/lib64",
 )
-# These are the compiler's wherever PYTHONPATH has them.
+# The compiler's Python packages, which count wherever PYTHONPATH has them.
 PYTHON_PACKAGES = ("asc_op_compile_base", "asc_opc_tool", "opc_tool", "tbe", "te")
-# Their libraries read the tiling library's structs.
+# The components whose libraries read the tiling library's structs.
 COMPONENTS = ("metadef", "opbase", "runtime")
 
 
 @dataclass(frozen=True)
 class Toolkit:
     id: str
-    # The id that farm 0.1 gives it, which leaves out the headers and the Python packages.
-    former_id: str
     version: str
     arch: str
     home: Path
@@ -103,22 +101,21 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
     simulated = digests.has_file(f"{own_home}/{SIMULATOR_FILE}")
     if simulated:
         home, version, programs = own_home, SIMULATOR_VERSION, {}
-        parts = former = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
+        parts = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
         # In CANN 8, only the last has the name of the release.
         files = VERSION_FILES if main == "asc_opc" else VERSION_FILES[::-1]
         version = _version(digests, own_home, files) or _version(digests, home, files) or "unknown"
         programs = _programs(digests, path)
-        former = {"arch": ARCH, "version": version, main: digests.digest(compiler)}
-        former |= {name: digests.digest(program) for name, program in programs.items()}
-        former |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
-        parts = former | _tools(digests, [compiler, *programs.values()]) | _components(digests, home)
+        parts = {"arch": ARCH, "version": version, main: digests.digest(compiler)}
+        parts |= {name: digests.digest(program) for name, program in programs.items()}
+        parts |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
+        parts |= _tools(digests, [compiler, *programs.values()]) | _components(digests, home)
         parts |= _folders(digests, env, [home, own_home], list(programs.values()))
     covered = [name for name in on_path if name == main or parts.get(name) == digests.digest(on_path[name])]
     return Toolkit(
-        id=_id(version, parts),
-        former_id=_id(version, former),
+        id=f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}",
         version=version,
         arch=ARCH,
         home=Path(home),
@@ -135,12 +132,8 @@ def _distinct(homes: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(os.path.realpath, homes)))
 
 
-def _id(version: str, parts: Mapping[str, str]) -> str:
-    return f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}"
-
-
 def _home_of(compiler: str) -> str:
-    """The launcher lies in `bin`, `compiler/bin` or `<arch>-linux/bin`."""
+    """The toolkit's folder. Its launcher lies in `bin`, `compiler/bin` or `<arch>-linux/bin`."""
     above = Path(os.path.realpath(compiler)).parent.parent
     return str(above.parent if above.name in ("compiler", f"{ARCH}-linux") else above)
 
@@ -189,7 +182,7 @@ def _programs(digests: FileDigests, search_path: Sequence[str]) -> dict[str, str
 
 
 def _tools(digests: FileDigests, programs: Sequence[str]) -> dict[str, str]:
-    """Like the linker, these count only beside the toolkit's other programs."""
+    """The digests of opc and the LLVM tools. Like the linker, they count only beside `programs`."""
     folders = [os.path.dirname(path) for program in programs for path in (program, os.path.realpath(program))]
     paths = {name: digests.which(name, folders) for name in ("opc", "llvm-objcopy", "llvm-objdump")}
     return {name: digests.digest(path) for name, path in paths.items() if path}
@@ -235,6 +228,6 @@ def _operator_files(digests: FileDigests, env: Mapping[str, str], home: str) -> 
 
 
 def _variables(env: Mapping[str, str], extra: Sequence[str], home: str) -> dict[str, str]:
-    """Digests, because the parts are shown and a value may be a secret."""
+    """The digests of the variables that count. The parts are shown, and a value may be a secret."""
     values = {name: env[name] for name in (*FINGERPRINTED, *extra) if name in env}
     return {f"${name}": digest_of(os.fsencode(value.replace(home, "~"))) for name, value in values.items()}

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from farm.action import KeyCounts, Result, digest_of
+from farm.action import Result, TilingKeyCounts, digest_of
 from farm.board.messages import Needs
 from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
@@ -83,7 +83,7 @@ def test_a_simulated_build_leaves_real_history_alone(store):
 
 def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store):
     history, digest, (step,) = History(Caches(store)), digest_of(b""), kernels("a")
-    keys = KeyCounts(total=100, front_end_seconds=2, longest_seconds=3)
+    keys = TilingKeyCounts(total=100, front_end_seconds=2, longest_seconds=3)
     figures = {"worker": "w", "seconds": 202, "memory": 1, "opened_watched": True, "tiling_keys": keys}
     history.note("soc", "Op", "a", Result(action=digest, outputs={}, log=digest, **figures))
     history.save()
@@ -95,7 +95,7 @@ def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store)
     assert estimates.seconds_left([step], 1000) == 202
 
     step.tiling_keys, step.record.state, step.record.started = "farm", "running", time.time() - 5000
-    step.record.tiling_keys = KeyCounts(total=100, built={"w": 60}, built_seconds=600)
+    step.record.tiling_keys = TilingKeyCounts(total=100, built={"w": 60}, built_seconds=600)
     assert [estimates.seconds_left([step], slots) for slots in (1, 1000)] == [400, 10]
 
     # However long it has run, it is overdue only when no key has ended for a while.

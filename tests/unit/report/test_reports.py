@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from farm.action import KeyCounts
+from farm.action import TilingKeyCounts
 from farm.errors import InputError
 from farm.journal import WorkerSlots
 from farm.report import timeline
@@ -110,7 +110,7 @@ def test_busy_is_a_share_of_all_slots_for_as_long_as_their_workers_were_there():
 
 
 def test_the_tiling_keys_of_a_kernel_that_has_not_ended_count_as_busy():
-    keys = KeyCounts(total=99, built={"a": 40, "b": 20}, built_seconds=60)
+    keys = TilingKeyCounts(total=99, built={"a": 40, "b": 20}, built_seconds=60)
     kernel = {
         "state": "not_run",
         "stopped": True,
