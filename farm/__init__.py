@@ -1,3 +1,3 @@
 """A build farm for Huawei Ascend (CANN) operator kernels."""
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

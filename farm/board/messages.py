@@ -11,7 +11,7 @@ from farm.journal import Attempt, SlotUse, Text
 from farm.settings import KeyMode
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
-PROTOCOL = 2
+PROTOCOL = 3
 # How much is reserved for a step or a tiling key, over the peak that its like has had.
 MEMORY_MARGIN = 1.2
 

@@ -25,7 +25,7 @@ class Pin:
         self._known: set[str] = set()
         self._last_list: list[str] = []
         self._has_news = False
-        self._marks = {f"{build}.began": b"", f"{build}.alive": b""}
+        self._marks = {f"{build}.began": b"", f"{build}.alive": b"", f"{build}.listed": b"0"}
         self._lists = self._full_lists = 0
         self._is_released = False
         self._saving = threading.Lock()
@@ -37,7 +37,7 @@ class Pin:
         self._has_news |= bool(new)
 
     def save(self) -> None:
-        """For when all that the build has heard of is added."""
+        """Writes the lists and marks them as up to date. All that the build has heard of must be added."""
         with self._saving:
             if self._has_news:
                 marks = {f"{self._build}.needs-{self._full_lists}": " ".join(self._last_list).encode()}
@@ -45,10 +45,11 @@ class Pin:
                 self._marks, self._lists, self._has_news = self._marks | marks, self._full_lists + 1, False
                 if len(self._last_list) >= DIGESTS_PER_LIST:
                     self._full_lists, self._last_list = self._lists, []
-            self._records.save("marks", {f"{self._build}.listed": b"%d" % self._lists})
+            self._marks |= (listed := {f"{self._build}.listed": b"%d" % self._lists})
+            self._records.save("marks", listed)
 
     def renew(self) -> None:
-        """Any thread may call this. It writes the marks again if they have been lost."""
+        """Marks the build as alive, and writes all its marks again if they are lost. It is thread-safe."""
         with self._saving:
             if (
                 not self._is_released
@@ -59,7 +60,7 @@ class Pin:
     def release(self) -> None:
         with self._saving:
             self._is_released = True
-            self._records.backend.remove("marks", [*self._marks, f"{self._build}.listed"])
+            self._records.backend.remove("marks", list(self._marks))
 
 
 class Needed(NamedTuple):
@@ -67,7 +68,7 @@ class Needed(NamedTuple):
     digests: set[str]
     # What was used within so many seconds may be needed too, and not be listed yet.
     seconds: float
-    # Since the oldest began. Results are tiny, so all that were used since then stay, and none is listed.
+    # The age of the oldest build. Results are tiny, so all that were used since it began stay, unlisted.
     seconds_for_results: float
 
     def includes(self, key: str) -> bool:
@@ -75,12 +76,11 @@ class Needed(NamedTuple):
 
 
 def needed_by_running_builds(records: Store, now: float) -> Needed:
-    """`now` is on the clock of `records`. It also removes the marks of builds that were killed."""
+    """What a sweep must spare. It removes the marks of killed builds. `now` is on the clock of `records`."""
     used = {entry.key: entry.used for entry in records.backend.entries("marks")}
     owners = {key: key.partition(".")[0] for key in used if "." in key}
-    running = {
-        build for build in owners.values() if now - used.get(f"{build}.alive", 0) < SILENT_BUILD_SECONDS
-    }
+    builds = {key.removesuffix(".listed") for key in used if key.endswith(".listed")}
+    running = {build for build in builds if now - used.get(f"{build}.alive", 0) < SILENT_BUILD_SECONDS}
     over = [key for key, build in owners.items() if build not in running]
     records.backend.remove("marks", over, unless_used_since=now - SILENT_BUILD_SECONDS)
     digests: set[str] = set()
@@ -89,8 +89,8 @@ def needed_by_running_builds(records: Store, now: float) -> Needed:
         (count,) = records.load("marks", [f"{build}.listed"])
         lists = records.load("marks", [f"{build}.needs-{number}" for number in range(int(count or 0))])
         digests.update(*(text.decode().split() for text in lists if text))
-        # A build of release 0.1 lists nothing, so all that was used since it began stays.
-        listed = 0 if None in lists else used.get(f"{build}.listed", 0) - UNHEARD_SECONDS
+        # If a list is lost, all that was used since the build began stays.
+        listed = 0 if None in lists else used[f"{build}.listed"] - UNHEARD_SECONDS
         began = used.get(f"{build}.began", used[f"{build}.alive"])
         since, oldest = min(since, max(listed, began)), min(oldest, began)
     return Needed(running, digests, now - since, now - oldest)

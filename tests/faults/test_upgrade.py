@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from farm.board.messages import PROTOCOL
 from tests.faults.farm_under_test import ONE, THREE, logged
 from tests.harness import RedisServer, unavailable, wait_for
 from tests.job_files import contents, counts, output_of, shell, write_jobs
 from tests.nights import SOC, TAR, changes, latest, night, small_tree, write_nightly
-from tests.unit.cann_trees import write
 
 FIRST_RELEASE = "e6c8c6c"
 PROJECT = Path(__file__).parents[2]
@@ -40,7 +40,7 @@ def test_the_releases_share_no_work_and_say_so_but_share_drain_marks_and_results
 ):
     old = farm.worker("a", **released)
     farm.finish(farm.submit(ONE, **released), ONE)
-    assert "a: speaks protocol 1, not 2" in farm.submit(THREE).wait(3).stdout
+    assert f"a: speaks protocol 1, not {PROTOCOL}" in farm.submit(THREE).wait(3).stdout
     logged(old, "build_refused")
     site.farm("drain", "a", **released)
     old.popen.terminate()
@@ -49,7 +49,7 @@ def test_the_releases_share_no_work_and_say_so_but_share_drain_marks_and_results
     new = farm.worker("a")
     wait_for(lambda: farm.paused("a") == "drained")
     site.farm("resume", "a")
-    assert "a: speaks protocol 2, not 1" in farm.submit(THREE, **released).wait(3).stdout
+    assert f"a: speaks protocol {PROTOCOL}, not 1" in farm.submit(THREE, **released).wait(3).stdout
     logged(new, "build_refused")
     assert len(gate.calls) == 1
 
@@ -58,15 +58,6 @@ def test_the_releases_share_no_work_and_say_so_but_share_drain_marks_and_results
     assert build.json["counts"]["cached"] == 1 and "b gets no work" in build.json["warnings"][0]
     assert gate.workers == "aaaa"
     cv.check("--ops", f"{ONE},{THREE}")
-
-
-def test_a_released_toolkit_id_still_selects_its_toolkit(site, farm, cv, released):
-    write(cv.folder / "toolkit/include/kernel_operator.h", "")
-    former = farm.submit(ONE, "--json", **released, FARM_REDIS_URL="").wait().json["toolkit"]
-    farm.worker("a")
-    for env in ({}, {"PATH": "/usr/bin:/bin"}):
-        chosen = farm.submit(ONE, "--json", FARM_TOOLKIT=former, **env).wait().json["toolkit"]
-        assert chosen != former and chosen.startswith("9.1.0-")
 
 
 @pytest.mark.parametrize("kind", ["folder", "redis"])

@@ -223,15 +223,6 @@ def test_a_sweep_spares_what_a_running_build_has_listed_or_may_not_have_heard_of
     assert not store.backend.entries("blobs") and not services.records.backend.entries("marks")
 
 
-def test_a_sweep_spares_all_that_was_used_since_a_build_of_the_first_release_began(services, store, sweep):
-    services.records.save("marks", {"old.began": b"", "old.alive": b""})
-    let_the_clock_move(store)
-    digests = store.put(noise(100))
-    let_the_clock_move(store)
-    services.records.backend.touch("marks", ["old.alive"])
-    assert sweep(0).removed == 0 and not store.missing(digests)
-
-
 def test_a_hit_keeps_what_would_explain_the_next_miss(store, marks_each_use):
     action = action_with(digest_of(b"one"))
     origins = store.put(action.encode(), b"")

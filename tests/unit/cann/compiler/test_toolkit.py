@@ -18,8 +18,6 @@ READ_BY_A_COMPILE = [
     "opp/vendors/acme/op_impl/ai_core/tbe/op_tiling/liboptiling.so",
     "opp/built-in/op_impl/ai_core/tbe/config/ascend950/aic-ascend950-ops-info.json",
     f"opp/built-in/op_impl/ai_core/tbe/op_tiling/lib/linux/{ARCH}/liboptiling.so",
-]
-UNKNOWN_TO_THE_FIRST_RELEASE = [
     "bin/opc",
     "bin/llvm-objcopy",
     f"{ARCH}-linux/asc/impl/basic_api/kernel_utils.h",
@@ -66,7 +64,7 @@ def test_id_suits_a_queue_name_and_ignores_the_install_path(tmp_path):
     assert not one.simulated
 
 
-@pytest.mark.parametrize("name", READ_BY_A_COMPILE + UNKNOWN_TO_THE_FIRST_RELEASE)
+@pytest.mark.parametrize("name", READ_BY_A_COMPILE)
 def test_file_that_changes_or_appears_makes_another_toolkit(tmp_path, name):
     home = install(tmp_path / "cann")
     before = find(home)
@@ -77,16 +75,14 @@ def test_file_that_changes_or_appears_makes_another_toolkit(tmp_path, name):
     assert find(home).id != before.id
 
 
-@pytest.mark.parametrize("name", UNKNOWN_TO_THE_FIRST_RELEASE)
-def test_a_patch_by_hand_changes_the_id_but_not_the_former_one(tmp_path, name):
+@pytest.mark.parametrize("name", READ_BY_A_COMPILE)
+def test_a_patch_by_hand_changes_the_id(tmp_path, name):
     home = install(tmp_path / "cann")
-    bare = find(home)
     put(home / name, "one=1")
     before = find(home)
     put(home / name, "one=2")
     os.utime(home / name, (0, 0))
     assert before.changed() and find(home).id != before.id
-    assert bare.id == bare.former_id == find(home).former_id
 
 
 def test_a_toolkits_place_links_and_bytecode_do_not_set_it_apart(tmp_path):
@@ -100,7 +96,7 @@ def test_a_toolkits_place_links_and_bytecode_do_not_set_it_apart(tmp_path):
     one = find(homes[0])
     put(homes[0] / "python/site-packages/tbe/__pycache__/a.pyc", "")
     assert not one.changed()
-    assert one.id == find(homes[1], PYTHONPATH=f"{homes[1]}/python/site-packages").id != one.former_id
+    assert one.id == find(homes[1], PYTHONPATH=f"{homes[1]}/python/site-packages").id
 
 
 def test_the_compilers_packages_count_wherever_pythonpath_has_them(tmp_path):
