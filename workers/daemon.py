@@ -24,11 +24,12 @@ from farm.system.process import Supervisor
 from farm.system.redis_client import RedisUnavailable
 from workers.capacity import Capacity
 from workers.execute.runner import Runner
-from workers.identity import Scratch, take_name
+from workers.identity import take_name
 from workers.log_sender import start_sending_logs
 from workers.maintenance import Maintenance
 from workers.presence import Presence
 from workers.probation import Probation
+from workers.scratch import Scratch
 from workers.slots import Slots
 from workers.tasks import CeleryWorker
 
@@ -95,7 +96,7 @@ class Daemon:
             self._adopt_capabilities()
             self._slots.start()
             self._celery.start()
-            self._maintenance.start(self._runner)
+            self._maintenance.start(self._runner, self._scratch)
             self._probation.start(lambda: self._reply.suspicion)
             start_sending_logs(self._board, self._slots, self._settings.tick)
             self._presence.subscribe()
@@ -183,7 +184,7 @@ class Daemon:
             return "drained"
         if host.free_disk(self._scratch.folder) < self._settings.min_free_disk:
             self._maintenance.ask_for_space()
-            return f"low on disk in {self._scratch.folder.parent.parent} (min_free_disk)"
+            return f"low on disk in {self._scratch.root} (min_free_disk)"
         return ""
 
     def _quarantine(self) -> str:

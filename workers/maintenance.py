@@ -1,5 +1,6 @@
 """A worker's slow tasks of maintenance, kept off the thread that renews its leases."""
 
+import itertools
 import threading
 import time
 from dataclasses import replace
@@ -12,9 +13,11 @@ from farm.system.logging import log
 from farm.system.throttle import CpuThrottle
 from workers.capabilities import Capabilities, probe_capabilities
 from workers.execute.runner import Runner
+from workers.scratch import Scratch
 
 # Labels come and go, as when a device fails.
 PROBE_EVERY_SECONDS = 300
+RENEW_SCRATCH_EVERY_TICKS = 30
 # The share of one core for checking the toolkit, which has thousands of files.
 TOOLKIT_CHECK_SHARE = 0.01
 
@@ -30,11 +33,13 @@ class Maintenance:
         if settings.socs and not self.capabilities.toolkit:
             raise FarmError(NO_COMPILER)
 
-    def start(self, runner: Runner) -> None:
+    def start(self, runner: Runner, scratch: Scratch) -> None:
         def forever() -> None:
-            while True:
+            for ticks in itertools.count(1):
                 time.sleep(self._settings.tick)
                 try:
+                    if ticks % RENEW_SCRATCH_EVERY_TICKS == 0:
+                        scratch.renew()
                     self._follow_capabilities()
                     self._make_space(runner)
                 except (FarmError, OSError) as error:

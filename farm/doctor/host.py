@@ -17,7 +17,7 @@ from farm.system.logging import redact_url
 from farm.system.text import counted, size
 from workers.capacity import Capacity
 from workers.execute.open_watcher import OpenWatcher
-from workers.identity import scratch_root, take_scratch
+from workers.scratch import scratch_root, take_scratch
 
 
 def check_settings(settings: Settings, near: Path | None) -> Iterator[CheckResult]:

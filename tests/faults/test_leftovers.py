@@ -95,7 +95,7 @@ def test_nothing_that_a_compile_leaves_reaches_the_next(site, farm, gate):
 
 def test_deep_and_locked_folders_are_removed_after_a_job_a_kill_and_a_restart(site):
     site.redis()
-    runs, held = site.folder / "home/scratch/a.runs", site.folder / "held"
+    held = site.folder / "held"
 
     def start_worker():
         logged(worker := site.spawn([*UNPRIVILEGED, FARM, "worker", "--name", "a"]), "worker_started")
@@ -106,6 +106,7 @@ def test_deep_and_locked_folders_are_removed_after_a_job_a_kill_and_a_restart(si
         return site.start("run", write_jobs(site.folder / "jobs/jobs.toml", job), "--json")
 
     worker = start_worker()
+    (runs,) = site.folder.glob("home/scratch/*/a.runs")
     assert counts(run().wait()) == {"built": 1}
     assert not list(runs.glob("*/*/sandbox"))
     assert "cannot read the output" in run(outputs=["folder"]).wait(1).stdout

@@ -348,7 +348,7 @@ def test_the_keys_of_a_lost_helper_are_compiled_again(site, farm, cv, key_gate, 
     found = counts(farm, build)
     assert (found["built"], found["repeated"], len(cv.started())) == ({"a": 4}, 1, 1)
     wait_for(lambda: not any(call.is_running for call in key_gate.calls))
-    wait_for(lambda: not glob.glob(f"{site.folder}/b/scratch/*/*/*/sandbox/build"))
+    wait_for(lambda: not glob.glob(f"{site.folder}/b/scratch/*/*/*/*/sandbox/build"))
 
 
 def test_when_a_kernels_worker_dies_its_finished_keys_serve_the_next_attempt(farm, key_gate, start_on_a):

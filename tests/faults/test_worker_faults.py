@@ -85,7 +85,7 @@ def test_the_next_start_cleans_up_even_if_the_guardian_died_too(site, farm, gate
     gate.hold("a")
     a, build = farm.worker("a"), farm.submit(ONE)
     orphan = gate.call(1)
-    (left,) = (site.folder / "a/scratch/a.runs").iterdir()
+    (left,) = site.folder.glob("a/scratch/*/a.runs/*")
     (guardian,) = [child for child in psutil.Process(a.pid).children() if child.pid != orphan.pid]
     guardian.kill()
     a.kill()
