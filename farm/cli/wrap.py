@@ -2,14 +2,14 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import click
 
 from farm.cann.socs import CHIPS
 from farm.cli.common import options
-from farm.cli.common.build import reports, write_reports
-from farm.errors import FarmError
+from farm.cli.common.build import finish_reports, reports
 from farm.kernels.steps import CompileOptions
 from farm.report.summary import summary_text
 from farm.services import Services
@@ -28,7 +28,7 @@ from farm.wrap.wrap import wrap
 def command(**flags: Any) -> None:
     """Run a command, and compile on the farm what it asks of asc_opc or opc.
 
-    It exits with the command's status.
+    It exits with the command's status. If that is 0 although a kernel failed, it exits 1.
 
     \b
     Example:
@@ -39,14 +39,10 @@ def command(**flags: Any) -> None:
     settings = options.settings_from({**flags, "keep_going": True})
     compiling = CompileOptions(cache="refresh" if flags["no_cache"] else "use")
     services = Services(settings, list(dict.fromkeys([*CHIPS, *map(str.lower, settings.socs)])))
-    status, journal, call_counts = wrap(services, flags["words"], compiling)
-    calls = list(call_counts.lines(status))
-    errors = [journal.build.error] if journal.build.error else []
-    try:
-        write_reports(replace(journal, notes={f"Calls of {call_counts.compiler}": calls}), flags)
-    except FarmError as error:
-        errors.append(str(error))
-    summary = [summary_text(journal)] if journal.steps else []
-    lines = [*summary, *(f"error: {redact(error)}" for error in errors), *calls]
+    journal = wrap(services, flags["words"], compiling, partial(finish_reports, flags=flags))
+    # The calls come after the summary here, since they matter even if no step ran.
+    lines = [summary_text(replace(journal, notes={}))] if journal.steps else []
+    lines += (line for note in journal.notes.values() for line in note)
+    lines += [f"error: {redact(journal.build.error)}"] if journal.build.error else []
     click.echo(printable("\n".join(lines)), err=True)
-    sys.exit(status)
+    sys.exit(journal.build.exit_code)

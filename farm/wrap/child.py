@@ -17,7 +17,7 @@ POLL_SECONDS = 0.05
 
 
 class Child:
-    """It is no `ProcessGroup`, since a group of its own would lose the terminal."""
+    """The wrapped command's process. It is no `ProcessGroup`, since that would lose the terminal."""
 
     def __init__(self, words: Sequence[str], env: Mapping[str, str]) -> None:
         self.signals: list[int] = []

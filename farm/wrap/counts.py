@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from farm.system.text import counted
-from farm.wrap.server import Call
 
 MAX_REASONS = 8
 NO_CALL = (
@@ -17,31 +15,21 @@ NO_CALL = (
 
 @dataclass
 class CallCounts:
-    """An entry for each call, in lists, which threads can append to."""
+    """The calls, by what became of them. They are kept in lists, since any thread can append to a list."""
 
     programs: set[str] = field(default_factory=set)
     served: list[str] = field(default_factory=list)
-    # Those of them that --tiling_key gave nothing to compile.
+    # The served calls that --tiling_key gave nothing to compile.
     left_out: list[str] = field(default_factory=list)
-    # Why each went to the real compiler, or failed.
+    # Why each call went to the real compiler, or failed.
     passed_on: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
-    # The calls that have failed, and have not been made again with success.
-    _unmet: set[tuple[Path | str, ...]] = field(default_factory=set)
-
-    def note_served(self, call: Call) -> None:
-        self.served.append(call.program)
-        self._unmet.discard((call.cwd, *call.args))
-
-    def note_failure(self, call: Call, reason: str) -> None:
-        self.failed.append(reason)
-        self._unmet.add((call.cwd, *call.args))
 
     @property
     def compiler(self) -> str:
         return " and ".join(sorted(self.programs.copy())) or "the compiler"
 
-    def lines(self, status: int) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
         groups = {"served": self.served, "passed to the real compiler": self.passed_on, "failed": self.failed}
         total = sum(map(len, groups.values()))
         parts = ", ".join(f"{len(calls):,} {word}" for word, calls in groups.items() if calls)
@@ -50,13 +38,6 @@ class CallCounts:
         yield from _reasons("gave no kernel", left_out)
         yield from _reasons("passed on", self.passed_on)
         yield from _reasons("failed", self.failed)
-        if status:
-            yield f"The command exited with {status}."
-        elif self._unmet:
-            yield (
-                f"WARNING: THE COMMAND EXITED WITH 0, BUT {counted(len(self._unmet), 'call').upper()} OF "
-                f"{self.compiler} FAILED. Kernels are missing from its output: do not ship it."
-            )
 
 
 def _reasons(word: str, reasons: list[str]) -> Iterator[str]:

@@ -10,20 +10,32 @@ import marshal
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LOG_BYTES = 1 << 16
+
 
 def main(folder: str, former_bash_env: str, name: str, *args: str) -> int:
     _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
     search_path = [entry for entry in os.get_exec_path() if entry != f"{folder}/bin"]
     compiler = real_compiler(folder, name, search_path)
     variables = {**os.environb, b"PATH": os.fsencode(":".join(search_path))}
+    connection = _socket.socket(_socket.AF_UNIX)
     try:
+        connection.connect(f"{folder}/socket")
         call = [os.fsencode(arg) for arg in (name, compiler, *args)], os.getcwdb(), variables
-        status, out, err = marshal.loads(exchange(f"{folder}/socket", marshal.dumps(call)))
+        status, out, err = exchange(connection, call)
     except (OSError, EOFError, ValueError):
         print(f"{name}: error: farm wrap ended before it answered this call.", file=sys.stderr)
         return 1
     if status is None:
-        become(compiler, args, search_path, former_bash_env)
+        status, log = run(compiler, args, search_path, former_bash_env)
+        try:  # noqa: SIM105 - contextlib is slow to import
+            exchange(connection, (status, log))
+        except (OSError, EOFError):
+            pass  # The compiler's work holds even if farm wrap has ended.
     sys.stdout.buffer.write(out)
     sys.stdout.flush()
     sys.stderr.buffer.write(err)
@@ -38,20 +50,30 @@ def real_compiler(folder: str, name: str, search_path: list[str]) -> str:
     return ""
 
 
-def exchange(address: str, request: bytes) -> bytes:
-    connection = _socket.socket(_socket.AF_UNIX)
-    connection.connect(address)
-    connection.sendall(len(request).to_bytes(4, "big") + request)
-    return b"".join(iter(lambda: connection.recv(1 << 16), b""))
+def exchange(connection: _socket.socket, message: "Any") -> "Any":
+    data = marshal.dumps(message)
+    connection.sendall(len(data).to_bytes(4, "big") + data)
+    with open(connection.fileno(), "rb", closefd=False) as stream:
+        return marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
 
 
-def become(compiler: str, args: tuple[str, ...], search_path: list[str], former_bash_env: str) -> None:
-    """The compiler looks itself up on PATH to find its headers, so it must not meet the forwarder."""
-    env = {**os.environ, "PATH": ":".join(search_path), "BASH_ENV": former_bash_env}
-    for ignored_by_python in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(ignored_by_python, _signal.SIG_DFL)
+def run(compiler: str, args: tuple[str, ...], search_path: list[str], bash_env: str) -> tuple[int, bytes]:
+    """Runs the real compiler, and returns its status and the end of its standard output."""
+    import subprocess
+
+    # The compiler looks itself up on PATH to find its headers, so it must not meet the forwarder.
+    env = {**os.environ, "PATH": ":".join(search_path), "BASH_ENV": bash_env}
     # A shell also runs a launcher that lacks a `#!` line, and words the error if it cannot be run.
-    os.execve("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', compiler, *args], env)
+    command, log = ["/bin/sh", "-c", 'exec "$0" "$@"', compiler, *args], b""
+    # Inherited descriptors stay open, for those of make's job server.
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, bufsize=0, close_fds=False) as process:
+        for number in (_signal.SIGTERM, _signal.SIGHUP):
+            _signal.signal(number, lambda number, _: process.send_signal(number))
+        while process.stdout and (piece := process.stdout.read(LOG_BYTES)):
+            sys.stdout.buffer.write(piece)
+            sys.stdout.flush()
+            log = (log + piece)[-LOG_BYTES:]
+    return 128 - process.returncode if process.returncode < 0 else process.returncode, log
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 import threading
 from pathlib import Path
 
-from farm.cann.plan.invocation import Invocation, NotUnderstood, parse_invocation
+from farm.cann.compiler.log import NO_GIVEN_KEY
+from farm.cann.plan.invocation import Invocation, NotUnderstood, Wanted, parse_invocation, wanted_by
 from farm.cann.tree import tree_of_script
 from farm.coordinator.build import Build, BuildOver
 from farm.coordinator.graph import Step
-from farm.errors import Crash, FarmError, InputError
+from farm.errors import Crash, Exit, FarmError, InputError
+from farm.journal import UNSUCCESSFUL
 from farm.kernels.steps import CompileOptions
 from farm.report.summary import failure_text
 from farm.services import NO_COMPILER
@@ -20,6 +22,7 @@ from farm.wrap.delivery import OutputWriter
 from farm.wrap.requests import NOT_ASKED_FOR, KernelRequests, Request
 from farm.wrap.server import Call, Reply
 from farm.wrap.toolkit import WrapToolkit, with_callers_toolkit
+from farm.wrap.verdict import Loss, MissingKernels
 
 NO_TOOLKIT = (
     "No CANN toolkit is on the PATH of farm wrap or of this call. Source the toolkit's set_env.sh, or name "
@@ -27,14 +30,15 @@ NO_TOOLKIT = (
 )
 # The build's last deliveries and its journal come between its end and its verdict.
 CONCLUSION_SECONDS = 30
+# A kernel counts as missing from the start of its call, which may be killed or outlast the command.
+UNFINISHED_CALL = Loss("Its call did not finish.")
 
 
 class CallHandler:
     def __init__(self, build: Build, options: CompileOptions, folder: Path) -> None:
         """`folder` is private, and lasts as long as the build."""
         self.calls = CallCounts()
-        # Why calls failed that have no failed step to show for it.
-        self.refusals: list[str] = []
+        self.missing = MissingKernels()
         self.crash: Crash | None = None
         self.concluded = threading.Event()
         self._build, self._folder = build, folder
@@ -46,17 +50,22 @@ class CallHandler:
 
     def answer(self, call: Call) -> Reply:
         self.calls.programs.add(call.program)
+        wanted = None
         try:
-            return self._serve(call, parse_invocation(call.args, call.cwd))
-        except NotUnderstood as why:
-            if call.real_compiler:
-                self.calls.passed_on.append(str(why))
-                return Reply(None)
-            return self._refuse(
-                call, f"{why} Only the real {call.program} can take this call, and none is on PATH."
-            )
-        except Exception as error:
-            return self._refuse(call, redact(str(self.note_error(error))))
+            try:
+                invocation = parse_invocation(call.args, call.cwd)
+                self.missing.note(wanted := invocation.wanted, UNFINISHED_CALL)
+                return self._serve(call, invocation)
+            except NotUnderstood as why:
+                wanted = wanted or wanted_by(call.args, call.cwd)
+                return self._pass_on(call, wanted, str(why))
+        except Exception as cause:
+            error = self.note_error(cause)
+            reason = redact(str(error))
+            self.calls.failed.append(reason)
+            is_callers_fault = isinstance(error, InputError) or call.is_gone()
+            self.missing.note(wanted, Loss(reason, Exit.FAILED if is_callers_fault else Exit.FARM))
+            return Reply(1, err=f"{call.program}: error: {reason}\n")
 
     def note_error(self, error: BaseException) -> FarmError:
         """A bug in any thread ends the build in error once the command has ended."""
@@ -64,10 +73,18 @@ class CallHandler:
             self.crash = reason
         return reason
 
-    def _refuse(self, call: Call, reason: str) -> Reply:
-        self.calls.note_failure(call, reason)
-        self.refusals.append(reason)
-        return Reply(1, err=f"{call.program}: error: {reason}\n")
+    def _pass_on(self, call: Call, wanted: Wanted | None, why: str) -> Reply:
+        if not call.real_compiler:
+            raise FarmError(f"{why} Only the real {call.program} can take this call, and none is on PATH.")
+
+        def note_end(status: int, log: str) -> None:
+            is_accepted = status == 0 or (status == 1 and NO_GIVEN_KEY in log)
+            loss = Loss(f"The real {call.program} exited with {status}.")
+            self.missing.note(wanted, None if is_accepted else loss)
+
+        self.calls.passed_on.append(why)
+        self.missing.note(wanted, UNFINISHED_CALL)
+        return Reply(None, when_ended=note_end)
 
     def _serve(self, call: Call, invocation: Invocation) -> Reply:
         try:
@@ -99,10 +116,15 @@ class CallHandler:
             self._requests.forget(steps)
             raise
         if failures := [step for step in steps if not step.result]:
-            self.calls.note_failure(call, f"A kernel of {invocation.op_type} was not built.")
+            self.calls.failed.append(reason := f"A kernel of {invocation.op_type} was not built.")
+            for step in steps:
+                code = UNSUCCESSFUL.get(step.record.state, Exit.FARM)
+                own = invocation.wanted._replace(names=[step.name])
+                self.missing.note(own, None if step.result else Loss(reason, code))
             reports = (f"{failure_text(self._build.record.id, [step.record])}\n" for step in failures)
             return Reply(max(1, failures[-1].exit_status), out=log, err="".join(reports))
-        self.calls.note_served(call)
+        self.calls.served.append(call.program)
+        self.missing.note(invocation.wanted, None)
         if is_left_out := any(step.result and not step.result.outputs for step in steps):
             self.calls.left_out.append(invocation.op_type)
         return Reply(int(is_left_out), out=log)
@@ -132,7 +154,7 @@ class CallHandler:
         return Request(call.program, invocation, toolkit.admit(call, tree), tree, toolkit.choice)
 
     def _choose_toolkit(self, call: Call, soc: str) -> WrapToolkit:
-        """The first call chooses. If it finds none, the others need not search again."""
+        """The build's toolkit, which the first call chooses. If it finds none, the others do not search."""
         if self._toolkit is None:
             services = self._build.services
             services.settings = with_callers_toolkit(services.settings, call, self._folder / "set_env.sh")

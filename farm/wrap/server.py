@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 MAX_CALLS = 1000
 DESCRIPTORS_FOR_THE_BUILD = 128
@@ -31,10 +32,12 @@ class Call:
 
 @dataclass(frozen=True)
 class Reply:
-    # None tells the forwarder to become the real compiler.
+    # None tells the forwarder to run the real compiler.
     status: int | None
     out: str = ""
     err: str = ""
+    # It then gets that compiler's exit status and the end of its standard output.
+    when_ended: Callable[[int, str], None] | None = None
 
 
 class Server:
@@ -74,18 +77,31 @@ class Server:
         try:
             # A forwarder can be killed at any point, and then nobody is left to tell.
             with connection, suppress(ConnectionError, EOFError):
-                reply = self._answer(_receive(connection))
+                reply = self._answer(_receive_call(connection))
                 texts = (text.encode(errors="surrogateescape") for text in (reply.out, reply.err))
-                connection.sendall(marshal.dumps((reply.status, *texts)))
+                _send(connection, (reply.status, *texts))
+                if reply.when_ended:
+                    status, log = _receive(connection)
+                    reply.when_ended(status, os.fsdecode(log))
+                    _send(connection, None)
         finally:
             self._room.release()
 
 
-def _receive(connection: socket.socket) -> Call:
+def _send(connection: socket.socket, message: Any) -> None:
+    data = marshal.dumps(message)
+    connection.sendall(len(data).to_bytes(4, "big") + data)
+
+
+def _receive(connection: socket.socket) -> Any:
     with connection.makefile("rb") as stream:
-        words, cwd, variables = marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+        return marshal.loads(stream.read(int.from_bytes(stream.read(4), "big")))
+
+
+def _receive_call(connection: socket.socket) -> Call:
+    words, cwd, variables = _receive(connection)
     program, compiler, *args = map(os.fsdecode, words)
-    # A forwarder sends nothing further, so anything to read is its end.
+    # A forwarder sends nothing until it has its answer, so anything to read is its end.
     watch = select.poll()
     watch.register(connection, select.POLLIN)
     return Call(

@@ -2,35 +2,32 @@
 
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import NamedTuple
 
 from farm.coordinator.build import Build
 from farm.coordinator.recorder import Observer
-from farm.errors import Cancelled, Crash, Exit, FarmError
+from farm.errors import Cancelled
 from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
 from farm.services import Services
 from farm.system.crashes import on_thread_crash
-from farm.system.text import counted, printable
+from farm.system.text import printable
+from farm.system.threads import briefly
 from farm.wrap.child import Child
-from farm.wrap.counts import CallCounts
 from farm.wrap.handler import CallHandler
 from farm.wrap.server import Server
 from farm.wrap.shim import Shim
+from farm.wrap.verdict import conclude
 
 LAST_REPLY_SECONDS = 2
 
 
-class Wrapped(NamedTuple):
-    status: int
-    journal: Journal
-    calls: CallCounts
-
-
-def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> Wrapped:
+def wrap(
+    services: Services, words: Sequence[str], options: CompileOptions, report: Callable[[Journal], None]
+) -> Journal:
+    """Runs the command. `report` gets the journal once that has the exit code of `farm wrap`."""
     build = Build(services, "wrap", printable(shlex.join(words)), [_Messages()])
     with ExitStack() as stack:
         shim = Shim()
@@ -39,17 +36,27 @@ def wrap(services: Services, words: Sequence[str], options: CompileOptions) -> W
         on_thread_crash(handler.note_error)
         stack.callback(Server(shim.socket, handler.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)
-        journal = build.run(partial(_wait_for_command, child, handler))
+
+        def finish(journal: Journal) -> None:
+            conclude(journal, child.status, handler.missing, is_interrupted=bool(child.signals))
+            journal.notes = {f"Calls of {handler.calls.compiler}": list(handler.calls.lines())}
+            report(journal)
+
+        journal = build.run(
+            partial(_wait_for_command, child, handler), finish=lambda own: None if own.error else finish(own)
+        )
         handler.concluded.set()
-        is_cancelled = journal.build.state == "cancelled"
-        if not is_cancelled:
-            # After an error of the farm the command goes on, and its calls fail with the reason.
+        if not (journal.error or child.signals):
+            return journal
+        # The command outlasts a build that ends in an error. Its calls fail with the reason.
+        if not isinstance(journal.error, Cancelled):
             child.wait()
-        if is_cancelled or child.signals:
+        if isinstance(journal.error, Cancelled) or child.signals:
             child.interrupt()
             child.finish_off()
-            return Wrapped(child.status or Exit.INTERRUPTED, journal, handler.calls)
-    return Wrapped(Exit.FARM if isinstance(journal.error, Crash) else child.status, journal, handler.calls)
+    finish(journal)
+    briefly(lambda: services.journals.conclude(journal))
+    return journal
 
 
 def _wait_for_command(child: Child, handler: CallHandler, build: Build) -> None:
@@ -60,10 +67,6 @@ def _wait_for_command(child: Child, handler: CallHandler, build: Build) -> None:
         raise Cancelled("Interrupted.")
     if handler.crash:
         raise handler.crash
-    if handler.refusals:
-        # Otherwise the reports and `farm status` would call this build a success.
-        calls = f"{counted(len(handler.refusals), 'call')} of {handler.calls.compiler}"
-        raise FarmError(f"{calls} got no kernels. {handler.refusals[0]}")
     build.stop()
 
 

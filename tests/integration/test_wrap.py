@@ -108,7 +108,7 @@ def test_a_list_that_is_written_again_is_queued_again(site, listed):
     assert len(set(listed.entry.started())) == 2 and len(listed.files()) == 2
 
 
-def test_a_failure_leaves_no_old_files_and_is_loud_if_the_command_hides_it(site, listed):
+def test_a_failure_leaves_no_old_files_and_fails_wrap_if_the_command_hides_it(site, listed):
     listed.keep(0)
     control = listed.entry.folder / "control.json"
     wrapped = site.farm(
@@ -120,13 +120,14 @@ def test_a_failure_leaves_no_old_files_and_is_loud_if_the_command_hides_it(site,
             f"""echo '{{"seconds": 0, "faults": [{{"match": ".", "do": "fail"}}]}}' > {control}""",
             f"echo // >> {listed.source}",
             f"{listed.lines[0]} 2> said || echo status $?",
-        )
+        ),
+        code=1,
     )
     assert "files 2" in wrapped.stdout and "status 1" in wrapped.stdout
     assert "error" in (said := (site.folder / "said").read_text()) and "farm repro" in said
     assert "FARM_SANDBOX" not in wrapped.output + said
     assert listed.files() == []
-    assert "EXITED WITH 0, BUT 1 CALL OF asc_opc FAILED" in wrapped.stderr
+    assert "The command exited with 0, but its output lacks 1 kernel" in wrapped.stderr
 
 
 def test_a_tree_that_changes_under_the_command_is_read_again(site, listed):
@@ -254,8 +255,8 @@ def hang(listed):
 def test_a_killed_forwarder_holds_nothing_up(site, listed):
     hang(listed)
     started = until(f"[ -s {listed.entry.folder}/calls.jsonl ]")
-    wrapped = site.farm(*script(f"{listed.lines[0]} &", started, "kill -9 $!; wait"))
-    assert "1 CALL OF asc_opc FAILED" in wrapped.stderr
+    wrapped = site.farm(*script(f"{listed.lines[0]} &", started, "kill -9 $!; wait"), code=1)
+    assert "its output lacks 1 kernel" in wrapped.stderr
     wait_for(lambda: not site.leftovers())
 
 

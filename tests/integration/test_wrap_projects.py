@@ -222,7 +222,7 @@ def test_a_guess_that_found_no_worker_does_not_fail_the_call(site, toolkit):
     wait_for(lambda: site.farm("status", "last", "--json").json["counts"]["not_run"] == 1)
     site.worker("late", "--soc", "ascend910b")
     (work / "go").touch()
-    assert "1 served, 1 failed" in wrapped.wait().stderr
+    assert "1 served, 1 failed" in wrapped.wait(3).stderr
 
 
 @pytest.mark.parametrize(

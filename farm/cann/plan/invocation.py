@@ -2,9 +2,11 @@
 
 import getopt
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.cann.compiler.debug_flags import joined_debug_config
 from farm.cann.plan.binary_json import read_binary_json
@@ -45,6 +47,32 @@ class Invocation:
     soc: str
     kernels: tuple[Kernel, ...]
     input_json: Path
+
+    @property
+    def wanted(self) -> "Wanted":
+        return Wanted(self.output, self.input_json, [kernel.name for kernel in self.kernels])
+
+
+class Wanted(NamedTuple):
+    """The kernels that a call is to write. `names` is empty if its input JSON cannot be read."""
+
+    output: Path
+    input_json: Path
+    names: Sequence[str]
+
+
+def wanted_by(args: Sequence[str], cwd: Path) -> Wanted | None:
+    """What any call is to write, even one that farm does not understand. None for one such as --help."""
+    given = dict(re.findall(r"\0--(\w+)[=\0](?!--)([^\0]*)", "\0".join(["", *args])))
+    if "input_param" not in given or "--help" in args:
+        return None
+    output, input_json = (Path(os.path.realpath(cwd / given.get(f, ""))) for f in ("output", "input_param"))
+    try:
+        soc = short_name(given.get("soc_version", ""))
+        names = read_binary_json(input_json).kernel_names(soc, "", given.get("impl_mode"))
+    except InputError:
+        names = []
+    return Wanted(output, input_json, names)
 
 
 def parse_invocation(args: Sequence[str], cwd: Path) -> Invocation:

@@ -67,7 +67,9 @@ def conclude(journal: Journal, flags: Flags) -> NoReturn:
     build = journal.build
     if flags.get("as_json"):
         echo_json(summary_json(journal))
-    if build.exit_code != Exit.BAD_INPUT and (journal.steps or not build.error):
+    # A wrapped command can fail with the same code.
+    is_bad_input = build.exit_code == Exit.BAD_INPUT and build.state == "error"
+    if not is_bad_input and (journal.steps or not build.error):
         click.echo(summary_text(journal), err=bool(flags.get("as_json")))
     if build.error:
         click.echo(f"error: {printable(build.error)}", err=True)
