@@ -1,7 +1,6 @@
 """A connection to Redis that outlasts an outage, and explains one that lasts too long."""
 
 import socket
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -11,7 +10,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from farm.errors import FarmError, InputError
-from farm.system.logging import log, redact, redact_url
+from farm.system.logging import redact, redact_url
+from farm.system.retrying import RetryingClient, Unavailable
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ PIECE_BYTES = 64 << 10
 NO_PROGRESS_SECONDS = 30
 # Linux's number. conda's Python is built against old headers, and has no name for it.
 TCP_NOTSENT_LOWAT = 25
-# Otherwise the system would take megabytes at once, and their progress could not be seen.
+# With a large send buffer, Linux would take megabytes at once, and their progress could not be seen.
 _SMALL_SEND_BUFFER = {TCP_NOTSENT_LOWAT: 128 << 10}
 _REPLICA = "is a replica. If no switch-over is under way, name the primary"
 # Replies that mean "not now". Inside a script they arrive as general errors, so the text decides.
@@ -43,12 +43,12 @@ _PASSING_REFUSALS = {
 }
 
 
-class RedisUnavailable(FarmError):
+class RedisUnavailable(Unavailable):
     """Redis does not answer, or refuses for a reason that may pass."""
 
 
 class _SendsInPieces:
-    """For redis-py's connections, whose timeout is for a whole value, however slow the link is."""
+    """Sends a large command in pieces. redis-py's timeout is for a whole value, however slow the link is."""
 
     _sock: socket.socket
     socket_timeout: float
@@ -57,7 +57,7 @@ class _SendsInPieces:
         connection: Any = super()
         connection.connect()
         is_large = sum(map(len, command)) > LARGE_COMMAND_BYTES
-        # It also holds for the answer, since the command may still lie in buffers along the way.
+        # The long timeout also holds for the answer, since the command may still lie in buffers along the way.
         timeout = max(self.socket_timeout, NO_PROGRESS_SECONDS if is_large else 0)
         if self._sock.gettimeout() != timeout:
             self._sock.settimeout(timeout)
@@ -69,13 +69,10 @@ def _pieces(command: Sequence[bytes]) -> list[memoryview]:
     return [memoryview(part)[start : start + PIECE_BYTES] for part, start in starts]
 
 
-class RedisClient:
+class RedisClient(RetryingClient):
     def __init__(self, url: str, retry_seconds: float) -> None:
+        super().__init__("redis", redact_url(url), retry_seconds, RETRY_PAUSE)
         self.url = url
-        self.address = redact_url(url)
-        self.retry_seconds = retry_seconds
-        self._reached = False
-        self._complained = False
         # This is where redis-py takes TCP's options.
         tcp: Any = {"socket_keepalive": True, "socket_keepalive_options": _SMALL_SEND_BUFFER}
         try:
@@ -100,42 +97,22 @@ class RedisClient:
             ) from None
 
     def call(self, operation: Callable[[], T]) -> T:
-        """Repeats an idempotent operation until it works. A Redis that never answered is not waited for."""
-        start = time.monotonic()
-        while True:
-            try:
-                return self.once(operation)
-            except RedisUnavailable as error:
-                waited = time.monotonic() - start
-                if not self._reached or not self.retry_seconds:
-                    raise
-                if waited >= self.retry_seconds:
-                    raise RedisUnavailable(f"{error} Gave up after {waited:.0f} s (redis_grace).") from error
-                time.sleep(RETRY_PAUSE)
+        """Repeats an idempotent operation until it works."""
+        return self._retry(lambda: self._attempt(operation))
 
     def once(self, operation: Callable[[], T]) -> T:
+        return self._try(lambda: self._attempt(operation))
+
+    def _attempt(self, operation: Callable[[], T]) -> T:
         try:
-            answer = operation()
+            return operation()
         except redis.RedisError as error:
-            problem = self._explain(error)
             if refusal := _passing_refusal(error):
                 self._reached = True
             if refusal == _REPLICA:
                 # The same address may lead to the new primary by now.
                 self.redis.connection_pool.disconnect(inuse_connections=False)
-            if (
-                self._reached
-                and self.retry_seconds
-                and not self._complained
-                and isinstance(problem, RedisUnavailable)
-            ):
-                self._complained = True
-                log.warning("redis_away", cause=str(problem))
-            raise problem from error
-        if self._complained:
-            log.info("redis_back", address=self.address)
-        self._reached, self._complained = True, False
-        return answer
+            raise self._explain(error) from error
 
     def _explain(self, error: redis.RedisError) -> FarmError:
         subject, cause = f"Redis at {self.address}", redact(str(error)).rstrip(".")

@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import time
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -16,7 +15,8 @@ import botocore.session
 
 from farm.errors import FarmError, InputError
 from farm.system import credentials
-from farm.system.logging import log, redact, redact_url
+from farm.system.logging import redact, redact_url
+from farm.system.retrying import RetryingClient, Unavailable
 
 CONNECT_SECONDS = 5
 NO_PROGRESS_SECONDS = 30
@@ -41,26 +41,21 @@ _FIXES = {
 
 
 class Refused(FarmError):
-    """The service has answered. Only its code is shown, since its message may quote the request."""
+    """A refusal by the service. Only its code is shown, since its message may quote the request."""
 
     def __init__(self, message: str, status: int, code: str) -> None:
         super().__init__(message)
         self.status, self.code = status, code
 
 
-class BucketUnavailable(FarmError):
-    """The service does not answer, or refuses for a reason that may pass."""
-
-
-class S3Client:
+class S3Client(RetryingClient):
     def __init__(self, url: str, retry_seconds: float, *, may_be_public: bool = False) -> None:
         parts = urlsplit(url)
         self.bucket, self.prefix = parts.netloc, parts.path.strip("/")
-        self.address = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
-        self.retry_seconds = retry_seconds
+        address = f"s3://{self.bucket}/{self.prefix}".rstrip("/")
+        super().__init__("bucket", address, retry_seconds, RETRY_PAUSE)
         self._options = dict(parse_qsl(parts.query, keep_blank_values=True))
         self._may_be_public = may_be_public
-        self._reached = self._complained = False
         known = all(
             re.fullmatch(_URL_OPTIONS.get(name, "(?!)"), self._options[name]) for name in self._options
         )
@@ -70,7 +65,7 @@ class S3Client:
                 "perhaps with ?profile=NAME or ?addressing_style=virtual. The endpoint and the credentials "
                 "go in AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
-        # Their debug lines show the credentials.
+        # These libraries' debug lines show the credentials.
         for library in ("botocore", "urllib3"):
             logging.getLogger(library).setLevel(logging.CRITICAL)
         try:
@@ -81,23 +76,10 @@ class S3Client:
             ) from None
 
     def call(self, operation: str, **parameters: Any) -> dict[str, Any]:
-        """Repeats it until it works, and reads its Body. A service that never answered is not waited for."""
-        start = time.monotonic()
-        while True:
-            try:
-                return self._once(operation, parameters)
-            except BucketUnavailable as error:
-                waited = time.monotonic() - start
-                if not self._reached or not self.retry_seconds:
-                    raise
-                if waited >= self.retry_seconds:
-                    raise BucketUnavailable(f"{error} Gave up after {waited:.0f} s (bucket_grace).") from None
-                if not self._complained:
-                    self._complained = True
-                    log.warning("bucket_away", cause=str(error))
-                time.sleep(RETRY_PAUSE)
+        """Repeats a request until it works, and reads the answer's Body."""
+        return self._retry(lambda: self._attempt(operation, parameters))
 
-    def _once(self, operation: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    def _attempt(self, operation: str, parameters: dict[str, Any]) -> dict[str, Any]:
         try:
             answer: dict[str, Any] = getattr(self._client, operation)(Bucket=self.bucket, **parameters)
             if "Body" in answer:
@@ -107,12 +89,9 @@ class S3Client:
         except errors.NoCredentialsError:
             raise FarmError(f"There are no credentials for {self.address}. {_LOGIN}.") from None
         except (errors.ConnectionError, errors.HTTPClientError, errors.IncompleteReadError) as error:
-            raise BucketUnavailable(
-                f"{self._subject} is unreachable ({type(error).__name__}). {_PLACE}."
-            ) from None
+            raise Unavailable(f"{self._subject} is unreachable ({type(error).__name__}). {_PLACE}.") from None
         except (errors.BotoCoreError, botocore.parsers.ResponseParserError) as error:
             raise FarmError(f"Cannot use {self._subject}: {_cause(error)}. {_PLACE}.") from None
-        self._reached, self._complained = True, False
         return answer
 
     def _refusal(self, error: errors.ClientError, operation: str) -> FarmError:
@@ -123,7 +102,7 @@ class S3Client:
         )
         code = "AccessDenied" if code == "403" else ascii(code or status)[:60].strip("'")
         if status in (429, 500, 502, 503, 504) or code in _PASSING_CODES:
-            return BucketUnavailable(f"{self._subject} is failing ({code}). Check the service.")
+            return Unavailable(f"{self._subject} is failing ({code}). Check the service.")
         return Refused(
             f"{self._subject} refused {operation} ({code}). {_FIXES.get(code, _PLACE)}.", status, code
         )
@@ -137,7 +116,7 @@ class S3Client:
         if "profile" not in self._options and (key := hidden.get("AWS_ACCESS_KEY_ID")):
             token = hidden.get("AWS_SESSION_TOKEN") or hidden.get("AWS_SECURITY_TOKEN")
             session.set_credentials(key, hidden.get("AWS_SECRET_ACCESS_KEY", ""), token or None)
-        # With this, Huawei's OBS gives the same page of a listing again and again.
+        # With URL encoding, Huawei's OBS gives the same page of a listing again and again.
         url_encoding: Any = botocore.handlers.set_list_objects_encoding_type_url
         session.unregister("before-parameter-build.s3.ListObjects", url_encoding)
         options: dict[str, Any] = {
