@@ -1,5 +1,7 @@
 # Each target first installs what it needs: Python packages into .venv, and programs with apt-get or dnf.
 PYTHON ?= python3
+# A file that fixes the versions of the Python packages. CI names one.
+CONSTRAINTS ?=
 BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
@@ -18,10 +20,13 @@ install_with = $(if $(shell command -v apt-get),\
 	$(SUDO) dnf install -y $(call packages,3,$(1)))
 install = $(if $(strip $(1)),$(call install_with,$(1)))
 
-.PHONY: demo test test-all lint conformance bench run-programs test-programs
+.PHONY: demo check constraints test test-all lint conformance bench run-programs test-programs
 
 demo: .venv/installed $(if $(shell command -v valkey-server),,run-programs)
 	$(BIN)/farm demo
+
+check: lint
+	$(BIN)/pytest -q -n 2 tests/unit -m "not conformance and not slow"
 
 test: lint test-programs
 	$(BIN)/pytest -n 3 --dist worksteal -m "not conformance and not slow"
@@ -42,6 +47,13 @@ bench: .venv/installed-dev
 	$(call install,$(call absent,$(BENCH_PROGRAMS)))
 	$(BIN)/python -m tests.bench --write docs/performance.md
 
+constraints:
+	set -e; venv=$$(mktemp -d); trap 'rm -rf "$$venv"' EXIT; \
+	$(PYTHON) -c 'import sys; assert sys.version_info < (3, 11), "Set PYTHON to Python 3.10, the oldest that farm supports."'; \
+	$(PYTHON) -m venv "$$venv"; \
+	"$$venv/bin/pip" install --quiet --no-compile --editable '.[dev]'; \
+	"$$venv/bin/pip" freeze --exclude-editable > .ci/constraints.txt
+
 run-programs:
 	$(call install,$(call absent,$(RUN_PROGRAMS)))
 
@@ -56,6 +68,6 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+.venv/installed-dev: pyproject.toml $(CONSTRAINTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet $(addprefix --constraint=,$(CONSTRAINTS)) --editable '.[dev]'
 	touch $@ .venv/installed

@@ -57,7 +57,7 @@ class _SendsInPieces:
         connection: Any = super()
         connection.connect()
         is_large = sum(map(len, command)) > LARGE_COMMAND_BYTES
-        # The long timeout also holds for the answer, since the command may still lie in buffers along the way.
+        # The long timeout also holds for the answer, since the command may still lie in buffers.
         timeout = max(self.socket_timeout, NO_PROGRESS_SECONDS if is_large else 0)
         if self._sock.gettimeout() != timeout:
             self._sock.settimeout(timeout)

@@ -37,6 +37,7 @@ def assert_works(site, venv):
     site.env.pop("PYTHONPATH", None)
     place = site.spawn([venv / "bin/python", "-c", "import farm; print(farm.__file__)"]).wait().stdout
     assert place.startswith(str(venv))
+    assert {path.parent.name for path in venv.glob("lib/*/site-packages/*/py.typed")} >= {"farm", "workers"}
     site.spawn([venv / "bin/farm", "demo"]).wait()
     assert (
         len(list(site.folder.glob("farm-demo/build/simulated/*/bin/config/*/binary_info_config.json"))) == 2
