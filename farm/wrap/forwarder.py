@@ -69,10 +69,13 @@ def run(compiler: str, args: tuple[str, ...], search_path: list[str], bash_env: 
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, bufsize=0, close_fds=False) as process:
         for number in (_signal.SIGTERM, _signal.SIGHUP):
             _signal.signal(number, lambda number, _: process.send_signal(number))
+        # If nobody reads on, as in `asc_opc --help | head`, end quietly as the compiler would.
+        _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
         while process.stdout and (piece := process.stdout.read(LOG_BYTES)):
             sys.stdout.buffer.write(piece)
             sys.stdout.flush()
             log = (log + piece)[-LOG_BYTES:]
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_IGN)
     return 128 - process.returncode if process.returncode < 0 else process.returncode, log
 
 
