@@ -16,7 +16,7 @@ from tests.harness import FARM, free_port
 
 PROJECT = Path(__file__).parents[2]
 QUICKSTART = PROJECT / "docs/quickstart.md"
-PAGES = sorted([*PROJECT.glob("README*.md"), *PROJECT.glob("docs/**/*.md")])
+PAGES = sorted([*PROJECT.glob("*.md"), *PROJECT.glob("docs/**/*.md")])
 FENCE = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```$")
 NEXT_BLOCK = "--- the next block ---"
 PORT_IN_THE_PAGES = "6399"
