@@ -1,15 +1,15 @@
-"""A made-up operator repository with real cmake, and a toolkit whose compiler is the simulator's."""
+"""A made-up operator repository with real cmake."""
 
 import json
-import os
 import shutil
-import sys
 from pathlib import Path
 
-from farm.simulator import compiler
+from farm.simulator import tree_files
+from farm.simulator.tree_files import binary_json, entry, key_ini
 from tests.harness import git
+from tests.toolkit import Toolkit
 from tests.trees import contents
-from tests.unit.cann_trees import append, entry, write
+from tests.unit.cann_trees import append, write
 
 SOC = "ascend950"
 CONFIG = "scripts/kernel/binary_config/ascendc_config.json"
@@ -38,8 +38,9 @@ SOURCES = {
     **operator_files("add", "atvoss/elewise.h", "../inc/util.h", "optional.h"),
     **operator_files("abs"),
     "math/add/op_kernel/optional.h": "// The simulator goes on without a header that is missing.\n",
-    f"{ABS_CONFIG}/abs_binary.json": {"op_type": "Abs", "op_list": [entry("Abs_listed")]},
-    f"{ABS_CONFIG}/abs_simplified_key.ini": "[Abs]\ndefault=0\n",
+    f"{ABS_CONFIG}/abs_binary.json": binary_json("Abs", [entry("Abs_listed")]),
+    f"{ABS_CONFIG}/abs_simplified_key.ini": key_ini("Abs"),
+    "scripts/util/tree_files.py": Path(tree_files.__file__).read_text(),
     "common/inc/op_kernel/util.h": "// util\n",
     "common/src/shared.cpp": "// Host code for all\n",
     OPBASE_HEADER: "// elewise\n",
@@ -48,37 +49,10 @@ SOURCES = {
 }
 
 
-# The simulator hashes the whole tiling library. The real compiler takes only the operator's own structs.
-OWN_STRUCTS = """\
-folder=op_impl/ai_core/tbe/op_tiling own=$(mktemp -d) script=${1##*/}
-mkdir -p $own/$folder
-library=$folder/liboptiling.so
-grep -ai "CLASS(${script%.py}," ${ASCEND_CUSTOM_OPP_PATH%%:*}/$library > $own/$library
-export ASCEND_CUSTOM_OPP_PATH=$own"""
-
-
-class Toolkit:
-    """Each call adds a line to `calls`: the chip, the script's name and its options."""
-
-    def __init__(self, site):
-        self.home, self.calls = site.folder / "cann", site.folder / "calls"
-        line = '"${a#*=} ${1##*/} $(grep options "$1")"'
-        note = f"for a; do case $a in --soc*) echo {line} >> {self.calls}; esac; done"
-        run = f'exec {sys.executable} -IS {compiler.__file__} "$@"'
-        write(self.home / "bin/asc_opc", f"#!/bin/sh\n{note}\n{OWN_STRUCTS}\n{run}\n").chmod(0o755)
-        self.install("9.1.0", "float16")
-        self.env = {"ASCEND_HOME_PATH": str(self.home), "PATH": f"{self.home}/bin:{site.env['PATH']}"}
-        exports = f"export ASCEND_HOME_PATH={self.home} PATH={self.home}/bin:$PATH\n"
-        self.set_env = write(self.home / "set_env.sh", exports)
-
-    def install(self, version, dtype):
-        """As an installer does, it gives the files the old times of its archive."""
-        files = {
-            "compiler/version.info": f"Version={version}\n",
-            "include/toolkit.h": f"#define USUAL {dtype}\n",
-        }
-        for name, text in files.items():
-            os.utime(write(self.home / name, text), (1e9, 1e9))
+def checkout_toolkit(site):
+    """It has the header that the repository's host code reads."""
+    (toolkit := Toolkit(site.folder / "cann")).install("9.1.0", "float16")
+    return toolkit
 
 
 class Checkout:

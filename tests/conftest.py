@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 from farm.system.removal import remove_tree
-from tests.checkouts import Checkout, Toolkit
+from tests.checkouts import Checkout, checkout_toolkit
+from tests.corpus import Entry, corpus_location
+from tests.cv_tree import CvTree
 from tests.harness import RedisServer, Site, unavailable
-from tests.trees import Demo, Entry, corpus_location
+from tests.trees import Demo
 
 
 @pytest.fixture(scope="session")
@@ -66,16 +68,15 @@ def unpack(site, corpus_folder):
 
 
 @pytest.fixture
-def cv(unpack):
-    return unpack("cv-ascend950")
+def cv(site):
+    """A made-up tree, whose toolkit is on the site's PATH."""
+    return CvTree(site.folder / "cv").source(site)
 
 
 @pytest.fixture
 def toolkit(site):
     """For a made-up operator repository."""
-    toolkit = Toolkit(site)
-    site.env |= toolkit.env
-    return toolkit
+    return checkout_toolkit(site).source(site)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.harness import wait_for
 
 MB = 1_000_000
-# Runs after the stand-in, and makes its objects large.
+# Runs after the compiler, and makes its objects large.
 ENLARGE = """import hashlib, json, os, pathlib
 for path in pathlib.Path(os.environ["TMPDIR"]).parent.glob("sandbox/out*/*.o"):
     path.write_bytes(data := path.read_bytes() + os.urandom({size}))

@@ -7,6 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from farm.errors import InputError
+from farm.simulator.tree_files import (
+    base_files,
+    binary_json,
+    entry,
+    key_ini,
+    operator_script,
+    ops_info_section,
+)
 from farm.system.removal import remove_tree
 
 MARKER = ".farm-demo"
@@ -109,18 +117,16 @@ def _copied_folders() -> Iterator[tuple[str, str]]:
 def _files() -> Iterator[tuple[str, str]]:
     yield MARKER, "`farm demo` wrote this tree. Its kernels are for the simulated compiler only.\n"
     yield ".gitignore", "/build/\n"
-    yield "build/CMakeCache.txt", "CMAKE_PROJECT_NAME:STATIC=math\n"
-    yield "build/libophost_math.so", "A placeholder for the tiling library.\n"
-    yield "scripts/kernel/binary_config/all_ops_impl_mode.ini", "Gelu=high_performance,high_precision\n"
     units = [{"name": operator.type, "compute_units": list(SCRIPT_SUFFIXES)} for operator in OPERATORS]
-    yield "scripts/kernel/binary_config/ascendc_config.json", json.dumps(units, indent=2) + "\n"
+    rules = {
+        "scripts/kernel/binary_config/all_ops_impl_mode.ini": "Gelu=high_performance,high_precision\n",
+        "scripts/kernel/binary_config/ascendc_config.json": json.dumps(units, indent=2) + "\n",
+    }
+    yield from (base_files("math") | rules).items()
     for place in SHARED_FOLDERS:
         yield f"{place}/elementwise.h", SHARED_HEADER
     for soc, suffix in SCRIPT_SUFFIXES.items():
-        sections = (
-            f"[{operator.type}]\ndynamicShapeSupport.flag=true\nopFile.value={operator.name}{suffix}\n"
-            for operator in OPERATORS
-        )
+        sections = (ops_info_section(operator.type, operator.name + suffix) for operator in OPERATORS)
         yield f"{TBE}/config/aic-{soc}-ops-info.ini", "\n".join(sections)
     for operator in OPERATORS:
         yield from _operator_files(operator)
@@ -128,14 +134,15 @@ def _files() -> Iterator[tuple[str, str]]:
 
 def _operator_files(operator: DemoOperator) -> Iterator[tuple[str, str]]:
     name = operator.name
+    entries = [entry(f"{operator.type}_{dtype}", dtype, operator.inputs) for dtype in operator.dtypes]
     for place in operator.source_folders:
         yield f"{place}/{name}.cpp", _source(operator)
         yield f"{place}/{name}.h", _header(operator)
     for soc, suffix in SCRIPT_SUFFIXES.items():
-        yield f"{TBE}/dynamic/{name}{suffix}.py", _script(operator)
+        yield f"{TBE}/dynamic/{name}{suffix}.py", operator_script(name)
         for place in operator.config_folders(soc):
-            yield f"{place}/{name}_binary.json", _binary_json(operator)
-            yield f"{place}/{name}_simplified_key.ini", f"[{operator.type}]\ndefault=0\n"
+            yield f"{place}/{name}_binary.json", binary_json(operator.type, entries)
+            yield f"{place}/{name}_simplified_key.ini", key_ini(operator.type)
 
 
 def _source(operator: DemoOperator) -> str:
@@ -162,38 +169,3 @@ template <typename T> struct {operator.type}Kernel {{
     template <typename... Addresses> __aicore__ void Run(Addresses... addresses) {{}}
 }};
 """
-
-
-def _script(operator: DemoOperator) -> str:
-    return f'''\
-"""Tells the simulated compiler where the source of {operator.type} is."""
-
-
-def {operator.name}(*tensors, kernel_name="{operator.name}", impl_mode=""):
-    ascendc_src_dir_ex = "{operator.name}"
-    ascendc_src_dir = "{operator.name}"
-    ascendc_src_file = "{operator.name}.cpp"
-'''
-
-
-def _binary_json(operator: DemoOperator) -> str:
-    kernels = [
-        {
-            "bin_filename": f"{operator.type}_{dtype}",
-            "inputs": [_tensor(name, index, dtype) for index, name in enumerate(operator.inputs)],
-            "outputs": [_tensor("y", 0, dtype)],
-        }
-        for dtype in operator.dtypes
-    ]
-    return json.dumps({"op_type": operator.type, "op_list": kernels}, indent=2) + "\n"
-
-
-def _tensor(name: str, index: int, dtype: str) -> dict[str, object]:
-    return {
-        "name": name,
-        "index": index,
-        "dtype": dtype,
-        "format": "ND",
-        "paramType": "required",
-        "shape": [-2],
-    }

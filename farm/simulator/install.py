@@ -13,7 +13,7 @@ from farm.system.files import PLAIN_FOLDER, own_folder
 
 
 def simulated_environment(home: Path) -> dict[str, str]:
-    """A compiler environment whose asc_opc is the simulator, in a tiny toolkit under `home`."""
+    """A compiler environment whose asc_opc and bisheng are the simulator, in a tiny toolkit under `home`."""
     source = Path(__file__).with_name("compiler.py").read_bytes()
     # Installations of the farm that share a home must not rewrite a toolkit that another is using.
     name = f"simulator-{digest_of(source + os.fsencode(sys.executable))[:12]}"
@@ -22,7 +22,8 @@ def simulated_environment(home: Path) -> dict[str, str]:
     command = shlex.join([sys.executable, "-IS", str(toolkit / SIMULATOR_FILE)])
     try:
         _install(toolkit / SIMULATOR_FILE, source)
-        _install(toolkit / "bin/asc_opc", os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n'))
+        for program in ("asc_opc", "bisheng"):
+            _install(toolkit / "bin" / program, os.fsencode(f'#!/bin/sh\nexec {command} {program} "$@"\n'))
     except OSError as error:
         raise FarmError(
             f"Cannot install the simulator in {toolkit}: {error.strerror}. Choose another FARM_HOME."

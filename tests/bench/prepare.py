@@ -5,7 +5,7 @@ import time
 from collections import Counter
 
 from tests.bench.rig import Row, fresh_site, timed
-from tests.checkouts import SOC, Checkout, Toolkit, operator_files
+from tests.checkouts import SOC, Checkout, checkout_toolkit, operator_files
 from tests.harness import FARM
 from tests.unit.cann_trees import append, write
 
@@ -36,8 +36,7 @@ $(cat build/binary/{SOC}/bin/opc_cmd/opc_cmd.sh) --input_param=build/tbe/config/
 
 def rows():
     with fresh_site() as site:
-        toolkit = Toolkit(site)
-        site.env |= toolkit.env
+        toolkit = checkout_toolkit(site).source(site)
         slow = f'#!/bin/sh\nsleep {SOURCE_SECONDS}\nexec {shutil.which("g++")} "$@"\n'
         write(toolkit.home / "bin/g++", slow).chmod(0o755)
         ours = _repository(site.folder / "ours")
@@ -48,7 +47,7 @@ def rows():
             append(checkout.root / "math/add/op_kernel/add.h", f"// {time.time()}\n")
             start = time.time()
             site.spawn(command, checkout.root).wait()
-            return toolkit.calls.stat().st_mtime - start
+            return toolkit.log.stat().st_mtime - start
 
         own, other = timed(site, submit, cwd=ours.root), timed(site, script, cwd=theirs.root)
         title = f"A fresh checkout of {OPERATORS} operators: `submit` of one, over upstream's steps"

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import psutil
 
 from farm.system.removal import remove_tree
+from tests.corpus import Entry, corpus_location
 from tests.harness import Site
 from tests.large_files import peak_memory
-from tests.trees import Entry, corpus_location
 
 
 class Row(NamedTuple):

@@ -4,7 +4,7 @@ import time
 
 from farm.system.removal import remove_tree
 from tests.bench.rig import Row, fresh_site, unpacked
-from tests.projects.project import Project, Toolkit
+from tests.projects.project import Project, project_toolkit
 from tests.trees import contents
 
 SLOTS = 32
@@ -25,8 +25,7 @@ def rows():
     )
 
     with fresh_site() as site:
-        toolkit = Toolkit(site.folder / "toolkit")
-        toolkit.source(site)
+        toolkit = project_toolkit(site).source(site)
         project = Project(
             site, toolkit, "staged", operators=dict.fromkeys(("add", "mul", "sub"), 4), seconds=6
         )

@@ -49,7 +49,8 @@ def test_each_way_of_compiling_tiling_keys_gives_upstreams_bytes(site, unpack, n
 
 
 @pytest.mark.slow
-def test_two_halves_in_shards_of_three_threads_add_up(site, cv):
+def test_two_halves_in_shards_of_three_threads_add_up(site, unpack):
+    cv = unpack("cv-ascend950")
     halves = [compiles(site, cv, "--threads", 3, "--ops", half) for half in ("[a-n]*", "[o-z]*")]
     assert all(halves) and sum(map(len, halves)) == KERNELS["cv-ascend950"]
     cv.check()

@@ -18,7 +18,7 @@ from farm.cann.plan.invocation import parse_invocation
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
 from farm.cli import check
-from tests.trees import unpack_entry
+from tests.corpus import unpack_entry
 
 # For each entry: operators with kernels, kernels, and the thread split that upstream used.
 ENTRIES = {

@@ -5,7 +5,7 @@ import pytest
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.tree import find_tree
 from farm.store.snapshot import Snapshot
-from tests.trees import unpack_entry
+from tests.corpus import unpack_entry
 
 
 @pytest.mark.parametrize("entry", ["cv-ascend950", "math-ascend950", "nn-ascend910b"])

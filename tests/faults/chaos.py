@@ -1,8 +1,7 @@
-"""Builds all of cv-ascend950 while seeded faults strike: `python -m tests.faults.chaos --seeds 1-20`."""
+"""Builds a made-up tree while seeded faults strike: `python -m tests.faults.chaos --seeds 1-20`."""
 
 import argparse
 import contextlib
-import os
 import random
 import re
 import signal
@@ -15,13 +14,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.system.removal import remove_tree
+from tests.cv_tree import CvTree
 from tests.faults.cluster import HOSTS, WORKERS, Cluster, Network
 from tests.faults.farm_under_test import NO_HEADER
 from tests.faults.gate import Gate
 from tests.harness import Site, wait_for
-from tests.trees import Entry
 
-ENTRY = "cv-ascend950"
 LEASE = 3
 SLOTS = 6
 KERNEL_SECONDS = 2
@@ -194,20 +192,19 @@ def choose_faults(chance):
     return sorted(faults + [Fault(chance.randint(1, KERNELS), *fault) for fault in of_a_site])
 
 
-def run_seed(site, entry, seed, *, tiling_keys=False):
+def run_seed(site, seed, *, tiling_keys=False):
     """Returns the figures, or raises if the tree is wrong, a process is left, or a failure is unclear."""
     site.env |= {"FARM_LEASE": str(LEASE)}
+    entry = CvTree(site.folder / "cv", tiling_keys, KERNELS).source(site)
     gate = Gate(site, entry)
-    # One kernel in sixteen, by the last digit of its hash, fails once with no diagnostic.
+    # One kernel in sixteen, by the last digit of its name, fails once with no diagnostic.
     flaky = {"match": f"{seed % 16:x}_high_", "do": "silent", "times": 1}
     if tiling_keys:
         # Few for most kernels, to keep a run short. The rest have enough to keep all hosts busy.
         counts = [{"match": "^GridSample_", "keys": 30}, {"match": "^ResizeLinear", "keys": 12}]
         entry.control(flaky, *counts, {"match": ".", "keys": 2}, seconds=KEY_SECONDS)
     else:
-        # Left at 13 times the mean, these few kernels would be most of the build.
-        short = {"match": "^GridSample", "do": "ok", "seconds": 2 * KERNEL_SECONDS}
-        entry.control(flaky, short, seconds=KERNEL_SECONDS)
+        entry.control(flaky, seconds=KERNEL_SECONDS)
     with Network() as network:
         cluster = Cluster(site, entry, network)
         workers = [cluster.start_worker(name, SLOTS) for name in WORKERS]
@@ -244,19 +241,15 @@ def _line(title, figures):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", default="1-20", metavar="FIRST-LAST")
-    parser.add_argument("--corpus", type=Path, default=os.environ.get("FARM_CORPUS", "../shared/corpus"))
     parser.add_argument("--tiling-keys", action="store_true")
     given = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     first, _, last = given.seeds.partition("-")
-    flags = ["--tiling-keys"] if given.tiling_keys else []
     totals = Counter(passed=0, failed=0)
     for seed in range(int(first), int(last or first) + 1):
         site = Site(Path(tempfile.mkdtemp(prefix="farm-chaos-")).resolve())
         try:
-            entry = Entry(given.corpus.resolve(), ENTRY, site.folder / ENTRY, site.env, *flags)
-            site.env |= entry.env
-            figures = run_seed(site, entry, seed, tiling_keys=given.tiling_keys)
+            figures = run_seed(site, seed, tiling_keys=given.tiling_keys)
         except Exception:
             totals["failed"] += 1
             print(f"seed {seed} FAILED; its logs are in {site.folder}\n{traceback.format_exc()}", flush=True)

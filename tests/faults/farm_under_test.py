@@ -1,4 +1,4 @@
-"""A farm on one Redis that builds a few operators of a corpus entry, and what tests ask of it."""
+"""A farm on one Redis that builds a few operators of a made-up tree, and what tests ask of it."""
 
 from farm.board.board import Board
 from farm.system.redis_client import RedisClient

@@ -1,4 +1,4 @@
-"""A launcher in front of the stand-in compiler, through which tests watch, hold and spoil compiles."""
+"""A launcher in front of a toolkit's compiler, through which tests watch, hold and spoil compiles."""
 
 import fcntl
 from typing import NamedTuple
@@ -15,13 +15,8 @@ gate={gate}; compiler={compiler}; worker=${{TMPDIR%.runs/*}}; worker=${{worker##
 if [ -e $gate/$worker.sh ]; then . $gate/$worker.sh; fi
 exec $compiler "$@"
 """
-# Only the calls for a tiling key are watched. The lines that spoil one can read $key.
-KEY_LAUNCHER = LAUNCHER.replace(
-    "{{ echo",
-    """case "$*" in *-DTRIAL*) exec $compiler "$@";; *KEY_VAR=*) ;; *) exec $compiler "$@";; esac
-key="$*"; key=${{key##*KEY_VAR=}}; key=${{key%UL*}}
-{{ echo""",
-)
+# The lines that spoil a tiling key can read $key.
+KEY_LAUNCHER = LAUNCHER.replace("{{ echo", 'key="$*"; key=${{key##*KEY_VAR=}}; key=${{key%UL*}}\n{{ echo')
 
 
 class Call(NamedTuple):
@@ -44,9 +39,6 @@ class Gate:
         launcher.parent.mkdir(parents=True)
         text = LAUNCHER if program == "asc_opc" else KEY_LAUNCHER
         launcher.write_text(text.format(gate=self.folder, compiler=entry.folder / "toolkit/bin" / program))
-        if program == "bisheng":
-            # asc_opc finds the toolkit's headers from the place of bisheng.
-            (self.folder / "compiler").symlink_to(entry.folder / "toolkit/compiler")
         launcher.chmod(0o755)
         (self.folder / "calls").touch()
         site.env["PATH"] = f"{launcher.parent}:{site.env['PATH']}"

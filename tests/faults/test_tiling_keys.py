@@ -8,13 +8,16 @@ import signal
 
 import pytest
 
+from tests.cv_tree import CvTree
 from tests.faults.farm_under_test import DIAGNOSTIC
 from tests.faults.gate import Gate
 from tests.harness import wait_for
 from tests.marks import slow_cases
 from tests.nights import write_nightly
+from tests.toolkit import struct_line
+from tests.unit.cann_trees import append
 
-# Each has one kernel. Only the first makes no trial compile.
+# Each has one kernel. The first has four keys, and the second has one.
 PLAIN, OTHER = "ROIAlignGrad", "Iou3D"
 # Each has three kernels, and takes its struct from the tiling library.
 LINEAR, LINEAR_GRAD = "ResizeLinear", "ResizeLinearGrad"
@@ -30,8 +33,8 @@ def fault(key, do, **more):
 
 
 @pytest.fixture
-def cv(unpack):
-    return unpack("cv-ascend950", "--tiling-keys")
+def cv(site):
+    return CvTree(site.folder / "cv", tiling_keys=True).source(site)
 
 
 @pytest.fixture
@@ -163,7 +166,7 @@ def test_a_new_library_compiles_only_the_keys_whose_struct_changed(site, cv):
     assert not cv.keys()
 
     cv.tree = cv.tree.rename(cv.folder / "tree")
-    cv.relink(f"struct {LINEAR_GRAD} has a new field")
+    cv.relink(struct_line(LINEAR_GRAD, "NewField"))
     submit(site, cv, ops)
     assert len(cv.keys()) == 6
     assert all(event["kernel"].startswith(LINEAR_GRAD) for event in cv.events("key"))
@@ -171,8 +174,8 @@ def test_a_new_library_compiles_only_the_keys_whose_struct_changed(site, cv):
 
 
 @pytest.mark.slow
-def test_wrap_and_nightly_share_the_cache_of_keys(site, unpack):
-    cv = unpack("cv-ascend950", "--tiling-keys", "--with-commands")
+def test_wrap_and_nightly_share_the_cache_of_keys(site, cv):
+    cv.write_commands()
     cv.control(keys(1))
     commands = (cv.root / "opc_cmd/opc_cmd.sh").read_text().splitlines()
     script = "\n".join(line for line in commands if "--main_func=resize_linear " in line)
@@ -188,8 +191,7 @@ def test_wrap_and_nightly_share_the_cache_of_keys(site, unpack):
 
 def test_an_edited_source_compiles_its_keys_again(site, cv):
     submit(site, cv, PLAIN)
-    for source in (cv.tree / "build/tbe/ascendc/roi_align_grad").rglob("*.cpp"):
-        source.write_text(f"{source.read_text()}// edited\n")
+    append(cv.source_of(PLAIN), "// edited\n")
     (kernel,) = site.farm("explain", PLAIN, "--tree", cv.tree, "--json", "--allow-stale").json["kernels"]
     assert (kernel["only_library_changed"], kernel["tiling_keys"]) == (False, 4)
     assert submit(site, cv, PLAIN, "--allow-stale")["tiling_keys"]["cached"] == 0
@@ -228,7 +230,7 @@ def test_a_key_that_hangs_ends_with_its_build_and_the_others_are_kept(site, cv, 
 
 @pytest.mark.parametrize(
     ("do", "said"),
-    [("fail", "undeclared identifier 'tileLength'"), ("silent", "bisheng exited 0, but it wrote no object")],
+    [("fail", "undeclared identifier 'planted'"), ("silent", "bisheng exited 0, but it wrote no object")],
 )
 def test_a_bad_key_fails_its_kernel_at_once_and_is_not_kept(site, cv, do, said):
     cv.control(keys(50), fault(0, "hang"), fault(1, do))
@@ -246,7 +248,7 @@ def test_kernels_that_fail_alike_in_different_keys_are_reported_once(site, cv):
     ]
     cv.control(fault(1, "fail", match=first), fault(2, "fail", match=second))
     build = site.farm("submit", "--tree", cv.tree, "--ops", TWO_KERNELS, "--keep-going", code=1)
-    assert build.stdout.count("tileLength") == 1 and "In tiling key" in build.stdout
+    assert build.stdout.count("undeclared identifier") == 1 and "In tiling key" in build.stdout
 
 
 @pytest.mark.slow

@@ -70,7 +70,7 @@ def test_each_change_recompiles_just_what_it_touches_and_is_explained(site, demo
 
 def test_another_toolkit_recompiles_and_failures_are_not_cached(site, cv):
     one = ["--tree", cv.tree, "--ops", "Col2im"]
-    cv.control({"match": "fp16", "do": "fail", "times": 1})
+    cv.control({"match": "_float16", "do": "fail", "times": 1})
     site.farm("submit", *one, "--keep-going", code=1)
     assert site.farm("submit", *one, "--json").json["counts"]["built"] == 1
     (cv.folder / "toolkit/compiler/version.info").write_text("Version=9.2.0\n")
@@ -101,9 +101,7 @@ def test_verify_uses_another_host_and_reports_what_differs(site, cv):
     site.farm("submit", *one)
     assert "No difference in 2 recompiled kernels" in site.farm("verify", *one, "--sample", 2).stdout
     site.worker("second", "--soc", cv.soc)
-    # The stand-in sizes its objects by this figure, which no key covers.
-    recording = cv.folder / "recorded/col2im.json"
-    recording.write_text(json.dumps(json.loads(recording.read_text()) | {"cost": 2}))
+    cv.control({"match": ".", "do": "vary"})
     failures = site.farm("verify", *one, "--json", code=1).json["failures"]
     assert len(failures) == 3
     assert all("on first then, and on second now" in failure["message"] for failure in failures)

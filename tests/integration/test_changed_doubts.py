@@ -2,10 +2,11 @@
 
 import pytest
 
+from farm.simulator.tree_files import entry
 from tests.checkouts import ABS_CONFIG, ADD_TILING, OPBASE_HEADER, SOC, commit, submit
 from tests.harness import git
 from tests.marks import slow_cases
-from tests.unit.cann_trees import append, entry, write
+from tests.unit.cann_trees import append, write
 
 RELU = "activation/relu/op_kernel/relu.h"
 

@@ -65,15 +65,15 @@ def toolkit_env(site):
 
 def test_a_farm_that_was_set_up_builds_and_keeps_its_cache(site, hub, cv):
     host = Host(site, "host")
-    host.setup("worker", "--join", hub.join, "--soc", cv.soc, "--toolkit-env", cv.folder / "env.sh")
+    host.setup("worker", "--join", hub.join, "--soc", cv.soc, "--toolkit-env", cv.set_env)
     server = hub.start("farm-redis", "eady to accept")
     worker = host.start("farm-worker", "worker_started")
     site.env |= variables(hub.join)
 
     report = site.farm("doctor", "--json").json
     assert {f["level"] for f in report["findings"] if f["check"].startswith(("redis", "work"))} == {"ok"}
-    site.farm("submit", "--tree", cv.tree, "--ops", "ResizeBilinearV2")
-    cv.check("--ops", "ResizeBilinearV2")
+    site.farm("submit", "--tree", cv.tree, "--ops", "ResizeLinear")
+    cv.check("--ops", "ResizeLinear")
     # A refused wake-up message would only slow a build, so ask Redis whether it refused anything.
     client = redis.Redis.from_url(hub.url, protocol=2)
     assert "errorstat_NOPERM" not in client.info("errorstats")
@@ -86,7 +86,7 @@ def test_a_farm_that_was_set_up_builds_and_keeps_its_cache(site, hub, cv):
         process.popen.terminate()
         process.wait()
     hub.start("farm-redis", "eady to accept")
-    site.farm("submit", "--tree", cv.tree, "--ops", "ResizeBilinearV2", "--output", site.folder / "again")
+    site.farm("submit", "--tree", cv.tree, "--ops", "ResizeLinear", "--output", site.folder / "again")
     assert cv.calls()["started"] == compiles
 
 

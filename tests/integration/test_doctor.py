@@ -63,7 +63,7 @@ def test_names_the_assumption_that_a_compiler_breaks(site, cv, fault, code, brok
     cv.control({"match": "", "do": fault})
     report = try_kernel(site, cv, "--ops", "ResizeLinear", code=code)
     assert flagged(report, "problem") == {"compile", *broken}
-    assert "Opc tool start" in report["compile"]["log"]
+    assert "SIMULATED asc_opc" in report["compile"]["log"]
     assert report["compile"]["environment"]["BIN_FILENAME_HASHED"] == "1"
 
 

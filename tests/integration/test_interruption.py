@@ -36,7 +36,7 @@ def assert_all_that_is_named_is_whole(root):
     ("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
 )
 def test_a_signal_leaves_no_process_and_a_rerun_is_right(site, cv, number, code):
-    cv.control({"match": "^Col2im_fp16", "do": "hang"})
+    cv.control({"match": "^Col2im_float16", "do": "hang"})
     build = site.start("submit", "--tree", cv.tree, "--ops", OPS, "-j", 2)
     wait_for(lambda: build.stderr.count("published") == 2 and cv.calls()["still_running"] == 2)
     build.signal(number)

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from farm.cann.tree import find_tree
+from farm.simulator.tree_files import entry
 from farm.system.files import digest_of_file
 from tests.checkouts import (
     ABS_CONFIG,
@@ -18,7 +19,7 @@ from tests.checkouts import (
     OPBASE_HEADER,
     SOC,
     Checkout,
-    Toolkit,
+    checkout_toolkit,
     edit_at_random,
     operator_files,
     options,
@@ -28,7 +29,7 @@ from tests.checkouts import (
 )
 from tests.harness import FARM, wait_for
 from tests.marks import slow_cases, slow_except
-from tests.unit.cann_trees import append, entry, write
+from tests.unit.cann_trees import append, write
 
 HOST_HEADERS = ["common/inc/torch_extension/sizes.h", "math/add/shapes/sizes.h", "math/abs/op_host/data.h"]
 # Each with whether it takes configuring, and what of the tiling library it compiles.
@@ -71,7 +72,7 @@ def assert_like_a_fresh_one(site, checkout, **more):
 
 
 def test_a_fresh_checkout_builds_in_two_lines(site):
-    toolkit, checkout = Toolkit(site), Checkout(site.folder / "ops")
+    toolkit, checkout = checkout_toolkit(site), Checkout(site.folder / "ops")
     lines = f"source {toolkit.set_env}\n{FARM} submit --soc ascend950 --ops Add"
     built = site.spawn(["bash", "-ec", lines], checkout.root / "math/add").wait()
     assert "1 kernel (1 built)" in built.stdout and "warning" not in built.stderr
@@ -389,8 +390,8 @@ def test_each_soc_is_built_with_its_own_options_or_refused(site, checkout, toolk
         assert "may hold the compile options of" in submit(site, checkout, *flags, code=2).stderr
     for soc in ("ascend910b", SOC):
         submit(site, checkout, "--prepare", "--soc", soc)
-    calls = [line for line in toolkit.calls.read_text().splitlines() if "add.py" in line]
-    assert [(call.split()[0], call.split('"')[1]) for call in calls] == [
+    calls = [call for call in toolkit.events("start") if call["kernel"].startswith("Add")]
+    assert [(call["chip"], call["script"].split('"')[-2]) for call in calls] == [
         ("Ascend910B1", "-DOLD_CHIP"),
         ("Ascend950PR_9599", "-DNEW_CHIP"),
     ]

@@ -175,7 +175,7 @@ def test_the_changes_tell_of_toolkit_jobs_and_commits_and_a_run_stands_alone(sit
     commit(cv.tree, "Start")
     green = Path(site.farm("nightly", file, "--json", FARM_LABELS="npu").json["run"])
     edit("iou3d.cpp", "Break it")
-    edit("resize_linear.cpp", "Tune it")
+    edit("col2im.cpp", "Tune it")
     cv.control({"match": "^Iou3D", "do": "fail"})
     red = site.farm("nightly", file, "--json", code=1).json
     assert [(one["subject"], one["touches"]) for one in red["commits"]] == [

@@ -18,15 +18,15 @@ def submit_before_any_worker(site, cv, *flags):
     worker.popen.terminate()
     worker.wait()
     started = cv.started()
-    cv.calls("--reset")
+    cv.forget_calls()
     return started
 
 
 def test_one_of_each_operator_goes_first_and_with_history_the_longest(site, cv):
     site.redis()
-    cv.control({"match": "^Col2im_bf16", "do": "ok", "seconds": 3})
+    cv.control({"match": "^Col2im_bfloat16", "do": "ok", "seconds": 3})
     assert set(operators(submit_before_any_worker(site, cv)[:3])) == set(OPS.split(","))
     cv.control()
     for source in cv.tree.glob("build/tbe/ascendc/**/*.cpp"):
         source.write_text(source.read_text() + "// History outlasts an edit.\n")
-    assert submit_before_any_worker(site, cv)[0].startswith("Col2im_bf16")
+    assert submit_before_any_worker(site, cv)[0].startswith("Col2im_bfloat16")

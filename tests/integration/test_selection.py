@@ -11,6 +11,7 @@ import pytest
 from farm.cann.inputs.sources import SourceScanner
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
+from farm.simulator.tree_files import entry
 from farm.store.snapshot import Snapshot
 from tests.checkouts import (
     ABS_CONFIG,
@@ -24,7 +25,7 @@ from tests.checkouts import (
 )
 from tests.harness import git
 from tests.trees import contents
-from tests.unit.cann_trees import append, entry, write
+from tests.unit.cann_trees import append, write
 
 EVERY = {"Add", "Gelu", "Relu", "MatMul", "ReduceSum"}
 HOST_HEADERS = ["math/add/op_host/data.h", "math/sub/op_kernel/data.h", "common/inc/op_host/data.h"]
@@ -186,15 +187,8 @@ def checkout(checkout):
 
 
 def test_tiling_key_leaves_out_the_kernels_that_lack_it_and_publishes_only_to_output(site, checkout, toolkit):
-    # Only the int32 kernel has a tiling key, 7. The real compiler answers like this for the others.
-    lacking = """\
-for a; do case $a in --input_param=*) entry=${a#*=};; --tiling_key=*) key=${a#*=};; esac; done
-if [ -n "$key" ] && ! { [ $key = 7 ] && grep -q int32 $entry; }; then
-  echo None of the given tiling keys are in the supported list; exit 1
-fi
-"""
-    compiler = toolkit.home / "bin/asc_opc"
-    compiler.write_text(compiler.read_text().replace("\n", f"\n{lacking}", 1))
+    # Only the int32 kernel has the key 7, and none has the key 8.
+    toolkit.control({"match": "int32", "keys": 8})
     checkout.change({"math/add/op_host/add_def.cpp": "OP_ADD(Add) float16 int32"})
     add = ["--soc", SOC, "Add", "--json", "--tiling-key"]
     assert "not published" in submit(site, checkout, *add, "7").json["warnings"][0] and not checkout.kernels()

@@ -12,6 +12,7 @@ from farm.action import digest_of
 from farm.services import Services
 from farm.settings import Settings
 from tests.bucket import READER
+from tests.cv_tree import CvTree
 from tests.harness import FARM, RedisServer, wait_for
 from tests.job_files import shell, write_jobs
 from tests.nights import write_nightly
@@ -61,7 +62,7 @@ def test_the_recipe_fills_a_bucket_and_a_pull_request_compiles_only_what_it_chan
     cv.check()
     assert {kernel.partition("_")[0] for kernel in cv.started()} == {"Col2im"}
     assert (
-        f"Cache hits: 0 from the store, 163 from {bucket.url}." in build.stdout
+        f"Cache hits: 0 from the store, 29 from {bucket.url}." in build.stdout
         and "cache_from" not in build.output
     )
     assert not bucket.writes() and bucket.listing() == before
@@ -245,8 +246,8 @@ def test_stores_that_hang_trickle_or_are_absent_cost_a_warning_each(site, bucket
     assert sum("too slow" in text for text in build["warnings"]) == 2
 
 
-def test_tiling_keys_and_fingerprinted_jobs_come_from_a_store_that_is_only_read(site, unpack):
-    cv = unpack("cv-ascend950", "--tiling-keys")
+def test_tiling_keys_and_fingerprinted_jobs_come_from_a_store_that_is_only_read(site):
+    cv = CvTree(site.folder / "cv", tiling_keys=True).source(site)
     cv.control({"match": ".", "keys": 2})
     build = ["submit", "--tree", cv.tree, "--ops", "ResizeLinear", "--json"]
     jobs = write_jobs(

@@ -9,24 +9,25 @@ from farm.cann.compiler.toolkit import ARCH
 from tests.harness import FARM, wait_for
 from tests.marks import slow_except
 from tests.projects.build import write
-from tests.projects.project import FAMILIES, Project, Toolkit
+from tests.projects.project import FAMILIES, Project, project_toolkit
 
 ADD, MUL = ["Add_float16", "Add_float32"], ["Mul_float16"]
 
 
 @pytest.fixture
 def toolkit(site):
-    toolkit = Toolkit(site.folder / "toolkit")
-    toolkit.source(site)
-    return toolkit
+    return project_toolkit(site).source(site)
 
 
 def keys_of(kernels):
-    return [f"{kernel}_{key}" for kernel in kernels for key in (1, 2)]
+    return [f"{kernel}_{key}" for kernel in kernels for key in (0, 1)]
 
 
 def compiled(toolkit):
-    return toolkit.take("kernels"), toolkit.take("keys")
+    """The kernels and the keys that have been compiled since the last time."""
+    kernels, keys = toolkit.started(), [f"{event['kernel']}_{event['key']}" for event in toolkit.key_events()]
+    toolkit.forget_calls()
+    return sorted(kernels), sorted(keys)
 
 
 def assert_as_without_farm(project, toolkit):
@@ -55,7 +56,7 @@ def test_a_project_gets_its_own_bytes_and_compiles_only_what_changed(site, toolk
     # The library and the store change for all, but only the new operator has new keys.
     project.add_operator("sub", 1)
     project.wrap()
-    assert toolkit.take("keys") == keys_of(["Sub_float16"])
+    assert compiled(toolkit)[1] == keys_of(["Sub_float16"])
     assert_as_without_farm(project, toolkit)
 
 
@@ -73,11 +74,11 @@ def test_workers_that_cannot_see_the_project_build_it(site, toolkit, family):
 
 def test_an_include_folder_in_the_toolkit_is_that_of_each_worker(site, toolkit):
     project = Project(site, toolkit, "template", operators={"add": 1})
-    shutil.move(project.folder / "third_party", toolkit.folder)
-    (project.folder / "third_party").symlink_to(toolkit.folder / "third_party")
+    shutil.move(project.folder / "third_party", toolkit.home)
+    (project.folder / "third_party").symlink_to(toolkit.home / "third_party")
     expected = project.own_kernels()
-    other = shutil.copytree(toolkit.folder, site.folder / "other")
-    shutil.rmtree(toolkit.folder / "third_party/include")
+    other = shutil.copytree(toolkit.home, site.folder / "other")
+    shutil.rmtree(toolkit.home / "third_party/include")
     site.redis()
     site.worker("far", "--soc", "ascend910b", PATH=f"{other}/bin:{site.env['PATH']}", ASCEND_HOME_PATH=other)
     assert "Tiling keys: 2 compiled on far" in project.wrap().stderr and project.kernels == expected
@@ -85,11 +86,7 @@ def test_an_include_folder_in_the_toolkit_is_that_of_each_worker(site, toolkit):
 
 def test_a_call_whose_python_alone_has_a_module_is_passed_on(site, toolkit):
     """So it is within pip's isolated builds."""
-    compiler = toolkit.folder / "bin/opc"
-    write(
-        compiler,
-        compiler.read_text().replace(" -IS", " -S").replace("import getopt", "import getopt, regexes"),
-    )
+    toolkit.run_first("python3 -c 'import regexes' || exit", program="opc")
     write(site.folder / "overlay/regexes.py", "")
     project = Project(site, toolkit, "flat", operators={"add": 2})
     wrapped = project.start(FARM, "wrap", "env", f"PYTHONPATH={site.folder}/overlay").wait()
@@ -98,7 +95,7 @@ def test_a_call_whose_python_alone_has_a_module_is_passed_on(site, toolkit):
 
 
 def test_a_toolkit_that_only_the_command_sources_is_used(site):
-    toolkit = Toolkit(site.folder / "toolkit")
+    toolkit = project_toolkit(site)
     project = Project(site, toolkit, "staged")
     assert "3 served." in project.wrap().stderr
     assert_as_without_farm(project, toolkit)
@@ -108,8 +105,8 @@ def test_a_toolkit_that_only_the_command_sources_is_used(site):
 
 
 def test_a_toolkit_that_has_only_opc_never_runs_it_for_asc_opc(site):
-    toolkit = Toolkit(site.folder / "toolkit", ["opc"])
-    write(toolkit.folder / f"{ARCH}-linux/ascend_toolkit_install.info", "version=8.1.RC1\n")
+    toolkit = project_toolkit(site, ["opc"])
+    write(toolkit.home / f"{ARCH}-linux/ascend_toolkit_install.info", "version=8.1.RC1\n")
     toolkit.source(site)
     assert re.search(r"ok +toolkit +8\.1\.RC1-.* compiles with \S+/opc\n", site.farm("doctor").stdout)
     site.redis()
@@ -124,14 +121,14 @@ def test_a_toolkit_that_has_only_opc_never_runs_it_for_asc_opc(site):
 
 def test_a_kernel_that_has_none_of_the_given_keys_is_left_out_with_status_1(site, toolkit):
     project = Project(site, toolkit, "staged")
-    write(project.folder / "mul/mul.cpp", "// keys: 7\n")
-    project.settings["flags"] = '--tiling_key="2,3"'
+    write(project.folder / "mul/mul.cpp", "// simulate: keys=1\n")
+    project.settings["flags"] = '--tiling_key="1,3"'
     for kernels in (ADD + MUL, []):
         wrapped = project.wrap()
         assert (
             "3 served." in wrapped.stderr and "1 gave no kernel: Mul has none of the keys" in wrapped.stderr
         )
-        assert "WARNING" not in wrapped.stderr and toolkit.take("kernels") == kernels
+        assert "WARNING" not in wrapped.stderr and compiled(toolkit)[0] == kernels
     assert_as_without_farm(project, toolkit)
 
 
@@ -144,7 +141,7 @@ def test_a_project_with_no_tiling_library_is_built_with_none(site, toolkit):
 
 def test_a_library_that_opc_cannot_load_fails_the_call(site, toolkit):
     project = Project(site, toolkit, "flat", operators={"mul": 1})
-    write(project.folder / "tiling.txt", "of another release")
+    toolkit.control({"match": ".", "do": "unloadable"})
     assert "cannot load the tiling library" in project.wrap(code=2).output
 
 
@@ -158,7 +155,7 @@ def test_a_failure_names_the_callers_file_and_can_be_reproduced(site, toolkit, f
     assert "FARM_SANDBOX" not in wrapped.output and "sources/" not in wrapped.output
     assert "mul.h:2:2: error" in site.farm("logs", "last").stdout
     site.farm("repro", "last", MUL[0], "repro")
-    assert "error: #error broken" in site.spawn([site.folder / "repro/run.sh"]).wait(4).stderr
+    assert "error: #error broken" in site.spawn([site.folder / "repro/run.sh"]).wait(1).stderr
 
 
 def test_a_call_that_succeeds_when_it_is_made_again_leaves_no_warning(site, toolkit):
@@ -173,7 +170,7 @@ def test_a_call_that_succeeds_when_it_is_made_again_leaves_no_warning(site, tool
 
 def test_the_caller_gets_the_compilers_own_status(site, toolkit):
     project = Project(site, toolkit, "flat", operators={"mul": 1})
-    project.append("mul/mul.h", "#error broken")
+    toolkit.control({"match": ".", "do": "fail", "status": 4})
     assert "is missing, with status 4" in project.wrap(code=2, FARM_TILING_KEYS="serial").stdout
 
 
@@ -184,7 +181,7 @@ def test_it_compiles_ahead_of_a_build_that_makes_one_call_at_a_time(site, toolki
     project.start(FARM, "wrap", "-j", 4, "--")
     # Only the flat family has all its sources in place at the first call.
     wanted = 4 if family == "flat" else 3
-    wait_for(lambda: len((toolkit.folder / "kernels.log").read_text().split()) == wanted)
+    wait_for(lambda: len(toolkit.started()) == wanted)
 
 
 def test_a_guess_waits_for_its_sources_and_its_failure_counts_for_nothing(site, toolkit):
@@ -192,10 +189,9 @@ def test_a_guess_waits_for_its_sources_and_its_failure_counts_for_nothing(site, 
     project.start().wait()
     compiled(toolkit)
     soc = project.folder / "csrc/build/binary/ascend910b"
-    log = toolkit.folder / "kernels.log"
     script = f"""
         call() {{ bash gen/$1-$2-0.sh $PWD/src/$2/$1.py $PWD/out/$2; }}
-        compiles() {{ until [ $(grep -c Mul {log}) = $1 ]; do sleep 0.05; done; }}
+        compiles() {{ until [ $(grep -c 'start.*Mul' {toolkit.log}) = $1 ]; do sleep 0.05; done; }}
         mv src/mul whole; ln -s mul src/mul; call Add add; rm src/mul
         mkdir half; cp -r whole/* half; rm half/op_kernel/mul.h; mv half src/mul; compiles 1
         cp whole/op_kernel/mul.h src/mul/op_kernel/mul.tmp; mv src/mul/op_kernel/mul.{{tmp,h}}; compiles 2
@@ -207,7 +203,7 @@ def test_a_guess_waits_for_its_sources_and_its_failure_counts_for_nothing(site, 
     )
     assert "succeeded" in wrapped.stderr and "2 served." in wrapped.stderr and "error" not in wrapped.output
     assert 'failures="0"' in (site.folder / "junit.xml").read_text()
-    assert toolkit.take("kernels").count(MUL[0]) == 2
+    assert toolkit.started().count(MUL[0]) == 2
     assert sorted(path.name for path in soc.glob("out/*/*.o")) == ["Add_float16.o", "Mul_float16.o"]
 
 

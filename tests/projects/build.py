@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from farm.simulator.tree_files import binary_json, entry
+
 ROOT = Path.cwd()
 LIBRARY = "op_impl/ai_core/tbe/op_tiling/liboptiling.so"
 STORE = "op_impl/ai_core/tbe/config/ascend910b/aic-ascend910b-ops-info.json"
@@ -53,11 +55,7 @@ class Build:
     def launchers(self, op, folder, compiler, mode="high_performance,optional"):
         for number, dtype in enumerate(DTYPES[: self.operators[op]]):
             kernel = f"{op.title()}_{dtype}"
-            tensor = {"name": "x", "index": 0, "dtype": dtype, "format": "ND", "paramType": "required"}
-            entry = {"bin_filename": kernel, "inputs": [tensor | {"shape": [-2]}], "outputs": []}
-            param = write(
-                folder / f"{kernel}_param.json", json.dumps({"op_type": op.title(), "op_list": [entry]})
-            )
+            param = write(folder / f"{kernel}_param.json", binary_json(op.title(), [entry(kernel, dtype)]))
             flags = f'--impl_mode="{mode}" --simplified_key_mode=0 --op_mode=dynamic {self.settings["flags"]}'
             text = LAUNCHER.format(compiler=compiler, op=op, param=param, flags=flags, kernel=kernel)
             yield write(folder / f"{op.title()}-{op}-{number}.sh", text)

@@ -1,4 +1,4 @@
-"""Writes a made-up toolkit and project, and builds it with or without `farm wrap`."""
+"""Writes a made-up project, and builds it with or without `farm wrap`."""
 
 import json
 import shutil
@@ -7,14 +7,10 @@ from pathlib import Path
 
 from tests.harness import FARM
 from tests.projects.build import write
+from tests.toolkit import Toolkit, struct_line
 from tests.trees import contents
 
 FAMILIES = ("staged", "template", "flat")
-BISHENG = """\
-#!/bin/sh
-for word; do case $word in *.o) basename $word .o >> {toolkit}/keys.log;; esac; done
-exec g++ -E -P "$@"
-"""
 # It sources the toolkit in a function, and puts a wrapper of its own before bisheng.
 BUILD_SH = """\
 set_env() {{ source {toolkit}/set_env.sh; export BISHENG_REAL_PATH=$(which bisheng); }}
@@ -27,39 +23,22 @@ export PATH=$PWD/wrappers:$PATH
 """
 
 
-class Toolkit:
-    def __init__(self, folder, compilers=("asc_opc", "opc")):
-        self.folder = folder
-        compiler = f"#!{sys.executable} -IS\n{Path(__file__).with_name('compiler.py').read_text()}"
-        for name, text in (
-            dict.fromkeys(compilers, compiler) | {"bisheng": BISHENG.format(toolkit=folder)}
-        ).items():
-            write(folder / "bin" / name, text).chmod(0o755)
-        write(folder / "compiler/version.info", "Version=9.1.0\n")
-        write(folder / "set_env.sh", f"export PATH={folder}/bin:$PATH ASCEND_HOME_PATH={folder}\n")
-        self.take("kernels"), self.take("keys")
-
-    def source(self, site):
-        site.env |= {"PATH": f"{self.folder}/bin:{site.env['PATH']}", "ASCEND_HOME_PATH": str(self.folder)}
-
-    def take(self, what):
-        """The "kernels" or the "keys" that have been compiled since the last time."""
-        log = self.folder / f"{what}.log"
-        names = sorted(log.read_text().split()) if log.exists() else []
-        log.write_text("")
-        return names
+def project_toolkit(site, compilers=("asc_opc", "opc")):
+    """Its bisheng is a real preprocessor, which judges the include options and variables of each layout."""
+    return Toolkit(site.folder / "toolkit", compilers, preprocessor=["g++", "-E", "-P"])
 
 
 class Project:
     """Each kernel has two tiling keys. Only `add` includes the header of the third party."""
 
     def __init__(self, site, toolkit, family, folder="project", operators=None, seconds=0):
-        self.folder, self._site, self._seconds = site.folder / folder, site, seconds
+        self.folder, self._site = site.folder / folder, site
+        toolkit.control({"match": ".", "seconds": seconds})
         self.settings = {"operators": {}, "flags": "", "jobs": 2}
         build = Path(__file__).with_name("build.py")
         write(self.folder / "common/shared.h", "shared\n")
         write(self.folder / "third_party/include/third.h", "third\n")
-        script = BUILD_SH.format(toolkit=toolkit.folder, python=sys.executable, build=build, family=family)
+        script = BUILD_SH.format(toolkit=toolkit.home, python=sys.executable, build=build, family=family)
         write(self.folder / "build.sh", script)
         for op, kernels in (operators or {"add": 2, "mul": 1}).items():
             self.add_operator(op, kernels)
@@ -67,11 +46,9 @@ class Project:
     def add_operator(self, op, kernels):
         self.settings["operators"][op] = kernels
         includes = "".join(f'#include "{name}.h"\n' for name in ("shared", op, *["third"] * (op == "add")))
-        write(
-            self.folder / op / f"{op}.cpp", f"// keys: 1 2\n// seconds: {self._seconds}\n{includes}TYPE KEY\n"
-        )
+        write(self.folder / op / f"{op}.cpp", f"// simulate: keys=2\n{includes}KERNEL TILING_KEY_VAR\n")
         write(self.folder / op / f"{op}.h", f"{op}\n")
-        self.append("tiling.txt", f"{op.title()} struct of {op}")
+        self.append("tiling.txt", struct_line(op.title()))
 
     def append(self, file, line):
         with open(self.folder / file, "a") as opened:

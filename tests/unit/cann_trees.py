@@ -1,6 +1,5 @@
 """Small operator trees and output roots for the tests of the CANN rules."""
 
-import hashlib
 import json
 import os
 
@@ -10,6 +9,8 @@ from farm.cann.output.index import build_index
 from farm.cann.output.lists import operator_list
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
+from farm.simulator import compiler
+from farm.simulator.tree_files import base_files, binary_json, entry, operator_script, ops_info_section
 
 SOC = "ascend910b"
 
@@ -22,30 +23,20 @@ def write(path, content):
 
 
 def append(path, text):
-    return write(path, (path.read_text() if path.exists() else "") + text)
-
-
-def tensor(name="x", dtype="float16", **fields):
-    return {
-        "name": name,
-        "index": 0,
-        "dtype": dtype,
-        "format": "ND",
-        "paramType": "required",
-        "shape": [-2],
-    } | fields
-
-
-def entry(name, **fields):
-    return {"bin_filename": name, "inputs": [tensor()], "outputs": [tensor("y")]} | fields
+    return write(path, (path.read_bytes() if path.exists() else b"") + text.encode())
 
 
 def write_kernel(folder, name, support, **fields):
-    binary = f"object of {name}".encode()
-    described = {"binFileName": name, "binFileSuffix": ".o", "coreType": "VectorCore"}
-    described |= {"sha256": hashlib.sha256(binary).hexdigest(), "supportInfo": support}
-    write(folder / f"{name}.o", binary)
-    return write(folder / f"{name}.json", described | fields)
+    compiler.write_kernel(str(folder), name, f"object of {name}".encode(), {"supportInfo": support, **fields})
+
+
+def write_list(root, soc, op_type, folder, kernels, list_name):
+    files = {path.name: path.read_bytes() for path in (root / soc / folder).glob("*.json")}
+    write(root / f"config/{soc}/{list_name}.json", operator_list(op_type, soc, folder, kernels, files))
+
+
+def write_index(root, soc):
+    write(root / "config" / soc / INDEX_NAME, build_index(root, soc).data)
 
 
 class SmallTree:
@@ -53,23 +44,21 @@ class SmallTree:
         self.root = root
         self.config = root / "build/tbe/config"
         self.output = root / f"build/binary/{SOC}/bin"
-        self.modes_file = write(root / "scripts/kernel/binary_config/all_ops_impl_mode.ini", "")
-        self.defaults_file = write(self.modes_file.with_name("ascendc_config.json"), [])
-        self.library = write(root / f"build/libophost_{project}.so", "library")
-        write(root / "build/CMakeCache.txt", f"CMAKE_PROJECT_NAME:STATIC={project}\n")
+        self.modes_file = root / "scripts/kernel/binary_config/all_ops_impl_mode.ini"
+        self.defaults_file = self.modes_file.with_name("ascendc_config.json")
+        self.library = root / f"build/libophost_{project}.so"
+        for name, text in base_files(project).items():
+            write(root / name, text)
 
     def add(self, op_type, entries=None, soc=SOC, op_file=None, name=None, **top_level):
         """Declares an operator, and returns its binary JSON."""
         op_file = op_file or snake_case(op_type)
         name = name or op_file.removesuffix("_apt")
-        section = f"[{op_type}]\ndynamicShapeSupport.flag=true\nopFile.value={op_file}\n"
-        append(self.config / f"aic-{soc}-ops-info.ini", section)
-        lines = {"dir_ex": name, "dir": name, "file": f"{name}.cpp"}
-        script = "".join(f'ascendc_src_{key} = "{value}"\n' for key, value in lines.items())
-        write(self.root / f"build/tbe/dynamic/{op_file}.py", script)
+        append(self.config / f"aic-{soc}-ops-info.ini", ops_info_section(op_type, op_file))
+        write(self.root / f"build/tbe/dynamic/{op_file}.py", operator_script(name))
         os.utime(write(self.source(name), "// kernel\n"), (0, 0))
         entries = [entry(f"{op_type}_half")] if entries is None else entries
-        document = {"op_type": op_type, "op_list": entries} | top_level
+        document = binary_json(op_type, entries, **top_level)
         return write(self.config / soc / name / f"{name}_binary.json", document)
 
     def source(self, name):
@@ -96,8 +85,6 @@ class SmallTree:
                     "simplifiedKey": [f"{operator.type}/d=0,p=1/1,2"]
                 }
                 write_kernel(folder, kernel.name, support)
-            files = {path.name: path.read_bytes() for path in folder.glob("*.json")}
-            listing = operator_list(operator.type, SOC, operator.folder, names, files)
-            write(self.output / f"config/{SOC}/{operator.list_name}.json", listing)
-        write(self.output / "config" / SOC / INDEX_NAME, build_index(self.output, SOC).data)
+            write_list(self.output, SOC, operator.type, operator.folder, names, operator.list_name)
+        write_index(self.output, SOC)
         return self.output

@@ -34,7 +34,7 @@ if(ASCEND_OP_NAME)
 endif()
 
 set(TBE ${CMAKE_BINARY_DIR}/tbe)
-set(GENERATE python3 -IS ${CMAKE_SOURCE_DIR}/scripts/util/generate.py ${CMAKE_BINARY_DIR})
+set(GENERATE python3 -BES ${CMAKE_SOURCE_DIR}/scripts/util/generate.py ${CMAKE_BINARY_DIR})
 set(PREPROCESS g++ -E -P -C -nostdinc -I${CMAKE_SOURCE_DIR} -I${CMAKE_SOURCE_DIR}/math
   -I${CMAKE_SOURCE_DIR}/common/inc -I${CMAKE_SOURCE_DIR}/common/inc/op_host -I${ASCEND_INSTALL_PATH}/include)
 if(ENABLE_GEN_ACLNN)

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from farm.cann.compiler.log import NO_GIVEN_KEY
 from farm.cann.compiler.outputs import kernel_problem
 from farm.cann.compiler.toolkit import find_toolkit
 from farm.cann.inputs.tiling_library import CUSTOM_LIBRARY
@@ -12,6 +13,7 @@ from farm.cann.tree import find_tree
 from farm.errors import InputError
 from farm.simulator.demo_tree import write_demo_tree
 from farm.simulator.install import simulated_environment
+from tests.unit.cann_trees import append
 
 
 @pytest.fixture
@@ -31,12 +33,6 @@ def run(root, name, *flags):
 def built(root, name, *flags):
     assert run(root, name, *flags).returncode == 0
     return next((root / "out").glob(f"{name.title().replace('_', '')}_float16.o")).read_bytes()
-
-
-def append(path, text):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        file.write(text)
 
 
 def test_simulated_toolkit_is_the_same_anywhere_and_installs_once(tmp_path):
@@ -78,6 +74,30 @@ def test_error_directive_fails_unless_it_is_conditional(root):
     done = run(root, "relu")
     assert done.returncode == 1
     assert "relu.h:6:2: error: broken" in done.stderr
+
+
+def test_each_tiling_key_is_compiled_by_make_and_linked(root):
+    append(root / "build/tbe/ascendc/relu/relu.cpp", "// simulate: keys=3\n")
+    whole = built(root, "relu")
+    assert len(set(whole.splitlines()[2:])) == 3 and not list(root.glob("kernel_meta*"))
+    assert built(shutil.copytree(root, root.parent / "a $copy"), "relu") == whole
+    assert len(built(root, "relu", "--tiling_key=1,7").splitlines()[2:]) == 1
+    lacking = run(root, "relu", "--tiling_key=7")
+    assert lacking.returncode == 1 and NO_GIVEN_KEY in lacking.stdout
+
+    built(root, "relu", "--op_debug_config=dump_cce")
+    (makefile,) = root.glob("kernel_meta_Relu_float16/kernel_meta/*.mk")
+    assert makefile.read_text().count("bisheng' -c ") == 3
+
+    append(root / "build/tbe/ascendc/relu/relu.h", "#error broken\n")
+    failed = run(root, "relu")
+    assert failed.returncode == 1 and "error: broken" in failed.stderr and "ld.lld" in failed.stderr
+
+
+def test_the_lock_of_a_killed_compile_fails_the_next_one_in_that_folder(root):
+    append(root / "kernel_meta_Relu_float16/kernel_meta.lock", "")
+    failed = run(root, "relu")
+    assert failed.returncode == 1 and "kernel_meta.lock" in failed.stderr
 
 
 def test_demo_plans_without_warnings(root):

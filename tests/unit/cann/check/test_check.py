@@ -6,7 +6,8 @@ import pytest
 from click.testing import CliRunner
 
 from farm.cli.check import command
-from tests.unit.cann_trees import SOC, SmallTree, entry, tensor, write, write_kernel
+from farm.simulator.tree_files import entry, tensor
+from tests.unit.cann_trees import SOC, SmallTree, write, write_kernel
 
 
 @pytest.fixture

@@ -7,7 +7,8 @@ from click.testing import CliRunner
 from farm.cann.check.compare import compare_roots
 from farm.cli.compare import command
 from farm.errors import InputError
-from tests.unit.cann_trees import SOC, SmallTree, entry, write
+from farm.simulator.tree_files import entry
+from tests.unit.cann_trees import SOC, SmallTree, write
 
 KERNEL = f"{SOC}/add/Add_a_high_performance"
 LIST = f"config/{SOC}/add.json"

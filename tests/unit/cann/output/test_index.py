@@ -3,7 +3,8 @@ import json
 import pytest
 
 from farm.cann.output.index import build_index
-from tests.unit.cann_trees import SOC, tensor, write, write_kernel
+from farm.simulator.tree_files import tensor
+from tests.unit.cann_trees import SOC, write, write_kernel
 
 KEY = ["Add/d=0,p=1/1,2"]
 

@@ -4,7 +4,8 @@ import json
 import pytest
 
 from farm.cann.output.lists import operator_list
-from tests.unit.cann_trees import SOC, tensor
+from farm.simulator.tree_files import tensor
+from tests.unit.cann_trees import SOC
 
 
 def entries(op_type, kernel, support, soc=SOC):

@@ -3,7 +3,8 @@ import pytest
 from farm.cann.plan.command_lists import emit_commands, listed_args, plan_from_commands
 from farm.cann.plan.invocation import parse_invocation
 from farm.errors import InputError
-from tests.unit.cann_trees import SmallTree, append, entry, write
+from farm.simulator.tree_files import entry
+from tests.unit.cann_trees import SmallTree, append, write
 
 
 @pytest.fixture

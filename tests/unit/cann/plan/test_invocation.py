@@ -3,7 +3,8 @@ import random
 import pytest
 
 from farm.cann.plan.invocation import NotUnderstood, parse_invocation
-from tests.unit.cann_trees import SOC, SmallTree, entry, write
+from farm.simulator.tree_files import entry
+from tests.unit.cann_trees import SOC, SmallTree, write
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from farm.cann.parsing import MAX_KERNELS_PER_OPERATOR, MAX_NESTING, MAX_TEXT_BY
 from farm.cann.plan.command_lists import emit_commands
 from farm.cann.plan.hashed_name import hashed_name
 from farm.errors import InputError
-from tests.unit.cann_trees import SOC, SmallTree, append, entry, tensor, write
+from farm.simulator.tree_files import entry, tensor
+from tests.unit.cann_trees import SOC, SmallTree, append, write
 
 
 @pytest.fixture

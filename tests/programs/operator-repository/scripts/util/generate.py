@@ -6,6 +6,9 @@ import shutil
 import sys
 from pathlib import Path
 
+# Each checkout has a copy of the simulator's module beside this script.
+from tree_files import binary_json, entry, operator_script, ops_info_section
+
 ROOT = Path(__file__).parents[2]
 CHIPS = {"ascend910b": "Ascend910B1", "ascend950": "Ascend950PR_9599"}
 BUILD = Path(sys.argv[1])
@@ -23,10 +26,9 @@ def definition(name):
 
 def scripts(soc, *names):
     defined = {name: definition(name) for name in names}
-    sections = (
-        f"[{words[0]}]\ndynamicShapeSupport.flag=true\ndtypes={words[1:]}\n" for words in defined.values()
+    info = "".join(
+        f"{ops_info_section(op_type, name)}dtypes={dtypes}\n" for name, (op_type, *dtypes) in defined.items()
     )
-    info = "".join(sections)
     for any_soc in CHIPS:
         write(TBE / f"config/aic-{any_soc}-ops-info.ini", info)
     configs = json.loads((ROOT / "scripts/kernel/binary_config/ascendc_config.json").read_text())
@@ -36,19 +38,10 @@ def scripts(soc, *names):
             for config in configs
             if config["name"] == op_type and soc in config["compute_units"]
         ]
-        lines = {"src_dir_ex": name, "src_dir": name, "src_file": f"{name}.cpp", "options": " ".join(options)}
-        write(
-            TBE / f"dynamic/{name}.py",
-            "".join(f'ascendc_{key} = "{value}"\n' for key, value in lines.items()),
-        )
-        tensors = [
-            {"name": "x", "index": 0, "dtype": dtype, "format": "ND", "shape": [-2]} for dtype in dtypes
-        ]
-        kernels = [
-            {"bin_filename": f"{op_type}_{t['dtype']}", "inputs": [t], "outputs": [t]} for t in tensors
-        ]
+        write(TBE / f"dynamic/{name}.py", f'{operator_script(name)}    options = "{" ".join(options)}"\n')
+        kernels = [entry(f"{op_type}_{dtype}", dtype) for dtype in dtypes]
         if not (generated := BUILD / f"binary/{soc}/gen/{name}/{name}_binary.json").exists():
-            write(generated, json.dumps({"op_type": op_type, "op_list": kernels}))
+            write(generated, binary_json(op_type, kernels))
     write(TBE / soc / ".gen_timestamp", "")
 
 
