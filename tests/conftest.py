@@ -6,18 +6,9 @@ import pytest
 
 from farm.system.removal import remove_tree
 from tests.checkouts import Checkout, checkout_toolkit
-from tests.corpus import Entry, corpus_location
 from tests.cv_tree import CvTree
-from tests.harness import RedisServer, Site, unavailable
+from tests.harness import RedisServer, Site
 from tests.trees import Demo
-
-
-@pytest.fixture(scope="session")
-def corpus_folder():
-    folder = corpus_location()
-    if not (folder / "corpus").is_file():
-        unavailable("the corpus of real operator trees is absent; set FARM_CORPUS")
-    return folder
 
 
 @pytest.fixture
@@ -53,18 +44,6 @@ def place(request, site):
 @pytest.fixture
 def demo(site):
     return Demo(site.folder / "demo")
-
-
-@pytest.fixture
-def unpack(site, corpus_folder):
-    """Unpacks a corpus entry, and puts its compiler on the site's PATH."""
-
-    def unpack(name, *flags):
-        entry = Entry(corpus_folder, name, site.folder / name, site.env, *flags)
-        site.env |= entry.env
-        return entry
-
-    return unpack
 
 
 @pytest.fixture

@@ -41,11 +41,11 @@ class CvTree(Toolkit):
 
     soc = "ascend950"
 
-    def __init__(self, folder, tiling_keys=False, kernels=0):
+    def __init__(self, folder, tiling_keys=False, kernels=0, project="cv"):
         super().__init__(folder / "toolkit", whole_library=not tiling_keys)
         self.tree = folder / "tree"
         self.root = self.tree / "build/binary" / self.soc / "bin"
-        self._files, self._entries = SmallTree(self.tree, "cv"), {}
+        self._files, self._entries = SmallTree(self.tree, project), {}
         self.library = self._files.library
         write(self.tree / "build/tbe/ascendc/common/shared.h", "// Shared by all\n")
         (link := self.tree / "build" / CUSTOM_LIBRARY).parent.mkdir(parents=True)

@@ -56,6 +56,12 @@ def test_two_halves_in_shards_of_three_threads_add_up(site, unpack):
     cv.check()
 
 
+def test_the_simulator_finds_the_sources_of_a_real_tree(site, unpack):
+    tree = unpack("cv-ascend950").tree
+    built = site.farm("submit", "--tree", tree, "--ops", "Col2im,GridSample", "--simulate", "--json")
+    assert built.json["counts"]["built"] == 6
+
+
 def test_a_bad_compile_is_named_and_neither_published_nor_contagious(site, unpack):
     math = unpack("math-ascend950")
     planned = site.farm("plan", "--tree", math.tree, "--ops", "Add,Cos", "--json").json["operators"]

@@ -9,7 +9,7 @@ def test_a_hung_compile_is_killed_with_its_child(farm, cv):
     farm.worker("a")
     (failure,) = farm.submit(ONE, "--timeout", 8, "--json").wait(1).json["failures"]
     assert failure["state"] == "timed_out"
-    assert '"child"' in (cv.folder / "calls.jsonl").read_text()
+    assert cv.events("child")
     wait_for(lambda: cv.calls()["still_running"] == 0)
 
 

@@ -16,7 +16,7 @@ from tests.marks import slow_cases
 def test_a_killed_workers_compilers_die_and_its_shard_runs_elsewhere(farm, cv):
     cv.control({"match": ".", "do": "hang", "times": 1})
     a, build = farm.worker("a"), farm.submit(ONE)
-    wait_for(lambda: '"child"' in (cv.folder / "calls.jsonl").read_text())
+    wait_for(lambda: cv.events("child"))
     farm.worker("b")
     assert cv.calls()["still_running"] == 2
     a.kill()

@@ -1,4 +1,4 @@
-"""`farm wrap` and `farm submit --commands`, with upstream's command lists and the stand-in compiler."""
+"""`farm wrap` and `farm submit --commands`, on a made-up tree with command lists like upstream's."""
 
 import os
 import platform
@@ -15,21 +15,23 @@ import pytest
 
 from farm.cann.inputs.tiling_library import BUILT_IN_FOLDER
 from farm.cann.plan.invocation import parse_invocation
+from tests.cv_tree import CvTree
 from tests.harness import FARM, wait_for
 from tests.trees import contents
 
 
 class Listed:
-    """A corpus entry whose command lists can be cut down to a few lines."""
+    """A tree whose command lists can be cut down to a few lines."""
 
     def __init__(self, entry):
         self.entry = entry
+        entry.write_commands()
         self.list = entry.root / "opc_cmd/opc_cmd.sh"
         # These begin with the three of GridSample, which opens the tiling library.
-        self.lines = self.list.read_text().splitlines()[3:]
-        self.folder = entry.root / entry.soc / "grid_sample_apt"
+        self.lines = self.list.read_text().splitlines()
+        self.folder = entry.root / entry.soc / "grid_sample"
         self.sources = entry.tree / "build/tbe/ascendc"
-        self.source = next(self.sources.glob("grid_sample/**/grid_sample_apt.cpp"))
+        self.source = entry.source_of("GridSample")
 
     def keep(self, count):
         self.list.write_text("".join(f"{line}\n" for line in self.lines[:count]))
@@ -37,17 +39,10 @@ class Listed:
     def files(self):
         return sorted(path.name for path in self.folder.glob("*"))
 
-    def launcher(self, *lines):
-        """Makes asc_opc a bash script, as the real one is, that runs these lines first."""
-        path = self.entry.folder / "toolkit/bin/asc_opc"
-        inner = path.rename(path.with_name("inner"))
-        path.write_text("\n".join(["#!/bin/bash", *lines, f'exec {inner} "$@"\n']))
-        path.chmod(0o755)
-
 
 @pytest.fixture
-def listed(unpack):
-    return Listed(unpack("cv-ascend950", "--with-commands"))
+def listed(site):
+    return Listed(CvTree(site.folder / "cv", kernels=166).source(site))
 
 
 def script(*lines):
@@ -86,7 +81,7 @@ def test_wrap_gives_every_kernel_and_shares_its_cache(site, listed):
 def test_the_whole_list_is_queued_and_what_nobody_asked_for_does_not_count(site, listed):
     listed.keep(5)
     listed.entry.control({"match": "^GridSampler", "do": "fail"})
-    all_started = until(f"[ $(grep -c start {listed.entry.folder}/calls.jsonl) = 5 ]")
+    all_started = until(f"[ $(grep -c start {listed.entry.log}) = 5 ]")
     with_other_flags = f"{listed.lines[1]} --op_debug_config=oom"
     wrapped = site.farm("wrap", "-j1", *script(listed.lines[0], all_started, with_other_flags)[1:])
     assert "succeeded" in wrapped.stderr and "(4 built, 2 not run)" in wrapped.stderr
@@ -103,7 +98,7 @@ def test_a_waiting_caller_goes_ahead_of_the_list(site, listed):
 def test_a_list_that_is_written_again_is_queued_again(site, listed):
     listed.keep(1)
     rewrite = f"echo {shlex.quote(listed.lines[1])} >> {listed.list}"
-    second_started = f"{listed.lines[0]}; [ $(grep -c start {listed.entry.folder}/calls.jsonl) = 2 ]"
+    second_started = f"{listed.lines[0]}; [ $(grep -c start {listed.entry.log}) = 2 ]"
     site.farm(*script(listed.lines[0], rewrite, until(second_started)))
     assert len(set(listed.entry.started())) == 2 and len(listed.files()) == 2
 
@@ -149,7 +144,7 @@ def test_a_tree_that_changes_under_the_command_is_read_again(site, listed):
 
 def test_the_callers_tiling_library_is_the_one_used(site, listed):
     listed.keep(0)
-    listed.launcher('cat "$ASCEND_CUSTOM_OPP_PATH"/op_impl/ai_core/tbe/op_tiling/liboptiling.so')
+    listed.entry.run_first('cat "$ASCEND_CUSTOM_OPP_PATH"/op_impl/ai_core/tbe/op_tiling/liboptiling.so')
     library = site.folder / "vendor/op_impl/ai_core/tbe/op_tiling/liboptiling.so"
     library.parent.mkdir(parents=True)
     library.write_text("the vendor's own")
@@ -161,7 +156,7 @@ def test_the_callers_tiling_library_is_the_one_used(site, listed):
 
 def test_dumps_go_to_the_debug_dir_and_the_callers_make_variables_go_nowhere(site, listed):
     listed.keep(0)
-    listed.launcher("mkdir kernel_meta_x; env > kernel_meta_x/dump.cce")
+    listed.entry.run_first("mkdir kernel_meta_x; env > kernel_meta_x/dump.cce")
     ignored = "MAKEFLAGS=-n TILINGKEY_PAR_COMPILE=1 ASCENDC_CCACHE_EXECUTABLE=ccache LD_PRELOAD=libm.so.6"
     dumping = f"{ignored} {listed.lines[0]} --op_debug_config=dump_cce"
     # In the other modes, the worker sets make's variables itself.
@@ -172,7 +167,7 @@ def test_dumps_go_to_the_debug_dir_and_the_callers_make_variables_go_nowhere(sit
 
 
 def test_what_is_not_understood_goes_to_the_real_compiler(site, listed):
-    listed.launcher('echo "found $(which asc_opc)"')
+    listed.entry.run_first('echo "found $(which asc_opc)"')
     calls = [f"{listed.lines[0]} --deterministic=false"] * 2 + [f"ASCENDC_COV=1 {listed.lines[1]}"]
     wrapped = site.farm(*script("set -e", *calls))
     assert wrapped.stdout.count(f"found {listed.entry.folder}/toolkit/bin/asc_opc") == 3
@@ -182,10 +177,10 @@ def test_what_is_not_understood_goes_to_the_real_compiler(site, listed):
 
 
 @pytest.mark.slow
-def test_a_call_from_another_cmake_folder_gets_that_folders_library(site, unpack):
-    nn = unpack("nn-ascend910b", "--with-commands")
-    line = next(line for line in (nn.root / "opc_cmd/opc_cmd.sh").open() if "/rms_norm.py" in line)
-    (nn.root / "opc_cmd/opc_cmd.sh").unlink()
+def test_a_call_from_another_cmake_folder_gets_that_folders_library(site):
+    listed = Listed(nn := CvTree(site.folder / "nn", project="nn").source(site))
+    listed.list.unlink()
+    line = listed.lines[0]
     debug = shutil.copytree(nn.tree / "build", nn.tree / "build-debug", symlinks=True)
     (debug / "libophost_nn.so").write_text("with debug information")
     link = debug / "opp" / BUILT_IN_FOLDER / platform.machine() / "liboptiling.so"
@@ -249,12 +244,12 @@ def test_the_commands_status_and_streams_are_its_own(site):
 def hang(listed):
     listed.keep(0)
     listed.entry.control({"match": ".", "do": "hang"})
-    return lambda: (listed.entry.folder / "calls.jsonl").exists() and listed.entry.started()
+    return listed.entry.started
 
 
 def test_a_killed_forwarder_holds_nothing_up(site, listed):
     hang(listed)
-    started = until(f"[ -s {listed.entry.folder}/calls.jsonl ]")
+    started = until(f"[ -s {listed.entry.log} ]")
     wrapped = site.farm(*script(f"{listed.lines[0]} &", started, "kill -9 $!; wait"), code=1)
     assert "its output lacks 1 kernel" in wrapped.stderr
     wait_for(lambda: not site.leftovers())
