@@ -84,6 +84,8 @@ class StepRecord(BaseModel):
     state: StepState = "waiting"
     # It prepares the tree for the others. Reports show it, and leave it out of the counts.
     is_preparation: bool = False
+    # It checks what others have made. Like a list, it shows only if it fails.
+    is_check: bool = False
     # Those of a kernel's tensors, if it has failed.
     dtypes: list[str] = []
     action: str | None = None
@@ -127,7 +129,7 @@ class StepRecord(BaseModel):
 
     @property
     def is_auxiliary(self) -> bool:
-        return self.kind in AUXILIARY_KINDS
+        return self.is_check or self.kind in AUXILIARY_KINDS
 
     @property
     def seconds_uncached(self) -> float:
@@ -216,6 +218,8 @@ class BuildRecord(BaseModel):
     error: Text = ""
     # Such as "2 of 376 operators are configured." It is empty for a whole tree.
     extent: Text = ""
+    # The operators of this build that the index drops or misfiles, each with its SOC.
+    not_in_index: list[Text] = []
     has_all_steps: bool = False
     segments: int = 0
 

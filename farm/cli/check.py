@@ -3,12 +3,13 @@
 import sys
 from collections import Counter
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
 
 from farm.cann.check.audit import audit
-from farm.cann.check.findings import Finding
+from farm.cann.check.findings import Finding, Findings
 from farm.cann.check.lint import lint
 from farm.cann.compiler.environment import toolkit_home
 from farm.cann.inputs.sources import SourceScanner
@@ -19,7 +20,7 @@ from farm.cli.common.options import echo_json
 from farm.cli.common.selection import selection_as_it_is
 from farm.errors import Exit
 from farm.kernels.output_paths import output_paths
-from farm.kernels.provenance import read_provenance, shipping_warnings
+from farm.publish.published import describe_toolkits, published_operators, shipping_warnings
 from farm.store.snapshot import Snapshot
 from farm.system.text import counted
 
@@ -52,12 +53,7 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
         plans.append(plan)
         findings += found
         if built or output:
-            notes = read_provenance(root, plan.soc)
-            findings += audit(plan, root, scanner, {folder: note.sources for folder, note in notes.items()})
-            selected = (notes[operator.folder] for operator in plan.operators if operator.folder in notes)
-            findings += (
-                Finding("warning", "stale", plan.soc, None, text) for text in shipping_warnings(selected)
-            )
+            findings += _audit_root(plan, root, scanner)
     if warning:
         findings.append(Finding("warning", "source", selection.soc, None, warning))
     counts = _counts(plans, findings)
@@ -66,6 +62,16 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
     else:
         _print(findings, counts)
     sys.exit(Exit.FAILED if counts["errors"] or (strict and findings) else 0)
+
+
+def _audit_root(plan: Plan, root: Path, scanner: SourceScanner) -> Findings:
+    published = published_operators(root, plan.soc)
+    findings = audit(plan, root, scanner, {folder: one.origin.sources for folder, one in published.items()})
+    for text in shipping_warnings(published[one.folder] for one in plan.operators if one.folder in published):
+        findings.warning("stale", None, text)
+    if toolkits := describe_toolkits(published.values()):
+        findings.error("stale", None, f"{root}: {toolkits}")
+    return findings
 
 
 def _counts(plans: list[Plan], findings: list[Finding]) -> dict[str, int]:

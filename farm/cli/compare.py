@@ -11,9 +11,9 @@ import click
 from farm.cann.check.compare import Difference, compare_roots
 from farm.cli.common.options import PATH, echo_json, settings_from
 from farm.errors import Exit, InputError
-from farm.nightly.manifest import Manifest, read_manifest
 from farm.nightly.manifest_diff import compare_runs, describe_origins
 from farm.nightly.saved_journal import find_run
+from farm.publish.run_manifest import Manifest, read_manifest
 from farm.system.text import printable
 
 FIELDS_SHOWN_PER_FILE = 10

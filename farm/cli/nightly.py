@@ -1,6 +1,7 @@
 """`farm nightly`: builds a matrix of trees and SOCs, and archives the run."""
 
 import json
+import signal
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from farm.cli.common import options
 from farm.cli.common.build import conclude, finish_reports, new_build, reports
 from farm.cli.common.detach import detachable
 from farm.cli.common.options import say
-from farm.errors import Exit, InputError
+from farm.errors import Cancelled, Exit, InputError
 from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
 from farm.nightly.config import Nightly, load_nightly
@@ -59,16 +60,31 @@ def command(**flags: Any) -> None:
     alert = Alert(
         nightly.model_copy(update={"on_failure": None}) if flags["only"] else nightly, flags["file"], say
     )
-    is_red = False
+    is_red = was_terminated = False
+
+    def terminate(number: int, _frame: object) -> None:
+        # Unlike Ctrl-C and `farm cancel`, this comes from a time limit or a shutdown that nobody sees.
+        nonlocal was_terminated
+        was_terminated = True
+        raise KeyboardInterrupt(f"Stopped by {signal.Signals(number).name}, as at a time limit.")
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, terminate)
 
     def finish(journal: Journal) -> None:
         # A report that cannot be written fails the command, but not the night that is in the archive.
         nonlocal is_red
-        is_red = journal.build.exit_code not in (Exit.OK, Exit.INTERRUPTED)
+        code = journal.build.exit_code
+        is_red = was_terminated if code == Exit.INTERRUPTED else code != Exit.OK
         finish_reports(journal, flags)
 
     try:
         journal = _run(nightly, flags, finish)
+    except KeyboardInterrupt as cause:
+        if was_terminated:
+            alert.of_error(Cancelled(str(cause)))
+        raise
     except Exception as cause:
         alert.of_error(error := as_farm_error(cause))
         raise error from None
@@ -83,7 +99,7 @@ def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "Work"]:
     own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
     settings = options.settings_from(flags | own)
     written = [Path(nightly.archive), settings.home, Path(settings.store_place)]
-    return settings, load_work(nightly, flags["only"], written)
+    return settings, load_work(nightly, flags["only"], written, is_dry_run=flags["dry_run"])
 
 
 def _list(settings: Settings, work: "Work", *, as_json: bool) -> None:
@@ -92,7 +108,7 @@ def _list(settings: Settings, work: "Work", *, as_json: bool) -> None:
 
     if absent := [tree.path for tree in work.trees if not tree.folder.is_dir()]:
         raise InputError(f"{absent[0]} is not a folder. Correct the tree's path in the nightly file.")
-    warnings = list(work.warnings())
+    warnings = [warning for jobs in work.jobs.values() for warning in work.warnings(jobs)]
     for tree in work.trees:
         warnings += warnings_before_preparing(tree, settings.profile, is_partial=bool(work.only))
     for warning in warnings:
@@ -102,8 +118,8 @@ def _list(settings: Settings, work: "Work", *, as_json: bool) -> None:
 
 
 def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], None]) -> Journal:
-    from farm.nightly.archive import Archive
     from farm.nightly.nightly import NightlyRun
+    from farm.publish.archive import Archive
 
     settings, work = _load(nightly, flags)
     socs = sorted({soc for tree in work.trees for soc in tree.socs})
@@ -114,7 +130,7 @@ def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], Non
     # A trial must not become the `latest` that people install from, nor push real runs out.
     folder = Path(nightly.archive, "simulated" if flags["simulate"] else "")
     archive = Archive(folder, flags["file"], [tree.label for tree in nightly.tree])
-    with archive.held(lambda other: say(f"Waiting for {other}, which is using {archive.folder}.")):
+    with archive.held(say):
         # This comes first, since it may make the room that all else needs.
         run = archive.begin_run(nightly.keep)
         with new_build(services, "nightly", " ".join([flags["file"].name, *flags["only"]]), flags) as build:

@@ -19,7 +19,7 @@ from farm.kernels.prepare import needed_preparation, prepare
 from farm.kernels.prepare_failure import PreparingFailed
 from farm.kernels.prepare_runner import PrepareRunner
 from farm.kernels.selection import Selection
-from farm.system.files import tree_lock
+from farm.publish.locks import tree_lock
 from farm.system.text import counted
 
 ECHO_SECONDS = 0.2

@@ -11,7 +11,7 @@ from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.common.detach import detachable
 from farm.jobs.listing import describe_jobs, jobs_json, with_placeholders
 from farm.jobs.load import load_jobs
-from farm.jobs.steps import add_jobs
+from farm.jobs.steps import run_jobs
 from farm.services import Services
 from farm.system.text import counted, printable
 
@@ -51,6 +51,6 @@ def command(**flags: Any) -> None:
         return
     title, no_cache = " ".join([file.name, *flags["only"]]), flags["no_cache"]
     journal = run_build(
-        Services(settings), "run", title, lambda b: add_jobs(b, jobs, output, no_cache=no_cache), flags
+        Services(settings), "run", title, lambda b: run_jobs(b, jobs, output, no_cache=no_cache), flags
     )
     conclude(journal, flags)

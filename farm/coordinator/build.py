@@ -5,14 +5,12 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 
 from farm.coordinator.graph import Step, Target
-from farm.coordinator.local_step import StepReport
+from farm.coordinator.local_step import LocalStep
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.scheduler import Scheduler
-from farm.coordinator.session import BoardUpdate
-from farm.coordinator.watchdog import Interrupted, Watchdog
 from farm.errors import Cancelled, Crash, FarmError
 from farm.journal import Journal
 from farm.services import Services
@@ -24,47 +22,17 @@ from farm.system.crashes import as_farm_error
 from farm.system.threads import briefly
 
 Producer = Callable[["Build"], object]
+# A call that the build's loop makes for another thread.
+Message = Callable[[], object]
 HISTORY_SECONDS = 10
-POLL_SECONDS = 0.05
 
 
 class BuildOver(Exception):
     """Raised in a producer that goes on after its build has ended."""
 
 
-@dataclass(frozen=True)
-class AddTarget:
-    target: Target
-
-
-@dataclass(frozen=True)
-class Say:
-    text: str
-    is_warning: bool = False
-
-
-class CheckTargets:
-    """A target may have become ready."""
-
-
-class AcceptInput:
-    pass
-
-
-class Stop:
-    pass
-
-
-@dataclass(frozen=True)
-class ProducerEnded:
-    error: BaseException | None = None
-
-
-Message = AddTarget | Say | CheckTargets | AcceptInput | Stop | ProducerEnded | BoardUpdate | StepReport
-
-
 class Build:
-    """Only the thread in `run` changes the graph. Any thread may call the rest, which send it messages."""
+    """Only the thread in `run` changes the graph and the journal. The other methods send it messages."""
 
     def __init__(
         self, services: Services, command: str, title: str, observers: Sequence[Observer] = ()
@@ -83,53 +51,70 @@ class Build:
         )
         services.caches.warn = self.warn
         self._next_history = time.monotonic() + HISTORY_SECONDS
-        self._endings: list[Callable[[], Iterable[str] | None]] = []
+        self._endings: list[Callable[[], object]] = []
+        self._errors: list[FarmError] = []
         self._producing = True
         self._stopped = False
 
     def add(self, target: Target) -> None:
-        self._send(AddTarget(target))
+        self.send(partial(self._scheduler.graph.add, target))
 
-    def report(self, report: StepReport) -> None:
-        self._send(report)
+    def start(self, step: LocalStep, after: Sequence[Target] = ()) -> None:
+        """Lets a step that was added run, once these targets are settled, however they have fared."""
+        self.send(partial(self._scheduler.graph.start_after, step.step, after))
 
-    def wait_until(self, condition: Callable[[], bool]) -> None:
-        """For a producer that goes on when some of its targets are settled."""
-        while not condition():
-            if self.over.wait(POLL_SECONDS):
-                raise BuildOver
+    def wait_for(self, step: LocalStep) -> None:
+        """For a producer whose next targets depend on a step that it has added."""
+        while not (step.has_ended.wait(self.settings.tick) or self.over.is_set()):
+            pass
+        if self.over.is_set():
+            raise BuildOver
 
     def hurry(self, steps: Iterable[Step]) -> None:
         """Moves steps ahead of the build's others, when it next updates its estimates."""
         for step in steps:
-            step.urgent = True
+            self.send(partial(setattr, step, "urgent", True))
 
     def say(self, text: str) -> None:
-        self._send(Say(text))
+        self.send(partial(self._recorder.say, text))
 
     def warn(self, text: str) -> None:
         # Never refused, since a target may warn while the build is ending.
-        self._inbox.put(Say(text, is_warning=True))
+        self._inbox.put(partial(self._recorder.warn, text))
+
+    def describe(self, **fields: object) -> None:
+        """Sets fields of the build's record, and adds to those that are lists."""
+        self._inbox.put(partial(self._recorder.describe, fields))
 
     def check_targets(self) -> None:
-        self._send(CheckTargets())
+        """Wakes the loop, since a target may have become ready."""
+        self.send(lambda: None)
 
     def accept_input(self) -> None:
         """The input has been read, and has no mistake that would end the build."""
-        self._send(AcceptInput())
+        self.send(lambda: None if self.over.is_set() else self._recorder.accept_input())
 
     def say_and_accept_input(self, text: str) -> None:
         """For a wait for workers before the input is read. It can take any time, so the user may leave."""
         self.say(text)
         self.accept_input()
 
-    def at_end(self, ending: Callable[[], Iterable[str] | None]) -> None:
-        """Runs however the build ends, after the last delivery. It returns warnings."""
-        self._endings.append(ending)
+    def at_end(self, ending: Callable[[], object]) -> None:
+        """Runs however the build ends, after the last delivery. The last that was added runs first."""
+        self.send(partial(self._endings.append, ending))
+
+    def check_at_end(self, check: Callable[[], None]) -> None:
+        """Runs at the end, unless an error or a cancel has ended the build. It raises to fail the build."""
+        self.at_end(lambda: None if self._errors else check())
 
     def stop(self) -> None:
         """Ends the build without an error. What has not finished is dropped."""
-        self._send(Stop())
+        self.send(partial(setattr, self, "_stopped", True))
+
+    def send(self, message: Message) -> None:
+        if self.over.is_set():
+            raise BuildOver
+        self._inbox.put(message)
 
     def run(
         self,
@@ -142,34 +127,26 @@ class Build:
         `on_end` is the first thing to run when the build ends, however it does. `finish` is the last. It may
         change the journal, and others see the build as running until it has returned.
         """
-        errors: list[FarmError] = []
-        watchdog = Watchdog(self._renew_and_check_cancel, self.settings.tick)
-        with self._collecting_errors(errors):
-            try:
-                self._pin.renew()
-                self._endings.append(lambda: self._tidy(errors))
-                threading.Thread(target=self._produce, args=[producer], name="producer", daemon=True).start()
-                watchdog.start()
-                self._loop(watchdog)
-            finally:
-                watchdog.stop_interrupting()
-        # Again, in case the interruption came just before the first call.
-        watchdog.stop_interrupting()
+        concluded = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=[concluded], name="watcher", daemon=True)
+        watcher.start()
+        with self._collecting_errors():
+            self._pin.renew()
+            self._endings.append(self._tidy)
+            threading.Thread(target=self._produce, args=[producer], name="producer", daemon=True).start()
+            self._loop()
         self.over.set()
         ended = time.time()
-        if errors:
+        if self._errors:
             self.services.stop_retrying()
-        for ending in (
-            on_end,
-            self._leave_board,
-            self._scheduler.give_up_on_the_rest,
-            *reversed(self._endings),
-        ):
-            with self._collecting_errors(errors):
-                for warning in ending() or ():
-                    self._recorder.warn(warning)
-        # A crash comes first, and otherwise the earliest error.
-        error = min(errors, key=lambda error: not isinstance(error, Crash), default=None)
+        for ending in (self._scheduler.stop, on_end, self._leave_board, self._scheduler.give_up_on_the_rest):
+            self._end_with(ending)
+        while self._endings:
+            self._end_with(self._endings.pop())
+        # A crash comes first, then a cancel, which makes other calls fail, and otherwise the earliest error.
+        error = min(
+            self._errors, key=lambda e: (not isinstance(e, Crash), not isinstance(e, Cancelled)), default=None
+        )
         self._recorder.conclude(error, ended, stopped=self._stopped)
         try:
             finish(self.journal)
@@ -179,77 +156,77 @@ class Build:
             self.record.end(late.exit_code, late)
             raise late from None
         finally:
-            watchdog.close()
+            concluded.set()
+            watcher.join()
             self._recorder.save_conclusion()
         return self.journal
-
-    def _send(self, message: Message) -> None:
-        if self.over.is_set():
-            raise BuildOver
-        self._inbox.put(message)
 
     def _produce(self, producer: Producer) -> None:
         try:
             with contextlib.suppress(BuildOver):
                 producer(self)
-            self._inbox.put(ProducerEnded())
+            self._inbox.put(partial(self._producer_ended, None))
         except BaseException as error:
-            self._inbox.put(ProducerEnded(error))
+            self._inbox.put(partial(self._producer_ended, error))
 
-    def _loop(self, watchdog: Watchdog) -> None:
-        next_tick = 0.0
+    def _producer_ended(self, error: BaseException | None) -> None:
+        if not self.over.is_set():
+            self._producing, self.record.has_all_steps = False, True
+            if error:
+                raise error
+
+    def _loop(self) -> None:
+        next_tick, scheduler = 0.0, self._scheduler
         while not self._stopped and (
-            self._producing or not self._scheduler.graph.is_empty or self._inbox.qsize()
+            self._producing
+            or not (scheduler.graph.is_empty and scheduler.store_thread.is_idle and self._inbox.empty())
         ):
-            watchdog.check()
             with contextlib.suppress(queue.Empty):
-                first = self._inbox.get(timeout=max(0, next_tick - time.monotonic()))
-                for message in [first, *(self._inbox.get() for _ in range(self._inbox.qsize()))]:
-                    self._handle(message)
-            # Here, all that workers have reported is pinned.
+                self._inbox.get(timeout=max(0, next_tick - time.monotonic()))()
+            for _ in range(self._inbox.qsize()):
+                self._inbox.get()()
             if time.monotonic() >= next_tick:
                 self._tick()
                 next_tick = time.monotonic() + self.settings.tick
-            self._scheduler.advance(watchdog.check)
-
-    def _handle(self, message: Message) -> None:
-        match message:
-            case BoardUpdate():
-                self._scheduler.apply(message)
-            case StepReport():
-                self._scheduler.apply_report(message)
-            case AddTarget(target):
-                self._scheduler.graph.add(target)
-            case Say(text, is_warning):
-                (self._recorder.warn if is_warning else self._recorder.say)(text)
-            case CheckTargets():
-                pass  # It only wakes the loop, which then advances the scheduler.
-            case AcceptInput():
-                self._recorder.accept_input()
-            case Stop():
-                self._stopped = True
-            case ProducerEnded(error):
-                self._producing, self.record.has_all_steps = False, True
-                if error:
-                    raise error
+            scheduler.advance()
 
     def _tick(self) -> None:
         if embedded := self.services.embedded:
             embedded.check()
             self.record.socket = str(embedded.socket)
         self._scheduler.update_estimates()
-        self._pin.save()
+        # While the store thread works, the build uses entries that it has not yet pinned.
+        if self._scheduler.store_thread.is_idle:
+            self._pin.save()
         self._recorder.save()
         if time.monotonic() >= self._next_history:
-            self.history.save()
+            self._scheduler.store_thread.add(self.history.save_later())
             self._next_history = time.monotonic() + HISTORY_SECONDS
 
-    def _renew_and_check_cancel(self) -> None:
-        """Runs in the watchdog's thread."""
-        self.services.journals.keep_alive(self.record.id)
-        self._pin.renew()
-        if by := self.services.journals.cancelled_by(self.record):
-            raise Cancelled(f"Cancelled by {by}.")
+    def _watch(self, concluded: threading.Event) -> None:
+        """Shows that the build is alive until its reports are written, and tells the loop of a cancel."""
+        while not concluded.wait(self.settings.tick):
+            try:
+                self.services.journals.keep_alive(self.record.id)
+                self._pin.renew()
+                if by := self.services.journals.cancelled_by(self.record):
+                    raise Cancelled(f"Cancelled by {by}.")
+            except Exception as error:
+                if not self.over.is_set():
+                    self._inbox.put(partial(self._end_for, as_farm_error(error)))
+                    # The loop may be waiting for a Redis that is away.
+                    self.services.stop_retrying()
+
+    def _end_for(self, error: FarmError) -> None:
+        if self._errors or not self.over.is_set():
+            raise error
+
+    def _end_with(self, ending: Callable[[], object]) -> None:
+        with self._collecting_errors():
+            ending()
+        for _ in range(self._inbox.qsize()):
+            with self._collecting_errors():
+                self._inbox.get()()
 
     def _leave_board(self) -> None:
         try:
@@ -257,15 +234,15 @@ class Build:
         finally:
             self.services.close()
 
-    def _tidy(self, errors: Sequence[FarmError]) -> Iterator[str]:
+    def _tidy(self) -> None:
         """The build's work is done by now, so trouble here is only worth a warning."""
         # The sweep comes first, since in a full store it makes the room for all else.
-        for task in (self._sweep, self._pin.release, self.history.save):
+        for task in (self._sweep, self._pin.release, self.history.save_later()):
             try:
                 # The store may be what has failed, or what the user would not wait for.
-                briefly(task) if errors else task()
+                briefly(task) if self._errors else task()
             except FarmError as error:
-                yield f"Old entries were not removed from the store. {error}"
+                self._recorder.warn(f"Old entries were not removed from the store. {error}")
 
     def _sweep(self) -> None:
         if self._scheduler.has_added_to_store:
@@ -274,17 +251,15 @@ class Build:
             sweep_if_due(self.services.store, self.services.records, self.settings.size_limit)
 
     @contextlib.contextmanager
-    def _collecting_errors(self, errors: list[FarmError]) -> Iterator[None]:
+    def _collecting_errors(self) -> Iterator[None]:
         try:
             yield
         except FarmError as error:
-            errors.append(self._root_cause(error))
-        except Interrupted as interruption:
-            errors.append(self._root_cause(interruption.cause))
-        except KeyboardInterrupt:
-            errors.append(Cancelled("Interrupted."))
+            self._errors.append(self._root_cause(error))
+        except KeyboardInterrupt as interruption:
+            self._errors.append(Cancelled(str(interruption) or "Interrupted."))
         except Exception as error:
-            errors.append(as_farm_error(error))
+            self._errors.append(as_farm_error(error))
 
     def _root_cause(self, error: FarmError) -> FarmError:
         try:

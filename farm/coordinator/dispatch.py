@@ -8,16 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from farm.action import Action, Inputs, digest_of
+from farm.action import Action, digest_of
 from farm.board.messages import Needs, Shard, Ticket
 from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.placement import Placement
 from farm.coordinator.session import BoardUpdate, Session
 from farm.services import Services
-from farm.store.pins import Pin
-from farm.store.snapshot import Snapshot
-from farm.store.store import Store
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -34,39 +31,11 @@ class _Posted:
     is_sample: bool
 
 
-class Uploads:
-    """Sends actions and their inputs from the snapshot to the store, each once."""
-
-    def __init__(self, snapshot: Snapshot, store: Store, pin: Pin) -> None:
-        self._snapshot = snapshot
-        self._store = store
-        self._pin = pin
-        self._sent: set[str] = set()
-
-    def recheck(self) -> None:
-        """The store has lost something, so all is checked again."""
-        self._sent.clear()
-
-    def send(self, actions: Iterable[Action]) -> None:
-        wanted: set[str] = set()
-        for action in actions:
-            wanted.update([self._snapshot.add(action.encode()), *action.watched.values()])
-            if action.inputs not in wanted and action.inputs not in self._sent:
-                inputs = Inputs.model_validate_json(self._snapshot.read(action.inputs))
-                wanted.update([action.inputs, *(file.digest for file in inputs.files.values())])
-        self._pin.add(wanted)
-        # What the snapshot lacks is an earlier step's output. If that is gone too, the worker will say so.
-        lacking = filter(self._snapshot.__contains__, self._store.missing(wanted - self._sent))
-        self._store.save_each("blobs", ((digest, self._snapshot.content(digest)) for digest in lacking))
-        self._sent |= wanted
-
-
 class Dispatcher:
     def __init__(
         self,
         services: Services,
         build: str,
-        uploads: Uploads,
         estimates: Estimates,
         on_update: Callable[[BoardUpdate], None],
     ) -> None:
@@ -74,7 +43,6 @@ class Dispatcher:
         self.session: Session | None = None
         self._services = services
         self._session_names = (f"{build}/{number}" for number in itertools.count())
-        self._uploads = uploads
         self._estimates = estimates
         self._on_update = on_update
         # The steps that wait for each ticket. Only a build that has one action twice has more than one.
@@ -109,9 +77,16 @@ class Dispatcher:
         withdrawn = [step for needs in posted for step in self.withdraw(needs, steps.__contains__)]
         return withdrawn + self.forget_where(steps.__contains__)
 
+    def open_session(self) -> Session:
+        if self.session is None:
+            board = self._services.board
+            self.session = Session(board, next(self._session_names), self._services.settings, self._on_update)
+            self.placement.observe(board.workers())
+        return self.session
+
     def post(self, work: Sequence[tuple[Step, Action]]) -> None:
-        session = self.session or self._open_session()
-        self._uploads.send(action for _, action in work)
+        """The actions and their inputs must be in the store."""
+        session = self.open_session()
         groups: dict[tuple[Target, Hashable], list[tuple[Step, Ticket]]] = defaultdict(list)
         for step, action in work:
             if ticket := self._ticket(step, action):
@@ -138,17 +113,10 @@ class Dispatcher:
         """Forgets all that was posted. The old session is closed after the steps are posted again."""
         steps = self.steps
         self.session, self._waiting, self._used_ids, self._revisable = None, {}, set(), []
-        self._uploads.recheck()
         return steps
 
     def _tickets_where(self, condition: Callable[[Step], bool]) -> list[str]:
         return [ticket for ticket, steps in self._waiting.items() if all(map(condition, steps))]
-
-    def _open_session(self) -> Session:
-        board = self._services.board
-        self.session = Session(board, next(self._session_names), self._services.settings, self._on_update)
-        self.placement.observe(board.workers())
-        return self.session
 
     def _ticket(self, step: Step, action: Action) -> Ticket | None:
         """None if the step joins a ticket that this build has already posted."""

@@ -1,15 +1,31 @@
 """Targets and their steps, which a producer hands to a build, and which steps are ready to start."""
 
+import math
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from farm.action import SANDBOX, Action, File, Result
 from farm.board.messages import CacheUse, Needs
-from farm.coordinator.recorder import Recorder
+from farm.coordinator.recorder import Recorder, Role
 from farm.journal import SUCCEEDED, UNFINISHED, Delivery, StepRecord, StepState, TargetRecord
 from farm.settings import KeyMode
+
+# Writes a target's files. It runs in the build's publishing thread, so it must not look at steps.
+Publishing = Callable[[], Delivery | None]
+
+
+class LocalOutcome(NamedTuple):
+    state: StepState = "built"
+    message: str = ""
+    diagnostics: str = ""
+    # For the steps that wait for it. The files must be in the build's snapshot.
+    outputs: Mapping[str, File] = {}
+    # The digest of its log in the store.
+    log: str | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -29,9 +45,10 @@ class Step:
     shard: Hashable = None
     # Somebody is waiting for this very step.
     urgent: bool = False
-    # Its producer does it, and reports how that went. See `LocalStep`.
-    is_local: bool = False
-    is_preparation: bool = False
+    # What the coordinator does in place of an action.
+    work: Callable[[], LocalOutcome] | None = None
+    log_file: str = ""
+    role: Role = "work"
     # Asked only if it fails.
     dtypes: Callable[[], list[str]] = list
 
@@ -41,8 +58,10 @@ class Step:
     outputs: Mapping[str, File] | None = field(default=None, init=False)
     has_succeeded: bool = field(default=False, init=False)
     followers: list["Step"] = field(default_factory=list, init=False)
+    # The targets that must be settled before its `work` runs. None until the producer has named them.
+    after_targets: Sequence["Target"] | None = field(default=None, init=False)
     exit_status: int = field(default=0, init=False)
-    # Most likely: nothing that they read has changed since it last ran.
+    # Its tiling keys are probably cached, since nothing that they read has changed since it last ran.
     keys_are_cached: bool = field(default=False, init=False)
     # When it started, or its tiling keys last moved on.
     progressed_at: float = field(default=0, init=False)
@@ -80,11 +99,11 @@ class Target:
         """Why a step that has failed should only count as not run, if it should."""
         return None
 
-    def deliver(self) -> Delivery | None:
+    def deliver(self) -> Publishing | None:
         """Every step has a result. After a MissingBlob, it is called again once they are rebuilt."""
         return None
 
-    def give_up(self) -> Delivery | None:
+    def give_up(self) -> Publishing | None:
         """Every step has ended, and some have no result."""
         return None
 
@@ -110,6 +129,9 @@ class Graph:
         self._open: Counter[Target] = Counter()
         # Each with the time at which it may be delivered.
         self._complete: dict[Target, float] = {}
+        self._delivering: set[Target] = set()
+        # The coordinator's own steps that have yet to start.
+        self._local: list[Step] = []
 
     @property
     def open_targets(self) -> list[Target]:
@@ -124,20 +146,33 @@ class Graph:
         return bool(self._ready)
 
     def add(self, target: Target) -> None:
+        self._count(target, len(target.steps))
         for step in target.steps:
             step.target = target
             step.record = self._recorder.register(
-                step.needs.kind, step.name, target.name, target.scope, is_preparation=step.is_preparation
+                step.needs.kind, step.name, target.name, target.scope, step.role
             )
             step.record.slots = step.needs.cores or 1
             for before in step.after:
                 before.followers.append(step)
-        self._count(target, len(target.steps))
-        self._ready += (step for step in target.steps if not step.is_local)
+            (self._local if step.work else self._ready).append(step)
 
-    def take_ready(self) -> list[Step]:
+    def start_after(self, step: Step, targets: Sequence[Target]) -> None:
+        step.after_targets = targets
+        for before in (before for target in targets for before in target.steps):
+            before.followers.append(step)
+
+    def take_local(self) -> Step | None:
+        """The first of the coordinator's own steps whose `after_targets` are settled."""
+        for step in self._local:
+            if step.after_targets is not None and all(one.is_settled for one in step.after_targets):
+                self._local.remove(step)
+                return step
+        return None
+
+    def take_ready(self, most: int = sys.maxsize) -> list[Step]:
         """The steps whose predecessors have all succeeded. The others are set aside until they do."""
-        candidates, self._ready = self._ready, []
+        candidates, self._ready = self._ready[:most], self._ready[most:]
         for step in [step for step, due in self._paused.items() if due <= time.monotonic()]:
             del self._paused[step]
             candidates.append(step)
@@ -145,7 +180,19 @@ class Graph:
 
     def complete_targets(self) -> list[Target]:
         now = time.monotonic()
-        return [target for target, due in self._complete.items() if due <= now and target.is_ready()]
+        due = (
+            target for target, at in self._complete.items() if at <= now and target not in self._delivering
+        )
+        return [target for target in due if target.is_ready()]
+
+    def begin_delivery(self, target: Target) -> None:
+        self._delivering.add(target)
+        self._complete[target] = math.inf
+
+    def end_delivery(self, target: Target) -> bool:
+        """False if one of its steps was started again meanwhile, so that it needs another delivery."""
+        self._delivering.remove(target)
+        return self._complete.get(target) == math.inf
 
     def pause(self, target: Target, seconds: float) -> None:
         self._complete[target] = time.monotonic() + seconds
@@ -188,7 +235,7 @@ class Graph:
             if pause:
                 self._paused[step] = time.monotonic() + pause
             else:
-                self._ready.append(step)
+                (self._local if step.work else self._ready).append(step)
 
     def _is_unblocked(self, step: Step) -> bool:
         if blockers := {before for before in step.after if before.record.state in UNFINISHED}:

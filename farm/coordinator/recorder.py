@@ -3,7 +3,8 @@
 import math
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from farm.action import StepKind
 from farm.errors import FarmError
@@ -21,6 +22,9 @@ from farm.journal import (
 )
 from farm.services import Services
 from farm.system.user import owner
+
+# Only work counts as a kernel or a job. `StepRecord` says how reports show the others.
+Role = Literal["work", "preparation", "check"]
 
 
 class Observer:
@@ -58,13 +62,10 @@ class Recorder:
         self._changed: dict[int, StepRecord] = {}
         self._saved_targets = 0
 
-    def register(
-        self, kind: StepKind, name: str, target: str, scope: str, *, is_preparation: bool = False
-    ) -> StepRecord:
-        number = len(self.journal.steps)
-        record = self.journal.steps[number] = StepRecord(
-            number=number, kind=kind, name=name, target=target, scope=scope, is_preparation=is_preparation
-        )
+    def register(self, kind: StepKind, name: str, target: str, scope: str, role: Role) -> StepRecord:
+        record = StepRecord(number=len(self.journal.steps), kind=kind, name=name, target=target, scope=scope)
+        record.is_preparation, record.is_check = role == "preparation", role == "check"
+        self.journal.steps[record.number] = record
         self.set_state(record, "waiting")
         return record
 
@@ -79,14 +80,14 @@ class Recorder:
             observer.step_changed(record)
 
     def end_attempt(self, record: StepRecord, attempt: Attempt) -> None:
-        """For a step that will start again."""
+        """Moves the times of a step that will start again into its list of attempts."""
         timing = {"slot": record.slot, "started": record.started}
         timing["seconds"] = attempt.seconds or record.seconds_until(time.time())
         record.attempts = [*record.attempts, attempt.model_copy(update=timing)]
         record.started, record.seconds, record.slot_uses = None, 0, []
 
     def interrupt(self, record: StepRecord, why: str, at_most_until: float = math.inf) -> None:
-        """The same, through no fault of its own. It may have ended already, or not have started."""
+        """Ends the attempt of a step that will wait again through no fault of its own, if it had started."""
         if record.started is not None:
             figures = record.model_dump(include={"worker", "seconds", "slot_uses"})
             figures["seconds"] = record.seconds or record.seconds_until(min(time.time(), at_most_until))
@@ -105,6 +106,12 @@ class Recorder:
         for observer in self._observers:
             observer.target_settled(record)
         return record
+
+    def describe(self, fields: Mapping[str, object]) -> None:
+        for name, value in fields.items():
+            if isinstance(value, list):
+                value = list(dict.fromkeys([*getattr(self.build, name), *value]))
+            setattr(self.build, name, value)
 
     def say(self, text: str) -> None:
         self.build.last_message = text

@@ -9,7 +9,8 @@ waiting    running           a worker hands it back, retries it or is lost      
 waiting    any               Redis or the store has lost what it needs or made   Graph.again
 waiting    any               a step before it was redone, and made other files   Graph.finish
 running    waiting           a worker begins it                                  _apply_event
-cached     waiting, running  the cache has its result, here or on the worker     _start, _conclude   0
+running    waiting           it is the coordinator's own, and its turn has come  _start_local
+cached     waiting, running  the cache has its result, here or on the worker     _succeed            0
 built      running           a worker reports a result                           _conclude           0
 failed     waiting           its action cannot be made from the user's input     _action_of          1
 failed     running           its source is at fault, or its target refuses it    _conclude           1
@@ -25,35 +26,38 @@ not_run    waiting, running  the build has ended                                
 
 (*) That of the cause. With no cause it is 3, or 0 if the producer stopped the build.
 
-`Journal.conclude` decides among several codes. A local step gets its states from its producer.
+`Journal.conclude` decides among several codes. A step of the coordinator's own ends as its work says.
 """
 
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence, Set
+from concurrent.futures import Future
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from farm.action import Action, File, Result
 from farm.board.messages import POSSIBLE_HOST_FAULTS, PROTOCOL, Event, Fault, Outcome, WorkerInfo
-from farm.coordinator.dispatch import Dispatcher, Uploads
+from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.estimates import Estimates
-from farm.coordinator.graph import Graph, Step, Target
-from farm.coordinator.local_step import LOCAL_WORKER, StepReport
-from farm.coordinator.miss_reasons import Miss, MissReasons
+from farm.coordinator.graph import Graph, LocalOutcome, Step, Target
+from farm.coordinator.miss_reasons import Miss
 from farm.coordinator.placement import Shortage
 from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import BoardUpdate, Session
 from farm.coordinator.slot_count import SlotCount
+from farm.coordinator.store_calls import Lookup, Uploads
 from farm.errors import EVICTION_FIX, FarmError, InputError
-from farm.journal import UNSUCCESSFUL, StepRecord, StepState, without_key_note
+from farm.journal import UNSUCCESSFUL, Delivery, StepRecord, StepState, without_key_note
 from farm.services import Services
 from farm.settings import kind_of
+from farm.store.caches import Hit
 from farm.store.history import History
 from farm.store.pins import Pin
 from farm.store.reader import MissingBlob
 from farm.store.snapshot import Snapshot
-from farm.system.threads import briefly
+from farm.system.threads import WorkThread, briefly
 from farm.system.throttle import CpuThrottle
 
 if TYPE_CHECKING:
@@ -64,7 +68,11 @@ STEPS_PER_BATCH = 256
 # The share of one core that re-ranking and estimating may use.
 ESTIMATING_SHARE = 0.01
 MAX_REPEATS = 8
+LOCAL_WORKER = "coordinator"
+# When a build ends early, a delivery that is under way gets this long to be recorded.
+LAST_DELIVERY_SECONDS = 1
 LOST_FILES = "the store had lost files"
+Answer = TypeVar("Answer")
 _OWN_FAULTS: dict[Fault | None, StepState] = {
     "source": "failed",
     "header": "failed",
@@ -81,16 +89,26 @@ class Scheduler:
         snapshot: Snapshot,
         history: History,
         pin: Pin,
-        on_update: Callable[[BoardUpdate], None],
+        send: Callable[[Callable[[], None]], None],
     ) -> None:
-        self.graph = Graph(recorder, lambda steps: self._dispatcher.take_off_board(steps))
+        """`send` has the build's loop make a call. All that can take long runs in other threads."""
+        self.graph = Graph(recorder, self._take_back)
+        self.store_thread, self._publishing = WorkThread("store", send), WorkThread("publishing", send)
+        self._local_thread = WorkThread("local steps", send)
+        # The steps that the store thread is looking up or uploading for, and the local step that is running.
+        self._batch: dict[Step, Action] = {}
+        self._local_step: Step | None = None
+        self._old_sessions: list[Session] = []
+        self._is_over = False
         self._services, self._recorder, self._history = services, recorder, history
         self._settings, self._store = services.settings, services.store
         self._pin = pin
         self._uploads = Uploads(snapshot, self._store, pin)
         self._estimates = Estimates(history, self._settings.default_memory)
-        self._miss_reasons = MissReasons(snapshot, services.caches)
-        self._dispatcher = Dispatcher(services, recorder.build.id, self._uploads, self._estimates, on_update)
+        self._lookup = Lookup(services.caches, snapshot, history)
+        self._dispatcher = Dispatcher(
+            services, recorder.build.id, self._estimates, lambda update: send(partial(self._apply, update))
+        )
         self._shortage = Shortage(
             services, self._dispatcher.placement, self._dispatcher.withdraw, recorder.say
         )
@@ -101,22 +119,29 @@ class Scheduler:
         self._repeats: Counter[Step | Target] = Counter()
         self._losses_in_a_row = 0
 
-    def advance(self, check_cancel: Callable[[], None] = lambda: None) -> None:
-        """Does all that can be done until the board or the producer says more."""
+    def advance(self) -> None:
+        """Starts all that can be started until another thread says more."""
         while True:
-            ready = self.graph.take_ready()
-            for start in range(0, len(ready), STEPS_PER_BATCH):
-                check_cancel()
-                self._start(ready[start : start + STEPS_PER_BATCH])
-            complete = self.graph.complete_targets()
-            for target in complete:
-                check_cancel()
-                self._settle(target)
-            if not (complete or self.graph.has_ready):
-                return
+            if self.store_thread.is_idle:
+                self._look_up(self.graph.take_ready(STEPS_PER_BATCH))
+            for target in (complete := self.graph.complete_targets()):
+                self._deliver(target)
+            if self._local_thread.is_idle and (step := self.graph.take_local()):
+                self._start_local(step)
+            if not (complete or (self.graph.has_ready and self.store_thread.is_idle)):
+                break
+        if self.store_thread.is_idle:
+            self._close_old_sessions()
 
-    def apply(self, update: BoardUpdate) -> None:
-        if update.session is not self._dispatcher.session:
+    def stop(self) -> None:
+        """From now on it starts nothing, and only records the deliveries that were made."""
+        self._is_over = True
+        self.store_thread.close()
+        self._local_thread.close()
+        self._publishing.close(LAST_DELIVERY_SECONDS)
+
+    def _apply(self, update: BoardUpdate) -> None:
+        if self._is_over or update.session is not self._dispatcher.session:
             return
         if update.error:
             raise update.error
@@ -131,22 +156,6 @@ class Scheduler:
         if update.status == "forgotten" or (has_lost_steps and self._dispatcher.steps):
             self._post_again(update.session)
 
-    def apply_report(self, report: StepReport) -> None:
-        step, record = report.step, report.step.record
-        if report.state == "running":
-            record.worker, record.started = LOCAL_WORKER, time.time()
-            record.log_file = str(report.log_file or "")
-            self._recorder.set_state(record, "running")
-            return
-        record.seconds, record.message, record.diagnostics = (
-            report.seconds,
-            report.message,
-            report.diagnostics,
-        )
-        record.log = report.log
-        self._pin.add(filter(None, [report.log]))
-        self.graph.finish(step, report.state, outputs=report.outputs)
-
     @property
     def has_added_to_store(self) -> bool:
         steps = self._recorder.journal.steps.values()
@@ -155,9 +164,10 @@ class Scheduler:
     def leave_board(self) -> None:
         if session := self._dispatcher.session:
             briefly(lambda: self._take_last_look(session.board))
-            # The board drops a silent build anyway, so a failure here loses nothing.
-            with contextlib.suppress(FarmError):
-                session.close()
+            self._old_sessions.append(session)
+        # The board drops a silent build anyway, so a failure here loses nothing.
+        with contextlib.suppress(FarmError):
+            self._close_old_sessions()
 
     def update_estimates(self) -> None:
         """Its cost grows with the waiting steps, so a very large build does it less often."""
@@ -174,30 +184,73 @@ class Scheduler:
 
     def give_up_on_the_rest(self) -> None:
         for target in self.graph.open_targets:
-            if target.is_ready():
+            if target.is_ready() and (publishing := target.give_up()):
                 with contextlib.suppress(MissingBlob):
-                    self._recorder.settle(target.name, target.scope, target.give_up(), target.record)
+                    self._recorder.settle(target.name, target.scope, publishing(), target.record)
 
-    def _start(self, steps: Sequence[Step]) -> None:
-        work = [(step, action) for step in steps if (action := self._action_of(step))]
-        # An action with a fingerprint has its key completed, and looked up, on the worker.
-        cacheable = {step: action for step, action in work if step.cache == "use" and not action.fingerprint}
-        hits = dict(zip(cacheable, self._services.caches.look_up(list(cacheable.values())), strict=True))
-        self._miss_reasons.load(self._estimates.last_run(step) for step, _ in work if not hits.get(step))
-        misses = []
-        for step, action in work:
+    def _look_up(self, steps: Sequence[Step]) -> None:
+        self._batch = {step: action for step in steps if (action := self._action_of(step))}
+        if work := list(self._batch.items()):
+            self._ask_store(partial(self._lookup.look_up, work), partial(self._looked_up, work))
+
+    def _looked_up(self, work: Sequence[tuple[Step, Action]], answers: Sequence[Hit | Miss]) -> None:
+        for (step, action), answer in zip(work, answers, strict=True):
             self._pin.add([action.inputs])
-            if hit := hits.get(step):
-                step.record.cache_from = hit.source
-                self._succeed(step, "cached", hit.result)
-            elif self._halted and not step.needs.outlasts_a_halt:
-                self.graph.finish(step, "not_run")
-            else:
-                self._note_miss(step, action)
-                misses.append((step, action))
-        if misses:
-            self._slots.want({id(step.needs): step.needs for step, _ in misses}.values())
-            self._dispatcher.post(misses)
+            if step not in self._batch:
+                continue
+            if isinstance(answer, Hit):
+                del self._batch[step]
+                step.record.cache_from = answer.source
+                self._succeed(step, "cached", answer.result)
+            elif not self._drop_if_halted(step):
+                self._note_miss(step, action, answer)
+        if self._batch:
+            # An embedded worker then starts while the inputs are sent.
+            self._dispatcher.open_session()
+            self._ask_store(partial(self._uploads.send, list(self._batch.values())), lambda _: self._post())
+
+    def _post(self) -> None:
+        for step in list(self._batch):
+            if step in self._batch:
+                self._drop_if_halted(step)
+        work, self._batch = list(self._batch.items()), {}
+        if work:
+            self._slots.want({id(step.needs): step.needs for step, _ in work}.values())
+            self._dispatcher.post(work)
+
+    def _drop_if_halted(self, step: Step) -> bool:
+        if is_dropped := self._halted and not step.needs.outlasts_a_halt:
+            del self._batch[step]
+            self.graph.finish(step, "not_run")
+        return is_dropped
+
+    def _ask_store(self, call: Callable[[], Answer], then: Callable[[Answer], None]) -> None:
+        self.store_thread.add(call, lambda outcome: None if self._is_over else then(outcome.result()))
+
+    def _take_back(self, steps: set[Step]) -> list[Step]:
+        """Returns those of the steps that had been started. What comes of that start is ignored."""
+        taken = [step for step in steps if self._batch.pop(step, None)]
+        if self._local_step and self._local_step in steps:
+            taken, self._local_step = [*taken, self._local_step], None
+        return taken + self._dispatcher.take_off_board(steps)
+
+    def _start_local(self, step: Step) -> None:
+        assert step.work
+        record, self._local_step = step.record, step
+        record.worker, record.started, record.log_file = LOCAL_WORKER, time.time(), step.log_file
+        self._recorder.set_state(record, "running")
+        self._local_thread.add(step.work, self._local_step_ended)
+
+    def _local_step_ended(self, ended: Future[LocalOutcome]) -> None:
+        if self._is_over or not (step := self._local_step):
+            return
+        record, outcome, self._local_step = step.record, ended.result(), None
+        record.seconds, record.log = record.seconds_until(time.time()), outcome.log
+        record.message, record.diagnostics = outcome.message, outcome.diagnostics
+        if outcome.state in ("skipped", "not_run"):
+            record.worker, record.started, record.seconds, record.log_file = "", None, 0, ""
+        self._pin.add(filter(None, [outcome.log]))
+        self.graph.finish(step, outcome.state, outputs=outcome.outputs)
 
     def _action_of(self, step: Step) -> Action | None:
         try:
@@ -206,21 +259,13 @@ class Scheduler:
             self._fail(step, "failed", str(error))
             return None
 
-    def _note_miss(self, step: Step, action: Action) -> None:
-        record, miss, last = step.record, self._miss(step, action), self._estimates.last_run(step)
+    def _note_miss(self, step: Step, action: Action, miss: Miss) -> None:
+        record, last = step.record, self._estimates.last_run(step)
         record.action, record.reason, step.keys_are_cached = action.key, miss.reason, miss.only_watched
         record.usual_seconds = last.seconds if last else 0
         if miss.rest and miss not in self._long_reasons:
             self._long_reasons.add(miss)
             record.rest_of_reason = list(miss.rest)
-
-    def _miss(self, step: Step, action: Action) -> Miss:
-        if step.cache != "use" or step.needs.is_auxiliary:
-            return Miss("" if step.cache == "use" else "the cache was not used")
-        last = self._estimates.last_run(step)
-        if action.fingerprint and last and last.action == action.key:
-            return Miss("its fingerprint changed")
-        return self._miss_reasons.miss(action, last, step.target.name_input)
 
     def _apply_event(self, event: Event) -> None:
         if event.what == "halted":
@@ -269,9 +314,8 @@ class Scheduler:
             record.cache_from = outcome.cache_from
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
         elif outcome.fault == "missing" and self._may_repeat(step):
-            self._uploads.recheck()
-            steps = [*self._with_lost_files(step.after), step]
-            self.graph.again(steps, LOST_FILES, self._pause_before_repeat(step))
+            pause = self._pause_before_repeat(step)
+            self._find_lost(step.after, lambda lost: self.graph.again([*lost, step], LOST_FILES, pause))
         else:
             record.memory, record.log = outcome.memory, outcome.log
             self._pin.add(filter(None, [outcome.log]))
@@ -314,36 +358,58 @@ class Scheduler:
             else:
                 self._halted = True
 
-    def _settle(self, target: Target) -> None:
+    def _deliver(self, target: Target) -> None:
         whole = all(step.result for step in target.steps)
-        try:
-            delivery = target.deliver() if whole else target.give_up()
-        except MissingBlob as error:
-            if not self._may_repeat(target):
-                raise FarmError(
-                    f"{error} It has lost {target.name}'s files many times. {EVICTION_FIX}"
-                ) from error
-            if pause := self._pause_before_repeat(target):
+        self.graph.begin_delivery(target)
+        if publishing := target.deliver() if whole else target.give_up():
+            self._publishing.add(publishing, partial(self._published, target, whole))
+        else:
+            self._settle(target, None)
+
+    def _published(self, target: Target, whole: bool, outcome: Future[Delivery | None]) -> None:
+        if not (error := outcome.exception()):
+            self._settle(target, outcome.result())
+        elif self._is_over:
+            pass
+        elif not isinstance(error, MissingBlob):
+            raise error
+        elif not self._may_repeat(target):
+            raise FarmError(
+                f"{error} It has lost {target.name}'s files many times. {EVICTION_FIX}"
+            ) from error
+        elif pause := self._pause_before_repeat(target):
+            if self.graph.end_delivery(target):
                 self.graph.pause(target, pause)
-                return
-            self._uploads.recheck()
-            lost = self._with_lost_files(target.steps)
+        else:
+            self._find_lost(target.steps, partial(self._rebuild, target, whole))
+
+    def _rebuild(self, target: Target, whole: bool, lost: list[Step]) -> None:
+        if self.graph.end_delivery(target):
+            self.graph.pause(target, 0)
             self.graph.again(lost or [step for step in target.steps[:1] if whole], LOST_FILES)
-            return
-        self.graph.settle(target)
+
+    def _settle(self, target: Target, delivery: Delivery | None) -> None:
+        if self.graph.end_delivery(target):
+            self.graph.settle(target)
         target.record = self._recorder.settle(target.name, target.scope, delivery, target.record)
 
-    def _with_lost_files(self, steps: Sequence[Step]) -> list[Step]:
-        """A local step's files are in the snapshot, from which they are sent again."""
-        blobs = {step: _blobs_of(step) for step in steps if step.outputs is not None and not step.is_local}
-        lost = self._store.unreadable(blob for own in blobs.values() for blob in own)
-        damaged = [step for step in blobs if not lost.isdisjoint(blobs[step])]
-        for step in [step for step in damaged if step.record.state in UNSUCCESSFUL]:
-            # Running it again could erase its failure.
-            self._recorder.warn(f"The store has lost what {step.name} had made when it failed.")
-            step.outputs = {}
-        # One that is being redone already has no result.
-        return [step for step in damaged if step.result]
+    def _find_lost(self, steps: Sequence[Step], then: Callable[[list[Step]], None]) -> None:
+        """Finds the steps whose files the store has lost. A local step's are sent again from the snapshot."""
+        blobs = {step: _blobs_of(step) for step in steps if step.outputs is not None and not step.work}
+
+        def found(lost: Set[str]) -> None:
+            damaged = [step for step in blobs if not lost.isdisjoint(_blobs_of(step))]
+            for step in [step for step in damaged if step.record.state in UNSUCCESSFUL]:
+                # Running it again could erase its failure.
+                self._recorder.warn(f"The store has lost what {step.name} had made when it failed.")
+                step.outputs = {}
+            # One that is being redone already has no result.
+            then([step for step in damaged if step.result])
+
+        self.store_thread.add(self._uploads.recheck)
+        self._ask_store(
+            partial(self._store.unreadable, [blob for own in blobs.values() for blob in own]), found
+        )
 
     def _may_repeat(self, what: Step | Target) -> bool:
         self._repeats[what] += 1
@@ -361,14 +427,19 @@ class Scheduler:
             raise FarmError(f"Redis keeps losing this build's place in the queue. {EVICTION_FIX}")
         self._recorder.say("Redis has lost this build's place in the queue. Posting its work again.")
         steps = self._dispatcher.start_over()
+        self.store_thread.add(self._uploads.recheck)
         why = "Redis had lost its place in the queue"
         for step in steps:
             # Workers drop the steps of a build that is silent for a lease, as when it is suspended.
             self._recorder.interrupt(step.record, why, old.renewed_at + self._settings.lease)
         self.graph.again(steps, why)
         self._recorder.save(anew=True)
-        self.advance()
-        old.close()
+        self._old_sessions.append(old)
+
+    def _close_old_sessions(self) -> None:
+        """Only once their steps are posted again, so that workers go on with those that are running."""
+        while self._old_sessions:
+            self._old_sessions.pop().close()
 
     def _count_slots(self, workers: Sequence[WorkerInfo]) -> None:
         """The time that the embedded worker takes to start is the build's own."""

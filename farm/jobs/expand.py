@@ -11,8 +11,8 @@ from farm.action import DEVICE, SANDBOX
 from farm.errors import suggestion
 from farm.jobs.inputs import BadPattern, InputFinder
 from farm.jobs.job import Job
-from farm.jobs.ownership import LOG_FOLDER
 from farm.jobs.schema import BUILT_IN, JobFileError, JobTable, checked_label, substitute
+from farm.publish.job_output import LOG_FOLDER
 
 MAX_JOBS = 5000
 # Leaves room in a file name for a host and an extension.

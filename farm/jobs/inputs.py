@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from farm.errors import suggestion
-from farm.jobs.ownership import is_written_by_farm
+from farm.publish.job_output import is_written_for_jobs
 from farm.system.globs import Finder
 
 MAX_FILES_PER_JOB = 100_000
@@ -14,6 +14,10 @@ Patterns = tuple[str, ...]
 
 
 class BadPattern(Exception):
+    pass
+
+
+class UnmatchedPattern(BadPattern):
     pass
 
 
@@ -54,7 +58,9 @@ class InputFinder:
             raise BadPattern(f"cannot list {error.filename}: {error.strerror}. Fix its mode.") from error
         if not files:
             advice = " Check `exclude` too." * bool(exclude)
-            raise BadPattern(f"{pattern!r} matches no file in {self._folder}.{self._advice(pattern)}{advice}")
+            raise UnmatchedPattern(
+                f"{pattern!r} matches no file in {self._folder}.{self._advice(pattern)}{advice}"
+            )
         if len(files) > MAX_FILES_PER_JOB:
             raise BadPattern(f"{pattern!r} matches more than {MAX_FILES_PER_JOB:,} files. Narrow it.")
         if odd := next((file for file in files if not file.isprintable()), None):
@@ -72,5 +78,5 @@ class InputFinder:
         if entry.name == ".git":
             return True
         return entry.is_dir() and (
-            is_written_by_farm(entry.path) or os.path.realpath(entry) in self._left_out
+            is_written_for_jobs(entry.path) or os.path.realpath(entry) in self._left_out
         )

@@ -10,12 +10,16 @@ from pathlib import Path
 
 from farm.errors import InputError, suggestion
 from farm.jobs.expand import MAX_JOBS, expand
-from farm.jobs.inputs import InputFinder
+from farm.jobs.inputs import InputFinder, UnmatchedPattern
 from farm.jobs.job import Job
 from farm.jobs.schema import JobFileError, read_tables
 
 MAX_WAITS = 100_000
 NIGHT_VERBS = ("kernels ", "package ")
+
+
+class NoMatch(InputError):
+    """A pattern of a job file matches no file, which a later command may yet make."""
 
 
 def load_jobs(
@@ -28,7 +32,9 @@ def load_jobs(
     try:
         jobs = in_order(_expanded(path, leave_out), night_steps)
     except JobFileError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise (NoMatch if isinstance(error.__context__, UnmatchedPattern) else InputError)(
+            f"{path}: {error}"
+        ) from None
     return chosen(jobs, only) if only else jobs
 
 

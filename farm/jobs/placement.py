@@ -20,8 +20,9 @@ LOCAL_HOST = "local"
 
 
 class Hosts:
-    def __init__(self, build: Build, jobs: Sequence[Job]) -> None:
-        self._build = build
+    def __init__(self, build: Build, jobs: Sequence[Job], toolkit: str = "") -> None:
+        """`toolkit` is the one that the build has chosen already, if it has."""
+        self._build, self._chosen = build, toolkit
         # An optional job is skipped rather than waited for.
         wait = build.settings.wait and any(CANN_LABEL in job.requires and not job.optional for job in jobs)
         # The build's own board belongs to its thread. This one is used only on a remote farm.
@@ -71,18 +72,16 @@ class Hosts:
     @cached_property
     def _toolkit(self) -> str:
         """Empty if there is none. Then only the jobs that require one fail, for want of its label."""
-        record = self._build.record
         try:
-            record.toolkit = (
-                record.toolkit or choose_toolkit(self._services, [], self._build.say_and_accept_input).id
-            )
+            toolkit = self._chosen or choose_toolkit(self._services, [], self._build.say_and_accept_input).id
         except InputError:
             raise
         except FarmError:
             if not self._services.is_remote:
                 self._build.warn(NO_TOOLKIT)
             return ""
-        return record.toolkit
+        self._build.describe(toolkit=toolkit)
+        return toolkit
 
 
 @dataclass(frozen=True)

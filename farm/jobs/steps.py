@@ -4,60 +4,79 @@ import contextlib
 import functools
 import os
 import posixpath
+import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from farm.action import Action, File, Inputs
 from farm.board.messages import CANN_LABEL, CacheUse, Needs
 from farm.coordinator.build import Build
-from farm.coordinator.graph import Step, Target
+from farm.coordinator.graph import Publishing, Step, Target
 from farm.coordinator.local_step import LocalStep
 from farm.errors import FarmError, InputError
 from farm.jobs.job import Job
-from farm.jobs.output import JobOutput
 from farm.jobs.placement import Hosts, JobPlacement
 from farm.journal import UNFINISHED, UNSUCCESSFUL, Delivery
+from farm.publish.job_output import JobOutput
+from farm.store.reader import MissingBlob
 from farm.system.files import same_files
+
+
+class ReadJobs(NamedTuple):
+    """The jobs of one file, with the snapshot of their inputs."""
+
+    jobs: Sequence[Job]
+    inputs: Mapping[tuple[str, ...], Inputs]
+    read_at: float
+
+
+def read_jobs(build: Build, jobs: Sequence[Job]) -> ReadJobs:
+    """This must follow the matching of their patterns with no wait between, or it could miss new files."""
+    folder, read_at = jobs[0].file.parent, time.time()
+    snapshot = functools.cache(lambda path: build.snapshot.add_file(folder / path))
+    inputs = {
+        paths: Inputs(
+            files={path: snapshot(path) for path in paths},
+            links=same_files({path: folder / path for path in paths}),
+        )
+        for paths in {id(job.inputs): job.inputs for job in jobs}.values()
+    }
+    return ReadJobs(jobs, inputs, read_at)
 
 
 def add_jobs(
     build: Build,
-    jobs: Sequence[Job],
+    read: ReadJobs,
     output: Path,
+    hosts: Hosts,
     *,
     no_cache: bool = False,
     night_steps: Mapping[str, LocalStep] = {},
 ) -> list["JobTarget"]:
-    """`jobs` come from one `load_jobs`. None starts until the inputs of all are snapshotted."""
-    file = jobs[0].file
-    folder = JobOutput(Path(os.path.abspath(output)), file, build.services.store)
+    """Returns the targets in the order of the jobs."""
+    jobs, file = read.jobs, read.jobs[0].file
+    folder = JobOutput(Path(os.path.abspath(output)), file, build.services.store, read.read_at, build.say)
     folder.open([job.name for job in jobs])
-    if str(folder.path) not in build.record.outputs:
-        build.record.outputs.append(str(folder.path))
+    build.describe(outputs=[str(folder.path)])
+    build.check_at_end(folder.check)
     build.history.load((file.name, job.name) for job in jobs)
-
-    @functools.cache
-    def snapshot(path: str) -> File:
-        return build.snapshot.add_file(file.parent / path)
-
-    @functools.cache
-    def snapshot_all(paths: tuple[str, ...]) -> Inputs:
-        files = {path: snapshot(path) for path in paths}
-        return Inputs(files=files, links=same_files({path: file.parent / path for path in paths}))
-
-    hosts = Hosts(build, jobs)
     targets: dict[str, JobTarget] = {}
     for job in jobs:
         toolkit = hosts.toolkit_for(job)
         placement = JobPlacement(toolkit, _cache_use(job, toolkit, no_cache=no_cache), hosts.places(job))
         awaited = [targets.get(name) or night_steps[name] for name in job.after]
-        targets[job.name] = JobTarget(build, job, placement, snapshot_all(job.inputs), awaited, folder)
+        targets[job.name] = JobTarget(build, job, placement, read.inputs[job.inputs], awaited, folder)
     if idle := next((job for job in jobs if job.fingerprint and not job.cache), None):
         build.warn(f"{file}: job {idle.name!r}: fingerprint has no effect without cache = true.")
     for target in targets.values():
         build.add(target)
-    build.accept_input()
     return list(targets.values())
+
+
+def run_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool) -> None:
+    add_jobs(build, read_jobs(build, jobs), output, Hosts(build, jobs), no_cache=no_cache)
+    build.accept_input()
 
 
 def _cache_use(job: Job, toolkit: str, *, no_cache: bool) -> CacheUse:
@@ -87,27 +106,36 @@ class JobTarget(Target):
         made = ((self._folder_of(step), step.outputs) for step in steps if step.outputs)
         return {str(PurePosixPath(folder, path)): files[path] for folder, files in made for path in files}
 
-    def deliver(self) -> Delivery:
-        self._keep_logs()
-        self._keep_partial_outputs()
-        return self._publish()
+    def deliver(self) -> Publishing:
+        keep_logs, publish = self._keeping_logs(), self._publishing()
 
-    def give_up(self) -> Delivery | None:
+        def deliver() -> Delivery | None:
+            keep_logs()
+            return publish()
+
+        return deliver
+
+    def give_up(self) -> Publishing:
         """Earlier outputs stay, as an operator's do, unless some hosts have results to replace them."""
         states = {step.record.state for step in self.steps}
         had_turn = not states <= {*UNFINISHED, "not_run"}
-        if had_turn:
-            # The summary has the diagnostics even if the logs are lost.
-            with contextlib.suppress(FarmError):
-                self._keep_logs()
+        keep_logs = self._keeping_logs() if had_turn else None
         # Publishing can take minutes, and a build that was cancelled has to end now.
-        if had_turn and not self._build.over.is_set():
-            self._keep_partial_outputs()
-            if any(step.result for step in self.steps):
-                return self._publish()
-        if self._output.has_files(self.name):
-            return "kept_previous"
-        return "missing" if had_turn and self._job.outputs and states != {"skipped"} else None
+        has_results = any(step.result for step in self.steps) and not self._build.over.is_set()
+        publish = self._publishing() if has_results else None
+
+        def give_up() -> Delivery | None:
+            if keep_logs:
+                # After the end, the store may be what has failed. The summary has the diagnostics anyway.
+                with contextlib.suppress(*([FarmError] if self._build.over.is_set() else [])):
+                    keep_logs()
+            if publish:
+                return publish()
+            if self._output.has_files(self.name):
+                return "kept_previous"
+            return "missing" if had_turn and self._job.outputs and states != {"skipped"} else None
+
+        return give_up
 
     def _step(self, host: str | None, needs: Needs) -> Step:
         job = self._job
@@ -169,29 +197,34 @@ class JobTarget(Target):
     def _folder_of(self, step: Step) -> str:
         return (self._hosts[step] or step.record.worker) if self._job.on_every_host else "."
 
-    def _publish(self) -> Delivery:
+    def _publishing(self) -> Publishing:
         passed = [step for step in self.steps if step.result]
-        delivery = self._output.publish(
-            self.name, self.outputs_of(passed), list(map(self._folder_of, passed))
+        actions = {step.name: step.result.action for step in passed if step.result}
+        files, folders = self.outputs_of(passed), list(map(self._folder_of, passed))
+        return functools.partial(
+            self._output.publish, self.name, files, folders, self._placement.toolkit, actions
         )
-        if delivery == "kept_previous":
-            self._build.warn(f"A later run has written to {self._output.path}. What it published stays.")
-        return delivery
 
-    def _keep_partial_outputs(self) -> None:
-        for step in () if self._output.has_later(self.name) else self.steps:
-            files = step.outputs if step.record.state in UNSUCCESSFUL else None
-            step.record.partial_outputs = str(self._output.keep_partial_outputs(step.name, files or {}) or "")
-
-    def _keep_logs(self) -> None:
+    def _keeping_logs(self) -> Publishing:
         """A step that did not succeed ends its log with the reason, so no earlier log passes for its own."""
-        for step in () if self._output.has_later(self.name) else self.steps:
-            record = step.record
-            text = self._build.services.store.get(record.log).decode() if record.log else ""
-            if step.result is None:
-                reason = f"farm: {record.message or 'it did not finish'}\n"
-                text += reason if text[-1:] in ("", "\n") else f"\n{reason}"
-            self._output.keep_log(step.name, self.localise(text))
+        logs = []
+        for step in self.steps:
+            record, is_over = step.record, self._build.over.is_set()
+            made = step.outputs or {} if record.state in UNSUCCESSFUL and not is_over else {}
+            record.partial_outputs = str(self._output.place_of_partial_outputs(step.name)) if made else ""
+            reason = "" if step.result else f"farm: {record.message or 'it did not finish'}\n"
+            logs.append((step.name, record.log, reason, made))
+
+        def keep_logs() -> None:
+            for name, log, reason, made in logs:
+                text = ""
+                # The log of a step that failed cannot be made again.
+                with contextlib.suppress(*([MissingBlob] if reason else [])):
+                    text = self._build.services.store.get(log).decode() if log else ""
+                text += reason if text[-1:] in ("", "\n") or not reason else f"\n{reason}"
+                self._output.keep_log(self.name, name, self.localise(text), made)
+
+        return keep_logs
 
 
 def _check_no_file_is_a_folder(files: Collection[str], cwd: str | None) -> None:

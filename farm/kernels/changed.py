@@ -12,7 +12,8 @@ from farm.cann.prepare.staleness import Staleness
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import is_shared
 from farm.kernels.comparison import compare
-from farm.kernels.provenance import fingerprint_of, read_provenance, tree_from, why_outdated
+from farm.kernels.provenance import fingerprint_of, published_from, unit_of, why_outdated
+from farm.publish.published import published_operators
 from farm.settings import Settings
 from farm.store.snapshot import Snapshot
 
@@ -28,8 +29,8 @@ class ChangeSelector:
     ) -> None:
         """`roots` are the output roots by SOC, and `flags` the debugging flags of this build."""
         self._roots, self._flags = roots, flags
-        self._notes = {soc: read_provenance(root, soc) for soc, root in roots.items()}
-        self.comparison = compare(state, ref, has_output=any(self._notes.values()))
+        self._published = {soc: published_operators(root, soc) for soc, root in roots.items()}
+        self.comparison = compare(state, ref, has_output=any(self._published.values()))
         self._affected = {soc: self._find_affected(state, soc) for soc in roots}
 
     def reason_for(self, unit: str) -> str:
@@ -39,12 +40,8 @@ class ChangeSelector:
     def emptied(self, plan: Plan, state: TreeState) -> set[str]:
         """The folders of the selected operators that are prepared, and now have no kernels."""
         soc = plan.soc if plan.soc in self._roots else ""
-        tree = tree_from(self._roots[soc], plan.tree.root)
-        units = {
-            folder: note.unit_in(state, folder)
-            for folder, note in self._notes[soc].items()
-            if note.tree == tree
-        }
+        own = published_from(plan.tree.root, self._roots[soc], self._published[soc])
+        units = {folder: unit_of(origin, folder, state) for folder, origin in own.items()}
         selected = {
             folder
             for folder, unit in units.items()
@@ -80,16 +77,16 @@ class ChangeSelector:
     def _find_affected(self, state: TreeState, soc: str) -> Affected:
         shown = affected(state, self.comparison.changes, soc)
         hidden = affected(state, self.comparison.hidden, soc)
-        notes = {note.unit_in(state, folder): note for folder, note in self._notes[soc].items()}
+        notes = {unit_of(note.origin, folder, state): note for folder, note in self._published[soc].items()}
         found = Affected(
             self.comparison.unknown or shown.everything, dict(shown.certainly), dict(shown.possibly)
         )
         for unit in state.units.all:
             if is_shared(unit) or unit in found.certainly:
                 continue
-            # An operator's note in the root says more than the record of preparing does.
+            # An operator's entry in the root's manifest says more than the record of preparing does.
             if note := notes.get(unit):
-                is_there = (self._roots[soc] / f"config/{soc}/{note.list_name}.json").exists()
+                is_there = (self._roots[soc] / f"config/{soc}/{note.origin.list_name}.json").exists()
                 if (
                     flaw := why_outdated(note, state, unit, soc, self._flags)
                     if is_there
@@ -104,10 +101,10 @@ class ChangeSelector:
 
     def _why_outdated(self, operator: Operator, soc: str, state: TreeState, scanner: SourceScanner) -> str:
         """For what only a prepared tree shows, such as a copy that somebody has edited."""
-        if not (note := self._notes[soc].get(operator.folder)):
+        if not (note := self._published[soc].get(operator.folder)):
             return ""
         now = scanner.sources(operator.script).digest, fingerprint_of(operator, state)
-        is_outdated = note.is_partial or (note.sources, note.fingerprint) != now
+        is_outdated = note.origin.is_partial or (note.origin.sources, note.origin.fingerprint) != now
         return f"{self._roots[soc]} has kernels from other sources" if is_outdated else ""
 
 

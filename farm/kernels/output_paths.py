@@ -8,9 +8,6 @@ from farm.cann.plan.plan import Plan
 from farm.cann.tree import Tree
 from farm.errors import InputError
 
-# Within a root.
-LOCK = ".farm/lock"
-
 
 def output_roots(plans: Sequence[Plan], output: str | None, *, simulate: bool) -> list[tuple[Plan, Path]]:
     if not plans:

@@ -13,7 +13,7 @@ from farm.cann.prepare.limit import limiting_options, with_earlier_selection
 from farm.cann.prepare.record import drop_unfinished_record
 from farm.cann.prepare.staleness import StaleKind, Staleness
 from farm.cann.prepare.state import TreeState
-from farm.cann.prepare.targets import DEFAULT_TARGETS, LIBRARY_TARGET, build_targets, target_names
+from farm.cann.prepare.targets import DEFAULT_TARGETS, build_targets, target_names
 from farm.cann.prepare.work import Work, find_work
 from farm.cann.socs import CHIPS
 from farm.cann.tree import CMAKE_LISTS
@@ -80,6 +80,8 @@ def prepare(
     for _ in range(MAX_ROUNDS):
         runner.note(f"farm will {preparation.what}. {preparation.why}")
         selection.state.files.save_memo()
+        if preparation.is_the_users:
+            runner.wait_for_other_builds()
         with runner.writing():
             preparation.run(runner)
         if preparation.only_copies:
@@ -128,10 +130,7 @@ def _by_command(selection: Selection, command: Sequence[str]) -> Preparation | N
             runner.run(words, tree.root, "command")
         drop_unfinished_record(tree)
 
-    # make knows better than file times do which sources the library has.
-    return Preparation(
-        "run the command of the setting `prepare`", why, run, is_the_users=True, tolerated={"library"}
-    )
+    return Preparation("run the command of the setting `prepare`", why, run, is_the_users=True)
 
 
 def _why_run(selection: Selection) -> str:
@@ -175,15 +174,12 @@ def _by_targets(selection: Selection, targets: list[str]) -> Preparation | None:
         _set_up_cmake(selection, runner)
         build_targets(tree, targets, socs, runner)
 
-    tolerated: set[StaleKind] = {"copy", "rules"}
-    if any(LIBRARY_TARGET in target for target in targets):
-        tolerated.add("library")
     return Preparation(
         f"build {', '.join(target_names(tree, targets, socs))}",
         why,
         run,
         is_the_users=True,
-        tolerated=tolerated,
+        tolerated={"copy", "rules"},
     )
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from farm.cann.compiler.log import read_clipped
 from farm.cann.prepare.targets import Phase
 from farm.errors import FarmError
-from farm.kernels.kept_lists import keeping_lists
 from farm.kernels.prepare_failure import explained
+from farm.kernels.selection import LOCKED_TREE
+from farm.publish.locks import held_variable, wait_for_publishing_in
+from farm.publish.output_root import keeping_lists
 from farm.settings import Settings
 from farm.system.commands import CommandFailed, Commands
-from farm.system.files import LOCKED_TREE
 from farm.system.host import usable_cores
 from farm.system.logging import redact
 from farm.system.text import printable
@@ -52,12 +53,15 @@ class PrepareRunner:
         self.note(f"$ {shlex.join(word for word in command if not word.startswith('--old-file='))}")
         start = self.log.stat().st_size
         try:
-            self._commands.run(command, folder, self.log)
+            self._commands.run(command, folder, self.log, variables=held_variable())
         except CommandFailed as error:
             raise explained(error, command, phase, self.text(start), has_toolkit=self._has_toolkit) from None
 
     def keeping_lists(self, root: Path, soc: str) -> contextlib.AbstractContextManager[None]:
         return keeping_lists(root, soc, self._say)
+
+    def wait_for_other_builds(self) -> None:
+        wait_for_publishing_in(self._root, self._say)
 
     def stop(self) -> None:
         self._commands.stop()

@@ -16,11 +16,14 @@ from farm.kernels.output_paths import output_paths
 from farm.kernels.request import Request
 from farm.settings import Settings
 from farm.simulator.demo_tree import is_demo
-from farm.system.files import LOCKED_TREE
+from farm.system.files import is_same_file
 from farm.system.text import listed
 
 if TYPE_CHECKING:
     from farm.kernels.changed import ChangeSelector
+
+# Names the tree whose `prepare` command is running. A farm within that command does not run it again.
+LOCKED_TREE = "FARM_LOCKED_TREE"
 
 
 class Selection:
@@ -32,7 +35,7 @@ class Selection:
         self.socs = list(dict.fromkeys(map(short_name, request.socs))) or tree.configured_socs()
         # It is empty if there are several, or if the repository's default is not known yet.
         self.soc = self.socs[0] if len(self.socs) == 1 else ""
-        self.command = None if os.environ.get(LOCKED_TREE) == str(tree.root) else settings.prepare
+        self.command = None if is_same_file(os.environ.get(LOCKED_TREE, ""), tree.root) else settings.prepare
         home = state.env.get("ASCEND_HOME_PATH")
         self.options = CmakeOptions(tree, settings.cmake_args, home, state.saved_record)
         self.may_prepare: bool = earlier.may_prepare if earlier else self._may_prepare()

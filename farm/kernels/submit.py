@@ -4,22 +4,25 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from farm.action import File, Result
+from farm.action import Result
 from farm.cann.compiler.debug_flags import configured_flags, with_flags
 from farm.cann.names import LIST_FILE, WORK_FOLDER
 from farm.cann.plan.plan import Operator, Plan
 from farm.cann.prepare.staleness import describe_stale
 from farm.cann.prepare.state import TreeState
 from farm.coordinator.build import Build
-from farm.coordinator.graph import Step, Target
-from farm.errors import FarmError
+from farm.coordinator.graph import Publishing, Step, Target
+from farm.errors import FarmError, InputError
 from farm.journal import Delivery
-from farm.kernels.output_root import OutputRoot
-from farm.kernels.provenance import Origin, definition_of, fingerprint_of, unconfigured_operators
+from farm.kernels.provenance import definition_of, fingerprint_of, noted_flags, unconfigured_operators
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget, kernel_files
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
+from farm.publish.locks import publishing_in, take_all
+from farm.publish.manifest import OperatorOrigin
+from farm.publish.output_root import OutputRoot
 
 
 def submit(
@@ -38,15 +41,23 @@ def submit(
         for plan, path in plans
         if plan.is_emptied and plan.deleted
     ]
-    if plans := [(plan, path) for plan, path in plans if not plan.is_emptied]:
-        toolkit = choose_toolkit(build.services, [plan.soc for plan, _ in plans], build.say_and_accept_input)
-        roots += [add_plan(build, plan, path, toolkit, options, build.add, state) for plan, path in plans]
+    if building := [(plan, path) for plan, path in plans if not plan.is_emptied]:
+        toolkit = choose_toolkit(
+            build.services, [plan.soc for plan, _ in building], build.say_and_accept_input
+        )
+        roots += [add_plan(build, plan, path, toolkit, options, build.add, state) for plan, path in building]
+    if roots and any(_is_in(root.path, tree := plans[0][0].tree.root) for root in roots):
+        build.at_end(publishing_in(tree).close)
     when_read()
     build.accept_input()
-    # One order for all builds, so that two cannot each hold a root that the other waits for.
-    for root in sorted(roots, key=lambda root: root.path.resolve()):
-        build.at_end(root.write_index_and_close)
+    lock_roots(build, roots)
+    for root in roots:
+        build.check_at_end(root.check)
         start_publishing(build, root, root.soc)
+
+
+def _is_in(root: Path, tree: Path) -> bool:
+    return root.is_relative_to(tree) or root.resolve().is_relative_to(tree.resolve())
 
 
 def add_plan(
@@ -67,12 +78,14 @@ def add_plan(
         plan,
         services.store,
         simulated=services.simulate,
-        flags=flags,
+        toolkit=toolkit.id,
+        flags=noted_flags(flags),
         kept=unconfigured_operators(state, path, plan),
     )
-    root.check_kind()
-    build.record.toolkit = toolkit.id
-    build.record.outputs.append(str(path))
+    root.refuse_misuse(
+        one for one in plan.operators if options.publishes_parts or not _is_partial(one, options)
+    )
+    build.describe(toolkit=toolkit.id)
     for warning in plan.warnings:
         build.warn(warning)
     kernel_steps = KernelSteps(
@@ -91,12 +104,13 @@ def add_plan(
     for target in targets:
         target.note_origin(state, is_current=not (options.allow_stale or kernel_steps.tolerated))
     state.files.save_memo()
-    if not options.publishes_parts and (partial := [one.operator for one in targets if one.is_partial]):
+    build.describe(outputs=[str(path)])
+    if not options.publishes_parts and (withheld := [one.operator for one in targets if one.is_partial]):
         parts = (
             f"{one.type} ({len(one.kernels)} of {len(one.kernels) + one.kernels_left_out})"
             if one.kernels_left_out
             else one.type
-            for one in partial
+            for one in withheld
         )
         build.warn(
             f"These operators of {plan.soc} are compiled and cached, but not published, since only some of "
@@ -112,10 +126,28 @@ def add_plan(
     return root
 
 
+def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> None:
+    """They stay locked until the build ends."""
+    holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
+    build.at_end(take_all([partial(root.folder.try_lock, holder) for root in roots], build.say).close)
+
+
+def write_index(build: Build, root: OutputRoot) -> None:
+    """It also tells the user what is amiss with the root as a whole."""
+    index = root.write_index()
+    own = {entry.operator.type for entry in root.folder.made.values() if entry.operator}
+    faults = [(operator, text) for operator, text in index.faults if operator in own]
+    build.describe(not_in_index=[f"{operator} ({root.soc})" for operator, _ in faults])
+    for text in (*index.warnings, *(text for _, text in faults)):
+        build.warn(text)
+    for text in root.shipping_warnings():
+        build.warn(f"{root.path}: {text}")
+
+
 def start_publishing(build: Build, root: OutputRoot, scope: str) -> list[Target]:
     """Returns the targets that it adds, which remove what the plan no longer has."""
-    holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
-    root.open(holder, lambda other: build.say(f"Waiting for {other}, which is writing to {root.path}."))
+    build.at_end(lambda: write_index(build, root) if root.lacks_index else None)
+    root.open()
     removals: list[Target] = [
         _GoneOperator(op_type, scope, folder, root) for folder, op_type in root.gone.items()
     ]
@@ -130,9 +162,16 @@ class _GoneOperator(Target):
         super().__init__(op_type, scope, [])
         self._folder, self._root = folder, root
 
-    def deliver(self) -> Delivery:
+    def deliver(self) -> Publishing:
+        return self._remove
+
+    def _remove(self) -> Delivery:
         self._root.remove(self._folder)
         return "removed"
+
+
+def _is_partial(operator: Operator, options: CompileOptions) -> bool:
+    return bool(operator.kernels_left_out or options.selects_keys)
 
 
 class OperatorTarget(KernelTarget):
@@ -145,12 +184,9 @@ class OperatorTarget(KernelTarget):
         build: Build,
         options: CompileOptions,
     ) -> None:
-        self.is_partial, self._selects_keys = (
-            bool(operator.kernels_left_out or options.selects_keys),
-            options.selects_keys,
-        )
+        self.is_partial, self._selects_keys = _is_partial(operator, options), options.selects_keys
         self._is_withheld = self.is_partial and not options.publishes_parts
-        self._fingerprint = self._definition = ""
+        self._origin: OperatorOrigin | None = None
         self.operator, self._compiles, self._root = operator, compiles, root
         self._kernel_steps, self._build = kernel_steps, build
         self._list_step = kernel_steps.list_step(operator, compiles)
@@ -158,19 +194,17 @@ class OperatorTarget(KernelTarget):
         steps = compiles if self._is_withheld and not options.selects_keys else [*compiles, self._list_step]
         super().__init__(operator.type, operator.soc, steps, paths)
 
-    @property
-    def files(self) -> dict[str, File]:
-        """What it publishes, by path within the output root. Every step must have its result."""
-        assert self._list_step.result
-        soc, folder = self.operator.soc, self.operator.folder
-        files = {f"{soc}/{folder}/{name}": file for name, file in kernel_files(self._compiles).items()}
-        return files | {
-            f"config/{soc}/{self.operator.list_name}.json": self._list_step.result.outputs[LIST_FILE]
-        }
-
     def note_origin(self, state: TreeState, *, is_current: bool) -> None:
-        self._definition = definition_of(self.operator, state)
-        self._fingerprint = fingerprint_of(self.operator, state) if is_current else ""
+        operator = self.operator
+        with contextlib.suppress(InputError):
+            self._origin = OperatorOrigin(
+                type=operator.type,
+                list_name=operator.list_name,
+                sources=self._kernel_steps.sources_digest(operator),
+                fingerprint=fingerprint_of(operator, state) if is_current else "",
+                definition=definition_of(operator, state),
+                is_partial=self.is_partial,
+            )
 
     def originals(self) -> list[Path]:
         return self._kernel_steps.originals(self.operator)
@@ -186,38 +220,44 @@ class OperatorTarget(KernelTarget):
         """Removals come first, since a new operator may take over the list of one that is gone."""
         return self._root.is_open and (not self._root.gone or self._build.over.is_set())
 
-    def deliver(self) -> Delivery:
-        if self._is_withheld:
-            self._write_dumps()
-            return self._what_stays()
-        assert self._list_step.result
-        if self._root.has_later(self.operator):
-            self._build.warn(f"A later build has written to {self._root.path}, and its kernels stay.")
-            return "kept_previous" if self._root.has(self.operator) else "removed"
-        self._write_logs()
-        self._write_dumps()
-        files, list_file = kernel_files(self._compiles), self._list_step.result.outputs[LIST_FILE]
-        sources = self._kernel_steps.sources_digest(self.operator)
-        origin = Origin(sources, self._fingerprint, self._definition, self.is_partial)
-        return "published" if self._root.publish(self.operator, files, list_file, origin) else "unchanged"
+    def deliver(self) -> Publishing:
+        root, operator, origin, listed = self._root, self.operator, self._origin, self._list_step.result
+        files, dumps, logs = (
+            kernel_files(self._compiles),
+            kernel_files(self._compiles, WORK_FOLDER),
+            self._logs(),
+        )
+        actions = {step.name: step.result.action for step in self.steps if step.result}
 
-    def give_up(self) -> Delivery:
-        # The build has failed already, and the summary has the diagnostics even if the logs are lost.
-        with contextlib.suppress(FarmError):
-            if not (self._is_withheld or self._root.has_later(self.operator)):
-                self._write_logs()
-        return self._what_stays()
+        def publish() -> Delivery:
+            if self._is_withheld:
+                root.write_dumps(operator.folder, dumps)
+                return self._what_stays()
+            assert listed and origin
+            if not root.has_later(operator):
+                root.write_logs(operator.folder, logs, self._reword)
+                root.write_dumps(operator.folder, dumps)
+            return root.publish(operator, files, listed.outputs[LIST_FILE], origin, actions)
+
+        return publish
+
+    def give_up(self) -> Publishing:
+        logs = self._logs()
+
+        def keep_logs() -> Delivery:
+            # The build has failed already, and the summary has the diagnostics even if the logs are lost.
+            with contextlib.suppress(FarmError):
+                if not (self._is_withheld or self._root.has_later(self.operator)):
+                    self._root.write_logs(self.operator.folder, logs, self._reword)
+            return self._what_stays()
+
+        return keep_logs
 
     def _what_stays(self) -> Delivery:
         return "kept_previous" if self._root.has(self.operator) else "missing"
 
-    def _write_dumps(self) -> None:
-        dumps = kernel_files(self._compiles, WORK_FOLDER)
-        self._root.restore({self._root.path / "kernel_metas" / name: f.digest for name, f in dumps.items()})
+    def _logs(self) -> dict[str, str | None]:
+        return {step.name: step.record.log for step in self._compiles}
 
-    def _write_logs(self) -> None:
-        def reword(log: bytes) -> bytes:
-            return self.localise(log.decode()).encode(errors="surrogateescape")
-
-        logs = {step.name: step.record.log for step in self._compiles}
-        self._root.write_logs(self.operator.folder, logs, reword)
+    def _reword(self, log: bytes) -> bytes:
+        return self.localise(log.decode()).encode(errors="surrogateescape")

@@ -16,9 +16,9 @@ from farm.kernels.selection import Selection
 from farm.kernels.steps import CompileOptions
 from farm.kernels.submit import submit
 from farm.kernels.toolkit_choice import check_toolkit
+from farm.publish.locks import tree_lock
 from farm.services import Services
 from farm.settings import Settings
-from farm.system.files import tree_lock
 
 
 class TreeBuild:
@@ -46,13 +46,13 @@ class TreeBuild:
             build.say(line)
         for warning in selected.warnings:
             build.warn(warning)
-        build.services.socs = [plan.soc for plan in selected.plans]
-        build.journal.extra_json = selected.extra_json
+        build.send(partial(setattr, build.services, "socs", [plan.soc for plan in selected.plans]))
+        build.send(partial(build.journal.extra_json.update, selected.extra_json))
         roots = output_roots(selected.plans, request.output, simulate=request.simulate)
         submit(build, roots, self._options, partial(self._when_read, build), self._selection.state)
 
     def _when_read(self, build: Build) -> None:
-        build.record.extent = self._selection.describe_limit()
+        build.describe(extent=self._selection.describe_limit())
         self._selection.state.files.save_memo()
         self.close()
 
@@ -65,7 +65,7 @@ class TreeBuild:
             return True
         if not self._preparation.only_copies:
             check_toolkit(build.services)
-            _start_embedded_worker(build.services)
+            build.send(partial(_start_embedded_worker, build.services))
         if not (prepared := prepare_in(build, self._selection, self._preparation)):
             return False
         self._selection, self._options = (

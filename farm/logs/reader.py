@@ -6,9 +6,9 @@ from pathlib import Path
 
 from farm.board.messages import LogSoFar
 from farm.journal import BuildRecord, StepRecord
+from farm.publish.run import read_run
 from farm.report.step_logs import log_text, readable
 from farm.status import FarmStatus
-from farm.store.journals import RUN_MARK
 from farm.system.logging import redact
 from farm.system.text import printable
 
@@ -45,7 +45,7 @@ class LogReader:
 
 def _in_its_run(build: BuildRecord, step: StepRecord) -> Path | None:
     """Others can write a journal, so it must not lead to just any file of this host."""
-    if not (step.log_file and os.path.isfile(f"{build.run}/{RUN_MARK}")):
+    if not (step.log_file and build.run and read_run(Path(build.run))):
         return None
     file = Path(step.log_file).resolve()
     return (

@@ -11,6 +11,7 @@ from pathlib import Path
 from farm.errors import FarmError
 from farm.nightly.config import Nightly
 from farm.nightly.summary import SUMMARY_JSON, SUMMARY_TEXT
+from farm.publish.run import read_run
 from farm.system import host
 from farm.system.commands import CommandFailed, Commands
 from farm.system.logging import redact
@@ -29,6 +30,10 @@ class Alert:
 
     def of_run(self, run: Path) -> None:
         self._send(run, {})
+        # What the command has put there is pruned with the run.
+        with contextlib.suppress(OSError):
+            if self.nightly.on_failure and (archived := read_run(run)):
+                archived.list_files()
 
     def of_error(self, error: FarmError) -> None:
         """For a night that has no summary in the archive, which may be the very thing that is broken."""

@@ -1,55 +1,47 @@
 """One SOC of one tree: it is prepared, joins the build, and has its output checked."""
 
-import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
-
-from pydantic import BaseModel, ValidationError
 
 from farm.action import File
 from farm.cann.check.audit import audit
-from farm.cann.names import INDEX_NAME
 from farm.cann.plan.plan import Plan, Planner, plans_of
 from farm.cann.prepare.record import drop_unfinished_record
 from farm.cann.tree import CMAKE_CACHE, LIMIT, open_tree
 from farm.coordinator.build import Build
-from farm.coordinator.graph import Target
+from farm.coordinator.graph import LocalOutcome
 from farm.coordinator.local_step import LocalStep
 from farm.errors import InputError
-from farm.journal import Text
 from farm.kernels.output_paths import default_root
-from farm.kernels.output_root import OutputRoot
 from farm.kernels.provenance import deleted_operators
 from farm.kernels.request import Request
 from farm.kernels.selection import Selection
 from farm.kernels.steps import CompileOptions
-from farm.kernels.submit import OperatorTarget, add_plan, start_publishing
+from farm.kernels.submit import OperatorTarget, add_plan, start_publishing, write_index
 from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.nightly.commits import commit_of
 from farm.nightly.config import TreeConfig
 from farm.nightly.selection import planner_of
+from farm.publish.contents import differences
+from farm.publish.folder import FolderChanged
+from farm.publish.locks import held_variable
+from farm.publish.manifest import RECORDS
+from farm.publish.output_root import OutputRoot
 from farm.system.commands import Commands
-from farm.system.files import digest_of_file, write_atomically
-
-MAX_PROBLEMS = 10
-
-
-class AddedByPackage(BaseModel):
-    version: Literal[1] = 1
-    paths: list[Text]
 
 
 class Cell:
     """It has a plan and a root once its kernels have joined the build."""
 
-    def __init__(self, build: Build, tree: TreeConfig, soc: str) -> None:
-        self.tree, self.soc, self.scope = tree, soc, f"{tree.label}:{soc}"
-        self.preparing = LocalStep("prepare", self.scope, build.report)
-        # It writes the index and checks the root. Like a list, it shows only if it fails.
-        self.kernels = LocalStep("kernels", self.scope, build.report, kind="output_json")
+    def __init__(
+        self, build: Build, tree: TreeConfig, soc: str, work: Callable[["Cell"], None], log: Path
+    ) -> None:
+        """`work` prepares it, and `log` gets the output of that."""
+        self.tree, self.soc, self.scope, self.log = tree, soc, f"{tree.label}:{soc}", log
+        self.preparing = LocalStep("prepare", self.scope, lambda: work(self), log_file=log)
+        self.kernels = LocalStep("kernels", self.scope, self._check, role="check")
         self.commit: str | None = None
         self.plan: Plan | None = None
         self.root: OutputRoot | None = None
@@ -58,21 +50,16 @@ class Cell:
         self.operators: list[OperatorTarget] = []
         # The digest of each file that the runtime reads, by its path in the root, when all was published.
         self.files: dict[str, str] = {}
-        self._build = build
-        self._removals: list[Target] = []
+        self._build, self._is_awaited = build, False
 
-    @property
-    def is_published(self) -> bool:
-        return all(target.is_settled for target in (*self._removals, *self.operators))
-
-    def prepare(self, commands: Commands, log: Path) -> None:
+    def prepare(self, commands: Commands) -> None:
         folder = self.tree.folder
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder. Correct the tree's path in the nightly file.")
         try:
             if command := self.tree.prepare_for(self.soc):
                 self._build.say(f"Preparing {self.scope}.")
-                commands.run(command, folder, log)
+                commands.run(command, folder, self.log, variables=held_variable())
                 drop_unfinished_record(open_tree(folder))
         finally:
             self.commit = commit_of(folder)
@@ -105,120 +92,62 @@ class Cell:
         build = self._build
         path = default_root(plan.tree, self.soc, simulate=build.services.simulate)
         _check_writable(path)
-        if self.tree.prepare:
-            # make knows better than file times do which sources the library has.
-            options = replace(options, tolerated={"library"})
         targets: list[OperatorTarget] = []
         self.root = add_plan(build, plan, path, toolkit, options, targets.append)
         self.plan, self.operators = plan, targets
-        if self.root.flags:
-            build.warn(f"{self.scope} is built with {' '.join(self.root.flags)}, as its {CMAKE_CACHE} asks.")
+        if flags := self.root.origin.flags:
+            build.warn(f"{self.scope} is built with {' '.join(flags)}, as its {CMAKE_CACHE} asks.")
         for target in targets:
             target.scope = self.scope
             build.add(target)
 
-    def start_publishing(self) -> None:
-        assert self.root
-        # The root stays locked until the night ends.
-        self._build.at_end(self.root.write_index_and_close)
-        self._removals = start_publishing(self._build, self.root, self.scope)
-
-    def finish(self, *, is_awaited: bool) -> None:
-        """For when it is published."""
+    def publish(self, *, is_awaited: bool) -> None:
+        """Lets its kernels into its root, which must be locked, and then checks them there."""
+        self._is_awaited = is_awaited
+        removals = []
         if self.root:
-            for warning in self.root.write_index():
-                self._build.warn(warning)
-            self.files = self._files_now()
-        if not (self.root and self.plan and all(step.result for one in self.operators for step in one.steps)):
-            self.kernels.end("not_run", "not every kernel was built")
-            return
-        with self.kernels.running():
-            built = {
-                path: file.digest for operator in self.operators for path, file in operator.files.items()
-            }
-            # The audit checks the index.
-            built |= {path: digest for path, digest in self.files.items() if path == self._index}
-            findings = audit(self.plan, self.root.path, ignored=self._added_by_package())
-            errors = [one.message for one in findings if one.severity == "error"]
-            self._refuse("is not what this night built", errors or list(_differences(built, self.files)))
-            if is_awaited:
-                self.kernels.outputs = self._snapshot()
+            self._build.check_at_end(self._check_again)
+            removals = start_publishing(self._build, self.root, self.scope)
+        self._build.start(self.kernels, after=[*self.operators, *removals])
 
     def check_unchanged(self, when: str) -> None:
-        self._refuse(f"was changed {when}", list(_differences(self.files, self._files_now())))
-
-    def note_added_by_package(self) -> None:
-        """A package command may add files beside the lists. Later nights allow them."""
-        if added := {
-            path for path in self._files_now().keys() - self.files.keys() if path.startswith("config/")
-        }:
-            note = AddedByPackage(paths=sorted(added | self._added_by_package()))
-            write_atomically(self._added_note, note.model_dump_json().encode())
-
-    def _added_by_package(self) -> set[str]:
-        with contextlib.suppress(OSError, ValidationError):
-            noted = AddedByPackage.model_validate_json(self._added_note.read_bytes()).paths
-            return set(noted) - {f"config/{self.soc}/{one.operator.list_name}.json" for one in self.operators}
-        return set()
-
-    @property
-    def _added_note(self) -> Path:
         assert self.root
-        return self.root.path / f".farm/added-by-package/{self.soc}.json"
-
-    @property
-    def _index(self) -> str:
-        return f"config/{self.soc}/{INDEX_NAME}"
-
-    def _snapshot(self) -> dict[str, File]:
-        assert self.root
-        files = {
-            path: File(digest=self._build.snapshot.add_file(self.root.path / path).digest)
-            for path in self.files
-        }
-        self._refuse(
-            "was changed", list(_differences(self.files, {p: file.digest for p, file in files.items()}))
+        self.root.folder.refuse(
+            list(differences(self.files, self.root.shipped_files())), f"was changed {when}"
         )
-        return {f"kernels/{self.tree.label}/{self.soc}/{path}": file for path, file in files.items()}
 
-    def _files_now(self) -> dict[str, str]:
-        assert self.root
-        root = self.root.path
-        paths = sorted(
-            path for folder in (root / self.soc, root / "config" / self.soc) for path in folder.rglob("*")
-        )
-        names, ignored = (
-            (str(path.relative_to(root)) for path in paths if not path.is_dir()),
-            self._added_by_package(),
-        )
-        return {name: _digest(root / name) for name in names if name not in ignored}
-
-    def _refuse(self, verdict: str, problems: Sequence[str]) -> None:
-        if problems and self.root:
-            more = [f"and {len(problems) - MAX_PROBLEMS:,} more"] * (len(problems) > MAX_PROBLEMS)
-            fix = "Delete what does not belong there, and stop whatever else writes to it."
-            raise InputError(
-                "\n".join([f"{self.root.path} {verdict}. {fix}", *problems[:MAX_PROBLEMS], *more])
+    def _check(self) -> LocalOutcome:
+        root, plan = self.root, self.plan
+        if root:
+            write_index(self._build, root)
+            self.files = root.shipped_files()
+        if not (root and plan and all(step.result for one in self.operators for step in one.steps)):
+            return LocalOutcome("not_run", "not every kernel was built")
+        findings = audit(plan, root.path, ignored=root.added_by_package())
+        errors = [one.message for one in findings if one.severity == "error"]
+        errors = root.problems() or errors or list(differences(root.made_files(), self.files))
+        try:
+            root.folder.refuse(
+                [*filter(None, [root.other_toolkits()]), *errors], "is not what this night built"
             )
+            return LocalOutcome(outputs=self._snapshot(root) if self._is_awaited else {})
+        except FolderChanged as error:
+            return LocalOutcome("failed", str(error))
 
+    def _check_again(self) -> None:
+        """A job or a later tree's package command may have changed the root. A red night has said enough."""
+        if not self._build.journal.failures:
+            self.check_unchanged("after it was checked")
 
-def _digest(path: Path) -> str:
-    try:
-        return digest_of_file(path) if path.is_file() else "no file"
-    except OSError:
-        return "unreadable"
-
-
-def _differences(built: dict[str, str], found: dict[str, str]) -> Iterator[str]:
-    for path in sorted(built.keys() | found.keys()):
-        if built.get(path) != found.get(path):
-            how = "is missing" if path not in found else "differs" if path in built else "is not tonight's"
-            yield f"{path} {how}."
+    def _snapshot(self, root: OutputRoot) -> dict[str, File]:
+        found = {path: self._build.snapshot.add_file(root.path / path).digest for path in self.files}
+        root.folder.refuse(list(differences(self.files, found)), "was changed")
+        return {f"kernels/{self.tree.label}/{self.soc}/{path}": File(digest=d) for path, d in found.items()}
 
 
 def _check_writable(root: Path) -> None:
     """Once a cell has joined the build, a root that cannot be opened would end the night for every tree."""
-    nearest = next(path for path in (root / ".farm", root, *root.parents) if os.path.lexists(path))
+    nearest = next(path for path in (root / RECORDS, root, *root.parents) if os.path.lexists(path))
     if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
         raise InputError(
             f"Cannot publish to {root}: {nearest} is not a folder that this user can write to. "

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from farm.journal import Journal
-from farm.nightly.archive import Archive, ArchivedRun
 from farm.nightly.cell import Cell
 from farm.nightly.commits import commits_between
-from farm.nightly.manifest import Manifest
 from farm.nightly.manifest_diff import operators_with_other_objects
 from farm.nightly.matrix import Matrix
 from farm.nightly.standings import Key, Results, Slower, compare, earlier_results, failing_since, results_of
+from farm.publish.archive import Archive
+from farm.publish.run import Run
+from farm.publish.run_manifest import Manifest
 from farm.system.git import COMMIT_SHOWN
 
 
@@ -110,7 +111,7 @@ class Comparison:
             if before := next(befores, None):
                 yield from ((cell.scope, name) for name in operators_with_other_objects(before, cell))
 
-    def _find_commits(self, green: ArchivedRun, cells: Sequence[Cell]) -> Iterator[NewCommit]:
+    def _find_commits(self, green: Run, cells: Sequence[Cell]) -> Iterator[NewCommit]:
         failing = {(change.key.scope, change.key.target) for change in self._changes.found["newly_failing"]}
         then = {
             cell.tree: cell.commit for cell in (green.manifest.cells if green.manifest else ()) if cell.commit

@@ -1,5 +1,6 @@
 """Reads a nightly file: the trees, their SOCs and commands, the job files and the archive."""
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -13,6 +14,7 @@ from farm.cann.socs import short_name
 from farm.cann.tree import choose_profile
 from farm.errors import InputError
 from farm.settings import LIKE_SOC, Argument, Command, Commas, Name, PerSocCommand, Seconds, for_soc
+from farm.system.files import is_same_file
 from farm.system.text_files import Location, read_toml, validate
 
 
@@ -97,8 +99,9 @@ def load_nightly(file: Path) -> Nightly:
 def _check(nightly: Nightly) -> None:
     if not nightly.tree and not nightly.jobs:
         raise InputError("there is nothing to build. Add a [[tree]] table, or list job files in jobs.")
-    if folder := _repeated(os.path.realpath(tree.path) for tree in nightly.tree):
-        raise InputError(f"{folder} has two [[tree]] tables. List all of its SOCs in one.")
+    for one, other in itertools.combinations((tree.path for tree in nightly.tree), 2):
+        if one == other or is_same_file(one, other):
+            raise InputError(f"{os.path.realpath(one)} has two [[tree]] tables. List all of its SOCs in one.")
     if label := _repeated(tree.label for tree in nightly.tree):
         raise InputError(f"two trees are called {label}. Give one of them another name.")
     if stem := _repeated(Path(path).stem for path in nightly.jobs):

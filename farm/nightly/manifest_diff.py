@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from farm.cann.check.compare import Difference, kind_of_file
-from farm.nightly.manifest import CellManifest, Manifest
+from farm.publish.run_manifest import CellManifest, Manifest
 
 DIGEST_SHOWN = 12
 

@@ -6,21 +6,22 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 
 from farm.coordinator.build import Build
+from farm.coordinator.local_step import LocalStep
 from farm.errors import Exit
-from farm.journal import Journal
+from farm.journal import Journal, StepState
 from farm.kernels.steps import CompileOptions
-from farm.nightly.archive import Archive, ArchivedRun
 from farm.nightly.cell import Cell
 from farm.nightly.changes import Comparison
 from farm.nightly.config import Nightly
-from farm.nightly.manifest import MANIFEST_FILE, CellManifest, Manifest
 from farm.nightly.matrix import Matrix
 from farm.nightly.saved_journal import remember_archive, save_journal
 from farm.nightly.standings import RESULTS_FILE, Slower
 from farm.nightly.summary import summary_files
 from farm.nightly.work import Work
+from farm.publish.archive import Archive
+from farm.publish.run import Run
+from farm.publish.run_manifest import MANIFEST_FILE, CellManifest, Manifest
 from farm.system.commands import Commands
-from farm.system.files import HELD_TREES, digest_of_file, write_atomically
 
 
 class NightlyRun:
@@ -31,7 +32,7 @@ class NightlyRun:
         nightly: Nightly,
         work: Work,
         archive: Archive,
-        run: ArchivedRun,
+        run: Run,
         build: Build,
         options: CompileOptions,
     ) -> None:
@@ -39,8 +40,7 @@ class NightlyRun:
         self._run = run
         build.record.run = str(self._run.folder)
         remember_archive(build.settings.home, archive.folder)
-        held = "\n".join(str(tree.folder.resolve()) for tree in work.trees)
-        variables = {"FARM_NIGHTLY_RUN": str(self._run.folder), HELD_TREES: held}
+        variables = {"FARM_NIGHTLY_RUN": str(self._run.folder)}
         if build.services.simulate:
             variables["FARM_NIGHTLY_SIMULATED"] = "1"
         self._commands = Commands(nightly.command_timeout, variables)
@@ -86,16 +86,14 @@ class NightlyRun:
         if manifest.is_finished:
             files[RESULTS_FILE] = comparison.results.model_dump_json()
         files[MANIFEST_FILE] = json.dumps(manifest.model_dump(mode="json"), indent=2) + "\n"
-        for name, text in files.items():
-            write_atomically(folder / name, text.encode())
+        self._run.write(files)
         if manifest.is_finished and journal.build.exit_code == Exit.OK:
             self._archive.point_latest_at(folder)
         with contextlib.suppress(OSError):
             self._archive.prune(self._nightly.keep)
 
     def _manifest(self, journal: Journal) -> Manifest:
-        build, packages, folder = journal.build, self._matrix.packages, self._run.folder
-        states = {"waiting": "skipped", "running": "not_run"}
+        build, packages = journal.build, self._matrix.packages
         return Manifest(
             run=self._run.name,
             build=build.id,
@@ -105,16 +103,22 @@ class NightlyRun:
             started=datetime.fromtimestamp(build.started, timezone.utc),
             finished=datetime.fromtimestamp(build.updated, timezone.utc),
             cells=[_describe(cell, journal) for cell in self._matrix.cells],
-            packages={one.tree.label: states.get(one.step.state, one.step.state) for one in packages},
+            packages={one.tree.label: _state_of(one.step) for one in packages},
             # A later command may have added to an earlier one's file, or have taken it into its own.
             package_files={
-                one.tree.label: {
-                    path: digest_of_file(folder / path) for path in one.files if (folder / path).is_file()
-                }
+                one.tree.label: {path: d for path in one.files if (d := self._run.digest_of(path))}
                 for one in packages
             },
             only=list(self._work.only),
         )
+
+
+def _state_of(package: LocalStep) -> StepState:
+    """One that never began was skipped, whatever ended the night."""
+    never_began = package.state == "waiting" or (
+        package.state == "not_run" and not package.step.record.stopped
+    )
+    return "skipped" if never_began else package.state
 
 
 def _describe(cell: Cell, journal: Journal) -> CellManifest:
@@ -133,5 +137,5 @@ def _describe(cell: Cell, journal: Journal) -> CellManifest:
         files=cell.files,
         operators={target.operator.folder: target.operator.type for target in cell.operators},
         left_out=cell.left_out,
-        flags=cell.root.flags if cell.root else [],
+        flags=cell.root.origin.flags if cell.root else [],
     )

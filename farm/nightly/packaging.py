@@ -1,96 +1,95 @@
 """Runs a tree's `package` command between two checks of its kernels, and notes what it has archived."""
 
-import os
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
+from farm.action import File
 from farm.coordinator.build import Build
-from farm.coordinator.graph import Step
+from farm.coordinator.graph import LocalOutcome, Step, Target
 from farm.coordinator.local_step import LocalStep
 from farm.errors import FarmError, InputError
 from farm.journal import UNSUCCESSFUL
-from farm.nightly.archive import RUN_FILES, ArchivedRun
 from farm.nightly.cell import Cell
-from farm.store.checkout import has_contents
+from farm.publish.folder import FolderChanged
+from farm.publish.locks import held_variable
+from farm.publish.run import RUN_FILES, Run
 from farm.system.commands import Commands
-from farm.system.files import Stamp, stamp
 
-# Other steps write to these meanwhile.
-FARMS_FOLDERS = ("jobs", "logs")
 LEFTOVER_SECONDS = 60
 
 
 class Package:
-    def __init__(self, build: Build, cells: Sequence[Cell], run: ArchivedRun) -> None:
+    def __init__(self, build: Build, cells: Sequence[Cell], run: Run, commands: Commands) -> None:
         self.tree = cells[0].tree
-        self.step = LocalStep("package", self.tree.label, build.report)
         self.log = run.log(f"package/{self.tree.label}")
+        self.step = LocalStep("package", self.tree.label, self._make, log_file=self.log)
         # By path within the run's folder.
         self.files: list[str] = []
-        self._was_skipped_for = ""
-        self._build, self._cells, self._folder = build, cells, run.folder
+        self._build, self._cells, self._run, self._commands = build, cells, run, commands
+        self._earlier: Sequence[Package] = ()
+        self._is_awaited = False
+        self._given_to_jobs: dict[str, File] = {}
 
-    def make(self, commands: Commands, earlier: Sequence["Package"], *, is_awaited: bool) -> None:
-        assert self.tree.package
+    def start(self, after: Sequence[Target], earlier: Sequence["Package"], *, is_awaited: bool) -> None:
+        """It runs again if one of the steps before it is redone and then comes out differently."""
+        self._earlier, self._is_awaited = earlier, is_awaited
+        self._build.start(self.step, after=[*after, *(package.step for package in earlier)])
+        self._build.check_at_end(self._check_what_jobs_got)
+
+    def _make(self) -> LocalOutcome:
         if lacking := [cell.soc for cell in self._cells if cell.kernels.state != "built"]:
-            self.step.end("skipped", f"not every kernel was built and checked for {', '.join(lacking)}")
-            return
+            return LocalOutcome("skipped", f"not every kernel was built and checked for {', '.join(lacking)}")
         if failed := _failures_after([cell.kernels.step for cell in self._cells]):
-            self._was_skipped_for = min(failed)
-            self.step.end("skipped", f"{min(failed)}, which waited for its kernels, has failed")
-            return
+            return LocalOutcome("skipped", f"{min(failed)}, which waited for its kernels, has failed")
         self._build.say(f"Packaging {self.tree.label}.")
-        with self.step.running(self.log):
+        try:
             self._check("before it was packaged")
             self._warn_of_other_socs()
-            before = _stamps(self._folder)
-            commands.run(self.tree.package, self.tree.folder, self.log, leftover_seconds=LEFTOVER_SECONDS)
-            self.files = sorted(
-                path for path, now in _stamps(self._folder).items() if before.get(path) != now
-            )
-            self._make_files_safe(earlier)
-            for cell in self._cells:
-                cell.note_added_by_package()
+            self._run_command()
             self._check("while it was packaged")
-            if not self.files:
-                self._build.warn(
-                    f"The package command of {self.tree.label} has put no file into $FARM_NIGHTLY_RUN."
-                )
-            if is_awaited:
-                add = self._build.snapshot.add_file
-                self.step.outputs = {
-                    f"packages/{self.tree.label}/{path}": add(self._folder / path) for path in self.files
-                }
+        except FolderChanged as error:
+            return LocalOutcome("failed", str(error))
+        if not self.files:
+            self._build.warn(
+                f"The package command of {self.tree.label} has put no file into $FARM_NIGHTLY_RUN."
+            )
+        if self._is_awaited:
+            self._given_to_jobs = {
+                path: self._build.snapshot.add_file(self._run.folder / path) for path in self.files
+            }
+        outputs = {f"packages/{self.tree.label}/{path}": file for path, file in self._given_to_jobs.items()}
+        return LocalOutcome(outputs=outputs)
 
-    def _make_files_safe(self, earlier: Sequence["Package"]) -> None:
+    def _run_command(self) -> None:
+        assert self.tree.package
+        before = self._run.stamps()
+        with self._run.packaging():
+            self._commands.run(
+                self.tree.package,
+                self.tree.folder,
+                self.log,
+                leftover_seconds=LEFTOVER_SECONDS,
+                variables=held_variable(),
+            )
+        now = self._run.stamps()
+        self.files = sorted(path for path in now if before.get(path) != now[path] or path in self.files)
         if taken := sorted(set(self.files).intersection(RUN_FILES)):
             raise InputError(
                 f"The command wrote {taken[0]} into the run, where farm writes its own. Rename it."
             )
-        for other in earlier:
+        for other in self._earlier:
             for path in sorted(set(other.files).intersection(self.files)):
                 other.files.remove(path)
                 self._build.warn(
                     f"The package command of {self.tree.label} has changed {path} of {other.tree.label}."
                 )
-        for file in (self._folder / path for path in self.files):
-            # The next night would change a link's file, and with it this run.
-            if not file.resolve().is_relative_to(self._folder.resolve()) or file.lstat().st_nlink > 1:
-                os.replace(shutil.copy2(file, file.with_name(".farm-copy")), file)
+        for root in (cell.root for cell in self._cells if cell.root):
+            root.note_added_by_package()
 
-    def check_at_the_end(self) -> None:
-        """Steps may have been redone since it was made or skipped, and other commands have run."""
-        if self._was_skipped_for and not _failures_after([cell.kernels.step for cell in self._cells]):
-            raise FarmError(
-                f"{self._was_skipped_for} failed, and then passed when it was redone. "
-                f"{self.tree.label} was not packaged, so run the night again."
-            )
-        for name, file in self.step.outputs.items():
-            path = name.removeprefix(f"packages/{self.tree.label}/")
-            if not has_contents(self._folder / path, file):
+    def _check_what_jobs_got(self) -> None:
+        for path, file in self._given_to_jobs.items():
+            if self._run.digest_of(path) != file.digest:
                 raise FarmError(
-                    f"{self._folder / path} was changed after jobs had received it. "
+                    f"{self._run.folder / path} was changed after jobs had received it. "
                     "Let only one package command write it."
                 )
 
@@ -108,17 +107,8 @@ class Package:
 
 
 def _failures_after(steps: list[Step]) -> set[str]:
-    later = set(steps)
-    while steps := [one for step in steps for one in step.followers if one not in later]:
-        later.update(steps := list(set(steps)))
+    """Of the jobs that waited for these steps, even through other jobs."""
+    later: set[Step] = set()
+    while steps := list({one for step in steps for one in step.followers if not one.work} - later):
+        later.update(steps)
     return {step.name for step in later if step.record.state in UNSUCCESSFUL}
-
-
-def _stamps(run: Path) -> dict[str, Stamp]:
-    found: dict[str, Stamp] = {}
-    for folder, inner, names in os.walk(run):
-        if folder == str(run):
-            inner[:] = set(inner).difference(FARMS_FOLDERS)
-        paths = (os.path.join(folder, name) for name in names)
-        found |= {os.path.relpath(path, run): stamp(path) for path in paths if os.path.isfile(path)}
-    return found

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from farm.action import digest_of
 from farm.errors import FarmError, InputError
 from farm.journal import BuildRecord, Journal, Text
-from farm.nightly.manifest import read_manifest
+from farm.publish.run_manifest import read_manifest
 from farm.report.step_logs import log_text
 from farm.store.journals import RUN_NAME, Segment
 from farm.store.store import Store

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from farm.journal import SUCCEEDED, UNSUCCESSFUL, StepRecord
-from farm.nightly.archive import ArchivedRun
+from farm.publish.run import Run
 from farm.system.text import duration
 
 RESULTS_FILE = "results.json"
@@ -88,7 +88,7 @@ class Changes:
         }
 
 
-def earlier_results(runs: Iterable[ArchivedRun]) -> Iterator[tuple[str, Results]]:
+def earlier_results(runs: Iterable[Run]) -> Iterator[tuple[str, Results]]:
     """Those of each run that finished, red or green, with its name."""
     for run in runs:
         with contextlib.suppress(OSError, ValidationError):

@@ -1,56 +1,63 @@
 """What a night is to do: all of its file, or the part that `--only` names."""
 
+import contextlib
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from farm.errors import InputError, suggestion
 from farm.jobs.job import Job
 from farm.jobs.listing import describe_jobs, jobs_json
-from farm.jobs.load import load_jobs, matching, with_awaited
+from farm.jobs.load import NoMatch, load_jobs, matching, with_awaited
 from farm.nightly.config import Nightly, TreeConfig
+from farm.publish.locks import OUTPUT_FOLDERS
 from farm.system.text import counted
-
-OUTPUT_FOLDERS = ("build/binary", "build/simulated")
 
 
 @dataclass(frozen=True)
 class Work:
     # Each has only the SOCs that are to be built, and a `package` only if that is to run.
     trees: list[TreeConfig]
+    # As the job files were before any tree was prepared.
     jobs: dict[Path, list[Job]]
+    load: Callable[[Path], list[Job]]
     only: Sequence[str] = ()
 
     @property
     def all_jobs(self) -> list[Job]:
         return [job for jobs in self.jobs.values() for job in jobs]
 
-    @property
-    def awaited(self) -> set[str]:
-        return {name for job in self.all_jobs for name in job.after}
+    def jobs_now(self, file: Path) -> list[Job]:
+        jobs = self.load(file)
+        if self.only:
+            names = [job.name for job in jobs]
+            jobs = with_awaited(jobs, {name for pattern in self.only for name in matching(pattern, names)})
+            have = {*names, *(name for tree in self.trees for name in _steps_of(tree))}
+            if lacking := sorted({name for job in jobs for name in job.after} - have):
+                raise InputError(
+                    f"{file} now waits for {lacking[0]}, which --only has left out. Run it again."
+                )
+        return jobs
 
-    def warnings(self) -> Iterator[str]:
+    def warnings(self, jobs: Sequence[Job]) -> Iterator[str]:
         """Of inputs that lie in an output root, and so hold the kernels of an earlier build."""
         roots = {os.path.realpath(t.folder / name): t for t in self.trees for name in OUTPUT_FOLDERS}
-        for file, jobs in self.jobs.items():
-            # Jobs with the same patterns share their inputs.
-            for job in {id(job.inputs): job for job in reversed(jobs)}.values():
-                folders = {
-                    os.path.realpath(job.file.parent / one) for one in set(map(os.path.dirname, job.inputs))
-                }
-                above = {
-                    str(parent) for folder in folders for parent in (Path(folder), *Path(folder).parents)
-                }
-                if found := sorted(above & roots.keys()):
-                    tree = roots[found[0]]
-                    yield (
-                        f"{file}: job {job.name!r} has inputs in {found[0]}, which holds an earlier "
-                        "build's kernels. "
-                        f'To get tonight\'s, write after = ["kernels {tree.label}:{tree.socs[0]}"].'
-                    )
+        # Jobs with the same patterns share their inputs.
+        for job in {id(job.inputs): job for job in reversed(jobs)}.values():
+            folders = {
+                os.path.realpath(job.file.parent / one) for one in set(map(os.path.dirname, job.inputs))
+            }
+            above = {str(parent) for folder in folders for parent in (Path(folder), *Path(folder).parents)}
+            if found := sorted(above & roots.keys()):
+                tree = roots[found[0]]
+                yield (
+                    f"{job.file}: job {job.name!r} has inputs in {found[0]}, which holds an earlier build's "
+                    f'kernels. To get tonight\'s, write after = ["kernels {tree.label}:{tree.socs[0]}"].'
+                )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -74,10 +81,17 @@ class Work:
         return "\n".join([*lines, f"{cells} and {counted(len(self.all_jobs), 'job')}. Nothing was run."])
 
 
-def load_work(nightly: Nightly, only: Sequence[str], leave_out: Sequence[Path]) -> Work:
+def load_work(nightly: Nightly, only: Sequence[str], leave_out: Sequence[Path], *, is_dry_run: bool) -> Work:
     steps = [name for tree in nightly.tree for name in _steps_of(tree)]
-    jobs = {path: load_jobs(path, leave_out=leave_out, night_steps=steps) for path in map(Path, nightly.jobs)}
-    return _part(Work(nightly.tree, jobs), only) if only else Work(nightly.tree, jobs)
+    load = partial(load_jobs, leave_out=leave_out, night_steps=steps)
+    jobs: dict[Path, list[Job]] = {path: [] for path in map(Path, nightly.jobs)}
+    # A prepare command may yet make the files. But a list of the jobs cannot wait for that.
+    may_wait = any(tree.prepare for tree in nightly.tree) and not (only or is_dry_run)
+    for path in jobs:
+        with contextlib.suppress(*([NoMatch] if may_wait else [])):
+            jobs[path] = load(path)
+    whole = Work(nightly.tree, jobs, load)
+    return _part(whole, only) if only else whole
 
 
 def _steps_of(tree: TreeConfig) -> list[str]:
@@ -100,7 +114,7 @@ def _part(whole: Work, only: Sequence[str]) -> Work:
             raise InputError(f"The night has no tree, cell or job that matches {pattern!r}.{fix}")
         wanted.update(name for one in found for name in meanings[one])
     jobs = {file: chosen for file, jobs in whole.jobs.items() if (chosen := with_awaited(jobs, wanted))}
-    wanted |= Work([], jobs).awaited
+    wanted |= {name for chosen in jobs.values() for job in chosen for name in job.after}
     trees = []
     for tree in whole.trees:
         packages = f"package {tree.label}" in wanted
@@ -108,4 +122,4 @@ def _part(whole: Work, only: Sequence[str]) -> Work:
             trees.append(
                 tree.model_copy(update={"socs": socs, "package": tree.package if packages else None})
             )
-    return Work(trees, jobs, only)
+    return Work(trees, jobs, whole.load, only)

@@ -38,6 +38,7 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "leftovers": [
             step.model_dump(include={"name", "scope", "leftovers"}) for step in journal.work if step.leftovers
         ],
+        "not_in_index": build.not_in_index,
         "warnings": build.warnings,
         **journal.extra_json,
     }
@@ -71,6 +72,9 @@ def summary_text(journal: Journal) -> str:
         lines += [f"Output: {output}" for output in journal.build.outputs]
     if journal.build.simulated:
         lines.append("SIMULATED: these kernels come from the simulated compiler, and do not run.")
+    if journal.build.not_in_index:
+        names = listed(journal.build.not_in_index)
+        lines.append(f"NOT IN THE INDEX: the runtime will not find {names}. `farm check` says why.")
     return printable("\n".join(lines))
 
 

@@ -1,6 +1,7 @@
 """How long each step took and how much memory it needed, kept across builds and edits."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -95,10 +96,11 @@ class History:
                 history.keys[step] = PastKeys(counts.total, counts.front_end_seconds, counts.longest_seconds)
             self._changed.add((scope, target))
 
-    def save(self) -> None:
+    def save_later(self) -> Callable[[], None]:
+        """Returns the call that saves what has changed so far. Any thread may make that call."""
         changed, self._changed = self._changed, set()
         values = {self._key(target): self._targets[target].model_dump_json().encode() for target in changed}
-        self._caches.own.save("history", values)
+        return partial(self._caches.own.save, "history", values)
 
     def _key(self, target: tuple[str, str]) -> str:
         return digest_of("\0".join((*target, *self._realm)).encode(errors="surrogateescape"))

@@ -19,8 +19,6 @@ from farm.system.user import owner
 
 KEEP_ALIVE_SECONDS = 2
 RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d_(\d{4,})")
-# The file that marks a folder as a nightly's run.
-RUN_MARK = ".farm-run.json"
 # So many of the latest builds are searched for a run's name.
 RUNS_AMONG = 2000
 RECORDS_PER_READ = 50

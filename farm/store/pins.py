@@ -31,10 +31,11 @@ class Pin:
         self._saving = threading.Lock()
 
     def add(self, digests: Iterable[str]) -> None:
-        new = {digest[:DIGEST_START] for digest in digests} - self._known
-        self._known |= new
-        self._last_list += new
-        self._has_news |= bool(new)
+        """Any thread may call this, but not during `save`."""
+        if new := {digest[:DIGEST_START] for digest in digests} - self._known:
+            self._known |= new
+            self._last_list += new
+            self._has_news = True
 
     def save(self) -> None:
         """Writes the lists and marks them as up to date. All that the build has heard of must be added."""

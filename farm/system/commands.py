@@ -48,6 +48,7 @@ class Commands:
         log: Path | None = None,
         stdin: Path = Path(os.devnull),
         leftover_seconds: float = 0,
+        variables: Mapping[str, str] = {},
     ) -> None:
         """It adds to the log, or writes to stderr. With `leftover_seconds`, its children must end too."""
         left: Sequence[str] = ()
@@ -57,7 +58,7 @@ class Commands:
         with self._busy, contextlib.closing(Guardian(PLAIN_FOLDER / secrets.token_hex(8))) as guardian:
             if self._stopping.is_set():
                 raise Cancelled("Interrupted.")
-            group = self._start(args, cwd, guardian, log, stdin)
+            group = self._start(args, cwd, guardian, log, stdin, variables)
             try:
                 in_time = group.ends_within(self.timeout, self._stopping)
                 if in_time:
@@ -86,9 +87,15 @@ class Commands:
             return
 
     def _start(
-        self, args: Sequence[str], cwd: Path, guardian: Guardian, log: Path | None, stdin: Path
+        self,
+        args: Sequence[str],
+        cwd: Path,
+        guardian: Guardian,
+        log: Path | None,
+        stdin: Path,
+        more: Mapping[str, str],
     ) -> ProcessGroup:
-        given = {**os.environ, **self.variables, "PWD": str(cwd)}
+        given = {**os.environ, **self.variables, **more, "PWD": str(cwd)}
         env = {name: value for name, value in given.items() if name.upper() not in SECRET_VARIABLES}
         with open(stdin, "rb") as source, open(log or os.dup(STDERR), "ab" if log else "wb") as output:
             try:

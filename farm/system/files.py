@@ -1,15 +1,14 @@
-"""Reading, stamping, writing and locking files. A crash leaves no write half done."""
+"""Reading, stamping and writing files. A crash leaves no write half done."""
 
 import contextlib
 import errno
-import fcntl
 import hashlib
 import io
 import os
 import secrets
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,12 +21,6 @@ COPYING_TAKES = 600 * SECOND
 PLAIN_FOLDER = Path(f"/var/tmp/farm-{os.getuid()}")
 
 BLOCK_BYTES = 1 << 20
-POLL_SECONDS = 0.1
-# Names the tree whose `prepare` command is running. A farm within that command neither waits for the
-# tree's lock nor runs the command again.
-LOCKED_TREE = "FARM_LOCKED_TREE"
-# Names the trees that a nightly holds, a line each. A farm within its commands does not wait for them.
-HELD_TREES = "FARM_HELD_TREES"
 
 
 class FileStamp(NamedTuple):
@@ -43,9 +36,9 @@ class FileStamp(NamedTuple):
 Stamp = FileStamp | None
 
 
-def stamp(path: Path | str) -> Stamp:
+def stamp(path: Path | str, *, follow: bool = True) -> Stamp:
     try:
-        status = os.stat(path)
+        status = os.stat(path, follow_symlinks=follow)
     except OSError:
         return None
     return FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -92,6 +85,13 @@ def is_utf8(path: str) -> bool:
         return path.isascii() or os.fsencode(path) == path.encode()
     except UnicodeEncodeError:
         return False
+
+
+def is_same_file(one: Path | str, other: Path | str) -> bool:
+    """Whether both paths lead to one file or folder, through links or mounts."""
+    with contextlib.suppress(OSError):
+        return os.path.samefile(one, other)
+    return False
 
 
 def same_files(paths: Mapping[str, Path | str]) -> dict[str, str]:
@@ -148,59 +148,3 @@ def own_folder(folder: Path) -> Path:
     if folder.stat().st_uid not in (0, os.getuid()):
         raise PermissionError(errno.EPERM, "It is another user's", str(folder))
     return folder
-
-
-def lock_file(path: Path, holder: str, waiting_for: Callable[[str], None]) -> int:
-    """Returns the descriptor that holds the lock. `waiting_for` is told of each other holder met."""
-    told = ""
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            other = os.read(lock, 1000).decode(errors="replace")
-            os.close(lock)
-            if other and other != told:
-                told = other
-                waiting_for(other)
-            time.sleep(POLL_SECONDS)
-            continue
-        # The lock works without that, as it must on a full disk.
-        with contextlib.suppress(OSError):
-            os.ftruncate(lock, os.write(lock, holder.encode()))
-        return lock
-
-
-def is_held_for_this_process(path: Path) -> bool:
-    return any(map(path.resolve().is_relative_to, os.environ.get(HELD_TREES, "").splitlines()))
-
-
-@contextlib.contextmanager
-def tree_lock(
-    root: Path, say: Callable[[str], None], *, alone: bool
-) -> Iterator[Callable[[Callable[[str], None]], bool]]:
-    """Several builds may read a tree at once, but none while it is prepared or a nightly holds it.
-
-    The folder itself is locked, since a prepare command may delete any file under build/.
-    With what this yields, a reader takes the tree for itself. That returns whether others came first.
-    """
-    folder = os.open(root, os.O_RDONLY)
-
-    def take(say: Callable[[str], None], kind: int = fcntl.LOCK_EX) -> bool:
-        # Some network file systems cannot lock a folder.
-        with contextlib.suppress(OSError):
-            try:
-                if os.environ.get(LOCKED_TREE) != str(root) and not is_held_for_this_process(root):
-                    fcntl.flock(folder, kind | fcntl.LOCK_NB)
-            except BlockingIOError:
-                say(f"Waiting for another farm command, which is using {root}.")
-                fcntl.flock(folder, kind)
-                return True
-        return False
-
-    try:
-        take(say, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        yield take
-    finally:
-        os.close(folder)

@@ -1,16 +1,78 @@
-"""Calls that wait for a network, in threads that never hold up the end of the process."""
+"""Calls that may wait for long, in threads that never hold up the end of the process."""
 
 import contextlib
+import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 TIDYING_SECONDS = 3
+
+
+class Abandoned(BaseException):
+    """Ends a call whose `WorkThread` has been closed."""
+
+
+class WorkThread(threading.Thread):
+    """Runs slow calls in turn for a loop. It hands each outcome back to the loop through `send`."""
+
+    def __init__(self, name: str, send: Callable[[Callable[[], None]], None]) -> None:
+        super().__init__(name=name, daemon=True)
+        self._send = send
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Callable[[Future[Any]], None]] | None]
+        self._calls = queue.SimpleQueue()
+        self._unanswered = 0
+        self._is_closed, self._closing = False, threading.Lock()
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unanswered
+
+    def add(
+        self, call: Callable[[], Answer], then: Callable[[Future[Answer]], object] = Future.result
+    ) -> None:
+        def answer(outcome: Future[Answer]) -> None:
+            self._unanswered -= 1
+            then(outcome)
+
+        self._unanswered += 1
+        self._calls.put((call, answer))
+        if not self.ident:
+            self.start()
+
+    def close(self, patience: float = 0) -> None:
+        """No further call starts. A running one gets so many seconds to end, and is then left behind."""
+        with self._closing:
+            self._is_closed = True
+        self._calls.put(None)
+        if self.ident:
+            self.join(patience)
+
+    def run(self) -> None:
+        with contextlib.suppress(Abandoned):
+            while (next_call := self._calls.get()) and not self._is_closed:
+                call, answer = next_call
+                outcome: Future[Any] = Future()
+                try:
+                    outcome.set_result(call())
+                except Exception as error:
+                    outcome.set_exception(error)
+                self._send(partial(answer, outcome))
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For a change that is made whole or not at all. Closing a `WorkThread` waits for it, or prevents it."""
+    thread = threading.current_thread()
+    with thread._closing if isinstance(thread, WorkThread) else contextlib.nullcontext():
+        if isinstance(thread, WorkThread) and thread._is_closed:
+            raise Abandoned
+        yield
 
 
 def in_background(call: Callable[[], Answer]) -> Future[Answer]:

@@ -160,7 +160,7 @@ class CallHandler:
             services.settings = with_callers_toolkit(services.settings, call, self._folder / "set_env.sh")
             try:
                 self._toolkit = WrapToolkit(services, soc, self._build.say)
-                self._build.record.toolkit = self._toolkit.choice.id
+                self._build.describe(toolkit=self._toolkit.choice.id)
             except FarmError as error:
                 self._toolkit = FarmError(NO_TOOLKIT) if str(error) == NO_COMPILER else error
         if isinstance(self._toolkit, FarmError):

@@ -54,20 +54,25 @@ def test_the_second_build_into_a_root_waits_and_says_for_whom(farm, cv, gate):
     farm.finish(second, f"{ONE},{TWO}")
 
 
-# The command, on an output disk where the removal of an old folder hangs until the watchdog has given up.
-STALLED_REMOVAL = """
-import signal, time
-import farm.store.checkout as checkout
+# The command, on an output disk where a swap stalls half-way until the build has been cancelled.
+STALLED_SWAP = """
+import pathlib, threading
 from farm.cli.main import main
+from farm.system.threads import WorkThread
 
-def remove_tree(path, real=checkout.remove_tree):
-    if path.name == "old":
+closing = threading.Event()
+
+def close(thread, *args, real=WorkThread.close):
+    closing.set()
+    real(thread)
+
+def rename(path, target, real=pathlib.Path.rename):
+    real(path, target)
+    if "aside" in target.parts and target.is_dir():
         open("stalled", "w").close()
-        while not signal.sigpending():
-            time.sleep(0.05)
-    real(path)
+        closing.wait()
 
-checkout.remove_tree = remove_tree
+WorkThread.close, pathlib.Path.rename = close, rename
 main()
 """
 
@@ -76,7 +81,7 @@ def test_a_cancel_leaves_no_operator_between_its_old_files_and_its_new(site, far
     farm.worker("a")
     farm.finish(farm.submit(ONE), ONE)
     next(cv.root.rglob("*.o")).write_bytes(b"an older build's")
-    build = site.spawn([sys.executable, "-c", STALLED_REMOVAL, "submit", "--tree", cv.tree, "--ops", ONE])
+    build = site.spawn([sys.executable, "-c", STALLED_SWAP, "submit", "--tree", cv.tree, "--ops", ONE])
     wait_for((site.folder / "stalled").exists)
     site.farm("cancel", "last")
     build.wait(130)

@@ -29,8 +29,8 @@ def assert_saved(text):
         ("farm.cann.plan.plan:Planner.plan", False),
         ("farm.cann.inputs.sources:SourceScanner.sources", True),
         ("farm.board.board:Board.events", True),
-        ("farm.kernels.output_root:OutputRoot.publish", True),
-        ("farm.kernels.output_root:build_index", True),
+        ("farm.publish.output_root:OutputRoot.publish", True),
+        ("farm.publish.output_root:build_index", True),
     ],
 )
 def test_a_command_exits_3_with_its_journal_closed_and_its_reports_written(site, demo, place, has_journal):

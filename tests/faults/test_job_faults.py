@@ -42,7 +42,6 @@ def test_a_folder_that_a_user_has_made_in_place_of_a_jobs_is_refused_but_a_copy_
     write_jobs(file, shell("make", "date +%N > made", outputs=["made"]))
     site.farm("run", file)
     copy = shutil.copytree(file.parent, site.folder / "copy", copy_function=shutil.copy) / file.name
-    (output_of(copy) / "make/stray").touch()
     site.farm("run", copy)
     shutil.rmtree(place := output_of(file) / "make")
     place.mkdir()

@@ -127,7 +127,7 @@ def test_an_earlier_snapshot_never_replaces_a_later_one(site, farm, cv, gate):
     farm.worker("a", slots=3)
     gate.hold("a")
     holder = farm.submit(THREE)
-    wait_for((cv.root / ".farm/staging").exists)
+    wait_for(lambda: (lock := cv.root / ".farm/lock").exists() and lock.read_text())
     builds = []
     for edit in ("first", "second"):
         append(main, f"\n// {edit}\n")
@@ -138,8 +138,9 @@ def test_an_earlier_snapshot_never_replaces_a_later_one(site, farm, cv, gate):
     holder.wait()
     builds[1].wait()
     builds[0].signal(signal.SIGCONT)
-    farm.finish(builds[0], ONE)
-    assert builds[0].json["targets"][0]["delivery"] == "kept_previous" and builds[0].json["warnings"]
+    assert "A build that started later has written" in builds[0].wait(3).json["error"]
+    assert builds[0].json["targets"][0]["delivery"] == "kept_previous"
+    cv.check("--ops", f"{ONE},{THREE}")
 
 
 def test_an_earlier_run_never_replaces_a_later_ones_outputs(site):
@@ -154,7 +155,7 @@ def test_an_earlier_run_never_replaces_a_later_ones_outputs(site):
     write(folder / "in", "new")
     site.farm("run", file)
     hold.unlink()
-    assert "A later run" in earlier.wait().stderr
+    assert "A build that started later has written copy" in earlier.wait(3).stderr
     assert (folder / "job-output/jobs/copy/out").read_text() == "new"
 
 

@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from farm.action import Action, Inputs
-from farm.kernels.provenance import read_provenance
+from farm.publish.published import published_operators
 from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
@@ -75,4 +75,7 @@ def test_a_provenance_note_of_version_1_opens_whole(tmp_path):
     ((name, note),) = V1["output root"].items()
     (tmp_path / name).parent.mkdir(parents=True)
     (tmp_path / name).write_bytes(encoded(note))
-    assert as_read(read_provenance(tmp_path, "ascend910b")["add"]) == note
+    entry, origin = published_operators(tmp_path, "ascend910b")["add"]
+    assert (entry.source, origin.type, origin.list_name, origin.sources) == tuple(
+        note[key] for key in ("tree", "type", "list_name", "sources")
+    )

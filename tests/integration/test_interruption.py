@@ -11,8 +11,8 @@ import pytest
 from farm.action import File
 from farm.cann.plan.plan import plan_builds
 from farm.cann.tree import find_tree
-from farm.kernels.output_root import OutputRoot
-from farm.kernels.provenance import Origin
+from farm.publish.manifest import OperatorOrigin
+from farm.publish.output_root import OutputRoot
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
 from tests.harness import wait_for
@@ -67,9 +67,12 @@ def test_a_crash_at_any_step_of_publishing_leaves_nothing_misnamed(site, demo, m
     kept = Path(entries[0]["binInfo"]["jsonFilePath"]).stem
     fewer = {name: file for name, file in files.items() if Path(name).stem == kept}
 
+    origin = OperatorOrigin(type="Relu", list_name="relu", sources="")
+
     def publish(files, listing, steps_allowed):
         root = OutputRoot(demo.root, plan, store, simulated=True)
-        root.open("a test", print)
+        lock = root.folder.lock("a test", print)
+        root.open()
         allowed = iter(range(steps_allowed))
 
         def crashing(real):
@@ -85,12 +88,13 @@ def test_a_crash_at_any_step_of_publishing_leaves_nothing_misnamed(site, demo, m
                 for name in ("rename", "unlink"):
                     patch.setattr(Path, name, crashing(getattr(Path, name)))
                 patch.setattr(os, "replace", crashing(os.replace))
-                return root.publish(plan.operators[0], files, listing, Origin(""))
+                return root.publish(plan.operators[0], files, listing, origin, {})
         except Crash:
             return False
         finally:
             assert_all_that_is_named_is_whole(demo.root)
-            root.write_index_and_close()
+            root.write_index()
+            lock.close()
             assert_all_that_is_named_is_whole(demo.root)
 
     for steps in range(20):

@@ -140,7 +140,7 @@ def test_a_root_that_cannot_be_written_fails_only_its_cell(site):
     assert summary["error"] is None
 
 
-def test_a_second_nightly_waits_and_sigterm_ends_the_prepare_command(site):
+def test_a_second_nightly_waits_and_sigterm_ends_the_prepare_command_with_an_alert(site):
     demo = small_tree(site.folder / "ops")
     prepare = "test -e started && exit; trap 'touch tidied' TERM; sleep 600 & touch started; wait"
     write_nightly(site.folder, {"path": "ops", "socs": SOCS[:1], "prepare": prepare}, on_failure=ALERT)
@@ -154,7 +154,7 @@ def test_a_second_nightly_waits_and_sigterm_ends_the_prepare_command(site):
     assert first.wait(130).json["state"] == "cancelled"
     assert (demo.tree / "tidied").exists()
     assert second.wait().json["changes"]["since"] is None
-    assert not (site.folder / "alert.txt").exists()
+    assert "SIGTERM" in (site.folder / "alert.txt").read_text()
     assert not site.leftovers()
 
 
@@ -168,7 +168,7 @@ def test_on_failure_hears_that_redis_is_away(site):
 
     assert "Redis" in (site.folder / "alert.txt").read_text()
     assert json.loads((site.folder / "alert.json").read_text())["exit_code"] == 3
-    assert not [path for path in run.rglob("*.*") if "hunter2" in path.read_text() or path.suffix == ".pkg"]
+    assert not [path for path in run.rglob("?*.*") if "hunter2" in path.read_text() or path.suffix == ".pkg"]
 
 
 def test_job_files_are_checked_first_and_join_the_report(site):

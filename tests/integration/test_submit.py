@@ -198,7 +198,6 @@ def test_a_removal_that_fails_still_reports_the_other_operators(site, demo):
     site.farm("submit", *demo.flags)
     info = demo.tree / "build/tbe/config/aic-ascend910b-ops-info.ini"
     info.write_text("\n\n".join(part for part in info.read_text().split("\n\n") if "[Relu]" not in part))
-    (listed := demo.root / "config/ascend910b/relu.json").unlink()
-    listed.mkdir()
+    (demo.root / ".farm/staging").touch()
     targets = site.farm("submit", *demo.flags, "--json", code=3).json["targets"]
     assert [target["delivery"] for target in targets] == ["kept_previous"] * 4

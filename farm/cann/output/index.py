@@ -21,7 +21,10 @@ class Index:
     """`data` is None if no type remains, and then there must be no index file."""
 
     data: bytes | None
+    # About files that cannot be read.
     warnings: list[str]
+    # Each operator that is dropped or misfiled, with a sentence that says why.
+    faults: list[tuple[str, str]]
 
 
 def build_index(
@@ -44,8 +47,7 @@ def build_index(
         if not filed.drop_reason:
             binaries = _with_aliases(items.pop(name), output_root / "config" / soc, warnings)
             members.append(_member(name, filed.heading() | {"binaryList": binaries}))
-    warnings += (warning for _, warning in index_types.warnings())
-    return Index(b"{\n%s\n}" % b",\n".join(members) if members else None, warnings)
+    return Index(b"{\n%s\n}" % b",\n".join(members) if members else None, warnings, index_types.warnings())
 
 
 def _kernel_paths(output_root: Path, soc: str, skip_folders: Collection[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -14,8 +13,9 @@ import click
 from farm.cli.common.detach import Detached
 from farm.cli.common.options import PATH, Flags, echo_json, group
 from farm.coordinator.build import Build, Producer
-from farm.errors import Cancelled, Exit, FarmError, InputError
+from farm.errors import Cancelled, Exit, FarmError
 from farm.journal import BuildRecord, Journal, exit_code
+from farm.publish.reports import clear_reports, fill_reports
 from farm.report.progress import progress
 from farm.report.summary import summary_json, summary_text
 from farm.services import Services
@@ -81,7 +81,7 @@ def reports(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def reporting(**flags: Any) -> None:
-        _check_reports(_report_paths(flags))
+        clear_reports(_report_paths(flags))
         try:
             command(**flags)
         except KeyboardInterrupt:
@@ -103,17 +103,7 @@ def reports(command: Callable[..., None]) -> Callable[..., None]:
 
 def write_reports(journal: Journal, flags: Flags) -> None:
     click.get_current_context().meta[_WRITTEN] = True
-    problems = []
-    for name, path in _report_paths(flags).items():
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_render(name, journal), "utf-8")
-        except OSError as error:
-            problems.append(f"Cannot write --{name} {path}: {error.strerror}.")
-        except Exception as error:
-            problems.append(f"Cannot write --{name} {path}. {as_farm_error(error)}")
-    if problems:
-        raise FarmError(" ".join(problems))
+    fill_reports(_report_paths(flags), lambda name: _render(name, journal))
 
 
 def _render(name: str, journal: Journal) -> str:
@@ -129,25 +119,6 @@ def _render(name: str, journal: Journal) -> str:
 
 def _report_paths(flags: Flags) -> dict[str, Path]:
     return {name: flags[name] for name in _REPORTS if flags.get(name)}
-
-
-def _check_reports(paths: Mapping[str, Path]) -> None:
-    if len(set(map(os.path.realpath, paths.values()))) < len(paths):
-        raise InputError(
-            f"Two of {', '.join(f'--{name}' for name in paths)} name one file. Give each its own."
-        )
-    for name, path in paths.items():
-        try:
-            is_new = not os.path.lexists(path)
-            os.makedirs(path.parent, exist_ok=True)
-            # Emptied now, so that not even a kill leaves an earlier run's report.
-            path.open("w" if path.is_file() else "a").close()
-            if is_new:
-                path.unlink()
-        except OSError as error:
-            raise InputError(
-                f"Cannot write --{name} {path}: {error.strerror}. Name a file in a folder that you can write."
-            ) from error
 
 
 def _unstarted(error: FarmError | click.ClickException) -> Journal:

@@ -27,8 +27,8 @@ def farm_status() -> FarmStatus:
 
 def find_journal(status: FarmStatus, name: str) -> tuple[Journal, dict[int, Path]]:
     """A build's, or that of a nightly's run. With it come the logs that the run has kept, by step."""
-    from farm.nightly.manifest import read_manifest
     from farm.nightly.saved_journal import find_run, read_journal
+    from farm.publish.run_manifest import read_manifest
 
     run = find_run(status.settings.home, name)
     if run and (saved := read_journal(run)):

@@ -28,7 +28,7 @@ def estimates_after(store, *, simulated=False, **runs):
     for name, (seconds, memory) in runs.items():
         figures = {"worker": "w", "seconds": seconds, "memory": memory, "opened_watched": True}
         history.note("soc", "Op", name, Result(action=digest, outputs={}, log=digest, **figures))
-    history.save()
+    history.save_later()()
     return Estimates(History(Caches(store), simulated=simulated), DEFAULT_MEMORY)
 
 
@@ -86,7 +86,7 @@ def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store)
     keys = TilingKeyCounts(total=100, front_end_seconds=2, longest_seconds=3)
     figures = {"worker": "w", "seconds": 202, "memory": 1, "opened_watched": True, "tiling_keys": keys}
     history.note("soc", "Op", "a", Result(action=digest, outputs={}, log=digest, **figures))
-    history.save()
+    history.save_later()()
     estimates = Estimates(History(Caches(store)), DEFAULT_MEMORY)
     assert [estimates.seconds_left([step], slots) for slots in (1, 10, 1000)] == [202, 20.2, 5]
     step.keys_are_cached = True

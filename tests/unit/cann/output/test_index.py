@@ -100,15 +100,15 @@ def test_a_dropped_type_is_explained(tmp_path, kernels, reason):
     for n, support in enumerate(kernels):
         add(tmp_path, f"Add_{n}", **support)
     built = build_index(tmp_path, SOC)
-    [warning] = built.warnings
+    [(_, warning)] = built.faults
     assert built.data is None and warning.startswith("Add is dropped") and reason in warning
 
 
 def test_a_kernel_is_filed_under_the_start_of_its_name(tmp_path):
     add(tmp_path, "plus_v2")
     assert list(index(tmp_path)) == ["plus"]
-    assert build_index(tmp_path, SOC).warnings[0].startswith("Add is misfiled")
-    assert build_index(tmp_path, SOC, types={"add": "AddV2"}).warnings[0].startswith("AddV2 is misfiled")
+    assert build_index(tmp_path, SOC).faults[0][1].startswith("Add is misfiled")
+    assert build_index(tmp_path, SOC, types={"add": "AddV2"}).faults[0][1].startswith("AddV2 is misfiled")
 
 
 def test_aliases_follow_their_kernel_last_first(tmp_path):

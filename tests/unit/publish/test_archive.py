@@ -1,11 +1,13 @@
+import os
 import shutil
 from datetime import datetime
 
 import pytest
 
 from farm.errors import InputError
-from farm.nightly.archive import Archive
-from farm.nightly.manifest import Manifest
+from farm.publish.archive import Archive
+from farm.publish.run_manifest import Manifest
+from tests.unit.cann_trees import write
 
 
 @pytest.fixture
@@ -27,6 +29,7 @@ def add_run(archive, state):
         (run.folder / "manifest.json").write_text(
             Manifest(state=state, cells=[], packages={}, **facts).model_dump_json()
         )
+        run.list_files()
     if state == "built":
         archive.point_latest_at(run.folder)
     return run
@@ -38,6 +41,7 @@ def test_pruning_spares_latest_and_all_that_farm_did_not_write(tmp_path, archive
     renamed.folder.rename(tmp_path / "release")
     (tmp_path / "2020-01-01_0001").mkdir()
     (old.folder / "link").symlink_to(tmp_path / "release")
+    old.list_files()
 
     archive.prune(keep=2)
 
@@ -58,6 +62,18 @@ def test_two_finished_nights_stay_and_two_green_ones(archive, nights, kept):
     assert left == kept
 
 
+@pytest.mark.parametrize("state", ["failed", "killed"])
+def test_pruning_leaves_what_a_user_has_added_to_a_run(archive, state):
+    run = archive.begin_run(keep=9)
+    for path in (run.folder / "package.tar", run.log("package/ops")):
+        write(path, "the night's")
+    if state != "killed":
+        run.list_files()
+    os.utime(notes := write(run.folder / "logs/notes.txt", "mine"), (2e9, 2e9))
+    run.remove()
+    assert sorted(run.folder.rglob("*")) == [notes.parent, notes] and not archive.runs()
+
+
 def test_a_number_is_used_up_even_if_its_run_is_removed(archive):
     shutil.rmtree((first := add_run(archive, "failed")).folder)
     assert add_run(archive, "failed").name != first.name
@@ -65,10 +81,11 @@ def test_a_number_is_used_up_even_if_its_run_is_removed(archive):
 
 def test_a_file_that_has_moved_keeps_its_runs(tmp_path, archive):
     run = add_run(archive, "built")
-    assert Archive(tmp_path, tmp_path / "elsewhere/nightly.toml", ["ops", "new"]).runs() == [run]
+    moved = Archive(tmp_path, tmp_path / "elsewhere/nightly.toml", ["ops", "new"])
+    assert [one.name for one in moved.runs()] == [run.name]
     assert not Archive(tmp_path, tmp_path / "elsewhere/nightly.toml", ["other"]).runs()
     own = add_run(Archive(tmp_path, tmp_path / "second.toml", ["ops"]), "built")
-    assert Archive(tmp_path, tmp_path / "second.toml", ["ops"]).runs() == [own]
+    assert [one.name for one in Archive(tmp_path, tmp_path / "second.toml", ["ops"]).runs()] == [own.name]
 
 
 def test_a_folder_called_latest_is_never_replaced(tmp_path, archive):

@@ -1,0 +1,87 @@
+"""Finds what a folder really holds. It follows no link."""
+
+import os
+import stat
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from farm.system.files import SECOND, SETTLED_SECONDS, digest_of_file
+
+
+def walk(folder: Path, tops: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    """Each path that exists at or below the `tops`, and whether it is a folder. "" is the folder itself."""
+    pending = []
+    for top in tops:
+        path = f"{folder}/{top}"
+        if os.path.isdir(path) and not os.path.islink(path):
+            pending.append(top)
+        elif os.path.lexists(path):
+            yield top, False
+    while pending:
+        inner = pending.pop()
+        try:
+            items = list(os.scandir(f"{folder}/{inner}"))
+        except FileNotFoundError:
+            continue
+        except OSError:
+            # It may hold anything, so it must not pass for an empty folder.
+            yield inner, False
+            continue
+        yield inner, True
+        for item in items:
+            path = f"{inner}/{item.name}" if inner else item.name
+            if item.is_dir(follow_symlinks=False):
+                pending.append(path)
+            else:
+                yield path, False
+
+
+def files_in(folder: Path, *tops: str) -> list[str]:
+    """All but the folders, so links too."""
+    return [path for path, is_folder in walk(folder, tops) if not is_folder]
+
+
+class Digests:
+    """Reads a file again only if it may have changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self._known: dict[str, tuple[tuple[int, ...], str]] = {}
+
+    def of(self, path: str) -> str | None:
+        """None if nothing is there. For what is not a plain file, it gives words that equal no digest."""
+        full = f"{self._folder}/{path}"
+        try:
+            status = os.lstat(full)
+            if not stat.S_ISREG(status.st_mode):
+                return f"a link to {os.readlink(full)!a}" if stat.S_ISLNK(status.st_mode) else "not a file"
+            mark = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if (known := self._known.get(path)) and known[0] == mark:
+                return known[1]
+            is_settled = status.st_ctime_ns < time.time_ns() - SETTLED_SECONDS * SECOND
+            digest = digest_of_file(full)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError:
+            return "unreadable"
+        if is_settled:
+            self._known[path] = mark, digest
+        return digest
+
+    def of_each(self, paths: Iterable[str]) -> dict[str, str]:
+        return {path: digest for path in paths if (digest := self.of(path))}
+
+
+def differences(wanted: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:
+    """A sentence for each path that is not as it should be."""
+    for path in sorted(wanted.keys() | found.keys()):
+        if wanted.get(path) != found.get(path):
+            how = (
+                "is missing"
+                if path not in found
+                else "differs"
+                if path in wanted
+                else "does not belong there"
+            )
+            yield f"{path} {how}."
