@@ -130,6 +130,22 @@ def test_a_link_neither_escapes_a_lock_nor_hangs_a_nights_own_farm(site, ops):
     assert "is a link" in site.farm("submit", *ops.flags, "--output", "out", code=2).stderr
 
 
+def test_a_root_that_mixes_toolkits_is_named_by_the_build_and_by_check(site, cv):
+    old = site.farm("submit", "--tree", cv.tree, "--ops", "Iou3D,DIoUGrad", "--json").json["toolkit"]
+    version = next(cv.folder.rglob("version.info"))
+    version.write_text(version.read_text().replace("9.1.0", "9.1.1"))
+    one = ["--tree", cv.tree, "--ops", "Iou3D"]
+    assert f"{old} built DIoUGrad;" in site.farm("submit", *one).stderr
+    assert f"{old} built DIoUGrad;" in site.farm("check", *one, "--built", code=1).stdout
+    # Another tree's operator is not removed, as an excluded one of the night's own tree would be.
+    other = shutil.copytree(cv.tree, site.folder / "other", symlinks=True, ignore=lambda *_: ["binary"])
+    version.write_text(version.read_text().replace("9.1.1", "9.1.0"))
+    site.farm("submit", "--tree", other, "--ops", "DIoUGrad", "--output", cv.root)
+    version.write_text(version.read_text().replace("9.1.0", "9.1.1"))
+    file = write_nightly(site.folder, {"path": cv.tree, "socs": [cv.soc], "ops": ["Iou3D"]})
+    assert f"{old} built DIoUGrad;" in site.farm("nightly", file, code=1).stdout
+
+
 def test_the_summary_ends_with_what_the_index_misfiles_only_in_the_build_of_that_operator(site, ops):
     for binary in ops.tree.glob(f"**/{SOC}/**/relu_binary.json"):
         binary.write_text(binary.read_text().replace('"Relu_', '"relu_'))

@@ -1,4 +1,4 @@
-"""This code beside the first release, which is taken from git."""
+"""This code beside the earlier releases, which are taken from git."""
 
 import shutil
 import subprocess
@@ -12,27 +12,22 @@ from tests.harness import RedisServer, unavailable, wait_for
 from tests.job_files import contents, counts, output_of, shell, write_jobs
 from tests.nights import SOC, TAR, changes, latest, night, small_tree, write_nightly
 
-FIRST_RELEASE = "e6c8c6c"
+# By the protocol of each.
+RELEASES = {1: "e6c8c6c", 2: "2c4686d"}
 PROJECT = Path(__file__).parents[2]
 
 
-@pytest.fixture(scope="session")
-def first_release(tmp_path_factory):
-    found = subprocess.run(["git", "rev-parse", "--verify", FIRST_RELEASE], cwd=PROJECT, capture_output=True)
-    if found.returncode:
-        unavailable(f"this checkout's history lacks the first release, {FIRST_RELEASE}")
-    folder = tmp_path_factory.mktemp("release")
-    packages = subprocess.check_output(["git", "archive", FIRST_RELEASE, "farm", "workers"], cwd=PROJECT)
-    subprocess.run(["tar", "-x", "-C", folder], input=packages, check=True)
-    return folder
-
-
 @pytest.fixture
-def released(site, first_release):
-    """The environment in which `farm` is the first release."""
-    env = {"PYTHONPATH": first_release}
-    assert "protocol 1;" in site.farm("doctor", code=None, **env).stdout
-    return env
+def released(site, request):
+    """The environment in which `farm` is an earlier release: the first, unless the test names another."""
+    commit = RELEASES[protocol := getattr(request, "param", 1)]
+    packages = subprocess.run(["git", "archive", commit, "farm", "workers"], cwd=PROJECT, capture_output=True)
+    if packages.returncode:
+        unavailable(f"this checkout's history lacks the release {commit}")
+    (folder := site.folder / "release").mkdir()
+    subprocess.run(["tar", "-x", "-C", folder], input=packages.stdout, check=True)
+    assert f"protocol {protocol};" in site.farm("doctor", code=None, PYTHONPATH=folder).stdout
+    return {"PYTHONPATH": folder}
 
 
 def test_the_releases_share_no_work_and_say_so_but_share_drain_marks_and_results(
@@ -77,9 +72,9 @@ def test_the_releases_read_each_others_stores_and_a_copy_of_one_is_whole(site, b
     assert "succeeded" in site.farm("status", old, FARM_STORE=site.folder / "copy").stdout
 
 
-def test_an_archive_and_an_output_folder_of_the_first_release_go_on_working(site, released):
+@pytest.mark.parametrize("released", RELEASES, indirect=True)
+def test_an_archive_of_an_earlier_release_goes_on_working(site, released):
     demo = small_tree(site.folder / "ops")
-    jobs = write_jobs(site.folder / "jobs.toml", shell("make", "date +%N > made", outputs=["made"]))
     tree = {"path": "ops", "socs": [SOC], "package": TAR}
     write_nightly(site.folder, tree, keep=30)
     green = night(site, **released)[1]
@@ -100,8 +95,27 @@ def test_an_archive_and_an_output_folder_of_the_first_release_go_on_working(site
     assert latest(site) == green and not reds[0].exists() and run.name > reds[1].name
     assert "#error broken" in site.farm("logs", reds[1].name).stdout
     site.farm("compare", green, run, code=1)
+    assert not list(site.folder.glob("archive/**/.farm-*"))
 
-    site.farm("run", jobs, **released)
-    before = contents(output_of(jobs), "made")
+
+@pytest.mark.parametrize("released", RELEASES, indirect=True)
+def test_a_root_and_a_job_folder_of_an_earlier_release_go_on_working(site, released):
+    demo = small_tree(site.folder / "ops")
+    site.farm("submit", *demo.flags, **released)
+    ini = demo.tree / f"build/tbe/config/aic-{SOC}-ops-info.ini"
+    ini.write_text(ini.read_text().partition("[Relu]")[0])
+    assert "no longer in the tree: Relu" in site.farm("submit", *demo.flags, "--allow-stale").stdout
+    assert not list(demo.root.glob("*/relu")) and not list(demo.root.glob("config/*/relu.json"))
+
+    make = shell("make", "for n in $(seq 30); do date +%N | tee $n.bin; done", outputs=["*.bin"])
+    jobs = write_jobs(site.folder / "jobs.toml", make)
+    for _ in range(2):
+        site.farm("run", jobs, **released)
+    before, mine = contents(output_of(jobs), "*.bin"), output_of(jobs) / "make/mine"
+    mine.touch()
+    assert f"replace {mine}, which" in site.farm("run", jobs, code=2).stderr
+    mine.unlink()
     site.farm("run", jobs)
-    assert contents(output_of(jobs), "made") != before
+    assert contents(output_of(jobs), "*.bin") != before
+    for folder in (demo.root, output_of(jobs)):
+        assert sorted(path.name for path in folder.glob(".farm/*")) == ["lock", "manifest"]

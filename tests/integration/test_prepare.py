@@ -426,6 +426,14 @@ def test_a_command_can_prepare_instead_and_must_leave_nothing_stale(site, checko
     assert "exited with 7" in submit(site, checkout, "--prepare", code=2, FARM_PREPARE="exit 7").stderr
 
 
+def test_a_command_must_leave_the_library_up_to_date_with_the_sources_that_cmake_compiles(site, checkout):
+    prepare_by_hand(site, checkout)
+    write(checkout.root / "math/add/op_host/arch22/other_chip.cpp", "// cmake leaves this out\n")
+    submit(site, checkout, "--prepare", FARM_PREPARE="cmake -B build")
+    append(next(checkout.root.glob("math/add/op_host/*_tiling.cpp")), "// edited\n")
+    assert "was built" in submit(site, checkout, "--prepare", code=2, FARM_PREPARE="cmake -B build").stderr
+
+
 def test_what_cannot_be_prepared_says_why_and_loses_nothing(site, checkout):
     assert "source the toolkit's set_env.sh" in prepare(site, checkout, code=2, ASCEND_HOME_PATH="").stderr
     prepare(site, checkout)

@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 
 from tests.harness import FARM
 from tests.trees import contents
@@ -198,6 +199,8 @@ def test_a_removal_that_fails_still_reports_the_other_operators(site, demo):
     site.farm("submit", *demo.flags)
     info = demo.tree / "build/tbe/config/aic-ascend910b-ops-info.ini"
     info.write_text("\n\n".join(part for part in info.read_text().split("\n\n") if "[Relu]" not in part))
-    (demo.root / ".farm/staging").touch()
-    targets = site.farm("submit", *demo.flags, "--json", code=3).json["targets"]
+    failing = "import farm.cli.main as m, pathlib as p; p.Path.rename = lambda old, _: old.mkdir(); m.main()"
+    targets = (
+        site.spawn([sys.executable, "-c", failing, "submit", *demo.flags, "--json"]).wait(3).json["targets"]
+    )
     assert [target["delivery"] for target in targets] == ["kept_previous"] * 4

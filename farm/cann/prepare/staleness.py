@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import filterfalse
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -114,7 +115,8 @@ class Staleness:
         is_recorded = state.has_source_digests and record and record.library == library_mark(self._tree)
         found: dict[str, tuple[StaleKind, Change]] = {}
         if built and not is_recorded:
-            for path in filter(is_in_library, self._times.newer_than(built)):
+            newer = filter(is_in_library, self._times.newer_than(built))
+            for path in filterfalse(self._times.is_left_out_by_cmake, newer):
                 found[path] = (
                     "objects" if self._times.is_missed_by_make(path, built) else "library",
                     "changed",

@@ -26,6 +26,12 @@ class FileTimes:
         mark = self._files.stamp(path)
         return mark is not None and mark.mtime <= library.mtime and path in self._ever_compiled
 
+    def is_left_out_by_cmake(self, path: str) -> bool:
+        """Whether cmake saw it when it last configured, and is not compiled, as with another chip's code."""
+        configured = stamp(self._tree.build / "CMakeFiles/cmake.check_cache")
+        was_there = configured is not None and not is_newer(self._files.stamp(path), configured)
+        return was_there and bool(self._ever_compiled) and path not in self._ever_compiled
+
     def deleted_since(self, library: FileStamp) -> Iterator[str]:
         """Deleting a file changes its folder's time. Lists of what was compiled can be long out of date."""
         if not any(is_newer(self._files.stamp(folder), library) for folder in self._folders):
