@@ -122,7 +122,7 @@ class Folder:
         files in `outdates`. So they go first, and the new ones come last.
         """
         entry, earlier = self.expect(owner, entry, contents), self.entry(owner) or Entry()
-        with self.writing(), staging_in(self.path) as staging:
+        with self.writing():
             if self._has_folders(entry, contents):
                 coming = [path for path in _loose(entry) if not self._has_file(path, entry, contents)]
             else:
@@ -130,19 +130,21 @@ class Folder:
             unwanted = [top for top in _tops(earlier) if top not in entry.files and top not in entry.folders]
             replaced = self._own_files(earlier, unwanted, is_replaceable)
             if not (coming or replaced):
-                if entry != earlier:
+                # A root notes the times of all its operators at once, in the entry of its index.
+                if entry != (
+                    earlier.model_copy(update={"read_at": entry.read_at}) if entry.operator else earlier
+                ):
                     self.note(owner, entry)
                 return False
-            self.refuse_unknown(
-                earlier, coming, lambda path: is_replaceable(path) or self._has_file(path, entry, contents)
-            )
             replaced += self._own_files(earlier, coming, is_replaceable, entry.files)
-            self._stage(staging, entry, contents, coming, store)
-            write_atomically(entry_path(staging.new, owner), entry.encode())
+            self.refuse_unknown(None, coming, set(replaced).__contains__)
             listing = f"{MANIFEST}/{owner}.json"
             going = [*outdates, *reversed(unwanted), *reversed(coming), listing]
-            with uninterrupted():
-                staging.swap(going, [*outdates, *replaced], [listing, *coming])
+            with staging_in(self.path) as staging:
+                self._stage(staging, entry, contents, coming, store)
+                write_atomically(staging.new / listing, entry.encode())
+                with uninterrupted():
+                    staging.swap(going, [*outdates, *replaced], [listing, *coming])
         return True
 
     def remove(

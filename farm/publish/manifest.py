@@ -55,6 +55,8 @@ class Entry(BaseModel):
     operator: OperatorOrigin | None = None
     # The folders of all of a tree's operators, in the entry of a build that had the whole tree.
     planned: list[str] = []
+    # In the entry of an index: the `read_at` of the last build of each operator, even if it changed nothing.
+    built_at: dict[str, float] = {}
     run: RunName | None = None
 
     def encode(self) -> bytes:

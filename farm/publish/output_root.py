@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from pathlib import Path
 
@@ -57,6 +58,7 @@ class OutputRoot:
         self._all_folders = {operator.folder for operator in plan.operators} | kept if plan.complete else None
         self._deleted, self._store, self._simulated = plan.deleted, store, simulated
         self._whole_build = f"whole-builds/{plan.soc}/{digest_of(source.encode())[:16]}"
+        self._earlier_folders: dict[str, list[str]] = defaultdict(list)
         self._later_plan: Collection[str] | None = None
         self._published = published_operators(path, plan.soc)
         self.folder.note_start(one.entry for one in self._published.values())
@@ -78,6 +80,9 @@ class OutputRoot:
         if self._simulated:
             self._mark(SIMULATED_MARK, SIMULATED_TEXT)
         self._published = published_operators(self.path, self.soc)
+        for folder, (entry, origin) in self._published.items():
+            if entry.source == self.origin.source:
+                self._earlier_folders[origin.type].append(folder)
         if (last := self.folder.entry(self._whole_build)) and self._is_later(last):
             self._later_plan = set(last.planned)
         elif self._all_folders is not None:
@@ -163,7 +168,8 @@ class OutputRoot:
             self.path, self.soc, unlisted, {f: one.origin.type for f, one in published.items()}
         )
         contents = {} if index.data is None else {self.index_path: index.data}
-        self.folder.replace(f"index/{self.soc}", Entry(), contents, is_replaceable=self.index_path.__eq__)
+        entry = Entry(built_at={folder: one.entry.read_at for folder, one in published.items()})
+        self.folder.replace(f"index/{self.soc}", entry, contents, is_replaceable=self.index_path.__eq__)
         if not contents:
             with self.folder.writing():
                 (self.path / self.index_path).unlink(missing_ok=True)
@@ -261,8 +267,8 @@ class OutputRoot:
         ]
 
     def _folders_of(self, operator: Operator) -> list[str]:
-        own = operator.type, self.origin.source
-        return [f for f, one in list(self._published.items()) if (one.origin.type, one.entry.source) == own]
+        """Those in which this tree's builds before this one have published it."""
+        return [folder for folder in self._earlier_folders[operator.type] if folder in self._published]
 
     def _is_later(self, entry: Entry) -> bool:
         return self.folder.is_later(entry, self.origin.read_at)

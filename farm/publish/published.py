@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.publish.folder import Folder
-from farm.publish.manifest import Entry, OperatorOrigin
+from farm.publish.manifest import Entry, OperatorOrigin, read_entry
 from farm.system.text import listed
 
 
@@ -18,6 +18,9 @@ class Published(NamedTuple):
 def published_operators(root: Path, soc: str) -> dict[str, Published]:
     """By the operator's folder."""
     entries = Folder(root).entries(f"kernels/{soc}")
+    times = (read_entry(root, f"index/{soc}") or Entry()).built_at
+    for folder, entry in entries.items():
+        entry.read_at = max(entry.read_at, times.get(folder, 0))
     return {folder: Published(entry, entry.operator) for folder, entry in entries.items() if entry.operator}
 
 
