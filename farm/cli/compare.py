@@ -13,7 +13,7 @@ from farm.cli.common.options import PATH, echo_json, settings_from
 from farm.errors import Exit, InputError
 from farm.nightly.manifest_diff import compare_runs, describe_origins
 from farm.nightly.saved_journal import find_run
-from farm.publish.run_manifest import Manifest, read_manifest
+from farm.publish.run_manifest import RunManifest, read_manifest
 from farm.system.text import printable
 
 FIELDS_SHOWN_PER_FILE = 10
@@ -50,7 +50,7 @@ def command(a: Path, b: Path, as_json: bool) -> None:
     sys.exit(Exit.FAILED if differences else 0)
 
 
-def _manifest_at(place: Path) -> Manifest | None:
+def _manifest_at(place: Path) -> RunManifest | None:
     if place.is_dir():
         return read_manifest(place)
     if run := find_run(settings_from().home, str(place)):

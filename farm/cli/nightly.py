@@ -22,7 +22,7 @@ from farm.system.crashes import as_farm_error
 from farm.system.text import printable
 
 if TYPE_CHECKING:
-    from farm.nightly.work import Work
+    from farm.nightly.work import NightWork
 
 
 @click.command("nightly")
@@ -93,7 +93,7 @@ def command(**flags: Any) -> None:
     conclude(journal, flags)
 
 
-def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "Work"]:
+def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "NightWork"]:
     from farm.nightly.work import load_work
 
     own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
@@ -102,13 +102,13 @@ def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "Work"]:
     return settings, load_work(nightly, flags["only"], written, is_dry_run=flags["dry_run"])
 
 
-def _list(settings: Settings, work: "Work", *, as_json: bool) -> None:
+def _list(settings: Settings, work: "NightWork", *, as_json: bool) -> None:
     from farm.jobs.listing import with_placeholders
     from farm.nightly.selection import warnings_before_preparing
 
     if absent := [tree.path for tree in work.trees if not tree.folder.is_dir()]:
         raise InputError(f"{absent[0]} is not a folder. Correct the tree's path in the nightly file.")
-    warnings = [warning for jobs in work.jobs.values() for warning in work.warnings(jobs)]
+    warnings = [warning for jobs in work.jobs.values() for warning in work.stale_input_warnings(jobs)]
     for tree in work.trees:
         warnings += warnings_before_preparing(tree, settings.profile, is_partial=bool(work.only))
     for warning in warnings:

@@ -86,8 +86,8 @@ class Build:
         """Sets fields of the build's record, and adds to those that are lists."""
         self._inbox.put(partial(self._recorder.describe, fields))
 
-    def check_targets(self) -> None:
-        """Wakes the loop, since a target may have become ready."""
+    def wake_loop(self) -> None:
+        """For when a target may have become ready."""
         self.send(lambda: None)
 
     def accept_input(self) -> None:

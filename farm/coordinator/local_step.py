@@ -14,7 +14,7 @@ from farm.system.commands import CommandFailed
 
 
 class LocalStep(Target):
-    """It waits until `Build.start` is called for it. Bad input fails it alone; other errors end the build."""
+    """Work that runs after `Build.start`. Bad input fails this step alone; other errors end the build."""
 
     def __init__(
         self,

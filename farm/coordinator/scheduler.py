@@ -134,7 +134,7 @@ class Scheduler:
             self._close_old_sessions()
 
     def stop(self) -> None:
-        """From now on it starts nothing, and only records the deliveries that were made."""
+        """Stops the work threads. From now on it only records the deliveries that were made."""
         self._is_over = True
         self.store_thread.close()
         self._local_thread.close()

@@ -1,4 +1,4 @@
-"""What a build asks of the store, in its store thread: the results of steps, and room for their inputs."""
+"""Looks up results and uploads inputs, in a build's store thread."""
 
 from collections.abc import Iterable, Sequence
 

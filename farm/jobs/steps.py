@@ -32,7 +32,7 @@ class ReadJobs(NamedTuple):
 
 
 def read_jobs(build: Build, jobs: Sequence[Job]) -> ReadJobs:
-    """This must follow the matching of their patterns with no wait between, or it could miss new files."""
+    """Snapshots the jobs' inputs. No wait may come between matching their patterns and this."""
     folder, read_at = jobs[0].file.parent, time.time()
     snapshot = functools.cache(lambda path: build.snapshot.add_file(folder / path))
     inputs = {

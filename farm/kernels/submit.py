@@ -127,13 +127,13 @@ def add_plan(
 
 
 def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> None:
-    """They stay locked until the build ends."""
+    """Locks the roots until the build ends."""
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
     build.at_end(take_all([partial(root.folder.try_lock, holder) for root in roots], build.say).close)
 
 
 def write_index(build: Build, root: OutputRoot) -> None:
-    """It also tells the user what is amiss with the root as a whole."""
+    """Writes the index, and warns of its faults and of kernels that should not be shipped."""
     index = root.write_index()
     own = {entry.operator.type for entry in root.folder.made.values() if entry.operator}
     faults = [(operator, text) for operator, text in index.faults if operator in own]
@@ -153,7 +153,7 @@ def start_publishing(build: Build, root: OutputRoot, scope: str) -> list[Target]
     ]
     for target in removals:
         build.add(target)
-    build.check_targets()
+    build.wake_loop()
     return removals
 
 

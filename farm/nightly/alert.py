@@ -29,11 +29,13 @@ class Alert:
     say: Callable[[str], None]
 
     def of_run(self, run: Path) -> None:
-        self._send(run, {})
-        # What the command has put there is pruned with the run.
-        with contextlib.suppress(OSError):
-            if self.nightly.on_failure and (archived := read_run(run)):
-                archived.list_files()
+        archived = read_run(run)
+        # What the command puts there is pruned with the run.
+        with (
+            contextlib.suppress(FarmError),
+            archived.command() if archived else contextlib.nullcontext(),
+        ):
+            self._send(run, {})
 
     def of_error(self, error: FarmError) -> None:
         """For a night that has no summary in the archive, which may be the very thing that is broken."""

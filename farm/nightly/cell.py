@@ -33,7 +33,7 @@ from farm.system.commands import Commands
 
 
 class Cell:
-    """It has a plan and a root once its kernels have joined the build."""
+    """One SOC of one tree in a night. It has a plan and a root once its kernels have joined the build."""
 
     def __init__(
         self, build: Build, tree: TreeConfig, soc: str, work: Callable[["Cell"], None], log: Path
@@ -112,7 +112,7 @@ class Cell:
 
     def check_unchanged(self, when: str) -> None:
         assert self.root
-        self.root.folder.refuse(
+        self.root.folder.raise_if_changed(
             list(differences(self.files, self.root.shipped_files())), f"was changed {when}"
         )
 
@@ -127,7 +127,7 @@ class Cell:
         errors = [one.message for one in findings if one.severity == "error"]
         errors = root.problems() or errors or list(differences(root.made_files(), self.files))
         try:
-            root.folder.refuse(
+            root.folder.raise_if_changed(
                 [*filter(None, [root.other_toolkits()]), *errors], "is not what this night built"
             )
             return LocalOutcome(outputs=self._snapshot(root) if self._is_awaited else {})
@@ -141,7 +141,7 @@ class Cell:
 
     def _snapshot(self, root: OutputRoot) -> dict[str, File]:
         found = {path: self._build.snapshot.add_file(root.path / path).digest for path in self.files}
-        root.folder.refuse(list(differences(self.files, found)), "was changed")
+        root.folder.raise_if_changed(list(differences(self.files, found)), "was changed")
         return {f"kernels/{self.tree.label}/{self.soc}/{path}": File(digest=d) for path, d in found.items()}
 
 

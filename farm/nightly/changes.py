@@ -12,7 +12,7 @@ from farm.nightly.matrix import Matrix
 from farm.nightly.standings import Key, Results, Slower, compare, earlier_results, failing_since, results_of
 from farm.publish.archive import Archive
 from farm.publish.run import Run
-from farm.publish.run_manifest import Manifest
+from farm.publish.run_manifest import RunManifest
 from farm.system.git import COMMIT_SHOWN
 
 
@@ -29,9 +29,9 @@ class NewCommit(NamedTuple):
         return f"{self.tree} {self.commit[:COMMIT_SHOWN]} {self.subject} ({self.author}){blame}"
 
 
-class Comparison:
+class NightComparison:
     def __init__(
-        self, archive: Archive, journal: Journal, matrix: Matrix, tonight: Manifest, slower: Slower
+        self, archive: Archive, journal: Journal, matrix: Matrix, tonight: RunManifest, slower: Slower
     ) -> None:
         """Tonight's manifest and results must not be in the archive yet."""
         runs = [run for run in archive.runs() if run.is_finished]
@@ -104,7 +104,7 @@ class Comparison:
         before, now = self._toolkit_before, self._tonight.toolkit
         return {"before": before, "now": now} if before and now and before != now else None
 
-    def _find_changed_operators(self, earlier: Sequence[Manifest]) -> Iterator[tuple[str, str]]:
+    def _find_changed_operators(self, earlier: Sequence[RunManifest]) -> Iterator[tuple[str, str]]:
         for cell in self._tonight.cells:
             # A night in which the cell was not prepared knows nothing of it.
             befores = (one for run in earlier for one in run.cells if one.scope == cell.scope and one.files)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from farm.cann.check.compare import Difference, kind_of_file
-from farm.publish.run_manifest import CellManifest, Manifest
+from farm.publish.run_manifest import CellManifest, RunManifest
 
 DIGEST_SHOWN = 12
 
 
-def compare_runs(a: Manifest, b: Manifest) -> list[Difference]:
+def compare_runs(a: RunManifest, b: RunManifest) -> list[Difference]:
     """Of their kernels, lists and indexes. Each path starts with its cell."""
     in_a, in_b = ({(c.scope, path): d for c in run.cells for path, d in c.files.items()} for run in (a, b))
     differences = []
@@ -23,7 +23,7 @@ def compare_runs(a: Manifest, b: Manifest) -> list[Difference]:
     return differences
 
 
-def describe_origins(a: Manifest, b: Manifest) -> Iterator[str]:
+def describe_origins(a: RunManifest, b: RunManifest) -> Iterator[str]:
     """What may explain the differences."""
     if a.toolkit != b.toolkit:
         yield f"toolkit: {a.toolkit} in A, {b.toolkit} in B"

@@ -18,7 +18,7 @@ from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.nightly.cell import Cell
 from farm.nightly.packaging import Package
 from farm.nightly.selection import unmatched_patterns
-from farm.nightly.work import Work
+from farm.nightly.work import NightWork
 from farm.publish.locks import tree_lock, wait_for_publishing_in
 from farm.publish.run import Run
 from farm.system.commands import Commands
@@ -26,7 +26,7 @@ from farm.system.commands import Commands
 
 class Matrix:
     def __init__(
-        self, build: Build, work: Work, options: CompileOptions, run: Run, commands: Commands
+        self, build: Build, work: NightWork, options: CompileOptions, run: Run, commands: Commands
     ) -> None:
         self._build, self._work, self._options = build, work, options
         self._run, self._commands = run, commands
@@ -42,9 +42,6 @@ class Matrix:
         reading = [LocalStep("prepare", file.name, partial(self._read, file)) for file in work.jobs]
         self.preparations = [*(cell.preparing for cell in self.cells), *reading]
         self._awaitable = [*(cell.kernels for cell in self.cells), *(one.step for one in self.packages)]
-        # The log of each step that runs a command, by the step's name.
-        self.logs = {cell.preparing.step.name: cell.log for cell in self.cells}
-        self.logs |= {package.step.step.name: package.log for package in self.packages}
         self._toolkit = ToolkitChoice("", None)
         self._read_jobs: list[ReadJobs] = []
 
@@ -78,8 +75,8 @@ class Matrix:
 
     def _prepare(self, cell: Cell) -> None:
         row = [one for one in self.cells if one.tree is cell.tree]
-        cell.prepare(self._commands)
-        self._run.cut_links()
+        with self._run.command():
+            cell.prepare(self._commands)
         plan = cell.make_plan()
         if cell is row[-1] and all(one.planner for one in row):
             self._check_patterns(row)
@@ -92,7 +89,7 @@ class Matrix:
         """A prepare command may have changed the job file, and what its patterns match."""
         if jobs := self._work.jobs_now(file):
             self._read_jobs.append(read_jobs(self._build, jobs))
-            for warning in self._work.warnings(jobs):
+            for warning in self._work.stale_input_warnings(jobs):
                 self._build.warn(warning)
 
     def _check_patterns(self, row: Sequence[Cell]) -> None:

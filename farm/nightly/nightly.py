@@ -11,16 +11,16 @@ from farm.errors import Exit
 from farm.journal import Journal, StepState
 from farm.kernels.steps import CompileOptions
 from farm.nightly.cell import Cell
-from farm.nightly.changes import Comparison
+from farm.nightly.changes import NightComparison
 from farm.nightly.config import Nightly
 from farm.nightly.matrix import Matrix
 from farm.nightly.saved_journal import remember_archive, save_journal
 from farm.nightly.standings import RESULTS_FILE, Slower
 from farm.nightly.summary import summary_files
-from farm.nightly.work import Work
+from farm.nightly.work import NightWork
 from farm.publish.archive import Archive
-from farm.publish.run import Run
-from farm.publish.run_manifest import MANIFEST_FILE, CellManifest, Manifest
+from farm.publish.run import Run, writing_to_archive
+from farm.publish.run_manifest import MANIFEST_FILE, CellManifest, RunManifest
 from farm.system.commands import Commands
 
 
@@ -30,7 +30,7 @@ class NightlyRun:
     def __init__(
         self,
         nightly: Nightly,
-        work: Work,
+        work: NightWork,
         archive: Archive,
         run: Run,
         build: Build,
@@ -54,8 +54,7 @@ class NightlyRun:
                 build.warn(
                     f"{other} has runs in this archive too, and `latest` may name one. Give each its own."
                 )
-            with self._archive.writing():
-                self._matrix.produce(held)
+            self._matrix.produce(held)
 
         def archive(journal: Journal) -> None:
             held.close()
@@ -67,7 +66,7 @@ class NightlyRun:
 
     def _archive_or_unmark(self, journal: Journal) -> None:
         try:
-            with self._archive.writing():
+            with writing_to_archive(self._archive.folder):
                 self._archive_run(journal)
         except Exception:
             # Without its manifest, it does not count as a night that finished.
@@ -78,9 +77,9 @@ class NightlyRun:
     def _archive_run(self, journal: Journal) -> None:
         folder, manifest = self._run.folder, self._manifest(journal)
         slower = Slower(self._nightly.slower_ratio, self._nightly.slower_seconds)
-        comparison = Comparison(self._archive, journal, self._matrix, manifest, slower)
+        comparison = NightComparison(self._archive, journal, self._matrix, manifest, slower)
         journal.notes, journal.extra_json = comparison.notes(), {"run": str(folder), **comparison.as_json()}
-        save_journal(folder, journal, self._build.services.store, self._matrix.logs)
+        save_journal(folder, journal, self._build.services.store)
         files = summary_files(journal)
         # Nobody is alerted to the changes of any other night, so the next must still report them.
         if manifest.is_finished:
@@ -92,9 +91,9 @@ class NightlyRun:
         with contextlib.suppress(OSError):
             self._archive.prune(self._nightly.keep)
 
-    def _manifest(self, journal: Journal) -> Manifest:
+    def _manifest(self, journal: Journal) -> RunManifest:
         build, packages = journal.build, self._matrix.packages
-        return Manifest(
+        return RunManifest(
             run=self._run.name,
             build=build.id,
             state=build.state,
@@ -106,7 +105,7 @@ class NightlyRun:
             packages={one.tree.label: _state_of(one.step) for one in packages},
             # A later command may have added to an earlier one's file, or have taken it into its own.
             package_files={
-                one.tree.label: {path: d for path in one.files if (d := self._run.digest_of(path))}
+                one.tree.label: {path: d for path in one.files if (d := self._run.packaged.get(path))}
                 for one in packages
             },
             only=list(self._work.only),

@@ -61,8 +61,7 @@ class Package:
 
     def _run_command(self) -> None:
         assert self.tree.package
-        before = self._run.stamps()
-        with self._run.packaging():
+        with self._run.command() as changed:
             self._commands.run(
                 self.tree.package,
                 self.tree.folder,
@@ -70,8 +69,10 @@ class Package:
                 leftover_seconds=LEFTOVER_SECONDS,
                 variables=held_variable(),
             )
-        now = self._run.stamps()
-        self.files = sorted(path for path in now if before.get(path) != now[path] or path in self.files)
+        # Other steps write to these two folders meanwhile.
+        files = {*self.files, *(path for path in changed if not path.startswith(("jobs/", "logs/")))}
+        self._run.note_packaged(files)
+        self.files = sorted(files & self._run.packaged.keys())
         if taken := sorted(set(self.files).intersection(RUN_FILES)):
             raise InputError(
                 f"The command wrote {taken[0]} into the run, where farm writes its own. Rename it."
@@ -87,7 +88,7 @@ class Package:
 
     def _check_what_jobs_got(self) -> None:
         for path, file in self._given_to_jobs.items():
-            if self._run.digest_of(path) != file.digest:
+            if self._run.packaged.get(path) != file.digest:
                 raise FarmError(
                     f"{self._run.folder / path} was changed after jobs had received it. "
                     "Let only one package command write it."

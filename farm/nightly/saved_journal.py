@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -32,9 +31,8 @@ class SavedJournal(Segment):
         return self.add_to(Journal(self.build))
 
 
-def save_journal(run: Path, journal: Journal, store: Store, own_logs: Mapping[str, Path]) -> None:
-    """`own_logs` are those of the night's commands, by the step's name."""
-    logs = {s.number: own_logs[s.name] for s in journal.steps.values() if s.name in own_logs and not s.action}
+def save_journal(run: Path, journal: Journal, store: Store) -> None:
+    logs = {step.number: Path(step.log_file) for step in journal.steps.values() if step.log_file}
     # The summary has the diagnostics even if the store is unreachable.
     with contextlib.suppress(FarmError):
         for step in journal.failures:

@@ -19,7 +19,7 @@ from farm.system.text import counted
 
 
 @dataclass(frozen=True)
-class Work:
+class NightWork:
     # Each has only the SOCs that are to be built, and a `package` only if that is to run.
     trees: list[TreeConfig]
     # As the job files were before any tree was prepared.
@@ -43,8 +43,8 @@ class Work:
                 )
         return jobs
 
-    def warnings(self, jobs: Sequence[Job]) -> Iterator[str]:
-        """Of inputs that lie in an output root, and so hold the kernels of an earlier build."""
+    def stale_input_warnings(self, jobs: Sequence[Job]) -> Iterator[str]:
+        """Warns of inputs that lie in an output root, and so hold the kernels of an earlier build."""
         roots = {os.path.realpath(t.folder / name): t for t in self.trees for name in OUTPUT_FOLDERS}
         # Jobs with the same patterns share their inputs.
         for job in {id(job.inputs): job for job in reversed(jobs)}.values():
@@ -81,7 +81,9 @@ class Work:
         return "\n".join([*lines, f"{cells} and {counted(len(self.all_jobs), 'job')}. Nothing was run."])
 
 
-def load_work(nightly: Nightly, only: Sequence[str], leave_out: Sequence[Path], *, is_dry_run: bool) -> Work:
+def load_work(
+    nightly: Nightly, only: Sequence[str], leave_out: Sequence[Path], *, is_dry_run: bool
+) -> NightWork:
     steps = [name for tree in nightly.tree for name in _steps_of(tree)]
     load = partial(load_jobs, leave_out=leave_out, night_steps=steps)
     jobs: dict[Path, list[Job]] = {path: [] for path in map(Path, nightly.jobs)}
@@ -90,7 +92,7 @@ def load_work(nightly: Nightly, only: Sequence[str], leave_out: Sequence[Path], 
     for path in jobs:
         with contextlib.suppress(*([NoMatch] if may_wait else [])):
             jobs[path] = load(path)
-    whole = Work(nightly.tree, jobs, load)
+    whole = NightWork(nightly.tree, jobs, load)
     return _part(whole, only) if only else whole
 
 
@@ -100,7 +102,7 @@ def _steps_of(tree: TreeConfig) -> list[str]:
     )
 
 
-def _part(whole: Work, only: Sequence[str]) -> Work:
+def _part(whole: NightWork, only: Sequence[str]) -> NightWork:
     """What is named, and all that it waits for."""
     meanings = {name: [name] for tree in whole.trees for name in _steps_of(tree)}
     meanings |= {f"{t.label}:{soc}": [f"kernels {t.label}:{soc}"] for t in whole.trees for soc in t.socs}
@@ -122,4 +124,4 @@ def _part(whole: Work, only: Sequence[str]) -> Work:
             trees.append(
                 tree.model_copy(update={"socs": socs, "package": tree.package if packages else None})
             )
-    return Work(trees, jobs, whole.load, only)
+    return NightWork(trees, jobs, whole.load, only)

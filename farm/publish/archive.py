@@ -1,34 +1,30 @@
 """The archive: a folder for each run, and `latest`, which names the last one that succeeded."""
 
 import contextlib
-import errno
 import os
 import time
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
-from farm.errors import FarmError, InputError
+from farm.errors import InputError
 from farm.publish import old_formats
 from farm.publish.folder import Folder
 from farm.publish.locks import Say
 from farm.publish.manifest import Entry, RunName, entry_path, relative_source
-from farm.publish.run import Run, read_run
+from farm.publish.run import NO_ROOM, Run, read_run, writing_to_archive
 from farm.publish.staging import staging_in
 from farm.store.journals import RUN_NAME
-from farm.system import host
 from farm.system.files import write_atomically
 from farm.system.removal import remove_tree
-from farm.system.text import size
 
 LAST_RUN = "last-run"
 # `latest`, and the one to roll back to.
 GREEN_RUNS_KEPT = 2
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Archive:
-    """As one nightly file sees it. The runs of any other are left alone."""
+    """The runs of one nightly file in an archive. Those of any other file are left alone."""
 
     def __init__(self, folder: Path, file: Path, trees: Collection[str]) -> None:
         self.folder, self._own, self._latest = folder, Folder(folder), folder / "latest"
@@ -42,20 +38,6 @@ class Archive:
             for run in self.runs():
                 old_formats.migrate_run(run.folder, run.save)
             yield
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            is_elsewhere = error.filename and not Path(os.fsdecode(error.filename)).is_relative_to(
-                self.folder
-            )
-            if is_elsewhere and error.errno not in _NO_ROOM:
-                raise
-            raise FarmError(
-                f"Cannot write to the archive {self.folder}: {error.strerror}. {self._fix(error)}"
-            ) from error
 
     def runs(self) -> list[Run]:
         """Newest first, by number, since a clock can be set back."""
@@ -71,11 +53,11 @@ class Archive:
     def begin_run(self, keep: int) -> Run:
         """Pruning comes first, since it needs no room and may make some."""
         self.prune(keep)
-        with self.writing():
+        with writing_to_archive(self.folder):
             try:
                 return self._begin()
             except OSError as error:
-                if error.errno not in _NO_ROOM:
+                if error.errno not in NO_ROOM:
                     raise
             # Tonight's run would push that one out anyway.
             self.prune(keep - 1)
@@ -88,11 +70,11 @@ class Archive:
             staging.swap([], [], ["latest"])
 
     def prune(self, keep: int) -> None:
-        """Finished nights count. The others go when they are older than those, or are too many themselves."""
+        """Removes old runs. It keeps `keep` finished ones, as many newer unfinished ones, and two green."""
         runs = self.runs()
         finished = [run for run in runs if run.is_finished]
-        oldest = finished[keep].mark.number if len(finished) > keep else 0
-        others = [run for run in runs if not run.is_finished and run.mark.number > oldest]
+        oldest = finished[keep].identity.number if len(finished) > keep else 0
+        others = [run for run in runs if not run.is_finished and run.identity.number > oldest]
         greens = [run for run in finished if run.is_green]
         kept = {run.name for run in (*finished[:keep], *others[:keep], *greens[:GREEN_RUNS_KEPT])}
         for run in runs:
@@ -108,7 +90,7 @@ class Archive:
         runs = list(filter(None, map(self._read, self.folder.iterdir())))
         # A number is used up even if its run has been renamed or removed.
         last = self._own.entry(LAST_RUN) or Entry()
-        used = [mark.name for mark in (last.run, *(run.mark for run in runs)) if mark] + os.listdir(
+        used = [mark.name for mark in (last.run, *(run.identity for run in runs)) if mark] + os.listdir(
             self.folder
         )
         used += [os.readlink(self._latest)] if self._latest.is_symlink() else []
@@ -126,19 +108,21 @@ class Archive:
 
     def _follow_renamed_latest(self, runs: list[Run]) -> None:
         if self._latest.is_symlink() and not self._latest.exists():
-            for run in [run for run in runs if run.mark.name == os.readlink(self._latest)][:1]:
+            for run in [run for run in runs if run.identity.name == os.readlink(self._latest)][:1]:
                 self.point_latest_at(run.folder)
 
     def _read(self, folder: Path) -> Run | None:
         return read_run(folder, self._file, self._trees)
 
     def _all_runs(self) -> list[Run]:
-        runs = [run for run in map(self._read, self.folder.iterdir()) if run and run.mark.name == run.name]
-        return sorted(runs, key=lambda run: -run.mark.number)
+        runs = [
+            run for run in map(self._read, self.folder.iterdir()) if run and run.identity.name == run.name
+        ]
+        return sorted(runs, key=lambda run: -run.identity.number)
 
     def _is_own(self, run: Run) -> bool:
         """A file that has moved, as a CI workspace does, or was renamed, is known by its trees."""
-        file, trees = run.entry.source, run.mark.trees
+        file, trees = run.entry.source, run.identity.trees
         if file == self._file:
             return True
         is_gone = self._is_new_here and not (self.folder.resolve() / file).exists()
@@ -149,11 +133,3 @@ class Archive:
     def _is_new_here(self) -> bool:
         """A file that already has runs here has not moved, so a file that is gone was another."""
         return all(run.entry.source != self._file for run in self._all_runs())
-
-    def _fix(self, error: OSError) -> str:
-        if error.errno not in _NO_ROOM:
-            return "Check its owner and its permissions."
-        disk = next(
-            path for path in (self.folder.resolve(), *self.folder.resolve().parents) if os.path.ismount(path)
-        )
-        return f"The disk at {disk} has {size(host.free_disk(disk))} free. Make room there, or lower `keep`."

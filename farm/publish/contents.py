@@ -2,11 +2,10 @@
 
 import os
 import stat
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from farm.system.files import SECOND, SETTLED_SECONDS, digest_of_file
+from farm.system.files import FileStamp, digest_of_file, is_settled
 
 
 def walk(folder: Path, tops: Iterable[str]) -> Iterator[tuple[str, bool]]:
@@ -47,7 +46,7 @@ class Digests:
 
     def __init__(self, folder: Path) -> None:
         self._folder = str(folder)
-        self._known: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._known: dict[str, tuple[FileStamp, str]] = {}
 
     def of(self, path: str) -> str | None:
         """None if nothing is there. For what is not a plain file, it gives words that equal no digest."""
@@ -56,16 +55,15 @@ class Digests:
             status = os.lstat(full)
             if not stat.S_ISREG(status.st_mode):
                 return f"a link to {os.readlink(full)!a}" if stat.S_ISLNK(status.st_mode) else "not a file"
-            mark = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            mark = FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             if (known := self._known.get(path)) and known[0] == mark:
                 return known[1]
-            is_settled = status.st_ctime_ns < time.time_ns() - SETTLED_SECONDS * SECOND
-            digest = digest_of_file(full)
+            is_old, digest = is_settled(mark), digest_of_file(full)
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError:
             return "unreadable"
-        if is_settled:
+        if is_old:
             self._known[path] = mark, digest
         return digest
 

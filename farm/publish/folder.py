@@ -35,6 +35,8 @@ def _nothing(_: str) -> bool:
 
 
 class Folder:
+    """An output folder, with its manifest and its lock."""
+
     def __init__(self, path: Path, *, with_modes: bool = False) -> None:
         """With `with_modes`, a file's executable bit is written and compared too."""
         self.path, self._with_modes = path, with_modes
@@ -44,11 +46,11 @@ class Folder:
         self._misdated: set[float] = set()
 
     def entry(self, owner: str) -> Entry | None:
-        """For a folder that is locked, and so has no records of earlier releases."""
+        """Reads an owner's entry. The folder must be locked, which has migrated any old records."""
         return read_entry(self.path, owner)
 
     def entries(self, group: str) -> dict[str, Entry]:
-        """Those of the owners `<group>/<name>`, by name."""
+        """Reads the entries of the owners `<group>/<name>`, by name."""
         own = {name: read_entry(self.path, f"{group}/{name}") for name in names_in(self.path, group)}
         old = {
             owner.removeprefix(f"{group}/"): entry
@@ -57,17 +59,17 @@ class Folder:
         }
         return {name: entry for name, entry in (own | old).items() if entry}
 
-    def note_start(self, entries: Iterable[Entry]) -> None:
-        """An entry from a clock that is ahead of this one would hold back every build until its time."""
+    def note_future_entries(self, entries: Iterable[Entry]) -> None:
+        """Notes the entries of a clock that is ahead, which would hold back every build until then."""
         self._misdated |= {entry.read_at for entry in entries if entry.read_at > time.time()}
 
     def is_later(self, entry: Entry | None, read_at: float) -> bool:
-        """Builds wait for workers and locks, so they may reach a folder in any order."""
+        """Whether the entry's build read its sources after `read_at`. Builds may arrive in any order."""
         return entry is not None and entry.read_at > read_at and entry.read_at not in self._misdated
 
     def is_there(self, entry: Entry) -> bool:
-        """False if its build was killed in the middle of a swap."""
-        return all(os.path.lexists(self.path / path) for path in _tops(entry))
+        """Whether the entry's top files and folders exist. They do not after a kill during a swap."""
+        return all(os.path.lexists(self.path / path) for path in _top_paths(entry))
 
     @contextlib.contextmanager
     def try_lock(self, holder: str) -> Iterator[None]:
@@ -124,10 +126,12 @@ class Folder:
         entry, earlier = self.expect(owner, entry, contents), self.entry(owner) or Entry()
         with self.writing():
             if self._has_folders(entry, contents):
-                coming = [path for path in _loose(entry) if not self._has_file(path, entry, contents)]
+                coming = [path for path in _single_files(entry) if not self._has_file(path, entry, contents)]
             else:
-                coming = _tops(entry)
-            unwanted = [top for top in _tops(earlier) if top not in entry.files and top not in entry.folders]
+                coming = _top_paths(entry)
+            unwanted = [
+                top for top in _top_paths(earlier) if top not in entry.files and top not in entry.folders
+            ]
             replaced = self._own_files(earlier, unwanted, is_replaceable)
             if not (coming or replaced):
                 # A root notes the times of all its operators at once, in the entry of its index.
@@ -150,7 +154,7 @@ class Folder:
     def remove(
         self, owner: str, *, is_replaceable: IsReplaceable = _nothing, outdates: Sequence[str] = ()
     ) -> None:
-        """Any file that is not the owner's stays where it is."""
+        """Deletes the owner's files and entry. Any other file stays where it is."""
         if self.entry(owner):
             self.replace(owner, Entry(), {}, is_replaceable=is_replaceable, outdates=outdates)
             with self.writing():
@@ -158,7 +162,7 @@ class Folder:
         self.made.pop(owner, None)
 
     def note(self, owner: str, entry: Entry) -> None:
-        """For files that are in their places already."""
+        """Writes the entry of files that are in their places already."""
         with self.writing():
             write_atomically(entry_path(self.path, owner), entry.encode())
 
@@ -176,13 +180,15 @@ class Folder:
         A lock can be deleted with its folder, or mean nothing to another host. So no build relies on it.
         """
         made = self.made[owner]
-        problems = list(differences(made.files, self.digests.of_each(files_in(self.path, *_tops(made)))))
+        problems = list(differences(made.files, self.digests.of_each(files_in(self.path, *_top_paths(made)))))
         listing = self.entry(owner) or Entry()
         if problems and self.is_later(listing, made.read_at):
-            return [f"A build that started later has written {_tops(made)[0]}, and its files stay."]
+            return [f"A build that started later has written {_top_paths(made)[0]}, and its files stay."]
         return problems or ([f"The manifest's entry {owner} differs."] if listing.files != made.files else [])
 
-    def refuse(self, problems: Sequence[str], verdict: str = "does not hold what this build made") -> None:
+    def raise_if_changed(
+        self, problems: Sequence[str], verdict: str = "does not hold what this build made"
+    ) -> None:
         if problems:
             fix = "Stop whatever else writes there, move away what does not belong, and run again."
             raise FolderChanged("\n".join([f"{self.path} {verdict}. {fix}", *first_few(problems)]))
@@ -208,8 +214,8 @@ class Folder:
         ]
 
     def _has_folders(self, entry: Entry, contents: Contents) -> bool:
-        loose = set(_loose(entry))
-        inside = [path for path in entry.files if path not in loose]
+        singles = set(_single_files(entry))
+        inside = [path for path in entry.files if path not in singles]
         found = {path for path, _ in walk(self.path, _whole(entry))}
         return found == {*inside, *_all_folders(entry, inside)} and all(
             self._has_file(path, entry, contents) for path in inside
@@ -226,9 +232,9 @@ class Folder:
     def _stage(
         self, staging: Staging, entry: Entry, contents: Contents, coming: Collection[str], store: Store | None
     ) -> None:
-        loose = set(_loose(entry))
-        paths = list(coming if loose.issuperset(coming) else contents)
-        for folder in sorted({*map(posixpath.dirname, paths), *_all_folders(entry, set(paths) - loose)}):
+        singles = set(_single_files(entry))
+        paths = list(coming if singles.issuperset(coming) else contents)
+        for folder in sorted({*map(posixpath.dirname, paths), *_all_folders(entry, set(paths) - singles)}):
             (staging.new / folder).mkdir(parents=True, exist_ok=True)
         stored = [file.digest for path in paths if isinstance(file := contents[path], File)]
         blobs = iter(store.blobs(stored) if store and stored else ())
@@ -253,14 +259,14 @@ def _whole(entry: Entry) -> list[str]:
     return [folder for folder in entry.folders if posixpath.dirname(folder) not in entry.folders]
 
 
-def _loose(entry: Entry) -> list[str]:
+def _single_files(entry: Entry) -> list[str]:
     """The entry's files that are in none of its folders."""
     prefixes = tuple(f"{folder}/" for folder in entry.folders)
     return [path for path in entry.files if not path.startswith(prefixes)]
 
 
-def _tops(entry: Entry) -> list[str]:
-    return [*_whole(entry), *_loose(entry)]
+def _top_paths(entry: Entry) -> list[str]:
+    return [*_whole(entry), *_single_files(entry)]
 
 
 def _all_folders(entry: Entry, files: Iterable[str]) -> set[str]:

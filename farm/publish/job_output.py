@@ -20,7 +20,7 @@ LOG_FOLDER = "job_logs"
 
 
 class JobOutput:
-    """It locks for one change at a time, so that several job files can share the folder."""
+    """One job file's output. It locks for one change at a time, so that several files can share it."""
 
     def __init__(self, path: Path, job_file: Path, store: Store, read_at: float, say: Say) -> None:
         self.path = path
@@ -40,7 +40,7 @@ class JobOutput:
             # A user's folder that is refused does not even get a lock.
             self._folder.refuse_unknown(None, names)
         with self._locked():
-            self._folder.note_start(self._folder.entries("jobs").values())
+            self._folder.note_future_entries(self._folder.entries("jobs").values())
             for name in names:
                 self._folder.refuse_unknown(self._own_entry(name), [name])
 
@@ -86,7 +86,9 @@ class JobOutput:
 
     def check(self) -> None:
         owners = [owner for owner in self._folder.made if owner.startswith("jobs/")]
-        self._folder.refuse([problem for owner in owners for problem in self._folder.problems(owner)])
+        self._folder.raise_if_changed(
+            [problem for owner in owners for problem in self._folder.problems(owner)]
+        )
 
     def _has_later(self, name: str) -> bool:
         entry = self._own_entry(name)

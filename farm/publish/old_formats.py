@@ -1,4 +1,4 @@
-"""Reads the records of releases 0.1 and 0.2 as entries of a manifest. No other module knows them."""
+"""Reads the records of releases 0.1 and 0.2 as entries of a manifest. No other module reads them."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from farm.action import File, InnerPath
 from farm.publish.contents import Digests, files_in
 from farm.publish.manifest import RECORDS, Entry, OperatorOrigin, RunName, entry_path
-from farm.publish.run_manifest import read_manifest
+from farm.publish.run_manifest import MANIFEST_FILE, read_manifest
 from farm.store.journals import RUN_NAME
 from farm.system.files import is_newer, is_utf8, stamp, write_atomically
 from farm.system.removal import remove_tree
@@ -71,6 +71,11 @@ def run_entry(run: Path, nightly_file: str, trees: Collection[str]) -> Entry | N
     if mark.file is None and _may_be_run_of(run, os.path.basename(nightly_file), trees):
         mark.file, mark.trees = nightly_file, sorted(trees)
     return Entry(source=mark.file or "", run=RunName(name=mark.name, number=mark.number, trees=mark.trees))
+
+
+def run_files(run: Path) -> dict[str, str]:
+    """The files of a run that has no list: those from before its manifest, which was written last."""
+    return _written_until(run / MANIFEST_FILE, run, "") if (run / MANIFEST_FILE).exists() else {}
 
 
 def migrate_run(run: Path, save_entry: Callable[[], None]) -> None:

@@ -61,8 +61,8 @@ class OutputRoot:
         self._earlier_folders: dict[str, list[str]] = defaultdict(list)
         self._later_plan: Collection[str] | None = None
         self._published = published_operators(path, plan.soc)
-        self.folder.note_start(one.entry for one in self._published.values())
-        self.folder.note_start(filter(None, [self.folder.entry(self._whole_build)]))
+        self.folder.note_future_entries(one.entry for one in self._published.values())
+        self.folder.note_future_entries(filter(None, [self.folder.entry(self._whole_build)]))
 
     def refuse_misuse(self, operators: Iterable[Operator]) -> None:
         """Simulated and real kernels never share a root, and a user's files are never replaced."""
@@ -154,7 +154,7 @@ class OutputRoot:
         self._write_extras(self._owner(folder, "logs"), new, lambda path: path in digests)
 
     def write_dumps(self, folder: str, dumps: Mapping[str, File]) -> None:
-        """Those of earlier builds stay."""
+        """Writes an operator's dumps, and keeps those of earlier builds."""
         if new := {f"kernel_metas/{name}": file for name, file in dumps.items()}:
             self._write_extras(self._owner(folder, "dumps"), new, lambda _: True)
 
@@ -191,7 +191,7 @@ class OutputRoot:
         return [problem for owner in self._shipped_owners() for problem in self.folder.problems(owner)]
 
     def check(self) -> None:
-        self.folder.refuse(self.problems())
+        self.folder.raise_if_changed(self.problems())
 
     def made_files(self) -> dict[str, str]:
         return {
@@ -252,8 +252,12 @@ class OutputRoot:
         self._mark(PARTIAL_MARK, "".join([PARTIAL_TEXT, *(f"{one}\n" for one in types)]) if types else "")
 
     def _mark(self, name: str, text: str) -> None:
+        def is_mark(path: str) -> bool:
+            """It may be one that no manifest lists."""
+            return path == name and read_file(self.path / name).startswith(text.encode().partition(b"\n")[0])
+
         if text:
-            self.folder.replace(f"marks/{name}", Entry(), {name: text.encode()}, is_replaceable=name.__eq__)
+            self.folder.replace(f"marks/{name}", Entry(), {name: text.encode()}, is_replaceable=is_mark)
         else:
             self.folder.remove(f"marks/{name}")
 

@@ -1,23 +1,27 @@
 """One run of a nightly: its folder in the archive, and which files there are the night's."""
 
 import contextlib
+import errno
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
-from farm.errors import InputError
+from farm.errors import FarmError, InputError
 from farm.publish import old_formats
 from farm.publish.contents import differences, files_in, walk
 from farm.publish.folder import Folder
 from farm.publish.manifest import RECORDS, Entry, RunName, entry_path, read_entry
-from farm.publish.run_manifest import Manifest, read_manifest
+from farm.publish.run_manifest import RunManifest, read_manifest
 from farm.publish.staging import staging_in
-from farm.system.files import Stamp, as_text, is_newer, stamp, write_atomically
+from farm.system import host
+from farm.system.files import Stamp, as_text, stamp, write_atomically
 from farm.system.removal import remove_tree
+from farm.system.text import size
 
 OWNER = "run"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 # What farm writes into a run when the night has ended.
 RUN_FILES = (
     "journal.json",
@@ -29,20 +33,26 @@ RUN_FILES = (
     "summary.txt",
     "trace.json",
 )
-# farm writes to these all night.
-FARMS_FOLDERS = (RECORDS, "jobs", "logs")
+FARMS_FILES = (
+    *RUN_FILES,
+    "logs/prepare/*.log",
+    "logs/package/*.log",
+    "logs/failures/*.log",
+    "logs/on_failure.log",
+)
 
 
 class Run:
-    def __init__(self, folder: Path, entry: Entry, mark: RunName) -> None:
-        self.folder, self.name, self.entry, self.mark = folder, folder.name, entry, mark
+    """A run's folder. Its entry lists the files that farm and the night's commands have put there."""
+
+    def __init__(self, folder: Path, entry: Entry, identity: RunName) -> None:
+        self.folder, self.name, self.entry, self.identity = folder, folder.name, entry, identity
         self._own = Folder(folder)
-        # What commands had put there when the last package command ended.
-        self._packaged: dict[str, str] | None = None
-        self._refused: set[str] = set()
+        # The digests of the files that package commands have archived.
+        self.packaged: dict[str, str] = {}
 
     @cached_property
-    def manifest(self) -> Manifest | None:
+    def manifest(self) -> RunManifest | None:
         return read_manifest(self.folder)
 
     @property
@@ -56,60 +66,57 @@ class Run:
     def log(self, name: str) -> Path:
         return self.folder / "logs" / f"{name}.log"
 
-    def digest_of(self, path: str) -> str | None:
-        """That of the file itself, if the path is a link within the run."""
-        return self._own.digests.of(os.path.relpath((self.folder / path).resolve(), self.folder.resolve()))
-
-    def stamps(self) -> dict[str, Stamp]:
-        """Those of the files that commands have put there."""
-        return {
-            path: stamp(self.folder / path)
-            for path in self._files_of_commands()
-            if (self.folder / path).is_file()
-        }
-
     @contextlib.contextmanager
-    def packaging(self) -> Iterator[None]:
-        self._packaged = None
-        yield
-        self.cut_links()
-        self._packaged = self._own.digests.of_each(self._files_of_commands())
+    def command(self) -> Iterator[list[str]]:
+        """Around a command. What it has changed becomes the night's, and fills the list that this yields."""
+        before, changed = self._stamps(), list[str]()
+        try:
+            with writing_to_archive(self.folder.parent):
+                yield changed
+                for path in (path for path, now in self._stamps().items() if before.get(path) != now):
+                    # A job may be replacing its outputs.
+                    with contextlib.suppress(FileNotFoundError):
+                        self._replace_link_with_copy(path)
+        finally:
+            changed += (path for path, now in self._stamps().items() if before.get(path) != now)
+            with contextlib.suppress(OSError):
+                self._list(changed)
 
-    def cut_links(self) -> None:
-        """For after a command. A later night could change what a link leads to, and with it this run."""
-        for path in set(self._files_but(RECORDS)) - self._refused:
-            with contextlib.suppress(FileNotFoundError):
-                self._make_own(path)
+    def note_packaged(self, paths: Iterable[str]) -> None:
+        """A command may have added to an earlier one's file, or have taken it into its own."""
+        self.packaged = self._contents_of({*self.packaged, *paths})
 
     def check(self) -> None:
-        if self._packaged is not None:
-            found = self._own.digests.of_each(self._files_of_commands())
-            self._own.refuse(list(differences(self._packaged, found)), "was changed after it was packaged")
+        found = self._contents_of(self.packaged)
+        self._own.raise_if_changed(
+            list(differences(self.packaged, found)), "was changed after it was packaged"
+        )
 
     def write(self, files: Mapping[str, str]) -> None:
         for name, text in files.items():
             write_atomically(self.folder / name, text.encode())
-        self.list_files()
-
-    def list_files(self) -> None:
-        """All that is there at the night's end is its own. What is added or changed later is the user's."""
-        found = self._own.digests.of_each(self._files_but(RECORDS))
-        self.entry.files = {as_text(path): digest for path, digest in found.items()}
-        self.save()
+        self._list(self._farms_files())
 
     def save(self) -> None:
         write_atomically(entry_path(self.folder, OWNER), self.entry.encode())
 
     def remove(self) -> None:
-        """It needs no room on the disk. The folder stays if a user has files in it."""
-        found = self._files_but(RECORDS)
-        own = list(self._unchanged(found) if self.entry.files else self._from_before_its_end(found))
-        if len(own) == len(found):
-            for name in set(os.listdir(self.folder)) - {RECORDS}:
-                remove_tree(self.folder / name)
-        else:
-            for path in own:
-                remove_tree(self.folder / path)
+        """Deletes the night's files, even on a full disk. The folder stays if a user has files in it."""
+        listed, farms = self.entry.files or old_formats.run_files(self.folder), self._farms_files()
+        found = self._files()
+        own = [
+            path
+            for path in found
+            if (
+                self._own.digests.of(path) == listed[key]
+                if (key := as_text(path)) in listed
+                else path in farms
+            )
+        ]
+        # Removing whole folders also copes with those that a command has made read-only.
+        tops = {path.partition("/")[0] for path in own}
+        for path in tops if len(own) == len(found) else own:
+            remove_tree(self.folder / path)
         # The entry goes last, so that a run which is only half removed is pruned again.
         for name in (old_formats.RUN_MARK, RECORDS):
             remove_tree(self.folder / name)
@@ -117,32 +124,38 @@ class Run:
             with contextlib.suppress(OSError):
                 (self.folder / path).rmdir()
 
-    def _unchanged(self, paths: list[str]) -> Iterator[str]:
-        return (path for path in paths if self.entry.files.get(as_text(path)) == self._own.digests.of(path))
+    def _list(self, paths: Iterable[str]) -> None:
+        if found := self._own.digests.of_each(paths):
+            self.entry.files |= {as_text(path): digest for path, digest in found.items()}
+            self.save()
 
-    def _from_before_its_end(self, paths: list[str]) -> Iterator[str]:
-        """For a run with no list of its files, as after a kill. It ended with farm's last write."""
-        patterns = (
-            *RUN_FILES,
-            "logs/prepare/*.log",
-            "logs/package/*.log",
-            "logs/on_failure.log",
-            f"jobs/*/{RECORDS}",
-        )
-        signs = filter(None, (stamp(path) for pattern in patterns for path in self.folder.glob(pattern)))
-        if last := max(signs, key=lambda mark: mark.mtime, default=None):
-            yield from (path for path in paths if not is_newer(stamp(self.folder / path, follow=False), last))
+    def _farms_files(self) -> set[str]:
+        """Reports, logs and the outputs of jobs, which a killed night has had no time to list."""
+        own = {str(path.relative_to(self.folder)) for glob in FARMS_FILES for path in self.folder.glob(glob)}
+        for output in map(Folder, self.folder.glob("jobs/*")):
+            entries = (*output.entries("jobs").values(), *output.entries("job-logs").values())
+            intact = (
+                path for one in entries for path, d in one.files.items() if output.digests.of(path) == d
+            )
+            own |= {f"jobs/{output.path.name}/{path}" for path in (*intact, *files_in(output.path, RECORDS))}
+        return own
 
-    def _make_own(self, path: str) -> None:
+    def _contents_of(self, paths: Iterable[str]) -> dict[str, str]:
+        """A link within the run counts as the file that it leads to."""
+        top = self.folder.resolve()
+        real = {path: (top / path).resolve() for path in paths if (top / path).is_file()}
+        return {path: self._own.digests.of(os.path.relpath(file, top)) or "" for path, file in real.items()}
+
+    def _replace_link_with_copy(self, path: str) -> None:
+        """A later night could change what a link leads to, and with it this run."""
         file = self.folder / path
         if file.is_symlink():
-            target = os.path.normpath(file.parent / os.readlink(file))
-            if Path(target).is_relative_to(self.folder) and Path(os.path.realpath(file)).is_relative_to(
+            target = Path(os.path.normpath(file.parent / os.readlink(file)))
+            if target.is_relative_to(self.folder) and Path(os.path.realpath(file)).is_relative_to(
                 self.folder.resolve()
             ):
                 return
             if not file.is_file():
-                self._refused.add(path)
                 raise InputError(
                     f"{file} is a link to {target}, which a later night could change. "
                     "Let the command copy the files, as with `cp -rL`."
@@ -153,17 +166,35 @@ class Run:
             staging.new.mkdir(parents=True)
             os.replace(shutil.copy2(file, staging.new / "copy"), file)
 
-    def _files_of_commands(self) -> list[str]:
-        return self._files_but(*FARMS_FOLDERS)
+    def _stamps(self) -> dict[str, Stamp]:
+        return {path: stamp(self.folder / path, follow=False) for path in self._files()}
 
-    def _files_but(self, *names: str) -> list[str]:
-        tops = set(os.listdir(self.folder) if self.folder.is_dir() else ()) - {*names, old_formats.RUN_MARK}
-        return sorted(files_in(self.folder, *tops))
+    def _files(self) -> list[str]:
+        tops = set(os.listdir(self.folder) if self.folder.is_dir() else ())
+        return sorted(files_in(self.folder, *tops - {RECORDS, old_formats.RUN_MARK}))
 
 
 def read_run(folder: Path, nightly_file: str = "", trees: Collection[str] = ()) -> Run | None:
-    """The nightly file and its trees only help to tell whose a run of release 0.1 is."""
+    """The nightly file and its trees help to tell whose an old run is."""
     if folder.is_symlink():
         return None
     entry = read_entry(folder, OWNER) or old_formats.run_entry(folder, nightly_file, trees)
     return Run(folder, entry, entry.run) if entry and entry.run else None
+
+
+@contextlib.contextmanager
+def writing_to_archive(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        is_elsewhere = error.filename and not Path(os.fsdecode(error.filename)).is_relative_to(archive)
+        if error.errno in NO_ROOM:
+            disk = next(filter(os.path.ismount, (archive.resolve(), *archive.resolve().parents)))
+            fix = (
+                f"The disk at {disk} has {size(host.free_disk(disk))} free. Make room there, or lower `keep`."
+            )
+        elif is_elsewhere:
+            raise
+        else:
+            fix = "Check its owner and its permissions."
+        raise FarmError(f"Cannot write to the archive {archive}: {error.strerror}. {fix}") from error

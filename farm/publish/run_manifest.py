@@ -36,7 +36,7 @@ class CellManifest(BaseModel):
         return f"{self.tree}:{self.soc}"
 
 
-class Manifest(BaseModel):
+class RunManifest(BaseModel):
     version: Literal[1] = 1
     farm: str = __version__
     run: str
@@ -59,7 +59,7 @@ class Manifest(BaseModel):
         return self.state != "cancelled" and not self.only
 
 
-def read_manifest(run: Path) -> Manifest | None:
+def read_manifest(run: Path) -> RunManifest | None:
     with contextlib.suppress(OSError, ValidationError):
-        return Manifest.model_validate_json((run / MANIFEST_FILE).read_bytes())
+        return RunManifest.model_validate_json((run / MANIFEST_FILE).read_bytes())
     return None

@@ -4,7 +4,8 @@ Each change has a folder of its own in `.farm/staging`, with these parts:
 
 new/        what will come, at its path in the folder
 aside/      what has been moved out of the way, at its former path
-replaced    the paths in aside/ that may be deleted. All else there goes back, even after a kill
+replaced    the paths in aside/ that may be deleted. All else there goes back, even after a kill.
+            If another file has taken its name, it gets a suffix
 """
 
 import contextlib
@@ -13,7 +14,7 @@ import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from farm.publish.contents import files_in
+from farm.publish.contents import Digests, files_in
 from farm.publish.manifest import RECORDS
 from farm.system.removal import remove_tree
 
@@ -46,9 +47,15 @@ class Staging:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             replaced = set(map(os.fsdecode, (self._own / "replaced").read_bytes().split(b"\0")))
         for path in set(files_in(self.aside, "")) - replaced:
-            if not os.path.lexists(former := self._folder / path):
-                former.parent.mkdir(parents=True, exist_ok=True)
-                (self.aside / path).rename(former)
+            file, former = self.aside / path, self._folder / path
+            if os.path.lexists(former):
+                if path.startswith(f"{RECORDS}/") or Digests(self.aside).of(path) == Digests(self._folder).of(
+                    path
+                ):
+                    continue
+                former = former.with_name(f"{former.name}.{self._own.name}")
+            former.parent.mkdir(parents=True, exist_ok=True)
+            file.rename(former)
         remove_tree(self._own)
 
 

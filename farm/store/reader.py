@@ -78,8 +78,8 @@ class StoreReader:
         candidates = self.results(actions)
         return first_whole(candidates, self.missing(self._used_by(actions, candidates)))
 
-    def load(self, namespace: Namespace, keys: Sequence[str], *, as_use: bool = False) -> list[bytes | None]:
-        return list(map(_whole_or_none, self.contents(namespace, keys, as_use=as_use)))
+    def load(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]:
+        return list(map(_whole_or_none, self.contents(namespace, keys)))
 
     def load_models(
         self, model: type[Model], namespace: Namespace, keys: Sequence[str], *, as_use: bool = False

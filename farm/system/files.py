@@ -117,12 +117,9 @@ def read_file(path: Path | str) -> bytes:
         os.close(descriptor)
 
 
-def write_atomically(
-    path: Path | str, data: bytes | Iterable[bytes], *, staging: Path | str | None = None
-) -> None:
-    """`staging`, on the same file system, keeps even the temporary file out of the path's folder."""
+def write_atomically(path: Path | str, data: bytes | Iterable[bytes]) -> None:
     folder = os.path.dirname(path)
-    temporary = os.path.join(staging or folder, f".{secrets.token_hex(8)}.tmp")
+    temporary = os.path.join(folder, f".{secrets.token_hex(8)}.tmp")
     try:
         if not os.path.isdir(folder or "."):
             os.makedirs(folder, exist_ok=True)

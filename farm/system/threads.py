@@ -14,7 +14,7 @@ Answer = TypeVar("Answer")
 TIDYING_SECONDS = 3
 
 
-class Abandoned(BaseException):
+class ThreadClosed(BaseException):
     """Ends a call whose `WorkThread` has been closed."""
 
 
@@ -54,15 +54,9 @@ class WorkThread(threading.Thread):
             self.join(patience)
 
     def run(self) -> None:
-        with contextlib.suppress(Abandoned):
-            while (next_call := self._calls.get()) and not self._is_closed:
-                call, answer = next_call
-                outcome: Future[Any] = Future()
-                try:
-                    outcome.set_result(call())
-                except Exception as error:
-                    outcome.set_exception(error)
-                self._send(partial(answer, outcome))
+        while (next_call := self._calls.get()) and not self._is_closed:
+            call, answer = next_call
+            self._send(partial(answer, _filled(Future(), call)))
 
 
 @contextlib.contextmanager
@@ -71,7 +65,7 @@ def uninterrupted() -> Iterator[None]:
     thread = threading.current_thread()
     with thread._closing if isinstance(thread, WorkThread) else contextlib.nullcontext():
         if isinstance(thread, WorkThread) and thread._is_closed:
-            raise Abandoned
+            raise ThreadClosed
         yield
 
 
@@ -79,13 +73,15 @@ def in_background(call: Callable[[], Answer]) -> Future[Answer]:
     """Python would wait for a ThreadPoolExecutor's threads at exit, even for one that hangs."""
     future: Future[Answer] = Future()
 
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
+    threading.Thread(target=_filled, args=[future, call], daemon=True).start()
+    return future
 
-    threading.Thread(target=run, daemon=True).start()
+
+def _filled(future: Future[Answer], call: Callable[[], Answer]) -> Future[Answer]:
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        future.set_exception(error)
     return future
 
 

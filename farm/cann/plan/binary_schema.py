@@ -57,7 +57,7 @@ class Attr(Strict):
         return self
 
 
-class Entry(Strict):
+class KernelEntry(Strict):
     bin_filename: str | None = Field(default=None, min_length=1)
     simplified_key: str | None = None
     inputs: list[Parameter]
@@ -65,14 +65,14 @@ class Entry(Strict):
     attrs: list[Attr | None] | None = None
 
     @model_validator(mode="after")
-    def _can_be_keyed(self) -> "Entry":
+    def _can_be_keyed(self) -> "KernelEntry":
         for attr in self.attrs or ():
             if attr and "value" not in attr.model_fields_set and not self.simplified_key:
                 raise ValueError(f"attr {attr.name} has a value_list or value_range, so add a simplified_key")
         return self
 
     @model_validator(mode="after")
-    def _can_be_named(self) -> "Entry":
+    def _can_be_named(self) -> "KernelEntry":
         if self.bin_filename is not None:
             return self
         if self.attrs is None or any(isinstance(item, list) for item in self.inputs + self.outputs):
@@ -82,7 +82,7 @@ class Entry(Strict):
 
 class Document(Strict):
     op_type: str
-    op_list: list[Entry]
+    op_list: list[KernelEntry]
     status_check: str = "true"
     comment: Literal["single ops"] = "single ops"
 

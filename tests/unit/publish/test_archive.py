@@ -1,4 +1,3 @@
-import os
 import shutil
 from datetime import datetime
 
@@ -6,7 +5,7 @@ import pytest
 
 from farm.errors import InputError
 from farm.publish.archive import Archive
-from farm.publish.run_manifest import Manifest
+from farm.publish.run_manifest import RunManifest
 from tests.unit.cann_trees import write
 
 
@@ -26,10 +25,9 @@ def add_run(archive, state):
         "finished": now,
     }
     if state != "killed":
-        (run.folder / "manifest.json").write_text(
-            Manifest(state=state, cells=[], packages={}, **facts).model_dump_json()
+        run.write(
+            {"manifest.json": RunManifest(state=state, cells=[], packages={}, **facts).model_dump_json()}
         )
-        run.list_files()
     if state == "built":
         archive.point_latest_at(run.folder)
     return run
@@ -40,8 +38,8 @@ def test_pruning_spares_latest_and_all_that_farm_did_not_write(tmp_path, archive
     shutil.copytree(old.folder, tmp_path / "a copy")
     renamed.folder.rename(tmp_path / "release")
     (tmp_path / "2020-01-01_0001").mkdir()
-    (old.folder / "link").symlink_to(tmp_path / "release")
-    old.list_files()
+    with pytest.raises(InputError, match="is a link to"), old.command():
+        (old.folder / "link").symlink_to(tmp_path / "release")
 
     archive.prune(keep=2)
 
@@ -65,11 +63,12 @@ def test_two_finished_nights_stay_and_two_green_ones(archive, nights, kept):
 @pytest.mark.parametrize("state", ["failed", "killed"])
 def test_pruning_leaves_what_a_user_has_added_to_a_run(archive, state):
     run = archive.begin_run(keep=9)
-    for path in (run.folder / "package.tar", run.log("package/ops")):
-        write(path, "the night's")
+    notes = write(run.folder / "logs/notes.txt", "mine")
+    with run.command():
+        write(run.folder / "package.tar", "the night's")
+    write(run.log("package/ops"), "the night's")
     if state != "killed":
-        run.list_files()
-    os.utime(notes := write(run.folder / "logs/notes.txt", "mine"), (2e9, 2e9))
+        run.write({"manifest.json": ""})
     run.remove()
     assert sorted(run.folder.rglob("*")) == [notes.parent, notes] and not archive.runs()
 
