@@ -5,6 +5,7 @@ library. It is one file because the simulated toolkit's id is the digest of that
 Sources steer it with lines such as `// simulate: seconds=0.3`, `keys=4` and `deterministic`.
 """
 
+import contextlib
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ import re
 import shlex
 import sys
 import time
+from collections.abc import Iterator
 
 PATH_FLAGS = ("input_param", "output", "debug_dir")
 CUSTOM_LIBRARY = "op_impl/ai_core/tbe/op_tiling/liboptiling.so"
@@ -175,7 +177,21 @@ class Kernel:
 
     def compile(self) -> None:
         print(f"start simulated compile of operator {self.op_type}. kernel name is {self.name}", flush=True)
-        keys, struct = self._chosen_keys(), self.tiling_struct(path) if (path := self.find_library()) else ""
+        keys, library = self._chosen_keys(), self.find_library()
+        struct = self.tiling_struct(library) if library else ""
+        if not keys:
+            self.program.compile()
+        with self._work_folder() as work:
+            for stem, deterministic in self._variants().items():
+                if keys:
+                    code = self._link(self._compile_keys(keys, f"{work}/{stem}", struct))
+                else:
+                    code = f"{digest([self._request, self.program.texts, struct])}\n".encode()
+                self.write_files(stem, code, deterministic)
+
+    @contextlib.contextmanager
+    def _work_folder(self) -> Iterator[str]:
+        """The folder for generated files, which stays only if the flags ask for dumps."""
         work, lock = f"{self._scratch}/kernel_meta", f"{self._scratch}/kernel_meta.lock"
         os.makedirs(work, exist_ok=True)
         # Like the real lock, it outlasts a kill, and then fails every compile of this kernel in this folder.
@@ -183,14 +199,7 @@ class Kernel:
         try:
             # An earlier compile's dumps include its objects, which the linker must not find.
             remove_files_in(work)
-            if not keys:
-                self.program.compile()
-            for stem, deterministic in self._variants().items():
-                if keys:
-                    code = self._link(self._compile_keys(keys, f"{work}/{stem}", struct))
-                else:
-                    code = f"{digest([self._request, self.program.texts, struct])}\n".encode()
-                self.write_files(stem, code, deterministic)
+            yield work
         finally:
             os.unlink(lock)
             if "dump_" in self.flags.get("op_debug_config", ""):
@@ -207,12 +216,10 @@ class Kernel:
         return {self.name: "ignore"}
 
     def _chosen_keys(self) -> list[str]:
+        """A source that declares no keys, as every real one, is built whatever `--tiling_key` says."""
         keys = [str(key) for key in range(self.key_count())]
-        if "tiling_key" not in self.flags:
-            return keys
-        given = self.flags["tiling_key"].split(",")
-        # A kernel that names no keys has only the key 0.
-        if not set(given) & {"0", *keys}:
+        given = self.flags.get("tiling_key", ",".join(keys)).split(",")
+        if keys and not set(given) & set(keys):
             # Projects look for these words on stdout.
             print("None of the given tiling keys are in the supported list.")
             sys.exit(1)
@@ -223,25 +230,16 @@ class Kernel:
         generated = stem if os.environ.get("BIN_FILENAME_HASHED") == "1" else f"{stem}_{os.getpid()}"
         write(source := f"{generated}_kernel.cpp", f'#include "{self.main}"\n')
         write(header := f"{generated}_tiling_data.h", f"tiling struct {struct}\n")
-        on_path = [f"{folder}/bisheng" for folder in os.get_exec_path()]
-        start = [
-            *filter(None, [os.environ.get("ASCENDC_CCACHE_EXECUTABLE")]),
-            first_file(on_path) or "bisheng",
-        ]
-        options = [
-            *self.options,
-            "-include",
-            header,
-            f"-DKERNEL={digest([self._request, os.path.basename(stem)])}",
-        ]
+        bisheng = first_file([f"{folder}/bisheng" for folder in os.get_exec_path()]) or "bisheng"
+        start = [*filter(None, [os.environ.get("ASCENDC_CCACHE_EXECUTABLE")]), bisheng, "-c", source]
+        kernel = digest([self._request, os.path.basename(stem)])
+        options = [*self.options, "-include", header, f"-DKERNEL={kernel}"]
         objects = {key: f"{stem}_{key}.o" for key in keys}
-        self.run_commands(
-            {
-                key: shlex.join([*start, "-c", source, "-o", path, *options, f"-DTILING_KEY_VAR={key}UL"])
-                for key, path in objects.items()
-            },
-            f"{stem}_{os.getpid()}.mk",
-        )
+        commands = {
+            key: shlex.join([*start, "-o", path, *options, f"-DTILING_KEY_VAR={key}UL"])
+            for key, path in objects.items()
+        }
+        self.run_commands(commands, f"{stem}_{os.getpid()}.mk")
         return list(objects.values())
 
     def run_commands(self, commands: dict[str, str], makefile: str) -> None:

@@ -188,7 +188,7 @@ def checkout(checkout):
 
 def test_tiling_key_leaves_out_the_kernels_that_lack_it_and_publishes_only_to_output(site, checkout, toolkit):
     # Only the int32 kernel has the key 7, and none has the key 8.
-    toolkit.control({"match": "int32", "keys": 8})
+    toolkit.control({"match": "int32", "keys": 8}, {"match": ".", "keys": 1})
     checkout.change({"math/add/op_host/add_def.cpp": "OP_ADD(Add) float16 int32"})
     add = ["--soc", SOC, "Add", "--json", "--tiling-key"]
     assert "not published" in submit(site, checkout, *add, "7").json["warnings"][0] and not checkout.kernels()

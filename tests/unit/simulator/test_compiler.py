@@ -77,6 +77,7 @@ def test_error_directive_fails_unless_it_is_conditional(root):
 
 
 def test_each_tiling_key_is_compiled_by_make_and_linked(root):
+    assert built(root, "relu", "--tiling_key=7")
     append(root / "build/tbe/ascendc/relu/relu.cpp", "// simulate: keys=3\n")
     whole = built(root, "relu")
     assert len(set(whole.splitlines()[2:])) == 3 and not list(root.glob("kernel_meta*"))
