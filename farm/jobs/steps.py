@@ -5,7 +5,7 @@ import functools
 import os
 import posixpath
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from farm.coordinator.local_step import LocalStep
 from farm.errors import FarmError, InputError
 from farm.jobs.job import Job
 from farm.jobs.placement import Hosts, JobPlacement
-from farm.journal import UNFINISHED, UNSUCCESSFUL, Delivery
+from farm.journal import SUCCEEDED, UNFINISHED, UNSUCCESSFUL, Delivery
 from farm.publish.job_output import JobOutput
 from farm.store.reader import MissingBlob
 from farm.system.files import same_files
@@ -53,13 +53,14 @@ def add_jobs(
     *,
     no_cache: bool = False,
     night_steps: Mapping[str, LocalStep] = {},
+    may_be_added: Callable[[Path], bool] = lambda _: False,
 ) -> list["JobTarget"]:
-    """Returns the targets in the order of the jobs."""
+    """Returns the targets in the order of the jobs. Other commands may add some files to their folders."""
     jobs, file = read.jobs, read.jobs[0].file
     folder = JobOutput(Path(os.path.abspath(output)), file, build.services.store, read.read_at, build.say)
     folder.open([job.name for job in jobs])
     build.describe(outputs=[str(folder.path)])
-    build.check_at_end(folder.check)
+    build.check_at_end(functools.partial(folder.check, may_be_added))
     build.history.load((file.name, job.name) for job in jobs)
     targets: dict[str, JobTarget] = {}
     for job in jobs:
@@ -119,7 +120,8 @@ class JobTarget(Target):
         """Earlier outputs stay, as an operator's do, unless some hosts have results to replace them."""
         states = {step.record.state for step in self.steps}
         had_turn = not states <= {*UNFINISHED, "not_run"}
-        keep_logs = self._keeping_logs() if had_turn else None
+        # If it passed but the build ended first, the old log belongs to the outputs that stay.
+        keep_logs = self._keeping_logs() if had_turn and not states <= set(SUCCEEDED) else None
         # Publishing can take minutes, and a build that was cancelled has to end now.
         has_results = any(step.result for step in self.steps) and not self._build.over.is_set()
         publish = self._publishing() if has_results else None
@@ -222,7 +224,12 @@ class JobTarget(Target):
                 with contextlib.suppress(*([MissingBlob] if reason else [])):
                     text = self._build.services.store.get(log).decode() if log else ""
                 text += reason if text[-1:] in ("", "\n") or not reason else f"\n{reason}"
-                self._output.keep_log(self.name, name, self.localise(text), made)
+                try:
+                    self._output.keep_log(self.name, name, self.localise(text), made)
+                except InputError as error:
+                    # A user's file among an earlier failure's outputs must not hide this failure.
+                    self._output.keep_log(self.name, name, self.localise(text), {})
+                    self._build.warn(f"What {name} made when it failed is not kept. {error}")
 
         return keep_logs
 

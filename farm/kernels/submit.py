@@ -129,7 +129,9 @@ def add_plan(
 def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> None:
     """Locks the roots until the build ends."""
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
-    build.at_end(take_all([partial(root.folder.try_lock, holder) for root in roots], build.say).close)
+    build.at_end(
+        take_all([partial(root.folder.try_lock, holder, build.say) for root in roots], build.say).close
+    )
 
 
 def write_index(build: Build, root: OutputRoot) -> None:
@@ -242,12 +244,13 @@ class OperatorTarget(KernelTarget):
         return publish
 
     def give_up(self) -> Publishing:
-        logs = self._logs()
+        # If it was built but the build ended first, the old logs belong to the kernels that stay.
+        logs = None if self._is_withheld or all(step.result for step in self.steps) else self._logs()
 
         def keep_logs() -> Delivery:
             # The build has failed already, and the summary has the diagnostics even if the logs are lost.
             with contextlib.suppress(FarmError):
-                if not (self._is_withheld or self._root.has_later(self.operator)):
+                if logs and not self._root.has_later(self.operator):
                     self._root.write_logs(self.operator.folder, logs, self._reword)
             return self._what_stays()
 

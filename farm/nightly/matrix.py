@@ -109,7 +109,15 @@ class Matrix:
         for read in self._read_jobs:
             late = {package.step.step.name for package in self.packages}
             output = self._run.folder / "jobs" / read.jobs[0].file.stem
-            targets = add_jobs(self._build, read, output, hosts, no_cache=no_cache, night_steps=steps)
+            targets = add_jobs(
+                self._build,
+                read,
+                output,
+                hosts,
+                no_cache=no_cache,
+                night_steps=steps,
+                may_be_added=self._run.lists,
+            )
             for job, target in zip(read.jobs, targets, strict=True):
                 if late.isdisjoint(job.after):
                     early.append(target)

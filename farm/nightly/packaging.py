@@ -1,5 +1,6 @@
 """Runs a tree's `package` command between two checks of its kernels, and notes what it has archived."""
 
+import contextlib
 from collections.abc import Sequence
 
 from farm.action import File
@@ -61,7 +62,9 @@ class Package:
 
     def _run_command(self) -> None:
         assert self.tree.package
-        with self._run.command() as changed:
+        with self._run.command() as changed, contextlib.ExitStack() as even_if_it_fails:
+            for root in (cell.root for cell in self._cells if cell.root):
+                even_if_it_fails.callback(root.note_added_by_package)
             self._commands.run(
                 self.tree.package,
                 self.tree.folder,
@@ -83,8 +86,6 @@ class Package:
                 self._build.warn(
                     f"The package command of {self.tree.label} has changed {path} of {other.tree.label}."
                 )
-        for root in (cell.root for cell in self._cells if cell.root):
-            root.note_added_by_package()
 
     def _check_what_jobs_got(self) -> None:
         for path, file in self._given_to_jobs.items():

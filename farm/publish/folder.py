@@ -72,19 +72,17 @@ class Folder:
         return all(os.path.lexists(self.path / path) for path in _top_paths(entry))
 
     @contextlib.contextmanager
-    def try_lock(self, holder: str) -> Iterator[None]:
+    def try_lock(self, holder: str, say: Say) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             with self.writing():
-                # Before the lock's file is made, since old records are judged by the time of its folder.
-                old = old_formats.entries(self.path)
                 if stack.enter_context(folder_lock(self.path, holder)):
                     clear_staging(self.path)
-                    old_formats.migrate(self.path, old)
+                    old_formats.migrate(self.path, say)
                     stack.callback(self._tidy)
             yield
 
     def lock(self, holder: str, say: Say) -> contextlib.ExitStack:
-        return take_all([lambda: self.try_lock(holder)], say)
+        return take_all([lambda: self.try_lock(holder, say)], say)
 
     def refuse_unknown(
         self, entry: Entry | None, paths: Iterable[str], is_replaceable: IsReplaceable = _nothing
@@ -132,21 +130,22 @@ class Folder:
             unwanted = [
                 top for top in _top_paths(earlier) if top not in entry.files and top not in entry.folders
             ]
-            replaced = self._own_files(earlier, unwanted, is_replaceable)
-            if not (coming or replaced):
+            if not (coming or self._own_files(earlier, unwanted, is_replaceable)):
                 # A root notes the times of all its operators at once, in the entry of its index.
-                if entry != (
+                unchanged = (
                     earlier.model_copy(update={"read_at": entry.read_at}) if entry.operator else earlier
-                ):
+                )
+                if entry != unchanged:
                     self.note(owner, entry)
                 return False
-            replaced += self._own_files(earlier, coming, is_replaceable, entry.files)
-            self.refuse_unknown(None, coming, set(replaced).__contains__)
             listing = f"{MANIFEST}/{owner}.json"
             going = [*outdates, *reversed(unwanted), *reversed(coming), listing]
             with staging_in(self.path) as staging:
                 self._stage(staging, entry, contents, coming, store)
                 write_atomically(staging.new / listing, entry.encode())
+                # Only now, since staging can take minutes in which a user may save a file.
+                replaced = self._own_files(earlier, [*unwanted, *coming], is_replaceable, entry.files)
+                self.refuse_unknown(None, coming, set(replaced).__contains__)
                 with uninterrupted():
                     staging.swap(going, [*outdates, *replaced], [listing, *coming])
         return True
@@ -174,13 +173,16 @@ class Folder:
         self.made[owner] = entry.model_copy(update={"files": files})
         return self.made[owner]
 
-    def problems(self, owner: str) -> list[str]:
-        """How the folder now differs from what this build has made for the owner.
+    def problems(self, owner: str, allowed: Callable[[str], bool] = _nothing) -> list[str]:
+        """How the folder now differs from what this build has made for the owner, but for `allowed` extras.
 
         A lock can be deleted with its folder, or mean nothing to another host. So no build relies on it.
         """
         made = self.made[owner]
-        problems = list(differences(made.files, self.digests.of_each(files_in(self.path, *_top_paths(made)))))
+        found = (
+            path for path in files_in(self.path, *_top_paths(made)) if path in made.files or not allowed(path)
+        )
+        problems = list(differences(made.files, self.digests.of_each(found)))
         listing = self.entry(owner) or Entry()
         if problems and self.is_later(listing, made.read_at):
             return [f"A build that started later has written {_top_paths(made)[0]}, and its files stay."]

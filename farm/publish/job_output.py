@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from farm.action import File, digest_of
@@ -43,6 +43,9 @@ class JobOutput:
             self._folder.note_future_entries(self._folder.entries("jobs").values())
             for name in names:
                 self._folder.refuse_unknown(self._own_entry(name), [name])
+                self._folder.refuse_unknown(
+                    self._folder.entry(f"job-logs/{name}"), [f"{LOG_FOLDER}/{name}.log"]
+                )
 
     def has_files(self, name: str) -> bool:
         return bool(files_in(self.path, name))
@@ -84,11 +87,10 @@ class JobOutput:
                 entry = Entry(folders=[failed] if partial_outputs else [])
                 self._folder.replace(f"job-logs/{step}", entry, contents, self._store)
 
-    def check(self) -> None:
+    def check(self, allowed: Callable[[Path], bool]) -> None:
         owners = [owner for owner in self._folder.made if owner.startswith("jobs/")]
-        self._folder.raise_if_changed(
-            [problem for owner in owners for problem in self._folder.problems(owner)]
-        )
+        found = (self._folder.problems(owner, lambda path: allowed(self.path / path)) for owner in owners)
+        self._folder.raise_if_changed([problem for problems in found for problem in problems])
 
     def _has_later(self, name: str) -> bool:
         entry = self._own_entry(name)

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 from xml.sax.saxutils import escape
@@ -14,12 +15,13 @@ from farm.publish.contents import Digests, files_in
 from farm.publish.manifest import RECORDS, Entry, OperatorOrigin, RunName, entry_path
 from farm.publish.run_manifest import MANIFEST_FILE, read_manifest
 from farm.store.journals import RUN_NAME
-from farm.system.files import is_newer, is_utf8, stamp, write_atomically
+from farm.system.files import is_newer, is_utf8, modified_at, stamp, write_atomically
 from farm.system.removal import remove_tree
 
 Record = TypeVar("Record", bound=BaseModel)
 RUN_MARK = ".farm-run.json"
 _OPERATORS, _JOBS, _PACKAGES = f"{RECORDS}/published", f"{RECORDS}/jobs", f"{RECORDS}/added-by-package"
+KEPT = f"{RECORDS}/before-0.3"
 _LAST_RUN = ".farm-last-run"
 _RECORDS = (_OPERATORS, _JOBS, _PACKAGES, _LAST_RUN, ".farm-lock")
 # These matter only to a build that is running.
@@ -55,13 +57,21 @@ def entries(folder: Path) -> dict[str, Entry]:
     return dict([*_operators(folder), *_jobs(folder), *_last_run(folder)]) if _has_records(folder) else {}
 
 
-def migrate(folder: Path, found: Mapping[str, Entry]) -> None:
-    """Puts what `entries` has found in the place of the old records. The folder must be locked."""
-    if _has_records(folder):
-        for owner, entry in found.items():
-            write_atomically(entry_path(folder, owner), entry.encode())
-        for name in (*_SHORT_LIVED, *_RECORDS):
-            remove_tree(folder / name)
+def migrate(folder: Path, say: Callable[[str], None]) -> None:
+    """Puts entries in the place of the old records. The folder must be locked."""
+    if not _has_records(folder):
+        return
+    found = entries(folder)
+    # Nothing tells a job's outputs from the files that a user has put among them.
+    if unproven := [
+        path for owner, entry in found.items() if owner.startswith("job") for path in entry.files
+    ]:
+        _keep_copies(folder, unproven)
+        say(f"{folder / KEPT} keeps what an earlier release had in {folder}. Delete it when you like.")
+    for owner, entry in found.items():
+        write_atomically(entry_path(folder, owner), entry.encode())
+    for name in (*_SHORT_LIVED, *_RECORDS):
+        remove_tree(folder / name)
 
 
 def run_entry(run: Path, nightly_file: str, trees: Collection[str]) -> Entry | None:
@@ -75,7 +85,10 @@ def run_entry(run: Path, nightly_file: str, trees: Collection[str]) -> Entry | N
 
 def run_files(run: Path) -> dict[str, str]:
     """The files of a run that has no list: those from before its manifest, which was written last."""
-    return _written_until(run / MANIFEST_FILE, run, "") if (run / MANIFEST_FILE).exists() else {}
+    if not (end := stamp(run / MANIFEST_FILE)):
+        return {}
+    files = _files_in(run, "").items()
+    return {path: digest for path, digest in files if not is_newer(stamp(run / path, follow=False), end)}
 
 
 def migrate_run(run: Path, save_entry: Callable[[], None]) -> None:
@@ -87,13 +100,13 @@ def migrate_run(run: Path, save_entry: Callable[[], None]) -> None:
 
 
 def job_entry(output: Path, name: str) -> Entry | None:
-    """A file counts as the job's if it is no newer than the last sign that farm has written there."""
-    if not (note := _read(_JobNote, path := output / _JOBS / f"{name}.json")):
+    """It lists all that is in the job's folder, unless the note shows that a user has made that anew."""
+    if not (note := _read(_JobNote, output / _JOBS / f"{name}.json")):
         return None
-    # Release 0.1 wrote a job's note only once.
-    files = _written_until(output / RECORDS if note.modified is None else path, output, name)
-    samples = {f"{name}/{inner}": file.digest for inner, file in reversed(note.samples)}
-    return Entry(source=note.file, files=samples | files, folders=[name])
+    files = _files_in(output, name)
+    has_sample = any(files.get(f"{name}/{inner}") == file.digest for inner, file in note.samples)
+    is_farms = has_sample or note.modified in (None, modified_at(output / name))
+    return Entry(source=note.file, files=files, folders=[name]) if is_farms else None
 
 
 def _operators(root: Path) -> Iterator[tuple[str, Entry]]:
@@ -117,13 +130,22 @@ def _jobs(output: Path) -> Iterator[tuple[str, Entry]]:
             yield f"jobs/{path.stem}", entry
     for log in (output / "job_logs").glob("*.log") if (output / _JOBS).is_dir() else ():
         failed = f"job_logs/{log.stem}.failed"
-        files = _written_until(output / RECORDS, output, f"job_logs/{log.name}", failed)
+        files = _files_in(output, f"job_logs/{log.name}", failed)
         yield f"job-logs/{log.stem}", Entry(files=files, folders=[failed])
 
 
-def _written_until(last_write: Path, folder: Path, *tops: str) -> dict[str, str]:
-    found, last = filter(is_utf8, files_in(folder, *tops)), stamp(last_write)
-    return Digests(folder).of_each(path for path in found if not is_newer(stamp(folder / path), last))
+def _files_in(folder: Path, *tops: str) -> dict[str, str]:
+    return Digests(folder).of_each(filter(is_utf8, files_in(folder, *tops)))
+
+
+def _keep_copies(output: Path, paths: Iterable[str]) -> None:
+    for path in paths:
+        (copy := output / KEPT / path).parent.mkdir(parents=True, exist_ok=True)
+        copy.unlink(missing_ok=True)
+        try:
+            os.link(output / path, copy, follow_symlinks=False)
+        except OSError:
+            shutil.copy2(output / path, copy, follow_symlinks=False)
 
 
 def _last_run(archive: Path) -> Iterator[tuple[str, Entry]]:

@@ -77,9 +77,8 @@ class OutputRoot:
 
     def open(self) -> None:
         self.refuse_misuse(())
-        if self._simulated:
-            self._mark(SIMULATED_MARK, SIMULATED_TEXT)
         self._published = published_operators(self.path, self.soc)
+        self._write_marks()
         for folder, (entry, origin) in self._published.items():
             if entry.source == self.origin.source:
                 self._earlier_folders[origin.type].append(folder)
@@ -124,7 +123,7 @@ class OutputRoot:
             self.folder.expect(owner, entry, contents)
             return "kept_previous" if self.folder.problems(owner) else "unchanged"
         if origin.is_partial:
-            self._mark_partial(origin.type)
+            self._write_marks(origin.type)
         for former in self._former_folders(operator, files):
             self.remove(former)
         is_kernel_file = self._kernel_files(operator.folder, operator)
@@ -173,7 +172,7 @@ class OutputRoot:
         if not contents:
             with self.folder.writing():
                 (self.path / self.index_path).unlink(missing_ok=True)
-        self._mark_partial()
+        self._write_marks()
         self.lacks_index = False
         return index
 
@@ -243,22 +242,28 @@ class OutputRoot:
 
         return is_kernel_file
 
-    def _mark_partial(self, *coming: str) -> None:
-        """The mark covers every SOC of the root. It comes before the first part, and goes after the last."""
+    def _write_marks(self, *coming: str) -> None:
+        """They cover every SOC of the root. That of parts comes before the first, and goes after the last."""
+        if self._simulated:
+            self._mark(SIMULATED_MARK, SIMULATED_TEXT, ())
         socs = set(names_in(self.path, "kernels")) - {self.soc}
         others = (one for soc in socs for one in published_operators(self.path, soc).values())
         parts = (one.origin.type for one in (*self._published.values(), *others) if one.origin.is_partial)
         types = sorted({*coming, *parts})
-        self._mark(PARTIAL_MARK, "".join([PARTIAL_TEXT, *(f"{one}\n" for one in types)]) if types else "")
+        self._mark(PARTIAL_MARK, PARTIAL_TEXT, types or None)
 
-    def _mark(self, name: str, text: str) -> None:
+    def _mark(self, name: str, heading: str, lines: Sequence[str] | None) -> None:
+        """With no `lines`, it removes the mark. A mark is known by its heading, even if no entry lists it."""
+
         def is_mark(path: str) -> bool:
-            """It may be one that no manifest lists."""
-            return path == name and read_file(self.path / name).startswith(text.encode().partition(b"\n")[0])
+            return (self.path / path).is_file() and read_file(self.path / path).startswith(heading.encode())
 
-        if text:
+        if lines is not None:
+            text = "".join([heading, *(f"{line}\n" for line in lines)])
             self.folder.replace(f"marks/{name}", Entry(), {name: text.encode()}, is_replaceable=is_mark)
-        else:
+        elif is_mark(name):
+            with self.folder.writing():
+                (self.path / name).unlink()
             self.folder.remove(f"marks/{name}")
 
     def _former_folders(self, operator: Operator, files: Collection[str]) -> list[str]:

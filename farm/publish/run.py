@@ -12,7 +12,7 @@ from farm.errors import FarmError, InputError
 from farm.publish import old_formats
 from farm.publish.contents import differences, files_in, walk
 from farm.publish.folder import Folder
-from farm.publish.manifest import RECORDS, Entry, RunName, entry_path, read_entry
+from farm.publish.manifest import RECORDS, Entry, RunName, entry_path, names_in, read_entry
 from farm.publish.run_manifest import RunManifest, read_manifest
 from farm.publish.staging import staging_in
 from farm.system import host
@@ -82,6 +82,9 @@ class Run:
             with contextlib.suppress(OSError):
                 self._list(changed)
 
+    def lists(self, file: Path) -> bool:
+        return as_text(str(file.relative_to(self.folder))) in self.entry.files
+
     def note_packaged(self, paths: Iterable[str]) -> None:
         """A command may have added to an earlier one's file, or have taken it into its own."""
         self.packaged = self._contents_of({*self.packaged, *paths})
@@ -133,7 +136,10 @@ class Run:
         """Reports, logs and the outputs of jobs, which a killed night has had no time to list."""
         own = {str(path.relative_to(self.folder)) for glob in FARMS_FILES for path in self.folder.glob(glob)}
         for output in map(Folder, self.folder.glob("jobs/*")):
-            entries = (*output.entries("jobs").values(), *output.entries("job-logs").values())
+            owners = (
+                f"{kind}/{name}" for kind in ("jobs", "job-logs") for name in names_in(output.path, kind)
+            )
+            entries = filter(None, map(output.entry, owners))
             intact = (
                 path for one in entries for path, d in one.files.items() if output.digests.of(path) == d
             )
@@ -151,9 +157,9 @@ class Run:
         file = self.folder / path
         if file.is_symlink():
             target = Path(os.path.normpath(file.parent / os.readlink(file)))
-            if target.is_relative_to(self.folder) and Path(os.path.realpath(file)).is_relative_to(
-                self.folder.resolve()
-            ):
+            top = self.folder.resolve()
+            is_inside = target.is_relative_to(self.folder) or target.is_relative_to(top)
+            if is_inside and Path(os.path.realpath(file)).is_relative_to(top):
                 return
             if not file.is_file():
                 raise InputError(

@@ -51,6 +51,18 @@ def test_a_users_file_in_an_operators_folder_is_refused_and_stays_when_the_opera
     ini.write_text(ini.read_text().partition("[Relu]")[0])
     assert "no longer in the tree: Relu" in site.farm("submit", *ops.flags, "--allow-stale").stdout
     assert sorted(ops.root.glob("*/relu/*")) + list(ops.root.glob("*/relu.*")) == [mine[1], mine[0], mine[2]]
+    assert "relu" not in (ops.root / f"config/{SOC}/binary_info_config.json").read_text()
+
+
+def test_a_mark_is_known_by_its_text(site, ops):
+    part = ["submit", *ops.flags, "--output", ops.root, "--ops", "Add", "--dtype", "float16"]
+    site.farm(*part)
+    shutil.rmtree(ops.root / ".farm")
+    site.farm("submit", *ops.flags)
+    mark = ops.root / "PARTIAL.txt"
+    assert not mark.exists()
+    mark.write_text("mine")
+    assert f"{mark}, which farm did not write" in site.farm(*part, code=2).stderr
 
 
 def test_what_upstreams_scripts_have_built_is_replaced(site, ops):
@@ -94,6 +106,7 @@ def test_a_build_whose_root_is_deleted_fails(site, ops):
     shutil.rmtree(ops.root)
     go_on()
     assert f"config/{SOC}/add.json is missing" in build.wait(3).stderr
+    assert (ops.root / "SIMULATED.txt").exists()
 
 
 def test_where_locks_do_nothing_the_last_check_fails_the_build(site, ops):
@@ -103,6 +116,15 @@ def test_where_locks_do_nothing_the_last_check_fails_the_build(site, ops):
     site.spawn([*farm, "submit", *ops.flags, "--ops", "Add", "--debug"], **other_host).wait()
     go_on()
     assert f"A build that started later has written {SOC}/add" in build.wait(3).stderr
+
+
+def test_a_users_file_among_a_failures_outputs_stays_and_hides_no_failure(site):
+    file = write_jobs(site.folder / "j/jobs.toml", shell("t", "date +%N | tee out; false", outputs=["out"]))
+    site.farm("run", file, code=1)
+    (mine := output_of(file) / "job_logs/t.failed/out.diff").write_text("mine")
+    (failure,) = site.farm("run", file, "--json", code=1).json["failures"]
+    assert failure["diagnostics"].strip() in (output_of(file) / "job_logs/t.log").read_text()
+    assert list(mine.parent.iterdir()) == [mine]
 
 
 def test_a_job_whose_outputs_are_changed_before_the_run_ends_fails_it(site):
@@ -163,6 +185,21 @@ def test_a_folder_that_is_linked_into_a_run_makes_the_night_red(site, ops, key):
     write_nightly(site.folder, {"path": "ops", "socs": [SOC], key: link})
     assert "kernels is a link to" in night(site, code=1)[0]["failures"][0]["message"]
     assert not latest(site).exists()
+
+
+def test_a_package_command_may_add_to_a_jobs_folder_link_within_the_run_and_fail_once(site, ops):
+    (site.folder / "disk").mkdir()
+    (site.folder / "archive").symlink_to("disk")
+    write_jobs(site.folder / "jobs.toml", shell("make", "true"))
+    package = f"""
+        echo {{}} > {ops.root}/config/{SOC}/its_own.json
+        cd "$FARM_NIGHTLY_RUN"; mkdir v1; touch v1/file jobs/jobs/make/cache; ln -s "$(pwd -P)/v1" current
+        test -e {site.folder}/mended
+    """
+    write_nightly(site.folder, tree(package=package), jobs="jobs.toml")
+    night(site, code=1)
+    (site.folder / "mended").touch()
+    night(site)
 
 
 def test_a_library_that_prepare_leaves_stale_makes_the_night_red(site, ops):

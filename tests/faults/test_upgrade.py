@@ -112,10 +112,11 @@ def test_a_root_and_a_job_folder_of_an_earlier_release_go_on_working(site, relea
     for _ in range(2):
         site.farm("run", jobs, **released)
     before, mine = contents(output_of(jobs), "*.bin"), output_of(jobs) / "make/mine"
-    mine.touch()
-    assert f"replace {mine}, which" in site.farm("run", jobs, code=2).stderr
-    mine.unlink()
-    site.farm("run", jobs)
+    mine.write_text("mine")
+    kept = output_of(jobs) / ".farm/before-0.3"
+    assert str(kept) in site.farm("run", jobs).stderr
+    assert contents(kept, "*.bin") == before and (kept / "make/mine").read_text() == "mine"
+    shutil.rmtree(kept)
     assert contents(output_of(jobs), "*.bin") != before
     for folder in (demo.root, output_of(jobs)):
         assert sorted(path.name for path in folder.glob(".farm/*")) == ["lock", "manifest"]

@@ -21,7 +21,7 @@ class Index:
     """`data` is None if no type remains, and then there must be no index file."""
 
     data: bytes | None
-    # About files that cannot be read.
+    # About files that are left out, or are there twice.
     warnings: list[str]
     # Each operator that is dropped or misfiled, with a sentence that says why.
     faults: list[tuple[str, str]]
@@ -33,11 +33,17 @@ def build_index(
     """Indexes every kernel of the root. `types` gives the operator of a folder, to word the warnings."""
     index_types, warnings = IndexTypes(soc), []
     items: dict[str, list[Item]] = {}
+    first_paths: dict[str, str] = {}
     for path in _kernel_paths(output_root, soc, skip_folders):
         try:
             described = _load(f"{output_root}/{path}")
             if isinstance(described, dict) and described.keys() >= {"binFileName", "supportInfo"}:
                 item, operator = _item(path, described), types.get(_folder(path)) or _operator(described)
+                if not os.path.exists(f"{output_root}/{item['binPath']}"):
+                    warnings.append(f"{output_root / path} is left out of the index: its object is missing.")
+                    continue
+                if (first := first_paths.setdefault(described["binFileName"], path)) != path:
+                    warnings.append(f"The index has one kernel twice: {first} and {path}. Move one away.")
                 name = index_types.add(described["binFileName"], operator, described["supportInfo"])
                 items.setdefault(name, []).append(item)
         except _UNUSABLE as error:

@@ -106,6 +106,7 @@ def test_missing_files_are_found_in_any_root(tree, tmp_path):
         1,
         "Add_b_high_performance.o is missing",
         "mul.json is missing",
+        "does not match the kernels that are there",
     )
 
 
