@@ -143,6 +143,11 @@ def test_a_renamed_op_file_leaves_no_second_copy_of_its_kernels(site, demo):
     assert sorted(os.listdir(demo.root / "config/ascend910b")) == ["binary_info_config.json", "relu_apt.json"]
 
 
+def test_a_simulated_kernels_tiling_keys_are_run_by_farm(site, demo):
+    demo.edit("relu/relu.cpp", "// simulate: keys=3")
+    assert site.farm("submit", *demo.flags, "--ops", "Relu", "--json").json["tiling_keys"]["total"] == 6
+
+
 def test_debug_flags_reach_the_compiler_and_dumps_come_back(site, demo):
     site.farm("submit", *demo.flags, "--ops", "Relu", "--debug", "--dump-cce", "--oom")
     kernel = json.loads(next(demo.root.glob("ascend910b/relu/*.json")).read_text())

@@ -99,15 +99,15 @@ def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> To
     main, compiler = next(iter(on_path.items()))
     own_home = _home_of(compiler)
     simulated = digests.has_file(f"{own_home}/{SIMULATOR_FILE}")
+    programs = _programs(digests, path)
     if simulated:
-        home, version, programs = own_home, SIMULATOR_VERSION, {}
+        home, version = own_home, SIMULATOR_VERSION
         parts = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
         # In CANN 8, only the last has the name of the release.
         files = VERSION_FILES if main == "asc_opc" else VERSION_FILES[::-1]
         version = _version(digests, own_home, files) or _version(digests, home, files) or "unknown"
-        programs = _programs(digests, path)
         parts = {"arch": ARCH, "version": version, main: digests.digest(compiler)}
         parts |= {name: digests.digest(program) for name, program in programs.items()}
         parts |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
