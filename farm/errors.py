@@ -1,7 +1,8 @@
 """The errors that end a command, and the exit codes."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
 EVICTION_FIX = "If Redis evicts keys, set its `maxmemory-policy noeviction`, or raise its maxmemory."
@@ -33,6 +34,15 @@ class Crash(FarmError):
 
 class Cancelled(FarmError):
     exit_code = Exit.INTERRUPTED
+
+
+@contextlib.contextmanager
+def explaining(what_failed: str, fix: str) -> Iterator[None]:
+    """Turns an error of the system into one that says what failed, why, and the fix."""
+    try:
+        yield
+    except OSError as error:
+        raise FarmError(f"{what_failed}: {error.strerror or error}. {fix}") from error
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -214,6 +214,7 @@ class Build:
             except Exception as error:
                 if not self.over.is_set():
                     self._inbox.put(partial(self._end_for, as_farm_error(error)))
+                if isinstance(error, Cancelled):
                     # The loop may be waiting for a Redis that is away.
                     self.services.stop_retrying()
 

@@ -3,12 +3,12 @@
 import contextlib
 import math
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from farm.cann.compiler.log import read_clipped
 from farm.cann.prepare.targets import Phase
-from farm.errors import FarmError
+from farm.errors import explaining
 from farm.kernels.prepare_failure import explained
 from farm.kernels.selection import LOCKED_TREE
 from farm.publish.locks import held_variable, wait_for_publishing_in
@@ -71,12 +71,6 @@ class PrepareRunner:
             return redact(read_clipped(file, start))
         return ""
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise FarmError(
-                f"Cannot prepare {self._root}: {error.strerror or error}. Check the disk space and the "
-                f"permissions of its build folder and of {self.log.parent}, and run again."
-            ) from error
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        fix = f"Check the disk space and the permissions of its build folder and of {self.log.parent}."
+        return explaining(f"Cannot prepare {self._root}", fix)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from pathlib import Path
 
 from farm.action import File, digest_of
-from farm.errors import FarmError, InputError, first_few
+from farm.errors import FarmError, InputError, explaining, first_few
 from farm.publish import old_formats
 from farm.publish.contents import Digests, differences, files_in, walk
 from farm.publish.locks import Say, folder_lock, take_all
@@ -195,15 +195,9 @@ class Folder:
             fix = "Stop whatever else writes there, move away what does not belong, and run again."
             raise FolderChanged("\n".join([f"{self.path} {verdict}. {fix}", *first_few(problems)]))
 
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise FarmError(
-                f"Cannot write to {self.path}: {error.strerror}. Check its disk space and permissions, and "
-                "run again: what was compiled is in the cache."
-            ) from error
+    def writing(self) -> contextlib.AbstractContextManager[None]:
+        fix = "Check its disk space and permissions, and run again: what was compiled is in the cache."
+        return explaining(f"Cannot write to {self.path}", fix)
 
     def _own_files(
         self, earlier: Entry, tops: Iterable[str], is_replaceable: IsReplaceable, new: Mapping[str, str] = {}

@@ -122,4 +122,6 @@ def test_check_passes_a_sound_build_and_foresees_its_index(entry, recorded_root)
     foreseen = [one["message"] for one in json.loads(result.stdout)["findings"] if one["kind"] == "index"]
     types = {operator.folder: operator.type for operator in entry.plan.operators}
     assert result.exit_code == 0
-    assert foreseen == build_index(recorded_root, entry.plan.soc, types=types).warnings != []
+    assert (
+        foreseen == [text for _, text in build_index(recorded_root, entry.plan.soc, types=types).faults] != []
+    )

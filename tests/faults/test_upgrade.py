@@ -62,6 +62,7 @@ def test_the_releases_read_each_others_stores_and_a_copy_of_one_is_whole(site, b
     file = write_jobs(site.folder / "jobs/jobs.toml", *jobs)
     old = site.farm("run", file, "--only", "a", "--json", **released).json["build"]
     assert counts(site.farm("run", file, "--json")) == {"cached": 1, "built": 1}
+    shutil.rmtree(output_of(file) / ".farm")
     made = contents(output_of(file), "made")
     site.farm("cache", "copy", store, site.folder / "copy")
     site.farm("cache", "copy", store, bucket.url)

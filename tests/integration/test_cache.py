@@ -34,7 +34,7 @@ def test_a_build_that_changes_nothing_starts_nothing_and_restores_damage(site, d
     )
     assert stamps(demo.root) == before
     next(demo.root.glob("ascend910b/add/*.o")).write_bytes(b"damaged")
-    (demo.root / "ascend910b/gelu/stray.o").touch()
+    (demo.root / "ascend910b/gelu/Gelu_old.json").write_text('{"binFileName": "Gelu_old"}')
     (demo.root / "config/ascend910b/relu.json").unlink()
     (demo.root / "config/ascend910b/binary_info_config.json").write_text("{}")
     shutil.rmtree(demo.root / "ascend910b/mat_mul")
