@@ -154,8 +154,10 @@ class OutputRoot:
 
     def write_dumps(self, folder: str, dumps: Mapping[str, File]) -> None:
         """Writes an operator's dumps, and keeps those of earlier builds."""
-        if new := {f"kernel_metas/{name}": file for name, file in dumps.items()}:
-            self._write_extras(self._owner(folder, "dumps"), new, lambda _: True)
+        owner, new = self._owner(folder, "dumps"), {f"kernel_metas/{n}": file for n, file in dumps.items()}
+        # Even with none, since the entry may list some that a killed build or a user has removed.
+        if new or self.folder.entry(owner):
+            self._write_extras(owner, new, lambda _: True)
 
     def write_index(self) -> Index:
         """It covers the whole root, but for folders that a killed build has left without their lists."""
@@ -226,6 +228,8 @@ class OutputRoot:
             if self.folder.digests.of(path) == earlier[path]
         }
         self.folder.replace(owner, Entry(), {**kept, **new}, self._store, is_replaceable=new.__contains__)
+        # They are not shipped, so the last check leaves them out.
+        del self.folder.made[owner]
 
     def _kernel_files(self, folder: str, operator: Operator | None) -> IsReplaceable:
         """Upstream's scripts write to the same places, so a kernel or list is replaced whoever wrote it."""
