@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
@@ -48,7 +49,9 @@ class Frozen(BaseModel):
         return self.model_dump(mode="json", exclude_defaults=True)
 
 
-class File(Frozen):
+# A large build holds tens of thousands. As models they would take eight times the memory.
+@dataclass(frozen=True, slots=True, kw_only=True)
+class File:
     digest: Digest
     executable: bool = False
 

@@ -31,7 +31,7 @@ def sweep(
 ) -> Swept:
     """`records` has the pins. What running builds need stays, even beyond the limit."""
     began = store.backend.now()
-    entries = [(entry, namespace) for namespace in namespaces for entry in store.backend.entries(namespace)]
+    listings = {namespace: store.backend.entries(namespace) for namespace in namespaces}
     # Only now, since a listing can take minutes.
     now = store.backend.now()
     needed = needed_by_running_builds(records, now if records is store else records.backend.now())
@@ -48,8 +48,13 @@ def sweep(
             return 3 if is_recent else 1
         return None if is_recent or needed.includes(entry.key) else 2
 
-    turns = [(rank, pair[0].used, *pair) for pair in entries if (rank := turn(*pair)) is not None]
-    total = remaining = sum(entry.size for entry, _ in entries)
+    turns = [
+        (rank, entry.used, entry, namespace)
+        for namespace, entries in listings.items()
+        for entry in entries
+        if (rank := turn(entry, namespace)) is not None
+    ]
+    total = remaining = sum(entry.size for entries in listings.values() for entry in entries)
     is_too_large = total - sum(entry.size for rank, _, entry, _ in turns if not rank) > limit
     doomed: dict[tuple[Namespace, float | None], list[str]] = defaultdict(list)
     for rank, _, entry, namespace in sorted(turns):
