@@ -61,7 +61,7 @@ def test_a_store_of_version_1_opens_whole(store):
     assert as_read(action) == V1["store"]["blobs"][action.key]
     assert as_read(store.get_model(Inputs, action.inputs)) == V1["store"]["blobs"][action.inputs]
     (result,) = store.look_up([action])
-    assert as_read(result) == only("results")
+    assert json.loads(result.encode()) == only("results")
     assert list(store.get_blobs(result.blobs)) == [b"log\n", b"object\n"]
 
     journals = Journals(store)

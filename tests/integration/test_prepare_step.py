@@ -54,11 +54,13 @@ def test_a_wrong_option_is_bad_input_and_a_full_disk_is_the_farms_fault(site, ch
 @pytest.mark.parametrize("ending", ["interrupt", "cancel", *slow_cases("kill")])
 def test_preparing_can_be_followed_and_ended_and_leaves_no_old_report(site, checkout, ending):
     hold, report = site.folder / "hold", write(site.folder / "junit.xml", "an old green report")
-    run_while_building(checkout, f"echo waiting; touch {hold}; while [ -e {hold} ]; do sleep 0.05; done")
+    run_while_building(checkout, f"echo halfway; touch {hold}; while [ -e {hold} ]; do sleep 0.05; done")
     flags = ["--soc", SOC, "--junit", report, *["--detach"] * (ending == "cancel")]
     build = site.start("submit", *flags, cwd=checkout.root)
     wait_for(hold.exists)
-    assert "waiting" in site.farm("logs", "mine").stdout and "prepare" in site.farm("status", "mine").stdout
+    wait_for(lambda: "halfway" in site.farm("logs", "mine").stdout)
+    # The journal names the step at the build's next tick.
+    wait_for(lambda: "prepare" in site.farm("status", "mine").stdout)
     if ending == "cancel":
         site.farm("cancel", build.wait().stdout.strip())
     else:
