@@ -56,7 +56,7 @@ class Digests:
             status = os.lstat(full)
             if not stat.S_ISREG(status.st_mode):
                 return f"a link to {os.readlink(full)!a}" if stat.S_ISLNK(status.st_mode) else "not a file"
-            stamp = FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            stamp = FileStamp.of(status)
             known_stamp, _, digest = self._known.get(path, "").partition(" ")
             if known_stamp == (stamp_text := ",".join(map(str, stamp))):
                 return digest

@@ -31,6 +31,10 @@ class FileStamp(NamedTuple):
     mtime: int
     ctime: int
 
+    @classmethod
+    def of(cls, status: os.stat_result) -> "FileStamp":
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
 
 # None for a path that leads nowhere.
 Stamp = FileStamp | None
@@ -41,7 +45,7 @@ def stamp(path: Path | str, *, follow: bool = True) -> Stamp:
         status = os.stat(path, follow_symlinks=follow)
     except OSError:
         return None
-    return FileStamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return FileStamp.of(status)
 
 
 def modified_at(path: Path | str) -> int:
