@@ -113,13 +113,17 @@ class TilingKeyCounts(Frozen):
 
     total: int = 0
     cached: int = 0
-    # By worker.
+    # By worker. Those of an earlier attempt in the same build count too.
     built: dict[str, int] = {}
+    # The workers that had built the cached ones.
+    cached_from: tuple[str, ...] = ()
     # How often one was started again, because it was killed, failed on another host, or was overdue.
     repeated: int = 0
     # What the built ones took, and what the cached ones took when they were built.
     built_seconds: float = 0
     cached_seconds: float = 0
+    # The part of `built_seconds` that belongs to earlier attempts.
+    earlier_seconds: float = 0
     # What asc_opc took by itself, without the keys.
     front_end_seconds: float = 0
     # The longest key of each batch, added up. No number of slots makes the keys quicker than this.
@@ -152,6 +156,12 @@ class Result(Frozen):
     seconds: float
     memory: int
     tiling_keys: TilingKeyCounts | None = None
+
+    @property
+    def makers(self) -> set[str]:
+        """Each worker that has made a part of it. An empty name stands for those that are not known."""
+        keys = self.tiling_keys or TilingKeyCounts()
+        return {self.worker, *keys.built, *(keys.cached_from or [""] if keys.cached else [])}
 
     @property
     def blobs(self) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from time import time
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
@@ -24,6 +25,8 @@ UNFINISHED: tuple[StepState, ...] = ("waiting", "running")
 SUCCEEDED: tuple[StepState, ...] = ("built", "cached")
 # Each with the exit code that it gives its build.
 UNSUCCESSFUL: dict[StepState, Exit] = {"failed": Exit.FAILED, "timed_out": Exit.FAILED, "error": Exit.FARM}
+# A key is stopped if its kernel has ended, or another attempt at it was quicker.
+KeyOutcome = Literal["running", "built", "failed", "timed_out", "killed", "stopped"]
 
 BuildState = Literal["running", "built", "failed", "error", "cancelled", "abandoned"]
 Delivery = Literal["published", "unchanged", "kept_previous", "missing", "removed"]
@@ -51,14 +54,19 @@ def without_key_note(message: str) -> str:
 
 
 class SlotUse(NamedTuple):
-    """A time in which a kernel had a slot, for asc_opc itself or for tiling keys in a row."""
+    """A time in which a kernel had a slot: for asc_opc itself, or for one attempt at a tiling key."""
 
     worker: str
     slot: int
     # In seconds since the kernel started.
     start: float
     end: float
+    # 0 for asc_opc. Releases before 0.3 joined the keys that followed each other, and so have more than 1.
     keys: int
+    # Empty once it has ended, if farm did not run a key in it.
+    outcome: KeyOutcome | Literal[""] = ""
+    # The tiling key.
+    key: str = ""
 
 
 class Attempt(BaseModel):
@@ -72,6 +80,8 @@ class Attempt(BaseModel):
     slot: int = 0
     started: float | None = None
     slot_uses: list[SlotUse] = []
+    # The end of its log, if its worker was lost.
+    output: Text = ""
 
 
 class StepRecord(BaseModel):
@@ -120,7 +130,7 @@ class StepRecord(BaseModel):
     leftovers: list[str] = []
     partial_outputs: Text = ""
     tiling_keys: TilingKeyCounts | None = None
-    # Empty if it had `slot` from start to end, and no other.
+    # Empty if it had `slot` from start to end, and no other. Those that still run come last.
     slot_uses: list[SlotUse] = []
 
     if not TYPE_CHECKING:
@@ -134,7 +144,8 @@ class StepRecord(BaseModel):
     @property
     def seconds_uncached(self) -> float:
         """What it takes in one slot with none of its tiling keys cached. Runs are compared by this."""
-        return self.seconds + (self.tiling_keys.cached_seconds if self.tiling_keys else 0)
+        keys = self.tiling_keys
+        return self.seconds + (keys.cached_seconds + keys.earlier_seconds if keys else 0)
 
     @property
     def failed_attempts(self) -> list[Attempt]:
@@ -157,6 +168,13 @@ class StepRecord(BaseModel):
             return self.message
         return "".join(f"In {key} of {self.name}:" for key in _KEY_NOTE.findall(self.message))
 
+    @property
+    def slots_in_use(self) -> int:
+        """Of a running step."""
+        if not self.slot_uses:
+            return self.slots
+        return sum(1 for _ in takewhile(lambda use: use.outcome == "running", reversed(self.slot_uses)))
+
     def without_own_name(self, text: str) -> str:
         """A job's name can be any word, so it stays."""
         return text.replace(self.name, "<kernel>") if self.kind == "compile" else text
@@ -164,11 +182,42 @@ class StepRecord(BaseModel):
     def seconds_until(self, now: float) -> float:
         return round(max(0, now - self.started), 3) if self.started is not None else 0
 
+    def elapsed_seconds(self, now: float) -> float:
+        """From the start of its last attempt to the end. With tiling keys, that is not `seconds`."""
+        if self.state == "running":
+            return self.seconds_until(now)
+        return max((use.end for use in self.slot_uses), default=self.seconds)
+
+    def uses_until(self, now: float) -> list[SlotUse]:
+        """Those that still run reach up to that time."""
+        end = self.seconds_until(now)
+        return [
+            use._replace(end=max(use.start, end)) if use.outcome == "running" else use
+            for use in self.slot_uses
+        ]
+
+    def slot_seconds_until(self, now: float) -> float:
+        if not self.slot_uses:
+            return self.seconds_until(now)
+        return round(sum(use.end - use.start for use in self.uses_until(now)), 3)
+
+    def cut_off(self, at: float) -> None:
+        """It has ended then, and its worker has given no figures."""
+        for name, value in self._figures_at(at).items():
+            setattr(self, name, value)
+
+    def _figures_at(self, end: float) -> dict[str, Any]:
+        uses = [
+            use._replace(outcome="stopped" if use.key else "") if use.outcome == "running" else use
+            for use in self.uses_until(end)
+        ]
+        return {"seconds": self.slot_seconds_until(end), "slot_uses": uses}
+
     def as_left_at(self, end: float) -> dict[str, Any]:
         """The fields that change if the build ends while it is unfinished."""
         if self.state != "running":
             return {"state": "not_run"}
-        figures = {"seconds": self.seconds_until(end), "stopped": True, "overdue": False}
+        figures = self._figures_at(end) | {"stopped": True, "overdue": False}
         return {"state": "not_run", "message": "it was still running when the build ended", **figures}
 
 
@@ -212,6 +261,8 @@ class BuildRecord(BaseModel):
     seconds_left: float | None = None
     # The number of running steps that are overdue.
     overdue: int = 0
+    # How much of the running steps is done, as far as their tiling keys tell. One step counts as 1.
+    running_done: float = 0
     # What it has told its user since a step last started, such as what it is waiting for.
     last_message: Text = ""
     warnings: list[Text] = []
@@ -245,7 +296,7 @@ class BuildRecord(BaseModel):
     def end(self, code: Exit, error: FarmError | None) -> None:
         self.exit_code, self.state, self.error = int(code), _BUILD_STATES.get(code, "error"), str(error or "")
         self.updated, self.socket, self.seconds_left, self.overdue = time(), None, None, 0
-        self.last_message = ""
+        self.last_message, self.running_done = "", 0
 
 
 @dataclass
@@ -305,6 +356,10 @@ class Journal:
 
     def count(self) -> dict[StepState, int]:
         return dict(Counter(step.state for step in self.counted))
+
+    def running_done(self) -> float:
+        every = (step.tiling_keys for step in self.steps.values() if step.state == "running")
+        return round(sum(keys.done / keys.total for keys in every if keys), 3)
 
     def conclude(self) -> None:
         """Gives the build its state and exit code."""

@@ -1,9 +1,10 @@
 """Keeps count of a worker's slots, cores, devices and memory, and says what is free."""
 
-import threading
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from farm.board.messages import Needs, Offer
+from farm.board.messages import Needs, Offer, Room
 from farm.errors import InputError
 from farm.settings import Settings
 from farm.system import host
@@ -13,23 +14,30 @@ from farm.system import host
 class Share:
     """What a shard or a tiling key holds of a worker."""
 
-    # The number that reports show it under.
-    slot: int
+    build: str
     needs: Needs
     memory: int
     interactive: bool
-    # While a kernel waits for its keys, it has no slot, and only the memory of asc_opc itself.
-    has_slot: threading.Event = field(default_factory=threading.Event)
+    is_key: bool = False
+    # The number that reports show it under. A kernel that waits for its keys has no slot.
+    slot: int | None = None
+    # It then holds only the memory of asc_opc itself.
     waiting_memory: int = 0
-    wants_slot: bool = False
 
-    def give_up_slot(self, memory: int) -> None:
-        self.waiting_memory, self.wants_slot = memory, False
-        self.has_slot.clear()
+    @property
+    def width(self) -> int:
+        return 0 if self.slot is None else max(1, self.needs.cores)
+
+    @property
+    def reserved(self) -> int:
+        return self.waiting_memory if self.slot is None else self.memory
+
+    def for_key(self, memory: int) -> "Share":
+        return Share(self.build, self.needs, memory, self.interactive, is_key=True)
 
 
 class Capacity:
-    """Any thread may free a slot, but only one may fill them."""
+    """It belongs to the slot loop. Other threads read only its sizes."""
 
     def __init__(self, settings: Settings) -> None:
         self.cores = host.usable_cores()
@@ -37,10 +45,10 @@ class Capacity:
         self.interactive_slots = settings.interactive_slots
         self.devices = list(dict.fromkeys(settings.devices)) or host.ascend_devices()
         self.memory = int(settings.memory or host.usable_memory())
+        self.shares: list[Share] = []
         self._memory_in_use = 0
         self._memory_available = host.available_memory()
-        # Oldest first.
-        self._shares: list[Share] = []
+        self._last_change_was_a_new_key = False
         if self.interactive_slots >= self.slots:
             raise InputError(
                 f"interactive_slots is {self.interactive_slots}, which leaves none of the {self.slots} "
@@ -49,56 +57,68 @@ class Capacity:
 
     @property
     def busy(self) -> int:
-        return min(self.slots, _slots_of([share for share in self._shares[:] if share.has_slot.is_set()]))
+        return min(self.slots, sum(share.width for share in self.shares))
 
-    def observe(self, memory_in_use: int) -> None:
-        self._memory_in_use, self._memory_available = memory_in_use, host.available_memory()
+    @property
+    def held(self) -> dict[str, int]:
+        """The slots of each build."""
+        held: Counter[str] = Counter()
+        for share in self.shares:
+            held[share.build] += share.width
+        return +held
+
+    def observe(self, memory_in_use: int, memory_available: int) -> None:
+        self._memory_in_use, self._memory_available = memory_in_use, memory_available
 
     def offer(self, worker: str = "") -> Offer:
-        shares = self._shares[:]
-        running = [share for share in shares if share.has_slot.is_set()]
-        free, numbers = max(0, self.slots - _slots_of(running)), {share.slot for share in running}
-        nightly = _slots_of([share for share in running if not share.interactive])
-        reserved = sum(share.memory if share.has_slot.is_set() else share.waiting_memory for share in shares)
+        shares = self.shares
         # Running steps may still grow into what was reserved for them, or may have outgrown it.
-        growth = max(0, reserved - self._memory_in_use)
-        return Offer(
+        growth = max(0, sum(share.reserved for share in shares) - self._memory_in_use)
+        memory = min(self.memory - self._memory_in_use, self._memory_available) - growth
+        offer = Offer(
+            **vars(self._room(shares, memory)),
             worker=worker,
             beside_slots=False,
-            slot=next(number for number in range(len(running) + 1) if number not in numbers),
-            idle=not running,
-            slots=free,
-            nightly_slots=min(free, self.slots - self.interactive_slots - nightly),
-            keeps_a_slot=any(share.interactive and not share.has_slot.is_set() for share in shares),
-            cores=self.cores - sum(share.needs.cores for share in running),
-            devices=len(self.devices) - sum(share.needs.devices for share in running),
-            memory=min(self.memory - self._memory_in_use, self._memory_available) - growth,
+            slot=self._free_number(),
+            devices=len(self.devices) - sum(share.needs.devices for share in shares),
+            held=self.held,
         )
+        # Once a key has started, a wide step has to wait for it anyway. So other keys fill the slots too.
+        if (keys := [share for share in shares if share.is_key]) and not self._last_change_was_a_new_key:
+            rest = [share for share in shares if not share.is_key]
+            offer.after_keys = self._room(rest, memory + sum(key.memory for key in keys))
+        return offer
 
-    def take(self, share: Share) -> Share:
-        share.has_slot.set()
-        self._shares.append(share)
-        return share
+    def take(self, share: Share) -> int:
+        """Gives it a slot, and returns that."""
+        share.slot, self._last_change_was_a_new_key = self._free_number(), share.is_key
+        if share not in self.shares:
+            self.shares.append(share)
+        return share.slot
 
-    def wait_for_slot(self, share: Share) -> Share:
-        share.wants_slot = True
-        self._shares.append(share)
-        share.has_slot.wait()
-        return share
+    def give_up_slot(self, share: Share, memory: int) -> None:
+        share.slot, share.waiting_memory, self._last_change_was_a_new_key = None, memory, False
 
     def release(self, share: Share) -> None:
-        self._shares.remove(share)
+        self.shares.remove(share)
+        self._last_change_was_a_new_key = False
 
-    def return_slot(self, offer: Offer) -> bool:
-        """Gives the offer's slot to a share that waits for one, such as a kernel whose keys are done."""
-        for share in self._shares[:]:
-            is_waiting = share.wants_slot and not share.has_slot.is_set()
-            if is_waiting and (offer.slots if share.interactive else offer.nightly_slots) > 0:
-                share.slot = offer.slot
-                share.has_slot.set()
-                return True
-        return False
+    def _free_number(self) -> int:
+        numbers = {share.slot for share in self.shares}
+        return next(number for number in range(len(numbers) + 1) if number not in numbers)
 
-
-def _slots_of(shares: list[Share]) -> int:
-    return sum(max(1, share.needs.cores) for share in shares)
+    def _room(self, shares: Sequence[Share], memory: int) -> Room:
+        used = sum(share.width for share in shares)
+        nightly = sum(share.width for share in shares if not share.interactive)
+        free = max(0, self.slots - used)
+        priorities_waiting = [int(not share.interactive) for share in shares if share.slot is None]
+        return Room(
+            idle=not used,
+            empty=not shares,
+            slots=free,
+            nightly_slots=min(free, self.slots - self.interactive_slots - nightly),
+            cores=self.cores - sum(share.needs.cores for share in shares),
+            memory=memory,
+            # A key's slot is free again soon, so then none has to be kept.
+            kept_for=None if any(share.is_key for share in shares) else min(priorities_waiting, default=None),
+        )

@@ -7,10 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 from farm import __version__
-from farm.action import AUXILIARY_KINDS
 from farm.board.celery_app import shared_queue
 from farm.board.messages import PROTOCOL, HeartbeatReply, WorkerInfo
 from farm.errors import Exit, FarmError
@@ -130,13 +130,14 @@ class Daemon:
     def _may_stop(self) -> bool:
         if not self._stop_request.made:
             return False
-        self._slots.stop_claiming()
+        self._slots.loop.stop_claiming()
         return self._stop_request.urgent or not self._slots.is_busy
 
     def _beat(self) -> None:
         self._celery.check()
         self._adopt_capabilities()
-        self._capacity.observe(self._supervisor.memory_in_use)
+        observe = partial(self._capacity.observe, self._supervisor.memory_in_use, host.available_memory())
+        self._slots.loop.send(observe, wake=False)
         self._pause(self._reason_to_pause())
         executions, info = self._slots.executions, self._info()
         reply = self._board.heartbeat(info, list(executions))
@@ -195,7 +196,7 @@ class Daemon:
 
     def _pause(self, firm_reason: str) -> None:
         """A quarantine is no firm reason: the worker still takes what has no other."""
-        self._slots.accepting = not firm_reason
+        self._slots.loop.accepting = not firm_reason
         self._slots.quarantine = "" if firm_reason else self._quarantine()
         reason = firm_reason or self._slots.quarantine
         if reason and reason != self._paused:
@@ -206,15 +207,15 @@ class Daemon:
 
     def _wake_slots(self) -> None:
         """This repairs any lost message, and takes up work that did not fit when its message came."""
-        if not self._slots.accepting:
+        if not self._slots.loop.accepting:
             return
-        for kind in ("compile", "output_json"):
-            if (offer := self._slots.offer(beside_slots=kind in AUXILIARY_KINDS)).slots:
-                self._celery.wake_self(kind, min(1, self._board.waiting_for(offer)))
+        for offer in self._slots.loop.view.offers:
+            if self._board.has_work_for(offer):
+                self._celery.wake_self("output_json" if offer.beside_slots else "compile")
 
     def _info(self) -> WorkerInfo:
         capacity, name, capabilities = self._capacity, self._scratch.name, self._slots.capabilities
-        executions = self._slots.executions.values()
+        executions, view = self._slots.executions.values(), self._slots.loop.view
         return WorkerInfo(
             name=name,
             protocol=PROTOCOL,
@@ -225,13 +226,15 @@ class Daemon:
             tags=[*capabilities.tags, f"worker:{name}"],
             slots=capacity.slots,
             interactive_slots=capacity.interactive_slots,
-            busy=capacity.busy,
+            busy=view.busy,
             cores=capacity.cores,
             devices=len(capacity.devices),
             memory=capacity.memory,
             free_disk=host.free_disk(self._scratch.folder),
             sees_opens=self._runner.open_watcher.works,
-            running=[execution.ticket.name for execution in executions][: capacity.slots],
+            running=[*view.others_kernels, *(execution.ticket.name for execution in executions)][
+                : capacity.slots
+            ],
             device_holders=[(one.ticket.name, one.needs.devices) for one in executions if one.needs.devices],
             paused=self._paused,
             quarantined=bool(self._slots.quarantine),
@@ -239,7 +242,7 @@ class Daemon:
 
     def _stop(self) -> None:
         self._board.client.retry_seconds = 0
-        self._slots.stop_claiming()
+        self._slots.loop.stop_claiming()
         self._slots.abort_all()
         self._supervisor.enforce()
         deadline = time.monotonic() + HAND_BACK_SECONDS

@@ -14,7 +14,7 @@ from farm.board.messages import (
     WorkerInfo,
 )
 from farm.cann.compiler.log import is_about_a_system_header
-from farm.journal import Attempt, without_key_note
+from farm.journal import without_key_note
 
 MAX_ATTEMPTS = 3
 RERUN_MARGIN_SECONDS = 30
@@ -57,11 +57,16 @@ def next_attempt(
 
 
 def suspects(outcome: Outcome, lease: Lease, me: str) -> dict[str, Suspicion]:
-    """The other workers on which an action failed suspiciously, now that it has succeeded here."""
+    """The other workers whose attempts or tiling keys failed suspiciously, now that it has succeeded here."""
+    ticket = lease.ticket
+    refused = f"{ticket.name} built on {me}, but not with the tiling keys that were compiled here"
     return {
+        worker: Suspicion(ticket=_rerun(ticket, outcome.seconds), message=refused)
+        for worker in outcome.refused_keys_of
+    } | {
         attempt.worker: Suspicion(
-            ticket=_rerun(lease.ticket, attempt),
-            message=f"{lease.ticket.name} built on {me}, but here {attempt.message}",
+            ticket=_rerun(ticket, attempt.seconds),
+            message=f"{ticket.name} built on {me}, but here {attempt.message}",
         )
         for attempt in lease.attempts
         if outcome.result and attempt.fault in POSSIBLE_HOST_FAULTS and attempt.worker != me
@@ -74,7 +79,7 @@ def _is_likely_a_typo(fault: str | None, message: str) -> bool:
     return fault == "header" and not is_about_a_system_header(message)
 
 
-def _rerun(ticket: Ticket, failed: Attempt) -> Ticket:
+def _rerun(ticket: Ticket, seconds: float) -> Ticket:
     """It holds a slot, so it is stopped once it has got well past the point of the failure."""
-    timeout = min(ticket.timeout, 2 * failed.seconds + RERUN_MARGIN_SECONDS)
+    timeout = min(ticket.timeout, 2 * seconds + RERUN_MARGIN_SECONDS)
     return ticket.model_copy(update={"cache": "off", "timeout": timeout})

@@ -148,19 +148,17 @@ class CeleryWorker:
             for name in dropped:
                 consumer.call_soon(consumer.cancel_task_queue, name)
 
-    def wake_self(self, kind: StepKind, slots: int) -> None:
-        if not slots:
-            return
+    def wake_self(self, kind: StepKind) -> None:
         name, now = own_queue(self._name), time.monotonic()
         # A longer gap was an outage, a freeze or a lack of work, and is not Celery's fault.
         self._seconds_without_messages += min(1, now - self._last_wake)
         self._last_wake = now
         if not self._client.once(lambda: self._client.redis.exists(KEY_PREFIX + name)):
-            wake(self._app, kind, name, slots)
+            wake(self._app, kind, name, 1)
 
     def wake_slot(self, *, beside_slots: bool) -> None:
         self._seconds_without_messages = 0
-        self.slots.wake(beside_slots=beside_slots)
+        self.slots.loop.wake(beside_slots=beside_slots)
 
     def start_task(self, claim: Claim) -> None:
         """The message does not travel through Redis, where it could be lost while its leases are held."""

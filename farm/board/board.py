@@ -1,7 +1,7 @@
 """The board's transitions, each one script in `lua/`. `lua/common.lua` describes the keys."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -12,17 +12,13 @@ from farm.action import AUXILIARY_KINDS
 from farm.board.messages import (
     LOG_BYTES_KEPT,
     PROTOCOL,
-    BatchName,
-    BatchStatus,
-    BatchUpdate,
     BuildStatus,
     Claim,
-    ClaimedKey,
     Event,
     HeartbeatReply,
     Identity,
-    KeyOffer,
-    KeyReport,
+    KeyNews,
+    KeyStatus,
     LogSoFar,
     Needs,
     NeedsRoom,
@@ -126,8 +122,8 @@ class Board:
         call = self._call("heartbeat", info=info.model_dump_json(), leases=leases, **who)
         return _parse(HeartbeatReply, self.client.once(call))
 
-    def waiting_for(self, offer: Offer) -> int:
-        return int(self.client.once(self._claim(offer)) or 0)
+    def has_work_for(self, offer: Offer) -> bool:
+        return bool(self.client.once(self._claim(offer)))
 
     def claim(self, offer: Offer, token: str) -> Claim | NeedsRoom | None:
         # Not repeated: if only the answer was lost, the lease expires and the shard returns.
@@ -175,36 +171,9 @@ class Board:
 
     # For workers, about tiling keys
 
-    def offer_keys(
-        self, token: str, batch: BatchUpdate, indexes: Sequence[int], why: KeyOffer
-    ) -> BatchStatus:
-        reply = self._run("offer_keys", token=token, batch=_batch(batch), indexes=indexes, why=why)
-        return _parse(BatchStatus, reply)
-
-    def share_batch(self, batch: BatchName, blob: str) -> None:
-        self._run("share_batch", batch=batch.model_dump(), blob=blob)
-
-    def close_batch(self, batch: BatchName) -> None:
-        self.client.once(self._call("close_batch", batch=batch.model_dump()))
-
-    def end_key(self, token: str, key: ClaimedKey, report: KeyReport | None = None) -> None:
-        """Not repeated: a key whose report is lost is compiled again."""
-        notice = report and Notice(what="ended", batch=key.batch.id, report=report).model_dump_json()
-        failed_on = report.worker if report and report.fault else None
-        given = {"key": key.model_dump(), "notice": notice, "failed_on": failed_on}
-        self.client.once(self._call("end_key", token=token, **{k: v for k, v in given.items() if v}))
-
-    def renew_keys(
-        self, own: Sequence[BatchUpdate], others: Iterable[BatchName], running: Mapping[str, ClaimedKey]
-    ) -> dict[str, BatchStatus]:
-        """The status of each batch that is still on the board, by id. `running` is by token."""
-        call = self._call(
-            "renew_keys",
-            own=list(map(_batch, own)),
-            others=[batch.model_dump() for batch in others],
-            extra=[(token, key.charged_to) for token, key in running.items() if key.charged_to],
-        )
-        return {name.decode(): _parse(BatchStatus, status) for name, status in self.client.once(call)}
+    def renew_keys(self, news: KeyNews) -> KeyStatus:
+        call = self._call("renew_keys", news=news.model_dump(mode="json", exclude_none=True))
+        return _parse(KeyStatus, self.client.once(call))
 
     def next_notice(self, worker: str, wait: float) -> Notice | None:
         inbox = f"{self._prefix}inbox:{worker}"
@@ -236,7 +205,8 @@ class Board:
         self.client.call(partial(self.client.redis.hdel, f"{self._prefix}suspects", worker))
 
     def _claim(self, offer: Offer, **more: str) -> partial[Any]:
-        return self._call("claim", offer=offer.model_dump(), auxiliary_kinds=AUXILIARY_KINDS, **more)
+        given = offer.model_dump(exclude_none=True)
+        return self._call("claim", offer=given, auxiliary_kinds=AUXILIARY_KINDS, **more)
 
     def _call(self, script: str, **argument: Any) -> partial[Any]:
         text = json.dumps({"protocol": PROTOCOL, "lease": self._lease, **argument})
@@ -249,16 +219,6 @@ class Board:
 def _estimates(shard: Shard) -> dict[str, Any]:
     # Memory goes as text, which Lua leaves exact.
     return {"needs": shard.needs.encode().decode(), "rank": shard.rank, "memory": str(shard.memory)}
-
-
-def _batch(update: BatchUpdate) -> dict[str, Any]:
-    # Memory and counts go as text, which Lua leaves exact.
-    counts = {"counts": update.counts.model_dump_json()} if update.counts else {}
-    return (
-        update.name.model_dump()
-        | {"memory": str(update.memory), "show_to_others": update.show_to_others}
-        | counts
-    )
 
 
 def _worker_info(text: bytes) -> WorkerInfo:

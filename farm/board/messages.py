@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, PlainSerializer
 
 from farm.action import AUXILIARY_KINDS, Digest, File, Frozen, InnerPath, Result, StepKind, TilingKeyCounts
-from farm.journal import Attempt, SlotUse, Text
+from farm.journal import Attempt, KeyOutcome, SlotUse, Text
 from farm.settings import KeyMode
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
@@ -42,12 +42,8 @@ BuildStatus = Literal[
     "idle",  # nothing that waits, runs or is yet to be heard
     "forgotten",  # less than it had
 ]
-# Why tiling keys are put on the board.
-KeyOffer = Literal[
-    "to_compile",
-    "overdue",  # the workers that took them get no more of this batch
-    "to_confirm",  # they failed on another worker, and only the kernel's own may take them
-]
+# A rank above every estimate, for work that has been begun. As in `lua/common.lua`.
+FRONT = 1e12
 # The board keeps at least so much of the end of each running step's log, and at most twice as much.
 LOG_BYTES_KEPT = 64 << 10
 # The label of a worker that has a real toolkit.
@@ -142,6 +138,8 @@ class Ticket(Frozen):
     timeout: float
     cache: CacheUse
     tiling_keys: KeyMode = "farm"
+    # The id of the build that has posted it.
+    build: str = ""
 
 
 class Shard(BaseModel):
@@ -156,56 +154,52 @@ class Shard(BaseModel):
         return " ".join(ticket.id for ticket in self.tickets)
 
 
-class BatchName(Frozen):
-    """The tiling keys of one call of make. The board keeps them while their kernel's lease lasts."""
+class OwnWork(NamedTuple):
+    """What a kernel that waits for its tiling keys could do in a slot of its own worker: a key, or go on."""
 
     ticket: str
-    id: str
-
-
-class BatchUpdate(NamedTuple):
-    """What a kernel's worker tells the board of its batch."""
-
-    name: BatchName
-    # To be reserved for each key.
+    token: str
+    rank: float
     memory: int
-    show_to_others: bool
-    # For the builds that want the kernel, if there is news.
-    counts: TilingKeyCounts | None = None
+    # The id of its batch, if the board has to hand out the key.
+    batch: str
 
 
-class OwnBatch(NamedTuple):
-    ticket: str
-    id: str
-    # The kernel has no slot now, so its next key does not count as an extra one.
-    lacks_slot: bool
+class Room(BaseModel):
+    """What is free on a worker."""
+
+    # No slot is in use. If it is also empty, no kernel waits for its keys either.
+    idle: bool = True
+    empty: bool = True
+    slots: int = 1
+    nightly_slots: int = 1
+    cores: int = 0
+    memory: int = 0
+    # The last slot is kept for a kernel that waits. This is its priority, with 0 for interactive.
+    kept_for: int | None = None
 
 
-class Offer(BaseModel):
+class Offer(Room):
     """What a worker has free at the moment of a claim."""
 
     worker: str
     beside_slots: bool
     slot: int = 0
-    idle: bool = True
-    slots: int = 1
-    nightly_slots: int = 1
-    cores: int = 0
     devices: int = 0
-    memory: int = 0
-    # The batches of this worker's own kernels, the most deserving first.
-    own_batches: list[OwnBatch] = []
-    # If so, it takes nothing but their keys.
+    # What would be free if its running keys ended. None if they are not to be waited for.
+    after_keys: Room | None = None
+    # The slots that each build holds here.
+    held: dict[str, int] = {}
+    own: list[OwnWork] = []
+    # If so, it takes nothing else.
     only_own: bool = False
     takes_others_keys: bool = False
-    # An interactive kernel of this worker has no slot, so no nightly shard may take the last one.
-    keeps_a_slot: bool = False
     # If it is quarantined, how long it leaves work to others that may come back.
     worker_grace: float = 0
 
 
 class NeedsRoom(NamedTuple):
-    """The answer to a claim if the best work does not fit yet. Nothing else should take the free slots."""
+    """The answer to a claim if the best work fits once the running keys have ended. No more should start."""
 
     interactive: bool
 
@@ -215,39 +209,48 @@ class Lease(BaseModel):
     attempts: list[Attempt]
 
 
-class ClaimedKey(BaseModel):
-    batch: BatchName
-    # Its place in the batch, and how many keys still wait there.
-    index: int
-    waiting: int
-    # The build whose share of the farm it counts towards. Empty for a key in its kernel's own slot.
-    charged_to: str
-    # The stored KeyBatch, if the kernel runs on another worker.
-    blob: Digest | None = None
+class OthersBatch(BaseModel):
+    """The tiling keys of one call of make, by a kernel of another worker."""
+
+    id: str
+    ticket: Ticket
+    # The stored KeyBatch.
+    blob: Digest
 
 
 class Claim(BaseModel):
-    """The tickets of a shard, or else one tiling key."""
+    """The tickets of a shard, or one of the offer's own works, or a key of another worker's batch."""
 
     token: str
+    # The build whose share of the farm it counts towards.
+    build: str
     needs: Needs
     memory: int
     interactive: bool
     leases: list[Lease] = []
-    key: ClaimedKey | None = None
+    # Its place in `Offer.own`.
+    own: int | None = None
+    batch: OthersBatch | None = None
+    # A key's place in its batch, if the board has handed it out.
+    index: int | None = None
 
 
 class KeyReport(BaseModel):
-    """How a key ended. Without a fault, its object is in the store."""
+    """How a key goes on another worker than its kernel's. If it is built, its object is in the store."""
 
+    # Of its claim.
+    token: str
     index: int
     worker: str
     slot: int
+    outcome: KeyOutcome
+    # The time for which it has held the slot, and how long ago that ended, if it has. Hosts' clocks differ.
+    seconds: float
+    age: float | None = None
     fault: Fault | None = None
     message: Text = ""
-    seconds: float = 0
-    # How long ago it ended, since hosts' clocks differ.
-    age: float = 0
+    # All that it has printed while it runs, if that has grown.
+    log: str = ""
 
 
 class Notice(BaseModel):
@@ -255,18 +258,89 @@ class Notice(BaseModel):
 
     what: Literal[
         "look",  # keys wait, and this worker had idle slots
-        "wanted",  # another worker would take keys of this batch, if its files were in the store
-        "ended",
+        "wanted",  # another worker would take keys of the batch, if its files were in the store
+        "reports",  # on keys of the batch
+        "stop",  # the key that was claimed with the token is no longer needed
     ]
     batch: str = ""
-    report: KeyReport | None = None
+    reports: list[KeyReport] = []
+    token: str = ""
 
 
-class BatchStatus(BaseModel):
-    """What the board knows of a batch that it still has."""
+class KeyProgress(BaseModel):
+    """What a running kernel has done since it last said."""
 
-    waiting: int
+    counts: TilingKeyCounts | None
+    # The uses that have ended, after so many that were sent before.
+    sent: int
+    ended: list[SlotUse]
+    running: list[SlotUse]
+    # Since the kernel started.
+    seconds: float
+
+
+Message = TypeVar("Message", bound=BaseModel)
+# It passes through the board as text, which Lua leaves exact.
+Sealed = Annotated[Message, PlainSerializer(lambda message: message.model_dump_json(), return_type=str)]
+
+
+class BatchOffer(BaseModel):
+    """Shows a batch to other workers. Its keys come to the board only when one has asked for its files."""
+
+    id: str
+    rank: float
+    # To be reserved for each key.
+    memory: int
+    blob: Digest | None
+    # Further keys for the board, and further workers that get none.
+    indexes: list[int]
+    avoid: list[str]
+    # Idle workers are woken for it.
+    is_new: bool
+
+
+class KernelNews(BaseModel):
+    ticket: str
+    token: str
+    # Without one, the board drops the batch that it has.
+    batch: BatchOffer | None
+    # The worker and the token of each key that is no longer needed.
+    stops: list[tuple[str, str]]
+    progress: Sealed[KeyProgress] | None
+
+
+class OthersNews(BaseModel):
+    """About a batch of which this worker has taken keys."""
+
+    ticket: str
+    id: str
+    notice: Sealed[Notice] | None
+    has_failed: bool
+
+
+class KeyNews(BaseModel):
+    """All that a worker tells the board about tiling keys, except by claiming."""
+
+    worker: str
+    # As in `Offer`.
+    held: dict[str, int]
+    kernels: list[KernelNews]
+    others: list[OthersNews]
+
+
+class KernelStatus(BaseModel):
+    # The first of the builds that want it. An interactive one may have joined a nightly's kernel.
+    build: str
     interactive: bool
+    # Keys on the board.
+    waiting: int
+
+
+class KeyStatus(BaseModel):
+    # By token, if the worker still has the lease.
+    kernels: dict[str, KernelStatus]
+    # The ids of other workers' batches that the board no longer has.
+    ended_batches: list[str]
 
 
 class Outcome(BaseModel):
@@ -290,6 +364,8 @@ class Outcome(BaseModel):
     cache_from: str = ""
     # Variables of the worker that compiles do not get, if their lack could explain the fault.
     withheld_variables: list[str] = []
+    # The workers whose tiling keys could not be linked, though this worker's own could.
+    refused_keys_of: list[str] = []
 
 
 class Event(BaseModel):
@@ -303,7 +379,7 @@ class Event(BaseModel):
     received: float = Field(default_factory=time.time)
     attempts: list[Attempt] = []
     outcome: Outcome | None = None
-    tiling_keys: TilingKeyCounts | None = None
+    progress: KeyProgress | None = None
 
 
 class LogSoFar(NamedTuple):

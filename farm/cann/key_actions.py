@@ -14,6 +14,7 @@ from pathlib import Path
 from farm.action import SANDBOX, Action, Frozen, Inputs, digest_of
 from farm.cann.compiler.makefile import KeyRecipe, OtherShape
 from farm.cann.compiler.toolkit import Toolkit
+from farm.store.tiling_keys import key_group
 from farm.system.files import read_file
 
 # Left out of a tiling key's digest, or it would change with the year that a script holds, and with every
@@ -83,12 +84,6 @@ class HostPaths:
         if name not in ("bisheng", "ccec") or self._programs.get(name) != os.path.normpath(program):
             raise OtherShape(f"{name} is not the compiler that the toolkit's fingerprint covers")
         return name
-
-
-def key_group(kernel: Action) -> str:
-    """The start of the entry names of a kernel's keys. It lets `cache evict` find them, however old."""
-    socs = [arg for arg in kernel.args if arg.startswith("--soc_version=")]
-    return digest_of(" ".join([kernel.name, *socs]).encode())[:16]
 
 
 def key_batch(

@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 import click
 
-from farm.cann.key_actions import key_group
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.selection import preview_cache, select, services_for
@@ -16,9 +15,10 @@ from farm.settings import kind_of, place_of
 from farm.store.backend import UNFINISHED, Namespace
 from farm.store.copying import copy_store
 from farm.store.eviction import CACHE, JOURNALS, Swept, sweep, sweep_journals_beside
+from farm.store.origin import evict_made_by
 from farm.store.store import Store
-from farm.store.tiling_keys import delete_key_groups
-from farm.system.text import counted, size
+from farm.store.tiling_keys import StoredKeys
+from farm.system.text import counted, listed, printable, size
 
 
 @click.group("cache")
@@ -42,17 +42,17 @@ def stats(as_json: bool) -> None:
     """
     services = Services(options.settings_from())
     backend, limit = services.store.backend, services.settings.size_limit
-    listed = {
+    listings = {
         namespace: (
             services.records if namespace in (*JOURNALS, "marks") else services.store
         ).backend.entries(namespace)
         for namespace in get_args(Namespace)
     }
-    everything = [entry for namespace in listed.values() for entry in namespace]
+    everything = [entry for namespace in listings.values() for entry in namespace]
     used = sum(entry.size for entry in everything)
     unfinished = sum(entry.size for entry in everything if entry.key.endswith(UNFINISHED))
     entries = {
-        name: [one for one in found if not one.key.endswith(UNFINISHED)] for name, found in listed.items()
+        name: [one for one in found if not one.key.endswith(UNFINISHED)] for name, found in listings.items()
     }
     counts = {
         "results": len(entries["results"]),
@@ -124,39 +124,53 @@ def copy(source: str, target: str, as_json: bool) -> None:
 
 @command.command("evict")
 @click.option("--all", "everything", is_flag=True, help="Every result, tiling key and file, of every tree.")
+@click.option("--worker", metavar="NAME", help="All that this worker has had a part in, of every tree.")
 @options.selection
 @options.allow_stale
 @options.toolkit
 @options.debugging
 @options.as_json
-def evict(everything: bool, **flags: Any) -> None:
+def evict(everything: bool, worker: str | None, **flags: Any) -> None:
     """Forget the results and tiling keys of a tree's operators, so that the next build compiles them.
 
     \b
     Example:
       farm cache evict MatMulV3 --tree ops-nn
+      farm cache evict --worker build-07
     """
-    if everything == any(
-        flags[name] for name in ("operators", "ops", "soc", "tree", "exclude", "kernels", "dtype", "changed")
-    ):
-        raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --all.")
+    selecting = ("operators", "ops", "soc", "tree", "exclude", "kernels", "dtype", "changed")
+    if everything + bool(worker) + any(flags[name] for name in selecting) != 1:
+        raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --worker; or --all.")
     settings = options.settings_from(flags).model_copy(update={"cache_from": []})
     if everything:
         services = Services(settings)
         _report(sweep(services.store, services.records, 0, CACHE), None, flags)
+        return
+    if worker:
+        _evict_made_by(Services(settings).store, worker, flags)
         return
     selection, selected = select(flags, settings)
     services = services_for(selected.plans, flags, settings)
     kernels = preview_cache(services, selection, selected, flags)
     cached = [kernel.action for kernel in kernels if kernel.action and kernel.result]
     services.store.delete_results(cached)
-    keys = delete_key_groups(
-        services.store, {key_group(kernel.action) for kernel in kernels if kernel.action}
-    )
+    keys = StoredKeys(services.store).remove_those_of(kernel.action for kernel in kernels if kernel.action)
     said = f"Evicted {counted(len(cached), 'kernel')}" + (
         f" and {counted(keys, 'tiling key')}." if keys else "."
     )
     click.echo(json.dumps({"removed": len(cached), "tiling_keys": keys}) if flags["as_json"] else said)
+
+
+def _evict_made_by(store: Store, worker: str, flags: options.Flags) -> None:
+    evicted = evict_made_by(store, worker)
+    said = f"Evicted {counted(evicted.results, 'result')} and {counted(evicted.tiling_keys, 'tiling key')}."
+    if unknown := evicted.of_unknown_origin:
+        said += f" That includes {unknown:,} for which an earlier release did not keep every worker's name."
+    if worker not in evicted.workers:
+        others = f" It names {listed(sorted(evicted.workers))}." if evicted.workers else ""
+        click.echo(printable(f"warning: nothing in the cache names the worker {worker!r}.{others}"), err=True)
+    figures = {"removed": evicted.results, "tiling_keys": evicted.tiling_keys}
+    click.echo(json.dumps(figures) if flags["as_json"] else said)
 
 
 def _report(swept: Swept, limit: int | None, flags: options.Flags) -> None:

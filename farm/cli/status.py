@@ -68,11 +68,19 @@ def _show(journal: Journal, as_json: bool) -> None:
         click.echo(printable("\n".join(_lines(journal, timeline))))
         return
     steps = [
-        step_json(step, STEP_FIELDS) | {"tiling_keys": keys_json(step.tiling_keys)}
+        step_json(step, STEP_FIELDS)
+        | {
+            "tiling_keys": keys_json(step.tiling_keys),
+            "elapsed_seconds": step.elapsed_seconds(journal.build.updated),
+        }
         for step in journal.steps.values()
     ]
     last = timeline.last_wait
-    waited_for = last and step_json(last.step, {"name", "scope"}) | {"seconds_alone": last.seconds_alone}
+    waited_for = last and step_json(last.step, {"name", "scope"}) | {
+        "worker": last.worker,
+        "tiling_key": last.key or None,
+        "seconds_alone": last.seconds_alone,
+    }
     figures = {"busy": timeline.busy, "waited_for": waited_for, "steps": steps}
     echo_json(build_json(journal.build) | summary_json(journal) | figures)
 

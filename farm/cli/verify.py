@@ -42,7 +42,6 @@ def command(**flags: Any) -> None:
     name = title(selection.request.root, services.socs, flags)
     journal = run_build(services, "verify", name, produce, flags, selected.extra_json)
     if journal.build.exit_code == Exit.OK:
-        click.echo(
-            f"No difference in {counted(len(journal.work), 'recompiled kernel')}.", err=flags["as_json"]
-        )
+        kernels = {(step.scope, step.name) for step in journal.work}
+        click.echo(f"No difference in {counted(len(kernels), 'recompiled kernel')}.", err=flags["as_json"])
     conclude(journal, flags)

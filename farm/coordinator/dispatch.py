@@ -41,7 +41,7 @@ class Dispatcher:
     ) -> None:
         self.placement = Placement(services.settings.worker_grace)
         self.session: Session | None = None
-        self._services = services
+        self._services, self._build = services, build
         self._session_names = (f"{build}/{number}" for number in itertools.count())
         self._estimates = estimates
         self._on_update = on_update
@@ -140,6 +140,7 @@ class Dispatcher:
             timeout=step.timeout,
             cache=step.cache,
             tiling_keys=step.tiling_keys,
+            build=self._build,
         )
 
     def _shard(self, pairs: Iterable[tuple[Step, Ticket]], sampled: set[Target]) -> _Posted:

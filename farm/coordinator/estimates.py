@@ -83,6 +83,10 @@ class Estimates:
         if not known or not slots or not any(map(self._is_predictable, steps)):
             return None
         average = mean_duration(known)
+        running = [step.record for step in steps if step.record.state == "running"]
+        # Keys that wait show that the build gets no more slots: memory is short, or other builds have them.
+        if any(record.tiling_keys and record.tiling_keys.left > record.slots_in_use for record in running):
+            slots = min(slots, max(1, sum(record.slots_in_use for record in running)))
         return seconds_on(
             slots, [_left(s, whole or average) for s, whole in zip(steps, estimates, strict=True)]
         )

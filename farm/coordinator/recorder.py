@@ -4,9 +4,11 @@ import math
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from farm.action import StepKind
+from farm.board.messages import KeyProgress
 from farm.errors import FarmError
 from farm.journal import (
     INTERRUPTED,
@@ -42,6 +44,15 @@ class Observer:
         """The build can be found by its id, and its user may leave."""
 
 
+@dataclass
+class _EndedUses:
+    """How many uses of slots have ended. A build that has joined a running step lacks the first of them."""
+
+    on_worker: int = 0
+    in_record: int = 0
+    saved: int = 0
+
+
 class Recorder:
     def __init__(self, services: Services, command: str, title: str, observers: Sequence[Observer]) -> None:
         now = time.time()
@@ -61,6 +72,8 @@ class Recorder:
         self._observers = observers
         self._changed: dict[int, StepRecord] = {}
         self._saved_targets = 0
+        # Of the running steps that have told of their slots, by number.
+        self._uses: dict[int, _EndedUses] = {}
 
     def register(self, kind: StepKind, name: str, target: str, scope: str, role: Role) -> StepRecord:
         record = StepRecord(number=len(self.journal.steps), kind=kind, name=name, target=target, scope=scope)
@@ -75,22 +88,35 @@ class Recorder:
             self.build.last_message = ""
         else:
             record.overdue = False
+            self._uses.pop(record.number, None)
         self._changed[record.number] = record
         for observer in self._observers:
             observer.step_changed(record)
 
+    def note_progress(self, record: StepRecord, progress: KeyProgress, received: float) -> None:
+        uses = self._uses.setdefault(record.number, _EndedUses())
+        # A worker that has had no answer sends some again.
+        ended = progress.ended[max(0, uses.on_worker - progress.sent) :]
+        record.slot_uses[uses.in_record :] = [*ended, *progress.running]
+        uses.on_worker, uses.in_record = progress.sent + len(progress.ended), uses.in_record + len(ended)
+        # It may have started before this build joined it, and an event may be heard late.
+        record.started = min(record.started or math.inf, received - progress.seconds)
+
     def end_attempt(self, record: StepRecord, attempt: Attempt) -> None:
         """Moves the times of a step that will start again into its list of attempts."""
-        timing = {"slot": record.slot, "started": record.started}
-        timing["seconds"] = attempt.seconds or record.seconds_until(time.time())
+        timing: dict[str, object] = {"slot": record.slot, "started": record.started}
+        if not attempt.seconds:
+            record.cut_off(time.time())
+            timing |= {"seconds": record.seconds, "slot_uses": record.slot_uses}
         record.attempts = [*record.attempts, attempt.model_copy(update=timing)]
         record.started, record.seconds, record.slot_uses = None, 0, []
 
     def interrupt(self, record: StepRecord, why: str, at_most_until: float = math.inf) -> None:
         """Ends the attempt of a step that will wait again through no fault of its own, if it had started."""
         if record.started is not None:
-            figures = record.model_dump(include={"worker", "seconds", "slot_uses"})
-            figures["seconds"] = record.seconds or record.seconds_until(min(time.time(), at_most_until))
+            if not record.seconds:
+                record.cut_off(min(time.time(), at_most_until))
+            figures = {"worker": record.worker, "seconds": record.seconds, "slot_uses": record.slot_uses}
             self.end_attempt(record, Attempt(fault=INTERRUPTED, message=why, **figures))
 
     def settle(
@@ -127,10 +153,14 @@ class Recorder:
         if anew:
             self._changed, self._saved_targets = dict(self.journal.steps), 0
         self.build.updated, self.build.counts = time.time(), self.journal.count()
+        self.build.running_done = self.journal.running_done()
         for observer in self._observers:
             observer.ticked(self.journal)
         targets = self.journal.targets[self._saved_targets :]
-        self._services.journals.append(self.build, self._changed.values(), targets, anew=anew)
+        saved_uses = {} if anew else {number: uses.saved for number, uses in self._uses.items()}
+        self._services.journals.append(self.build, self._changed.values(), targets, saved_uses, anew=anew)
+        for uses in self._uses.values():
+            uses.saved = uses.in_record
         self._changed, self._saved_targets = {}, self._saved_targets + len(targets)
 
     def accept_input(self) -> None:

@@ -281,10 +281,13 @@ class Scheduler:
                 self._conclude(step, event.outcome)
         for step in self._dispatcher.steps_of(event.ticket):
             record = step.record
-            if event.what == "started" or record.tiling_keys != event.tiling_keys:
+            counts = event.progress.counts if event.progress else None
+            if event.what == "started" or record.tiling_keys != counts:
                 step.progressed_at, record.overdue = event.received, False
-            record.tiling_keys = event.tiling_keys
-            if event.what == "started":
+            record.tiling_keys = counts
+            if event.progress:
+                self._recorder.note_progress(record, event.progress, event.received)
+            elif event.what == "started":
                 record.worker, record.slot, record.started = event.worker, event.slot, event.received
             elif event.what == "requeued":
                 self._note_attempts(step, event)
@@ -306,8 +309,11 @@ class Scheduler:
 
     def _conclude(self, step: Step, outcome: Outcome) -> None:
         record, localise = step.record, step.target.localise
-        record.tiling_keys, record.slot_uses = outcome.tiling_keys, outcome.slot_uses
-        record.seconds = record.seconds_until(time.time()) if outcome.fault == "lost" else outcome.seconds
+        if outcome.fault == "lost":
+            record.cut_off(time.time())
+        else:
+            record.tiling_keys, record.slot_uses = outcome.tiling_keys, outcome.slot_uses
+            record.seconds = outcome.seconds
         step.exit_status = outcome.exit_status
         record.leftovers = outcome.leftovers
         if outcome.result:

@@ -1,6 +1,7 @@
 """Looks up results and uploads inputs, in a build's store thread."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from farm.action import Action, Inputs
 from farm.coordinator.graph import Step
@@ -10,6 +11,7 @@ from farm.store.history import History, PastRun
 from farm.store.pins import Pin
 from farm.store.snapshot import Snapshot
 from farm.store.store import Store
+from farm.store.tiling_keys import StoredKeys
 
 
 class Uploads:
@@ -50,9 +52,18 @@ class Lookup:
         # An action with a fingerprint has its key completed, and looked up, on the worker.
         cacheable = {step: action for step, action in work if step.cache == "use" and not action.fingerprint}
         hits = dict(zip(cacheable, self._caches.look_up(list(cacheable.values())), strict=True))
+        # A key from before could bring back the very kernel that is being replaced.
+        if replaced := [
+            action for step, action in work if step.cache == "refresh" and action.kind == "compile"
+        ]:
+            self._old_keys.remove_those_of(replaced)
         self._history.load({(step.target.history_scope, step.target.name) for step, _ in work})
         self._reasons.load(self._last_run(step) for step, _ in work if not hits.get(step))
         return [hits.get(step) or self._miss(step, action) for step, action in work]
+
+    @cached_property
+    def _old_keys(self) -> StoredKeys:
+        return StoredKeys(self._caches.own)
 
     def _miss(self, step: Step, action: Action) -> Miss:
         if step.cache != "use" or step.needs.is_auxiliary:

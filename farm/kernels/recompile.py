@@ -15,6 +15,7 @@ from farm.errors import InputError
 from farm.kernels.cache_preview import KernelPreview, preview_kernels
 from farm.kernels.steps import CompileOptions
 from farm.kernels.toolkit_choice import choose_toolkit
+from farm.system.text import listed
 
 
 def verify(
@@ -28,14 +29,23 @@ def verify(
         raise InputError(
             "None of these kernels is in the cache, so there is nothing to verify. Build them first."
         )
+    workers = build.services.board.workers() if build.services.is_remote else []
     for kernel, result in random.sample(cached, min(sample or len(cached), len(cached))):
-        build.add(_Recompile(kernel, result))
+        able = {worker.name for worker in workers if kernel.step.needs.met_by(worker) and not worker.paused}
+        for avoided in _workers_to_avoid(result.makers - {""}, able):
+            build.add(_Recompile(kernel, result, avoided))
+
+
+def _workers_to_avoid(makers: set[str], able: set[str]) -> list[set[str]]:
+    """For each compile. If every worker has had a part in it, two compile it, since one may be faulty."""
+    if len(able) < 2 or able - makers:
+        return [makers]
+    return [makers - {chosen} for chosen in random.sample(sorted(able), 2)]
 
 
 class _Recompile(Target):
-    def __init__(self, kernel: KernelPreview, cached: Result) -> None:
-        builders = {cached.worker, *(cached.tiling_keys.built if cached.tiling_keys else ())}
-        elsewhere = kernel.step.needs.model_copy(update={"avoid": tuple(sorted(builders))})
+    def __init__(self, kernel: KernelPreview, cached: Result, avoided: set[str]) -> None:
+        elsewhere = kernel.step.needs.model_copy(update={"avoid": tuple(sorted(avoided))})
         step = replace(kernel.step, needs=elsewhere, cache="off")
         super().__init__(kernel.target.name, kernel.target.scope, [step])
         self._cached, self._original = cached, kernel.target
@@ -48,5 +58,6 @@ class _Recompile(Target):
         differing = sorted(name for name in old.keys() | new.keys() if old.get(name) != new.get(name))
         if not differing:
             return None
-        hosts = f"on {self._cached.worker} then, and on {result.worker} now"
+        then, now = (listed(sorted(one.makers - {""})) for one in (self._cached, result))
+        hosts = f"on {then} then, and on {now} now"
         return f"not reproducible: {', '.join(differing)} came out differently {hosts}"

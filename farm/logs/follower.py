@@ -63,10 +63,12 @@ class Follower:
     def _print_growth(self, step: StepRecord, log: LogSoFar) -> None:
         shown = self._shown.get(step.number)
         if not shown or shown.token != log.token:
+            # What it has followed, it does not repeat.
+            attempts = joined(*attempt_lines(step, with_output=not shown))
             shown = self._shown[step.number] = _Shown(log.token, heading(step))
             self._heading = ""
             self._turn_to(shown.heading)
-            self._write(joined(*attempt_lines(step)))
+            self._write(attempts)
         if text := readable(log.as_text(since=shown.position)):
             self._turn_to(shown.heading)
             self._write(text)

@@ -60,9 +60,9 @@ def seconds_lost(step: StepRecord) -> float:
 
 
 def seconds_run(step: StepRecord, now: float) -> float:
-    """Of its last attempt in this build."""
+    """The slot time of its last attempt in this build."""
     if step.state == "running":
-        return step.seconds_until(now)
+        return step.slot_seconds_until(now)
     return 0 if step.state in ("cached", "waiting") else step.seconds
 
 

@@ -20,8 +20,13 @@ STATE_WORDS: dict[StepState, str] = {
     "running": "running",
     "waiting": "waiting",
 }
-# With those for an attempt that was not a step's last, and for a step that the build's end cut short.
-ENDING_WORDS: dict[str, str] = {**dict(STATE_WORDS.items()), "retried": "tried again", "stopped": "stopped"}
+# With those for an attempt before a step's last, a step that the build's end cut short, and a tiling key.
+ENDING_WORDS: dict[str, str] = {
+    **dict(STATE_WORDS.items()),
+    "retried": "tried again",
+    "stopped": "stopped",
+    "killed": "killed",
+}
 MAX_HOSTS_SHOWN = 4
 SILENT_AFTER_SECONDS = 15
 
@@ -54,6 +59,14 @@ def describe_overdue(step: StepRecord) -> str:
     return f"overdue: it took {duration(step.usual_seconds)} the last time" if step.overdue else ""
 
 
+def describe_time(step: StepRecord, now: float) -> str:
+    """Such as "59 s elapsed, 6 min 19 s of slot time". With no tiling keys, the two are one."""
+    elapsed = duration(step.elapsed_seconds(now))
+    if not step.slot_uses:
+        return elapsed
+    return f"{elapsed} elapsed, {duration(step.slot_seconds_until(now))} of slot time"
+
+
 def describe_keys(keys: TilingKeyCounts | None) -> str:
     """Such as "12 compiled (8 on a, 4 on b), 3 cached, 5 left"."""
     if keys is None:
@@ -75,7 +88,7 @@ def keys_json(keys: TilingKeyCounts | None) -> dict[str, Any] | None:
 
 
 def step_json(step: StepRecord, fields: Set[str]) -> dict[str, Any]:
-    return step.model_dump(include=set(fields), exclude={"attempts": {"__all__": {"slot_uses"}}})
+    return step.model_dump(include=set(fields), exclude={"attempts": {"__all__": {"slot_uses", "output"}}})
 
 
 def full_name(step: StepRecord) -> str:

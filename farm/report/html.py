@@ -13,11 +13,13 @@ from farm.report.formatting import (
     describe_keys,
     describe_overdue,
     describe_silence,
+    describe_time,
     describe_time_left,
     ending_of,
     logs_command,
     repro_command,
 )
+from farm.report.step_logs import readable
 from farm.report.tables import BUILD_WORDS, describe_counts, moment
 from farm.system.text import counted, duration, printable, size
 
@@ -40,10 +42,12 @@ def templates(*packages: str) -> jinja2.Environment:
         describe_keys=describe_keys,
         describe_overdue=describe_overdue,
         describe_silence=describe_silence,
+        describe_time=describe_time,
         describe_time_left=describe_time_left,
         ending=ending_of,
         seconds_lost=analysis.seconds_lost,
         seconds_run=analysis.seconds_run,
+        readable=readable,
         number="{:,}".format,
     )
     environment.globals.update(

@@ -24,7 +24,7 @@ class PlainProgress(Observer):
         self.counts: Counter[StepState] = Counter()
         self.running: dict[int, StepRecord] = {}
         self.preparing: StepRecord | None = None
-        self.time_left = ""
+        self.time_left, self.running_done = "", 0.0
         self.keys: TilingKeyCounts | None = None
         self._states: dict[int, StepState] = {}
         self._reported: set[str] = set()
@@ -70,6 +70,7 @@ class PlainProgress(Observer):
 
     def ticked(self, journal: Journal) -> None:
         self.time_left, self.keys = describe_time_left(journal.build), key_totals(journal.steps.values())
+        self.running_done = journal.build.running_done
         self.break_silence()
 
     def break_silence(self) -> None:

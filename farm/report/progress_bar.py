@@ -33,7 +33,7 @@ class BarProgress(PlainProgress):
 
     def _render(self) -> RenderableType:
         top = Table.grid(padding=(0, 1))
-        bar = ProgressBar(total=self.total or None, completed=self.done, width=20)
+        bar = ProgressBar(total=self.total or None, completed=self.done + self.running_done, width=20)
         top.add_row(bar, Text(f"{self.done:,}/{self.total:,}", "bold"), Text(self.status(), no_wrap=True))
         keys = (
             [Text(printable(f"  tiling keys: {describe_keys(self.keys)}"), no_wrap=True)] if self.keys else []

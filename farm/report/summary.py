@@ -6,7 +6,14 @@ from typing import Any
 
 from farm.journal import Journal, StepRecord
 from farm.report.analysis import alike, key_totals, retried, seconds_lost
-from farm.report.formatting import STATE_WORDS, describe_keys, full_name, keys_json, repro_command, step_json
+from farm.report.formatting import (
+    STATE_WORDS,
+    describe_keys,
+    full_name,
+    keys_json,
+    repro_command,
+    step_json,
+)
 from farm.report.tables import describe_counts
 from farm.system.text import counted, duration, listed, printable
 
@@ -131,7 +138,8 @@ def _failure_lines(journal: Journal) -> Iterator[str]:
 def _stopped_lines(journal: Journal) -> Iterator[str]:
     stopped = journal.stopped
     for step in stopped[:MAX_NAMES]:
-        yield f"STOPPED: {full_name(step)} on {step.worker}, after {duration(step.seconds)}"
+        seconds = step.elapsed_seconds(journal.build.updated)
+        yield f"STOPPED: {full_name(step)} on {step.worker}, after {duration(seconds)}"
     if stopped[MAX_NAMES:]:
         yield f"STOPPED: {len(stopped) - MAX_NAMES:,} more"
     if any(step.log for step in stopped):

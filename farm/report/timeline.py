@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 from typing import Literal, NamedTuple
 
 from farm.journal import Attempt, Journal, SlotUse, StepRecord, StepState, WorkerSlots
@@ -15,8 +16,10 @@ from farm.system.text import counted, duration
 FINEST = 1 / 500
 BARS_WANTED = 2000
 MAX_TICKS = 8
+# A tiling key is slow if it takes so many times as long as its kernel's typical one.
+SLOW_KEY_FACTOR = 2
 TICK_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200)
-Ending = StepState | Literal["retried", "stopped"]
+Ending = StepState | Literal["retried", "stopped", "killed"]
 
 
 class Span(NamedTuple):
@@ -25,13 +28,15 @@ class Span(NamedTuple):
     start: float
     end: float
     step: StepRecord
-    # How many tiling keys were compiled in it, one after another.
-    keys: int = 0
+    use: SlotUse
     # None for the step's last.
     attempt: Attempt | None = None
 
     @property
     def ending(self) -> Ending:
+        """A tiling key has its own."""
+        if self.use.key and self.use.outcome:
+            return self.use.outcome
         return "retried" if self.attempt else "stopped" if self.step.stopped else self.step.state
 
 
@@ -44,6 +49,8 @@ class Bar:
     state: Ending
     first: StepRecord
     keys: int
+    # The tiling key, if it is just one.
+    key: str
     count: int = 1
 
 
@@ -62,6 +69,9 @@ class HostRows(NamedTuple):
 
 class LastWait(NamedTuple):
     step: StepRecord
+    worker: str
+    # The tiling key that has held it up, if one has.
+    key: str
     # For how long nothing else ran.
     seconds_alone: float
 
@@ -70,12 +80,9 @@ class Timeline:
     def __init__(self, journal: Journal) -> None:
         self._build = build = journal.build
         spans: dict[tuple[str, int], list[Span]] = defaultdict(list)
-        self._undrawn: dict[str, float] = defaultdict(float)
         for step in journal.work:
-            for host, seconds in _undrawn_keys(step, build.updated):
-                self._undrawn[host] += seconds
-            for use, span in _spans_of(step, build.started, build.updated):
-                spans[use.worker, use.slot].append(span)
+            for span in _spans_of(step, build.started, build.updated):
+                spans[span.use.worker, span.use.slot].append(span)
         # The spans of each host's slots, in order and without overlap.
         self.tracks: dict[str, dict[int, list[Span]]] = {
             host: {slot: [] for slot in range(offer.slots)} for host, offer in build.workers.items()
@@ -104,9 +111,14 @@ class Timeline:
         if not spans or self._build.current_state == "running":
             return None
         last = max(spans, key=lambda span: (span.end, -span.start))
-        start = min(span.start for span in spans if span.step is last.step)
+        own = [span for span in spans if span.step is last.step]
         others = max((span.end for span in spans if span.step is not last.step), default=0)
-        return LastWait(last.step, round(last.end - max(start, others), 3))
+        if slow := _slow_last_key(own):
+            rest = max(span.end for span in own if span.use.key not in ("", slow.use.key))
+            alone = max(0, slow.end - max(slow.start, others, rest))
+            return LastWait(last.step, slow.use.worker, slow.use.key, round(alone, 3))
+        alone = last.end - max(min(span.start for span in own), others)
+        return LastWait(last.step, last.step.worker, "", round(alone, 3))
 
     def sentences(self) -> Iterator[str]:
         """Why the build took as long as it did."""
@@ -114,7 +126,8 @@ class Timeline:
             alone = (
                 f", which ran alone for {duration(last.seconds_alone)}" if last.seconds_alone >= 0.1 else ""
             )
-            yield f"The build waited last for {full_name(last.step)} on {last.step.worker}{alone}."
+            key = f"tiling key {last.key} of " if last.key else ""
+            yield f"The build waited last for {key}{full_name(last.step)} on {last.worker}{alone}."
         if (busy := self.busy) is not None:
             slots = sum(offer.slots for offer in self._build.workers.values())
             yield f"The build has kept its {counted(slots, 'slot')} {busy:.0%} busy."
@@ -124,36 +137,46 @@ class Timeline:
         spans = [span for own in slots.values() for span in own]
         # The journals of release 0.1 tell only of the slots that were used.
         offer = self._build.workers.get(host) or WorkerSlots(slots=len(slots))
-        busy = sum((span.end - span.start) * span.step.slots for span in spans) + self._undrawn[host]
+        busy = sum((span.end - span.start) * span.step.slots for span in spans)
         return HostRows(
             host,
             offer.slots,
             rows=[bars(own, longest, whole * FINEST) for own in slots.values()] if spans else [],
             steps=len({span.step.number for span in spans}),
-            keys=sum(span.keys for span in spans),
+            keys=sum(span.use.keys for span in spans),
             busy=busy,
             # A worker that is drained finishes its steps.
             offered=max(busy, offer.slots * (whole - offer.absent_seconds)),
         )
 
 
-def _spans_of(step: StepRecord, origin: float, now: float) -> Iterator[tuple[SlotUse, Span]]:
-    runs: list[tuple[Attempt | StepRecord, float]] = [(attempt, attempt.seconds) for attempt in step.attempts]
+def _spans_of(step: StepRecord, origin: float, now: float) -> Iterator[Span]:
+    runs: list[tuple[Attempt | StepRecord, float, list[SlotUse]]] = [
+        (attempt, attempt.seconds, attempt.slot_uses) for attempt in step.attempts
+    ]
     if (seconds := seconds_run(step, now)) or step.state not in ("waiting", "cached", "not_run"):
-        runs.append((step, seconds))
-    for run, seconds in runs:
+        runs.append((step, seconds, step.uses_until(now)))
+    for run, seconds, uses in runs:
         if run.started is not None:
-            start, attempt = max(0, run.started - origin), run if isinstance(run, Attempt) else None
-            for use in run.slot_uses or [SlotUse(run.worker, run.slot, 0, seconds, 0)]:
-                yield use, Span(start + use.start, start + use.end, step, use.keys, attempt)
+            start, attempt = run.started - origin, run if isinstance(run, Attempt) else None
+            for use in uses or [SlotUse(run.worker, run.slot, 0, seconds, 0)]:
+                # A build may have joined a kernel that was running.
+                if start + use.end >= 0:
+                    yield Span(max(0, start + use.start), start + use.end, step, use, attempt)
 
 
-def _undrawn_keys(step: StepRecord, now: float) -> Iterator[tuple[str, float]]:
-    """Until a kernel ends, it is drawn in one slot, and only the sum of its tiling keys' times is known."""
-    if (keys := step.tiling_keys) and (step.state == "running" or step.stopped):
-        for host, number in keys.built.items():
-            drawn = seconds_run(step, now) if host == step.worker else 0
-            yield host, max(0, keys.built_seconds * number / (keys.done - keys.cached) - drawn)
+def _slow_last_key(spans: Sequence[Span]) -> Span | None:
+    """The longest attempt at a kernel's last tiling key, if the kernel has waited for it."""
+    keys = [span for span in spans if span.use.key and not span.attempt]
+    if not keys:
+        return None
+    last = max(keys, key=lambda span: span.end)
+    slow = max(
+        (span for span in keys if span.use.key == last.use.key), key=lambda span: span.end - span.start
+    )
+    rest = [span.end - span.start for span in keys if span.use.key != last.use.key]
+    afterwards = max(span.end for span in spans) - last.end
+    return slow if rest and slow.end - slow.start > max(SLOW_KEY_FACTOR * median(rest), afterwards) else None
 
 
 def _clipped(spans: Sequence[Span], now: float) -> Iterator[Span]:
@@ -166,12 +189,13 @@ def bars(spans: Sequence[Span], longest: float, gap: float) -> list[Bar]:
     """Merges neighbours that ended alike into bars of up to `longest` seconds, but never hides a `gap`."""
     merged: list[Bar] = []
     for span in spans:
-        start, end, step, keys, _ = span
+        start, end, step, use, _ = span
         last = merged[-1] if merged else None
         if last and last.state == span.ending and end - last.start <= longest and start - last.end < gap:
-            last.end, last.keys, last.count = end, last.keys + keys, last.count + (step is not last.first)
+            last.end, last.keys, last.key = end, last.keys + use.keys, ""
+            last.count += step is not last.first
         else:
-            merged.append(Bar(start, end, span.ending, step, keys))
+            merged.append(Bar(start, end, span.ending, step, use.keys, use.key))
     return merged
 
 

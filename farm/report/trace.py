@@ -31,11 +31,14 @@ def _event(span: Span) -> dict[str, Any]:
         details |= {"state": "retried"} | span.attempt.model_dump(include={"fault", "message", "seconds"})
     elif step.stopped:
         details["stopped"] = True
-    kind, keys = ("tiling_keys", {"keys": span.keys}) if span.keys else (step.kind, {})
+    use = span.use
+    if use.key:
+        details |= {"tiling_key": use.key, "state": span.ending}
+    kind, keys = ("tiling_keys", {"keys": use.keys}) if use.keys else (step.kind, {})
     return {
         "ph": "X",
         "name": step.name,
-        "cat": "attempt" if span.attempt else kind,
+        "cat": "attempt" if span.attempt and not use.key else kind,
         "ts": start,
         "dur": end - start,
         "args": details | keys,

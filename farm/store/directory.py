@@ -1,6 +1,7 @@
 """A store's bytes in a directory, local or shared. A file's time stamp is its last use."""
 
 import contextlib
+import errno
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -53,13 +54,25 @@ class DirectoryBackend:
     def write(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
         with self._explained():
             for key, data in values.items():
-                write_atomically(self._path(namespace, key), data)
+                path = self._path(namespace, key)
+                if not self._write_or_make_room(path, data):
+                    write_atomically(path, data)
 
     def write_chunks(self, namespace: Namespace, key: str, chunks: Iterable[bytes]) -> bool:
         with self._explained(), contextlib.suppress(FileNotFoundError):
-            write_atomically(self._path(namespace, key), chunks)
-            return True
+            return self._write_or_make_room(self._path(namespace, key), chunks)
         return False
+
+    def _write_or_make_room(self, path: str, data: bytes | Iterable[bytes]) -> bool:
+        """False if the disk was full. Tiling keys are only a cache, so they have then given way."""
+        try:
+            write_atomically(path, data)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not (keys := self.entries("keys")):
+                raise
+            self.remove("keys", [key.key for key in keys if not key.key.endswith(UNFINISHED)])
+            return False
+        return True
 
     def has(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
         return list(map(bool, self._each(os.stat, namespace, keys)))

@@ -7,7 +7,7 @@ import json
 import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
@@ -30,6 +30,8 @@ class Segment(BaseModel):
     steps: list[StepRecord]
     targets: list[TargetRecord]
     has_all_targets: bool = False
+    # By step: how many of its first uses of slots are left out, since earlier segments have them.
+    uses_left_out: dict[int, int] = {}
     # Only a build that has ended has these. The second is JSON text, which can hold any path.
     notes: dict[Text, list[Text]] = {}
     extra_json: str = "{}"
@@ -40,7 +42,10 @@ class Segment(BaseModel):
         return cls(steps=steps, targets=journal.targets, notes=journal.notes, extra_json=extra)
 
     def add_to(self, journal: Journal) -> Journal:
-        journal.steps.update((step.number, step) for step in self.steps)
+        for step in self.steps:
+            if (count := self.uses_left_out.get(step.number)) and (earlier := journal.steps.get(step.number)):
+                step.slot_uses = earlier.slot_uses[:count] + step.slot_uses
+            journal.steps[step.number] = step
         journal.targets = self.targets if self.has_all_targets else journal.targets + self.targets
         journal.notes, journal.extra_json = self.notes, json.loads(self.extra_json)
         return journal
@@ -62,10 +67,16 @@ class Journals:
         build: BuildRecord,
         steps: Iterable[StepRecord],
         targets: list[TargetRecord],
+        saved_uses: Mapping[int, int] = {},
         *,
         anew: bool = False,
     ) -> None:
+        """`saved_uses` says for some steps how many of their first uses of slots have been saved."""
         segment = Segment(steps=list(steps), targets=targets, has_all_targets=anew)
+        for place, step in enumerate(segment.steps):
+            if count := saved_uses.get(step.number):
+                segment.steps[place] = step.model_copy(update={"slot_uses": step.slot_uses[count:]})
+                segment.uses_left_out[step.number] = count
         if segment.steps or segment.targets:
             self._store.save("journals", {f"{build.id}.{build.segments}": segment.encode()})
             build.segments += 1

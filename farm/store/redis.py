@@ -34,13 +34,32 @@ local now = time[1] .. '.' .. string.format('%06d', time[2])
 # Redis checks its memory only before a script's first write, and never refuses a removal.
 _EVEN_IF_FULL = "redis.call('ZREM', namespace, '')"
 _NOW = "return now"
-_WRITE = """
+# Tiling keys are only a cache, so they give way before Redis is full, the least recently used first.
+# One that was just written may be on its way to its kernel's worker, and stays a little longer.
+_KEYS_GIVE_WAY = f"""
+local keys, memory = 'farm:store:{FORMAT}:keys', redis.pcall('INFO', 'memory')
+local most = type(memory) == 'string' and tonumber(memory:match('\\nmaxmemory:(%d+)')) or 0
+local used = most > 0 and tonumber(memory:match('used_memory:(%d+)')) or 0
+while used > 0.8 * most do
+  local key, last_use = unpack(redis.call('ZRANGE', keys, 0, 0, 'WITHSCORES'))
+  if not key or (used < 0.9 * most and now - last_use < 30) then break end
+  used = used - 200 - tonumber(redis.call('HGET', keys .. ':' .. key, 'size') or 0)
+  redis.call('DEL', keys .. ':' .. key)
+  redis.call('ZREM', keys, key)
+end
+"""
+_WRITE = (
+    _KEYS_GIVE_WAY
+    + """
 for i = 1, #ARGV, 2 do
   redis.call('HSET', namespace .. ':' .. ARGV[i], 'size', #ARGV[i + 1], '0', ARGV[i + 1])
   redis.call('ZADD', namespace, now, ARGV[i])
 end
 """
-_WRITE_CHUNK = """
+)
+_WRITE_CHUNK = (
+    _KEYS_GIVE_WAY
+    + """
 local draft, number = namespace .. ':' .. ARGV[1], tonumber(ARGV[2])
 if redis.call('HLEN', draft) < number then return 0 end
 redis.call('HSET', draft, number, ARGV[3], 'size', ARGV[4])
@@ -48,6 +67,7 @@ redis.call('EXPIRE', draft, ARGV[5])
 redis.call('ZADD', namespace, now, ARGV[1])
 return 1
 """
+)
 _COMMIT = """
 local draft = namespace .. ':' .. ARGV[3]
 if redis.call('HLEN', draft) ~= tonumber(ARGV[2]) + 1 then return 0 end

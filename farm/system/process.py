@@ -186,6 +186,8 @@ class Supervisor:
             group = ProcessGroup(launch, self.guardian, output)
         with self._lock:
             self._groups[group.id] = watch
+            if watch.is_called_off:
+                kill_group(group.id)
         group.status(wait=True)
         watch.has_ended = True
         with self._lock:
@@ -198,7 +200,8 @@ class Supervisor:
         )
         ended = group.end()._replace(seconds=seconds, leftovers=leftovers)
         # Sampling sees processes added up; the kernel sees a single one's peak, however brief.
-        return ended._replace(timed_out=watch.timed_out, memory=max(watch.peak, ended.memory))
+        watch.peak = max(watch.peak, ended.memory)
+        return ended._replace(timed_out=watch.timed_out, memory=watch.peak)
 
     def enforce(self) -> None:
         """Kills the groups that are aborted, stopped or out of time."""
@@ -211,9 +214,9 @@ class Supervisor:
         while True:
             time.sleep(SWEEP_SECONDS)
             self.enforce()
-            self._measure()
+            self.measure()
 
-    def _measure(self) -> None:
+    def measure(self) -> None:
         """One pass over all processes, which costs far less than asking each leader for its children."""
         groups = dict(self._groups)
         sizes = dict.fromkeys(groups, 0)

@@ -56,7 +56,7 @@ class WorkThread(threading.Thread):
     def run(self) -> None:
         while (next_call := self._calls.get()) and not self._is_closed:
             call, answer = next_call
-            self._send(partial(answer, _filled(Future(), call)))
+            self._send(partial(answer, fulfil(Future(), call)))
 
 
 @contextlib.contextmanager
@@ -73,11 +73,11 @@ def in_background(call: Callable[[], Answer]) -> Future[Answer]:
     """Python would wait for a ThreadPoolExecutor's threads at exit, even for one that hangs."""
     future: Future[Answer] = Future()
 
-    threading.Thread(target=_filled, args=[future, call], daemon=True).start()
+    threading.Thread(target=fulfil, args=[future, call], daemon=True).start()
     return future
 
 
-def _filled(future: Future[Answer], call: Callable[[], Answer]) -> Future[Answer]:
+def fulfil(future: Future[Answer], call: Callable[[], Answer]) -> Future[Answer]:
     try:
         future.set_result(call())
     except BaseException as error:

@@ -17,7 +17,7 @@ from farm.system.text import printable
 from farm.system.threads import briefly
 from farm.wrap.child import Child
 from farm.wrap.handler import CallHandler
-from farm.wrap.server import Server
+from farm.wrap.server import serve_forwarders
 from farm.wrap.shim import Shim
 from farm.wrap.verdict import conclude
 
@@ -34,7 +34,7 @@ def wrap(
         stack.callback(shim.close)
         handler = CallHandler(build, options, shim.folder)
         on_thread_crash(handler.note_error)
-        stack.callback(Server(shim.socket, handler.answer).close, LAST_REPLY_SECONDS)
+        stack.callback(serve_forwarders(shim.socket, handler.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)
 
         def finish(journal: Journal) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections import deque
+from collections import Counter, defaultdict, deque
 
 from farm.action import File, Result, digest_of
 from farm.board.board import Board
@@ -43,10 +43,11 @@ class SimulatedFarm:
             self._board.post(f"b{build}", [self._shard() for _ in range(count // BUILDS)])
 
     def claim(self):
+        shares = defaultdict(Counter)
         for worker in self._workers * SLOTS_EACH:
-            claim = self._board.claim(
-                Offer(worker=worker.name, beside_slots=False), f"{next(self._numbers):016x}"
-            )
+            offer = Offer(worker=worker.name, beside_slots=False, held=shares[worker.name])
+            claim = self._board.claim(offer, f"{next(self._numbers):016x}")
+            shares[worker.name][claim.build] += 1
             self._held.append((worker.name, claim.leases[0].ticket.id, claim.token))
 
     def finish(self):
@@ -61,7 +62,7 @@ class SimulatedFarm:
         for worker in self._workers:
             leases = [(ticket, token) for name, ticket, token in self._held if name == worker.name]
             assert not self._board.heartbeat(worker, leases).revoked
-            self._board.waiting_for(Offer(worker=worker.name, beside_slots=True))
+            self._board.has_work_for(Offer(worker=worker.name, beside_slots=True))
 
     def _shard(self):
         digest = digest_of(str(next(self._numbers)).encode())

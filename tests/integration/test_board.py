@@ -1,4 +1,5 @@
 import itertools
+from collections import Counter
 
 import pytest
 
@@ -25,7 +26,7 @@ class Table(Board):
 
     def __init__(self, server):
         super().__init__(RedisClient(server.url, retry_seconds=0), lease=3600)
-        self.tokens = {}
+        self.tokens, self._running, self._builds = {}, {}, {}
         self._serial = itertools.count()
         self.beat("a")
         self.beat("b")
@@ -39,19 +40,21 @@ class Table(Board):
         self.post(build, shards)
 
     def take(self, worker="a", **offer):
-        claim = self.claim(
-            Offer(worker=worker, **{"beside_slots": False, **offer}), f"token{next(self._serial)}"
-        )
+        held = Counter(self._builds[token] for token in set(self._running.values()) if token[0] == worker)
+        offer = {"beside_slots": False, "empty": offer.get("idle", True), "held": held, **offer}
+        claim = self.claim(Offer(worker=worker, **offer), f"{worker}{next(self._serial)}")
         if not isinstance(claim, Claim):
             return None
         ids = [lease.ticket.id for lease in claim.leases]
         self.tokens |= dict.fromkeys(ids, claim.token)
+        self._running[ids[0]], self._builds[claim.token] = claim.token, claim.build
         return " ".join(ids)
 
     def take_all(self, worker="a", **offer):
         return list(iter(lambda: self.take(worker, **offer), None))
 
     def end(self, name, outcome=DONE):
+        self._running.pop(name, None)
         return self.finish(name, self.tokens[name], outcome, {})
 
     def expire(self, name):
@@ -95,7 +98,7 @@ def test_nothing_smaller_is_taken_while_the_best_shard_lacks_room(board):
         "one", shard("huge", 9, memory=900), shard("large", 5, memory=500), shard("small", 1, memory=1)
     )
     assert board.take(idle=False, memory=600) is None
-    assert board.waiting_for(Offer(worker="a", beside_slots=False, idle=False, memory=600)) == 0
+    assert not board.has_work_for(Offer(worker="a", beside_slots=False, idle=False, empty=False, memory=600))
     assert board.take(idle=True, memory=600) == "huge"
     assert board.take_all(idle=False, memory=600) == ["large", "small"]
 

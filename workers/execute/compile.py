@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from pathlib import Path
+from typing import IO
 
 from farm.action import Action, Result
 from farm.board.messages import Fault
@@ -14,6 +14,8 @@ from farm.cann.compiler.log import NO_GIVEN_KEY, LogFindings, read_clipped, read
 from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
+from farm.errors import FarmError
+from farm.journal import with_key_note
 from farm.store.tiling_keys import CompiledKey, KeyFacts
 from farm.system.content import file_content, private_copy
 from farm.system.process import Ended, Launch, Watch
@@ -21,21 +23,41 @@ from workers.execute.execution import KILLED_STATUS, Abandoned, Execution, Workp
 from workers.execute.open_watcher import OpenWatcher
 from workers.execute.sandbox import Failed, Sandbox
 
+# A compiler's or a linker's own verdicts on what it was given.
+REFUSALS: tuple[Fault, ...] = ("source", "header", "unexplained")
+
 
 class KeyFailed(Failed):
-    def __init__(self, fault: Fault, message: str, log: str) -> None:
+    def __init__(self, fault: Fault, message: str, status: int, log: str) -> None:
         super().__init__(fault, message)
-        self.log = log
+        self.status, self.log = status, log
 
 
 def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
+    """If asc_opc fails after its tiling keys, any of them may be bad. So none is used again."""
+    keys = execution.keys
+    # At most twice, since the second run compiles all its keys itself.
+    while True:
+        try:
+            result = _compile_kernel(execution, sandbox, open_watcher)
+        except Failed as failure:
+            if execution.key_failure or failure.fault not in REFUSALS or not (keys and keys.discard_keys()):
+                raise
+            with contextlib.suppress(FarmError):
+                execution.say(f"it is tried again with tiling keys of this worker alone, after: {failure}")
+        else:
+            execution.refused_keys_of = keys.makers_of_other_bytes() if keys else []
+            return result
+
+
+def _compile_kernel(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
     action, output, workplace = sandbox.action, sandbox.root / OUTPUT_FOLDER, execution.workplace
     began = time.monotonic()
     execution.fill(sandbox, OUTPUT_FOLDER, writable=False)
     command = workplace.command(sandbox, execution.capabilities.env)
     command.env.update(CALL_ENV | SERIAL_KEYS_ENV)
     with open_watcher.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
-        ended = (execution.run_with_keys or Execution.run)(execution, sandbox, command)
+        ended = (execution.keys or execution).run(sandbox, command)
         opened = was_opened()
     # Without its tiling library, asc_opc may generate what no compiler accepts.
     if execution.key_failure and not read_log(execution.log).unloadable:
@@ -63,22 +85,23 @@ def _is_left_out(action: Action, ended: Ended, log: str) -> bool:
 
 
 def compile_key(
-    recipe: KeyRecipe, launch: Launch, sandbox: Sandbox, watch: Watch, workplace: Workplace
+    recipe: KeyRecipe, launch: Launch, sandbox: Sandbox, watch: Watch, output: IO[bytes], workplace: Workplace
 ) -> CompiledKey:
     """Does what make would do for one key. `launch` gives the folder and the variables."""
     with contextlib.suppress(FileNotFoundError):
         os.unlink(recipe.object)
     seconds, began = 0.0, time.monotonic()
     for command in recipe.commands:
-        with tempfile.TemporaryFile(dir=sandbox.root.parent, buffering=0) as file:
-            ended = workplace.supervisor.run(launch._replace(args=command), file, watch)
-            log = sandbox.anonymise(read_clipped(file))
-        seconds += ended.seconds
+        output.truncate(output.seek(0))
+        ended = workplace.supervisor.run(launch._replace(args=command), output, watch)
+        log, seconds = sandbox.anonymise(read_clipped(output)), seconds + ended.seconds
         # A fallback gives other bytes, so a kill must not lead to it.
         if ended.status <= 0 or read_log(log).killed:
             break
-    if ended.status and watch.must_end():
+    if ended.status and watch.is_called_off:
         raise Abandoned
+    if ended.status and ended.timed_out:
+        raise Failed("timeout", with_key_note(ended.describe(), recipe.number))
     sandbox.check_inputs(workplace.cache)
     if not ended.status and os.path.isfile(recipe.object) and (content := file_content(recipe.object)):
         # It is saved later, when the link may have removed it.
@@ -88,7 +111,7 @@ def compile_key(
     fault, message = _blame(
         program, ended, read_log(log), "it wrote no object.", workplace.disk.was_full(began)
     )
-    raise KeyFailed(fault, message, log)
+    raise KeyFailed(fault, with_key_note(message, recipe.number), ended.status, log)
 
 
 def judge_compile(

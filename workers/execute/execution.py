@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from farm.action import Action, File, Inputs, Result, TilingKeyCounts, digest_of
 from farm.board.messages import Fault, Needs, Ticket
@@ -57,6 +57,20 @@ class Workplace(NamedTuple):
         return sandbox.command({**host_env, **{name: str(path) for name, path in private.items()}})
 
 
+class KeyRunner(Protocol):
+    def run(self, sandbox: Sandbox, command: Launch) -> Ended:
+        """Runs asc_opc, and sees to its tiling keys."""
+
+    def discard_keys(self) -> bool:
+        """Removes the last run's keys from the cache. Returns whether it had not compiled them all itself.
+
+        The next run then does.
+        """
+
+    def makers_of_other_bytes(self) -> list[str]:
+        """The other workers whose discarded keys differ from those of the run after that."""
+
+
 @dataclass
 class Execution:
     """Its log, HOME and TMPDIR lie beside its sandbox."""
@@ -65,11 +79,13 @@ class Execution:
     needs: Needs
     capabilities: Capabilities
     workplace: Workplace
-    # Runs asc_opc, and sees to its tiling keys. Without it, asc_opc compiles them one after another.
-    run_with_keys: Callable[["Execution", Sandbox, Launch], Ended] | None = None
+    # Without it, asc_opc compiles its tiling keys one after another.
+    keys: KeyRunner | None = None
     # Tells the users who wait for it.
     say: Callable[[str], None] = lambda _: None
     abort: threading.Event = field(default_factory=threading.Event)
+    # When the board heard that it had started.
+    began: float = field(default_factory=time.monotonic)
     growing_log: GrowingLog | None = None
     # Of the last program that it ran.
     log: str = ""
@@ -78,7 +94,10 @@ class Execution:
     memory: int = 0
     tiling_keys: TilingKeyCounts | None = None
     slot_uses: list[SlotUse] = field(default_factory=list)
+    # If keys were cached or repeated, that is not `seconds`.
+    seconds_from_scratch: float = 0
     key_failure: Failed | None = None
+    refused_keys_of: list[str] = field(default_factory=list)
     # Of a job: the programs that it left running, and what it had made if it failed.
     leftovers: tuple[str, ...] = ()
     partial_outputs: dict[str, File] = field(default_factory=dict)
@@ -86,6 +105,10 @@ class Execution:
     def fill(self, sandbox: Sandbox, *folders: str, writable: bool) -> None:
         inputs = self.workplace.inputs(sandbox.action.inputs)
         sandbox.fill(inputs, self.workplace.cache, *folders, writable=writable)
+
+    def add_to_log(self, text: str) -> None:
+        if self.growing_log:
+            self.growing_log.write(text)
 
     def new_watch(self) -> Watch:
         return Watch(self.ticket.timeout, self.abort)
@@ -107,6 +130,8 @@ class Execution:
             # A job may run a farm of its own, which gives its programs other marks.
             if is_job:
                 kill_within(sandbox.root.parent)
+            # Reading moves the position at which other threads would write.
+            self.growing_log.close()
             self.log = sandbox.anonymise(read_clipped(log))
         self.status, self.seconds, self.memory = ended.status, ended.seconds, ended.memory
         # No change restores a file's stamp, so one look at the end covers the whole run.
@@ -142,7 +167,7 @@ class Execution:
             log=digest_of(self.log.encode()),
             opened_watched=opened,
             worker=self.workplace.worker,
-            seconds=round(self.seconds + (self.tiling_keys.cached_seconds if self.tiling_keys else 0), 3),
+            seconds=round(self.seconds_from_scratch or self.seconds, 3),
             memory=self.memory,
             tiling_keys=self.tiling_keys,
         )

@@ -1,5 +1,6 @@
-"""Reads a program's log while it grows."""
+"""Reads a program's log while it grows, and adds to it."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from farm.board.messages import LOG_BYTES_KEPT
 
 
 class GrowingLog:
-    """Lets another thread read what a running program has printed."""
+    """Lets other threads use the log of a running program."""
 
     def __init__(self, file: IO[bytes], reword: Callable[[str], str]) -> None:
         self._file: IO[bytes] | None = file
@@ -21,6 +22,12 @@ class GrowingLog:
         """The file's descriptor may be another's from now on."""
         with self._lock:
             self._file = None
+
+    def write(self, text: str) -> None:
+        """The program shares the descriptor's position, so neither overwrites the other."""
+        with self._lock, contextlib.suppress(OSError):
+            if self._file:
+                os.write(self._file.fileno(), text.encode(errors="replace"))
 
     def read_new(self) -> tuple[int, str]:
         """The number of new bytes that are skipped for being too many, and the text after them."""

@@ -72,7 +72,7 @@ class Runner:
             if isinstance(error, OSError):
                 self.make_space()
             fault, message = fault_of(error, self.workplace.scratch)
-            return Outcome(fault=fault, message=message)
+            return _outcome(execution, fault=fault, message=message)
         finally:
             self.workplace.folders.release(folder, reusable=reusable)
 
@@ -147,6 +147,7 @@ def _outcome(execution: Execution, **verdict: Any) -> Outcome:
         memory=execution.memory,
         tiling_keys=execution.tiling_keys,
         slot_uses=execution.slot_uses,
+        refused_keys_of=execution.refused_keys_of,
         leftovers=[printable(as_text(name)) for name in execution.leftovers],
         partial_outputs=execution.partial_outputs,
         **verdict,

@@ -209,7 +209,7 @@ class Sandbox:
             yield name, File(digest=digest, executable=bool(status.st_mode & 0o100)), content
 
     def anonymise(self, log: str) -> str:
-        return log.replace(str(self.root), SANDBOX)
+        return anonymised(log, self.root)
 
     def expand(self, text: str) -> str:
         return text.replace(SANDBOX, str(self.root)).replace(TOOLKIT, self._toolkit_home)
@@ -253,6 +253,10 @@ class Sandbox:
                 raise
             cause = f"cannot read the output {self.anonymise(str(error.filename))[:200]!r}: {error.strerror}"
             raise Failed("source", cause) from error
+
+
+def anonymised(log: str, sandbox: Path) -> str:
+    return log.replace(str(sandbox), SANDBOX)
 
 
 def _names_of_each(

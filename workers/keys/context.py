@@ -1,59 +1,32 @@
-"""What the parts of this package hand to each other."""
+"""The parts of a worker that tiling keys need."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import contextlib
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from farm.board.board import Board
-from farm.cann.compiler.toolkit import Toolkit
-from farm.settings import Settings
 from farm.system.process import Watch
-from workers.capacity import Capacity, Share
-from workers.execute.execution import Execution, Workplace
-from workers.execute.sandbox import Sandbox
+from workers.execute.execution import Workplace
+from workers.keys.jobserver import Jobserver
+from workers.keys.kernel import Kernel
 from workers.keys.saver import KeySaver
-from workers.keys.tally import Tally
+from workers.slot_loop import SlotLoop
 
 
 class KeyServices(NamedTuple):
-    """The parts of a worker that tiling keys need."""
-
-    settings: Settings
-    board: Board
     workplace: Workplace
-    capacity: Capacity
+    loop: SlotLoop
     saver: KeySaver
-    # Makes the worker fill its free slots.
-    wake: Callable[[], None]
 
 
-@dataclass(frozen=True)
-class TakenKey:
-    """A key that has been given a slot on this worker."""
-
-    index: int
-    slot: int
-    # What is reserved for it.
-    memory: int
-    watch: Watch
-    free_slot: Callable[[], None]
-
-
-@dataclass
-class RunningKernel:
-    """One run of asc_opc on this worker."""
-
-    token: str
-    execution: Execution
-    sandbox: Sandbox
-    toolkit: Toolkit
-    share: Share
-    watch: Watch
-    tally: Tally = field(default_factory=Tally)
-    has_slot_since: float | None = field(default_factory=time.monotonic)
-
-    def end_slot_use(self) -> None:
-        if self.has_slot_since is not None:
-            seconds, self.has_slot_since = time.monotonic() - self.has_slot_since, None
-            self.tally.add_front_end(self.execution.workplace.worker, self.share.slot, seconds)
+@contextlib.contextmanager
+def lending_slots(services: KeyServices, kernel: Kernel, watch: Watch) -> Iterator[Jobserver]:
+    """To the real make."""
+    loop = services.loop
+    with Jobserver.opened(services.workplace.scratch, kernel, watch) as server:
+        loop.send(partial(loop.kernels.add, kernel))
+        loop.send(partial(loop.jobservers.add, server))
+        try:
+            yield server
+        finally:
+            loop.ask(partial(loop.jobservers.remove, server))

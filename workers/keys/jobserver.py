@@ -5,18 +5,17 @@ pipe each, so that other work gets the first chance at a slot that comes back.
 """
 
 import contextlib
-import itertools
 import os
-import threading
-import time
+import secrets
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 from farm.board.messages import NeedsRoom
 from farm.system.process import Watch
-from workers.capacity import Capacity, Share
-from workers.keys.tally import Tally
+from workers.capacity import Share
+from workers.keys.attempt import Host
+from workers.keys.kernel import Kernel
 
 # Nothing tells the writer of a pipe that a byte has been read.
 POLL_SECONDS = 0.02
@@ -27,13 +26,21 @@ MAKE_FLAGS = "-j --jobserver-fds={0},{1} --jobserver-auth={0},{1}"
 
 
 class Jobserver:
-    def __init__(self, stem: Path, share: Share, watch: Watch, tally: Tally) -> None:
+    def __init__(self, stem: Path, kernel: Kernel, watch: Watch) -> None:
         self.pipes = stem.with_suffix(".out"), stem.with_suffix(".back")
-        self.share, self.watch, self.tally = share, watch, tally
+        self.kernel, self.watch = kernel, watch
         self.has_offer = False
-        # The slots that make has, and since when.
-        self.lent: deque[tuple[Share, float]] = deque()
+        # The slots that make has.
+        self.lent: deque[Share] = deque()
         self.out = self.back = -1
+
+    @classmethod
+    @contextlib.contextmanager
+    def opened(cls, scratch: Path, kernel: Kernel, watch: Watch) -> Iterator["Jobserver"]:
+        (folder := scratch / "jobservers").mkdir(exist_ok=True)
+        server = cls(folder / secrets.token_hex(8), kernel, watch)
+        with _named_pipe(server.pipes[0]) as server.out, _named_pipe(server.pipes[1]) as server.back:
+            yield server
 
     @contextlib.contextmanager
     def make_ends(self) -> Iterator[tuple[int, int]]:
@@ -43,66 +50,54 @@ class Jobserver:
 
 
 class Jobservers:
-    """The thread that fills slots calls `collect` before it does so, and `offer` when it has no more work."""
+    """The slot loop calls `collect` before it fills a slot, and `offer` when it has no more work."""
 
-    def __init__(self, worker: str, folder: Path, capacity: Capacity) -> None:
-        self._worker, self._folder, self._capacity = worker, folder, capacity
-        self._numbers = itertools.count()
+    def __init__(self, host: Host) -> None:
+        self._host, self._capacity = host, host.capacity
         self._servers: deque[Jobserver] = deque()
-        self._lock = threading.Lock()
 
     def __bool__(self) -> bool:
         return bool(self._servers)
 
-    @contextlib.contextmanager
-    def serving(self, share: Share, watch: Watch, tally: Tally) -> Iterator[Jobserver]:
-        self._folder.mkdir(exist_ok=True)
-        server = Jobserver(self._folder / str(next(self._numbers)), share, watch, tally)
-        with _named_pipe(server.pipes[0]) as server.out, _named_pipe(server.pipes[1]) as server.back:
-            with self._lock:
-                self._servers.append(server)
-            try:
-                yield server
-            finally:
-                with self._lock:
-                    self._servers.remove(server)
-                    self._take_back(server, len(server.lent))
+    def add(self, server: Jobserver) -> None:
+        self._servers.append(server)
+
+    def remove(self, server: Jobserver) -> None:
+        self._servers.remove(server)
+        self._take_back(server, len(server.lent))
 
     def collect(self) -> bool:
         """Withdraws the offers that make has not taken. Returns whether it has given any slot back."""
         returned = 0
-        with self._lock:
-            for server in self._servers:
-                if server.has_offer and not _read_tokens(server.out):
-                    kernel = server.share
-                    share = Share(
-                        self._capacity.offer().slot, kernel.needs, kernel.memory, kernel.interactive
-                    )
-                    server.lent.append((self._capacity.take(share), time.monotonic()))
-                server.has_offer = False
-                if server.lent:
-                    self._take_back(server, count := _read_tokens(server.back))
-                    returned += count
+        for server in self._servers:
+            if server.has_offer and not _read_tokens(server.out):
+                kernel, host = server.kernel, self._host
+                server.lent.append(share := kernel.share.for_key(kernel.share.memory))
+                kernel.record.begin(share, host.name, self._capacity.take(share), host.now(), key="")
+            server.has_offer = False
+            if server.lent:
+                self._take_back(server, count := _read_tokens(server.back))
+                returned += count
         return returned > 0
 
     def offer(self, needs_room: NeedsRoom | None) -> None:
         """One slot to each, as far as they go. An offer holds no slot, since `collect` comes first."""
-        with self._lock:
-            free = self._capacity.offer()
-            self._servers.rotate()
-            for server in sorted(self._servers, key=lambda server: not server.share.interactive):
-                share = server.share
-                slots = free.slots if share.interactive else free.nightly_slots
-                gives_way = needs_room and (needs_room.interactive or not share.interactive)
-                if slots > 0 and share.memory <= free.memory and not gives_way:
-                    server.has_offer = bool(os.write(server.out, TOKEN))
-                    free.slots, free.nightly_slots = free.slots - 1, free.nightly_slots - 1
-                    free.memory -= share.memory
+        if not self._servers:
+            return
+        free = self._capacity.offer()
+        self._servers.rotate()
+        for server in sorted(self._servers, key=lambda server: not server.kernel.share.interactive):
+            share = server.kernel.share
+            slots = free.slots if share.interactive else free.nightly_slots
+            gives_way = needs_room and (needs_room.interactive or not share.interactive)
+            if slots > 0 and share.memory <= free.memory and not gives_way:
+                server.has_offer = bool(os.write(server.out, TOKEN))
+                free.slots, free.nightly_slots = free.slots - 1, free.nightly_slots - 1
+                free.memory -= share.memory
 
     def _take_back(self, server: Jobserver, count: int) -> None:
         for _ in range(min(count, len(server.lent))):
-            share, since = server.lent.popleft()
-            server.tally.add_use(self._worker, share.slot, time.monotonic() - since)
+            server.kernel.record.end(share := server.lent.popleft(), self._host.now())
             self._capacity.release(share)
         server.watch.slots = 1 + len(server.lent)
 

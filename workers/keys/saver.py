@@ -1,42 +1,89 @@
 """Puts compiled keys in the store, outside their slots, once it is sure that the toolkit has not changed."""
 
+import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from farm.cann.compiler.toolkit import Toolkit
+from farm.errors import FarmError
 from farm.store.store import Store
-from farm.store.tiling_keys import CompiledKey, save_key
+from farm.store.tiling_keys import CompiledKey, save_keys
+from farm.system.content import size_of
 from farm.system.throttle import CpuThrottle
 from workers.execute.execution import Abandoned
 
 # The share of one core for checking the toolkit. It has thousands of files, so a check serves many keys.
-TOOLKIT_CHECK_SHARE = 0.1
-UNSAVED_PER_SLOT = 2
+TOOLKIT_CHECK_SHARE = 0.02
+MAX_UNSAVED_BYTES = 64 << 20
+
+
+class _Unsaved(NamedTuple):
+    entry: str
+    key: CompiledKey
+    toolkit: Toolkit
+    ended: float
+    then: Callable[[Exception | None], None]
 
 
 class KeySaver:
-    def __init__(self, store: Store, slots: int) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._unsaved = threading.Semaphore(UNSAVED_PER_SLOT * slots)
-        self._looking = threading.Lock()
         self._throttle = CpuThrottle(TOOLKIT_CHECK_SHARE)
-        self._last_look = 0.0
+        self._changed = threading.Condition()
+        # Oldest first.
+        self._keys: list[_Unsaved] = []
+        self._bytes = 0
+        # Somebody waits for the keys that had ended by this time.
+        self._urgent_until = 0.0
+        threading.Thread(target=self._save_forever, name="saver", daemon=True).start()
 
-    def save(self, entry: str, key: CompiledKey, toolkit: Toolkit, free_slot: Callable[[], None]) -> None:
-        """Frees the slot and saves the key. The slot stays taken while too many keys wait in memory."""
-        ended = time.monotonic()
-        with self._unsaved:
-            free_slot()
-            if self._has_changed(toolkit, ended):
-                raise Abandoned
-            save_key(self._store, entry, key)
+    def wait_for_room(self) -> None:
+        if self._bytes > MAX_UNSAVED_BYTES:
+            self.flush(time.monotonic())
 
-    def _has_changed(self, toolkit: Toolkit, until: float) -> bool:
-        with self._looking:
-            if self._last_look > until:
-                return toolkit.changed(until=until)
-            time.sleep(self._throttle.seconds_until_due)
-            self._last_look = time.monotonic()
-            with self._throttle.running():
-                return toolkit.changed()
+    def add(
+        self, entry: str, key: CompiledKey, toolkit: Toolkit, then: Callable[[Exception | None], None]
+    ) -> None:
+        with self._changed:
+            self._keys.append(_Unsaved(entry, key, toolkit, time.monotonic(), then))
+            self._bytes += size_of(key.object)
+            if len(self._keys) == 1:
+                self._changed.notify_all()
+
+    def hurry(self, until: float) -> None:
+        """The keys that had ended by then wait for no more. A check that began later still serves them."""
+        with self._changed:
+            self._urgent_until = max(self._urgent_until, until)
+            self._changed.notify_all()
+
+    def flush(self, until: float) -> None:
+        self.hurry(until)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._keys or self._keys[0].ended > until)
+
+    def _save_forever(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._keys)
+                is_urgent = self._changed.wait_for(
+                    lambda: self._keys[0].ended <= self._urgent_until, self._throttle.seconds_until_due
+                )
+                keys = [key for key in self._keys if not is_urgent or key.ended <= self._urgent_until]
+            with contextlib.nullcontext() if is_urgent else self._throttle.running():
+                is_stale = [key.toolkit.changed(until=key.ended) for key in keys]
+            error = self._save([key for key, stale in zip(keys, is_stale, strict=True) if not stale])
+            for key, stale in zip(keys, is_stale, strict=True):
+                key.then(Abandoned() if stale else error)
+            with self._changed:
+                del self._keys[: len(keys)]
+                self._bytes -= sum(size_of(key.key.object) for key in keys)
+                self._changed.notify_all()
+
+    def _save(self, keys: Sequence[_Unsaved]) -> Exception | None:
+        try:
+            save_keys(self._store, {key.entry: key.key for key in keys})
+        except (FarmError, OSError) as error:
+            return error
+        return None

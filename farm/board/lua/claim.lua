@@ -1,15 +1,17 @@
--- A worker takes the best shard or tiling key that fits its offer. With no token, it only learns how many wait.
+-- A worker takes the best shard, tiling key or link that fits its offer. With no token, it only learns whether
+-- there is one.
 -- The cost grows with the number of queues, never with their length.
 local offer = arg.offer
 local registered = call('HGET', 'farm:workers', offer.worker)
 if not registered then return nil end
 local me = cjson.decode(registered)
+if arg.token and not offer.beside_slots then note_held(me.name, offer.held) end
 -- Even so, a worker finishes the kernels that it has started.
 local only_own = offer.only_own or call('SISMEMBER', DRAINED, me.name) == 1
 -- A field of a build's hash: the Needs of the queue that this worker is making room for.
 local ROOM = 'room:' .. me.name
--- The kinds of queue, in the order in which one build's are served.
-local SHARDS, OWN_KEYS, OTHERS_KEYS = 1, 2, 3
+-- The kinds of queue. Own work is the keys and links of this worker's kernels.
+local SHARDS, OWN, OTHERS_KEYS = 1, 2, 3
 local BATCHES_TRIED = 8
 
 local function meets(worker, needs)
@@ -40,14 +42,13 @@ local function is_last_resort(queue, needs)
 end
 
 local function build_queue(kind, build, needs_text)
-  local priority, running, opened, halted, room =
-    unpack(call('HMGET', build_key(build), 'priority', 'running', 'opened', 'halted', ROOM))
+  local priority, slots, opened, halted, room =
+    unpack(call('HMGET', build_key(build), 'priority', 'slots', 'opened', 'halted', ROOM))
   if not priority then return end
   return {
     kind = kind, name = build .. ' ' .. needs_text, build = build, needs_text = needs_text, halted = halted,
     priority = tonumber(priority), opened = tonumber(opened), promised = kind == SHARDS and room == needs_text,
-    running = tonumber(running) + call('ZCOUNT', P .. 'extra-keys:' .. build, now, '+inf'),
-    lacks_slot = false, cores = 0, devices = 0, rank = 0,
+    slots = tonumber(slots), cores = 0, devices = 0, rank = 0,
   }
 end
 
@@ -66,35 +67,30 @@ local function suitable_queue(kind, name)
   return find_head(queue) and queue or nil
 end
 
-local function own_keys()
-  for _, batch in ipairs(offer.own_batches) do
-    local ticket, id, lacks_slot = unpack(batch)
-    if call('EXISTS', waiting_keys(ticket)) == 1 and has_batch({ ticket = ticket, id = id }) then
-      local build = first_wanter(ticket)
-      local queue = build and build_queue(OWN_KEYS, build, call('HGET', ticket_key(ticket), 'needs'))
-      if queue then
-        queue.ticket, queue.is_own, queue.lacks_slot = ticket, true, lacks_slot
-        queue.memory = tonumber(call('HGET', batch_key(ticket), 'memory'))
-        return queue
-      end
-    end
-  end
+local function own_queue(place, ticket, token, rank, memory, batch)
+  if not holds(ticket, token) then return end
+  if batch ~= '' and not (has_batch(ticket, batch) and call('EXISTS', waiting_keys(ticket)) == 1) then return end
+  local build = first_wanter(ticket)
+  local queue = build and build_queue(OWN, build, call('HGET', ticket_key(ticket), 'needs'))
+  if not queue then return end
+  queue.place, queue.rank, queue.memory, queue.ticket = place, rank, memory, batch ~= '' and ticket
+  return queue
 end
 
 -- Finds the queue's longest batch that this worker can take a key of. Files are asked for only here, when
--- a slot has nothing better to do, so a busy farm moves none.
+-- a slot has nothing better to do, so a busy farm moves few.
 local function find_batch(queue)
   local key, has_asked = P .. 'batch-queue:' .. queue.name, false
   for _, ticket in ipairs(call('ZREVRANGE', key, 0, BATCHES_TRIED - 1)) do
     local owner = call('HGET', ticket_key(ticket), 'worker')
     local id, memory, blob, avoided =
       unpack(call('HMGET', batch_key(ticket), 'id', 'memory', 'blob', 'avoid:' .. me.name))
-    if not (owner and id) or call('ZCOUNT', waiting_keys(ticket), 0, '+inf') == 0 then
+    if not (owner and id) or (blob and call('EXISTS', waiting_keys(ticket)) == 0) then
       call('ZREM', key, ticket)
-    elseif owner == me.name or (blob and not avoided) then
-      queue.ticket, queue.is_own, queue.memory = ticket, owner == me.name, tonumber(memory)
+    elseif owner ~= me.name and blob and not avoided then
+      queue.ticket, queue.memory = ticket, tonumber(memory)
       return true
-    elseif not blob and not has_asked and call('HSETNX', batch_key(ticket), 'wanted', 1) == 1 then
+    elseif owner ~= me.name and not (blob or has_asked) and call('HSETNX', batch_key(ticket), 'wanted', 1) == 1 then
       notify(owner, cjson.encode({ what = 'wanted', batch = id }))
       has_asked = true
     end
@@ -103,53 +99,51 @@ local function find_batch(queue)
   return false
 end
 
--- The order of the queue. Priority comes first. Within one, a kernel that has lent its slot gets one back,
--- and other workers' keys come last, since their files have to move. Among the rest, the build with the
--- fewest running steps and keys is next, which shares the farm equally. Within a build, keys only fill the
--- slots that shards leave idle. Wide steps go before narrow ones, which would otherwise keep them out, and
--- long before short, so that the build does not end on one long step.
+-- The one order of all work. Priority comes first. Then the build with the fewest slots is next, which shares
+-- the farm equally. What has been begun goes before what has not. Other workers' keys come last, since their
+-- files have to move. Wide steps go before narrow ones, which would otherwise keep them out, and the most work
+-- before less, so that the build does not end on one long step.
 local function goes_before(a, b)
   if a.priority ~= b.priority then return a.priority < b.priority end
-  if a.lacks_slot ~= b.lacks_slot then return a.lacks_slot end
-  if (a.kind == OTHERS_KEYS) ~= (b.kind == OTHERS_KEYS) then return b.kind == OTHERS_KEYS end
   -- Room goes to the queue that it was made for. By the time there is enough, another build would lead.
   if a.promised ~= b.promised then return a.promised end
-  if a.running ~= b.running then return a.running < b.running end
+  if a.slots ~= b.slots then return a.slots < b.slots end
+  if (a.rank >= FRONT) ~= (b.rank >= FRONT) then return a.rank >= FRONT end
+  if (a.kind == OTHERS_KEYS) ~= (b.kind == OTHERS_KEYS) then return b.kind == OTHERS_KEYS end
   if a.opened ~= b.opened then return a.opened < b.opened end
-  if a.kind ~= b.kind then return a.kind < b.kind end
   if a.devices ~= b.devices then return a.devices > b.devices end
   if a.cores ~= b.cores then return a.cores > b.cores end
   return a.rank > b.rank
 end
 
-local function fits(queue)
+local function fits(queue, room)
   local width = math.max(1, queue.cores)
-  -- A nightly step can take hours, and an interactive kernel will soon need a slot to link in.
-  if queue.kind == SHARDS and queue.priority > 0 and offer.keeps_a_slot and width >= offer.slots then return false end
-  -- However large a step is said to be, an idle host tries it.
-  if offer.idle then return true end
-  local slots = queue.priority == 0 and offer.slots or offer.nightly_slots
-  return width <= slots and queue.cores <= offer.cores and queue.memory <= offer.memory
+  -- A shard can take hours, and a kernel that waits will soon need a slot. But a wide step can only start now.
+  if queue.kind == SHARDS and room.kept_for and queue.priority >= room.kept_for and width >= room.slots then
+    if queue.priority > room.kept_for or not (room.idle and width > 1) then return false end
+  end
+  -- However large a step is said to be, a host with nothing else tries it.
+  local slots = queue.priority == 0 and room.slots or room.nightly_slots
+  return (room.idle or (width <= slots and queue.cores <= room.cores)) and (room.empty or queue.memory <= room.memory)
 end
 
--- If the best shard does not fit yet, nothing smaller is taken, or it never would. One that waits for a
--- device holds back only the others that want a device, and an extra key holds back nothing.
--- Returns the queue to take from, or nil and the one that needs more room.
+-- If the best work does not fit yet, no later shard is taken, or it never would. Keys are short, so they
+-- go on until they alone are in its way. What waits for a device holds back only the others that want a device.
+-- Returns the queue to take from, or nil and the one for which keys have to end.
 local function choose(queues)
   local function promise(queue) call('HSET', build_key(queue.build), ROOM, queue.needs_text) end
-  local devices_reserved = false
+  local held_back, devices_reserved = {}, false
   for _, queue in ipairs(queues) do
-    if queue.kind ~= SHARDS then
-      if (queue.kind == OWN_KEYS or find_batch(queue)) and fits(queue) then return queue end
-      if queue.lacks_slot then return nil, queue end
-    elseif queue.devices > 0 and (devices_reserved or queue.devices > offer.devices) then
+    local may_start = not held_back[queue.kind] and (queue.kind ~= OTHERS_KEYS or find_batch(queue))
+    if may_start and queue.devices > 0 and (devices_reserved or queue.devices > offer.devices) then
       if not devices_reserved then promise(queue) end
       devices_reserved = true
-    elseif fits(queue) then
+    elseif may_start and fits(queue, offer) then
       return queue
-    else
-      promise(queue)
-      return nil, queue
+    elseif may_start and (queue.kind == SHARDS or queue.rank >= FRONT) then
+      if queue.kind == SHARDS then promise(queue) else held_back[OTHERS_KEYS] = true end
+      if offer.after_keys and fits(queue, offer.after_keys) then return nil, queue end
+      held_back[SHARDS] = true
     end
   end
 end
@@ -164,31 +158,24 @@ local function take_shard(queue)
   end
   call('ZREM', queue.key, queue.shard)
   if queue.promised then call('HDEL', build_key(queue.build), ROOM) end
-  begin(queue.ids[1], queue.build, offer.slot)
+  begin(queue.ids[1], offer.slot)
   return '"leases":[' .. table.concat(leases, ',') .. ']'
 end
 
--- A key has no lease. If it does not come back in time, its kernel's worker offers it again.
-local function take_key(queue)
-  local ticket = queue.ticket
-  local index = call(queue.is_own and 'ZPOPMIN' or 'ZPOPMAX', waiting_keys(ticket))[1]
-  local id, blob = unpack(call('HMGET', batch_key(ticket), 'id', 'blob'))
-  local key = { batch = { ticket = ticket, id = id }, index = tonumber(index), charged_to = '' }
-  key.waiting = call('ZCARD', waiting_keys(ticket))
-  if key.waiting == 0 then call('ZREM', P .. 'batch-queue:' .. queue.name, ticket) end
-  call('ZADD', P .. 'batch-queue:' .. queue.name, 'XX', key.waiting, ticket)
-  if not queue.is_own then
-    key.blob = blob
-    call('HSET', batch_key(ticket), 'holder:' .. index, me.name)
-  end
-  if not queue.lacks_slot then
-    key.charged_to = queue.build
-    call('ZADD', P .. 'extra-keys:' .. queue.build, now + arg.lease, arg.token)
-  end
-  return '"key":' .. cjson.encode(key)
+local function take_own(queue)
+  local index = queue.ticket and call('ZPOPMIN', waiting_keys(queue.ticket))[1]
+  return string.format('"own":%d,"index":%s', queue.place, index or 'null')
 end
 
-local queues = { own_keys() }
+-- A key has no lease. If it does not come back in time, its kernel's worker offers it again.
+local function take_others_key(queue)
+  local id, blob = unpack(call('HMGET', batch_key(queue.ticket), 'id', 'blob'))
+  return string.format('"index":%s,"batch":{"id":"%s","blob":"%s","ticket":%s}',
+    call('ZPOPMAX', waiting_keys(queue.ticket))[1], id, blob, call('HGET', ticket_key(queue.ticket), 'ticket'))
+end
+
+local queues = {}
+for place, work in ipairs(offer.own) do queues[#queues + 1] = own_queue(place - 1, unpack(work)) end
 local sets = { [SHARDS] = 'queues', [OTHERS_KEYS] = offer.takes_others_keys and 'batch-queues' or nil }
 for kind, set in pairs(only_own and {} or sets) do
   for _, name in ipairs(call('SMEMBERS', P .. set)) do queues[#queues + 1] = suitable_queue(kind, name) end
@@ -199,10 +186,12 @@ if not best then
   if offer.takes_others_keys and not (offer.beside_slots or only_own) then call('SADD', P .. 'idle', me.name) end
   return arg.token and too_large and (too_large.priority == 0 and 'interactive' or 'nightly') or nil
 end
-if not arg.token then
-  local waiting = best.ticket and call('ZCARD', waiting_keys(best.ticket)) or 0
-  for _, queue in ipairs(queues) do waiting = waiting + (queue.key and call('ZCARD', queue.key) or 0) end
-  return waiting
+if not arg.token then return 1 end
+if not offer.beside_slots then
+  for _, field in ipairs({ 'slots', 'slots:' .. me.name }) do
+    call('HINCRBY', build_key(best.build), field, math.max(1, best.cores))
+  end
 end
-return string.format('{"token":"%s","needs":%s,"memory":%.0f,"interactive":%s,%s}', arg.token, best.needs_text,
-  best.memory, tostring(best.priority == 0), best.kind == SHARDS and take_shard(best) or take_key(best))
+local take = ({ [SHARDS] = take_shard, [OWN] = take_own, [OTHERS_KEYS] = take_others_key })[best.kind]
+return string.format('{"token":"%s","build":%s,"needs":%s,"memory":%.0f,"interactive":%s,%s}', arg.token,
+  cjson.encode(best.build), best.needs_text, best.memory, tostring(best.priority == 0), take(best))

@@ -11,25 +11,25 @@
 --   connected                 set: channels that their workers have been seen to subscribe to
 --   disconnected              sorted set: channel -> when its worker counts as killed, unless it beats again
 --   builds                    sorted set: build -> expiry
---   build:<build>             hash: priority, fail_fast, halted, running, opened, room:<worker> and
---                             unserved:<Needs> (see claim.lua), and withdrawn:<ticket> (see withdraw.lua)
+--   build:<build>             hash: priority, fail_fast, halted, opened; slots, which is the sum of each
+--                             slots:<worker>; room:<worker> and unserved:<Needs> (see claim.lua); and
+--                             withdrawn:<ticket> (see withdraw.lua)
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
 --   queues                     set: "<build> <Needs>"
 --   queue:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
---                             while leased also token, worker, channel; once begun also slot, charged_to,
+--                             while leased also token, worker, channel; once begun also slot, and
 --                             log and log_start (see LogSoFar)
 --   leases                    sorted set: ticket id -> expiry
 --   suspects                  hash: worker -> Suspicion
 -- For tiling keys, under the same prefix:
 --   batch:<ticket>            hash: id, memory, blob (once the files are in the store), wanted (once they have
---                             been asked for), holder:<index> (another worker that took the key), avoid:<worker>
---   batch-keys:<ticket>       sorted set: index of a waiting key -> the index, or OWNER_ONLY
+--                             been asked for), avoid:<worker>
+--   batch-keys:<ticket>       sorted set: the indexes of the waiting keys, once the files are in the store
 --   batch-queues              set: "<build> <Needs>"
---   batch-queue:<build> <Needs>  sorted set: ticket -> about how many of its keys wait
---   extra-keys:<build>        sorted set: token of a key that runs beside its kernel's own slot -> expiry
+--   batch-queue:<build> <Needs>  sorted set: ticket -> rank
 --   idle                      set: workers whose last claim found nothing
 --   inbox:<worker>            list of Notice
 
@@ -39,13 +39,13 @@ local DRAINED = 'farm:board:1:drained'
 local time = call('TIME')
 local now = time[1] + time[2] / 1e6
 
--- Above every estimate: work that has been tried has already waited its turn.
+-- Above every estimate: work that has been begun has already waited its turn. As in messages.py.
 local FRONT = 1e12
 local MAX_LOST_LEASES = 3
 local TICK = math.min(1, arg.lease / 5)
 local RECONNECT_SECONDS = math.max(2 * TICK, arg.lease / 5)
 local DROPS_PER_CALL = 2000
-local OWNER_ONLY = -1
+local LOST_LOG_BYTES = 16384
 
 local function ticket_key(id) return P .. 'ticket:' .. id end
 local function build_key(build) return P .. 'build:' .. build end
@@ -103,8 +103,8 @@ local function find_head(queue)
   end
 end
 
-local function has_batch(batch)
-  return call('HGET', batch_key(batch.ticket), 'id') == batch.id and call('EXISTS', ticket_key(batch.ticket)) == 1
+local function has_batch(ticket, id)
+  return call('HGET', batch_key(ticket), 'id') == id and call('EXISTS', ticket_key(ticket)) == 1
 end
 
 local function notify(worker, notice)
@@ -129,15 +129,15 @@ local function first_wanter(id)
   return first, highest
 end
 
--- Shows a batch to other workers, unless it has to stay on its host. Returns its BatchStatus.
-local function advertise(ticket, show_to_others)
-  local waiting, build, priority = call('ZCARD', waiting_keys(ticket)), first_wanter(ticket)
-  if build and show_to_others and waiting > 0 then
-    local queue = build .. ' ' .. call('HGET', ticket_key(ticket), 'needs')
-    call('SADD', P .. 'batch-queues', queue)
-    call('ZADD', P .. 'batch-queue:' .. queue, waiting, ticket)
+-- A worker says how many of its slots each build holds. It gives totals, so a lost call does no lasting harm.
+local function note_held(worker, held)
+  for _, build in ipairs(call('ZRANGE', P .. 'builds', 0, -1)) do
+    local slots, before = unpack(call('HMGET', build_key(build), 'slots', 'slots:' .. worker))
+    local change = (held[build] or 0) - tonumber(before or 0)
+    if slots and change ~= 0 then
+      call('HSET', build_key(build), 'slots', slots + change, 'slots:' .. worker, held[build] or 0)
+    end
   end
-  return { waiting = waiting, interactive = priority == 0 }
 end
 
 local function halt(build)
@@ -146,16 +146,13 @@ local function halt(build)
   end
 end
 
-local function begin(id, charged_to, slot)
-  call('HSET', ticket_key(id), 'charged_to', charged_to, 'slot', slot)
-  call('HINCRBY', build_key(charged_to), 'running', 1)
+local function begin(id, slot)
+  call('HSET', ticket_key(id), 'slot', slot)
   emit(wanters(id), { what = 'started', ticket = id, worker = call('HGET', ticket_key(id), 'worker'), slot = slot })
 end
 
 local function end_lease(id)
-  local charged_to = call('HGET', ticket_key(id), 'charged_to')
-  if charged_to and is_open(charged_to) then call('HINCRBY', build_key(charged_to), 'running', -1) end
-  call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'slot', 'charged_to', 'log', 'log_start')
+  call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'slot', 'log', 'log_start')
   call('ZREM', P .. 'leases', id)
   call('UNLINK', batch_key(id), waiting_keys(id))
 end
@@ -188,7 +185,7 @@ local function finish(id, outcome, failed)
 end
 
 local function close(build)
-  call('UNLINK', build_key(build), P .. 'events:' .. build, P .. 'extra-keys:' .. build)
+  call('UNLINK', build_key(build), P .. 'events:' .. build)
   call('ZREM', P .. 'builds', build)
   for _, kind in ipairs({ 'queue', 'batch-queue' }) do
     for _, queue in ipairs(call('SMEMBERS', P .. kind .. 's')) do
@@ -219,9 +216,12 @@ local function drop_unwanted()
 end
 
 local function lose_lease(id)
-  local worker, begun = unpack(call('HMGET', ticket_key(id), 'worker', 'charged_to'))
+  local worker, begun, log = unpack(call('HMGET', ticket_key(id), 'worker', 'slot', 'log'))
   if not begun then return requeue(id) end
-  add_attempt(id, cjson.encode({ worker = worker, fault = 'lost', message = 'the worker stopped answering' }))
+  local attempt = { worker = worker, fault = 'lost', message = 'the worker stopped answering' }
+  -- The cut may fall within a character.
+  attempt.output = (log or ''):sub(-LOST_LOG_BYTES):gsub('^[\128-\191]+', '')
+  add_attempt(id, cjson.encode(attempt))
   if call('HINCRBY', ticket_key(id), 'lost', 1) < MAX_LOST_LEASES then return requeue(id) end
   finish(id, cjson.encode({ fault = 'lost' }), true)
 end
@@ -229,6 +229,7 @@ end
 local function expired(key) return call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, DROPS_PER_CALL) end
 
 local function drop_worker(name)
+  note_held(name, {})
   call('HDEL', 'farm:workers', name)
   call('ZREM', 'farm:worker-expiry', name)
 end

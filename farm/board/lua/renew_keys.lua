@@ -1,21 +1,44 @@
--- Each tick, a worker reports on its own batches and learns which batches have ended.
--- Returns pairs of a batch's id and its BatchStatus.
-local statuses = {}
-for _, batch in ipairs(arg.own) do
-  if has_batch(batch) then
-    call('HSET', batch_key(batch.ticket), 'memory', batch.memory)
-    -- The request for the files may have been lost.
-    call('HDEL', batch_key(batch.ticket), 'wanted')
-    statuses[#statuses + 1] = { batch.id, cjson.encode(advertise(batch.ticket, batch.show_to_others)) }
-    if batch.counts then
-      emit(wanters(batch.ticket), { what = 'progressed', ticket = batch.ticket }, { tiling_keys = batch.counts })
+-- A worker sends its KeyNews. Returns KeyStatus.
+local news = arg.news
+if call('HEXISTS', 'farm:workers', news.worker) == 1 then note_held(news.worker, news.held) end
+
+local function offer(ticket, batch, build)
+  local key = batch_key(ticket)
+  call('HSET', key, 'id', batch.id, 'memory', string.format('%.0f', batch.memory))
+  -- The request for the files may have been lost.
+  call('HDEL', key, 'wanted')
+  if batch.blob then call('HSET', key, 'blob', batch.blob) end
+  for _, worker in ipairs(batch.avoid) do call('HSET', key, 'avoid:' .. worker, 1) end
+  for _, index in ipairs(batch.indexes) do call('ZADD', waiting_keys(ticket), index, index) end
+  local queue = build .. ' ' .. call('HGET', ticket_key(ticket), 'needs')
+  call('SADD', P .. 'batch-queues', queue)
+  call('ZADD', P .. 'batch-queue:' .. queue, batch.rank, ticket)
+  if batch.is_new then wake_idle_workers(news.worker) end
+end
+
+local kernels = {}
+for _, kernel in ipairs(news.kernels) do
+  local ticket, batch = kernel.ticket, kernel.batch
+  for _, stop in ipairs(kernel.stops) do notify(stop[1], cjson.encode({ what = 'stop', token = stop[2] })) end
+  local build, priority = first_wanter(ticket)
+  if build and holds(ticket, kernel.token) then
+    if not (batch and has_batch(ticket, batch.id)) then call('UNLINK', batch_key(ticket), waiting_keys(ticket)) end
+    if batch then offer(ticket, batch, build) end
+    if kernel.progress then
+      emit(wanters(ticket), { what = 'progressed', ticket = ticket }, { progress = kernel.progress })
     end
+    kernels[kernel.token] = { build = build, interactive = priority == 0, waiting = call('ZCARD', waiting_keys(ticket)) }
   end
 end
-for _, batch in ipairs(arg.others) do
-  if has_batch(batch) then
-    statuses[#statuses + 1] = { batch.id, cjson.encode(advertise(batch.ticket, false)) }
+
+local ended = {}
+for _, batch in ipairs(news.others) do
+  if has_batch(batch.ticket, batch.id) then
+    -- Otherwise a host that fails at once would use up the whole batch.
+    if batch.has_failed then call('HSET', batch_key(batch.ticket), 'avoid:' .. news.worker, 1) end
+    if batch.notice then notify(call('HGET', ticket_key(batch.ticket), 'worker'), batch.notice) end
+  else
+    ended[#ended + 1] = cjson.encode(batch.id)
   end
 end
-for _, pair in ipairs(arg.extra) do call('ZADD', P .. 'extra-keys:' .. pair[2], 'XX', now + arg.lease, pair[1]) end
-return statuses
+return string.format('{"kernels":%s,"ended_batches":%s}', cjson.encode(kernels), json_list(table.concat(ended, ',')))

@@ -45,6 +45,10 @@ CALL_ENV = {
 SERIAL_KEYS_ENV = {"TILINGKEY_PARALLEL_JOB": "1"}
 # With this in its place, it leaves the number to make's jobserver. Without it, opc 8 calls no make.
 JOBSERVER_ENV = {"TILINGKEY_PAR_COMPILE": "1"}
+# With ccache, bisheng is not started by its name.
+CCACHE_VARIABLE = "ASCENDC_CCACHE_EXECUTABLE"
+# An operator's script finds the toolkit's headers from this, or else from the place of bisheng on PATH.
+REAL_BISHENG_VARIABLE = "BISHENG_REAL_PATH"
 
 
 def toolkit_environment(script: Path | None) -> dict[str, str]:

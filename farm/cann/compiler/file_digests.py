@@ -26,7 +26,7 @@ class FileDigests:
 
     def __init__(self, memo: Path) -> None:
         self._stamps: dict[str, Stamp] = {}
-        self._listings: list[tuple[dict[str, str], Listing]] = []
+        self._listings: list[_Folders] = []
         self._memo = memo
         self._remembered = _read_memo(memo)
         self._checking = threading.Lock()
@@ -42,7 +42,7 @@ class FileDigests:
                 began = time.monotonic()
                 self._found_changed = any(
                     stamp(path) != known for path, known in self._stamps.items()
-                ) or any(_listing(folders) != known for folders, known in self._listings)
+                ) or any(folders.changed() for folders in self._listings)
                 self._last_check = began
         return self._found_changed
 
@@ -69,8 +69,8 @@ class FileDigests:
 
     def digest_folders(self, folders: dict[str, str]) -> str | None:
         """One digest of all in these folders, which are given by name. None if they hold no file."""
-        listing = _listing(folders)
-        self._listings.append((folders, listing))
+        self._listings.append(_Folders(folders))
+        listing = self._listings[-1].listing
         if not any(mark for _, mark in listing.values()):
             return None
         place, mark = " ".join(folders.values()), digest_of(json.dumps(listing).encode())
@@ -105,12 +105,41 @@ class FileDigests:
         return digest
 
 
-def _listing(folders: dict[str, str]) -> Listing:
-    """A toolkit links to most of its folders from several places. Each is entered once."""
+class _Folders:
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+        self.listing, self._stamps = _listing(folders)
+
+    def changed(self) -> bool:
+        """Lists them again only if a stamp differs. A folder's also does when Python writes its cache."""
+        if all(map(_is_unchanged, self._stamps.keys(), self._stamps.values())):
+            return False
+        listing, stamps = _listing(self._folders)
+        if listing == self.listing:
+            self._stamps = stamps
+        return listing != self.listing
+
+
+def _is_unchanged(path: str, known: Stamp) -> bool:
+    """As `stamp(path) == known`, in two thirds of the time."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return known is None
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) == known
+
+
+def _listing(folders: dict[str, str]) -> tuple[Listing, dict[str, Stamp]]:
+    """With the stamp of each path that it has looked at.
+
+    A toolkit links to most of its folders from several places. Each is entered once.
+    """
     listing: Listing = {}
+    stamps: dict[str, Stamp] = {}
     entered: dict[tuple[int, int], str] = {}
 
     def enter(name: str, folder: str) -> None:
+        stamps[folder] = stamp(folder)
         try:
             status = os.stat(folder)
             if (first := entered.setdefault((status.st_dev, status.st_ino), name)) != name:
@@ -124,12 +153,12 @@ def _listing(folders: dict[str, str]) -> Listing:
                 continue
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 enter(f"{name}/{entry.name}", entry.path)
-            elif (mark := stamp(entry.path)) and entry.is_file():
+            elif (mark := stamps.setdefault(entry.path, stamp(entry.path))) and entry.is_file():
                 listing[f"{name}/{entry.name}"] = entry.path, mark
 
     for name, folder in folders.items():
         enter(name, folder)
-    return listing
+    return listing, stamps
 
 
 def _read_memo(memo: Path) -> dict[str, object]:

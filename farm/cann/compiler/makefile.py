@@ -6,6 +6,8 @@
         <bisheng> -c <options> -o <object> <options>
 
 For the Ascend 310P, a recipe is `<command> 2>/dev/null || <the command with more options>`.
+asc_opc also runs such a command by itself: to learn a kernel's type if the source declares none, and for a
+static shape.
 """
 
 import re
@@ -13,6 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 FALLBACK = " 2>/dev/null || "
+KEY_OPTION = "-DTILING_KEY_VAR="
 # Neither make nor a shell gives any of these characters a meaning within a recipe.
 _PLAIN_WORDS = re.compile(r"[A-Za-z0-9_@%+=:,./ -]+")
 _TARGET = re.compile(r"[A-Za-z0-9_+./-]+_([A-Za-z0-9]+)")
@@ -67,9 +70,21 @@ def _recipe(target: str, line: str) -> KeyRecipe:
     named, texts = _TARGET.fullmatch(target), line.removeprefix("\t").split(FALLBACK)
     if not (named and line.startswith("\t") and all(map(_PLAIN_WORDS.fullmatch, texts))):
         raise OtherShape("a rule has a character that make or a shell would interpret")
-    commands = [text.split() for text in texts]
+    return _checked(named[1], [text.split() for text in texts])
+
+
+def direct_recipe(command: list[str]) -> KeyRecipe:
+    numbers = [
+        word.removeprefix(KEY_OPTION).removesuffix("UL") for word in command if word.startswith(KEY_OPTION)
+    ]
+    if not numbers or not all(_PLAIN_WORDS.fullmatch(word) and " " not in word for word in command):
+        raise OtherShape("a command has no tiling key, or a word that no recipe could have")
+    return _checked(numbers[-1], [command])
+
+
+def _checked(number: str, commands: list[list[str]]) -> KeyRecipe:
     if any("-c" not in words or words.count("-o") != 1 or words[-1] == "-o" for words in commands):
         raise OtherShape("a command does not compile to one object")
     if len({words[words.index("-o") + 1] for words in commands}) > 1:
         raise OtherShape("the commands of one key write different objects")
-    return KeyRecipe(named[1], commands)
+    return KeyRecipe(number, commands)

@@ -1,0 +1,368 @@
+"""Decides what becomes of each tiling key in one call of make, by a kernel of this worker.
+
+The kernel gives up its slot until every key has an object. The keys wait here, and compete with all other
+work for this worker's slots. Once another worker asks for them, they wait on the board. All of this runs in
+the slot loop, and `BatchWork` does what takes time.
+"""
+
+import itertools
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from typing import NamedTuple, Protocol
+
+from farm.board.messages import FRONT, MEMORY_MARGIN, BatchOffer, KeyReport, OwnWork
+from farm.journal import KeyOutcome
+from farm.store.tiling_keys import KeyFacts
+from farm.system.logging import log
+from workers.capacity import Share
+from workers.keys.attempt import KeyEnd, KeyProcess
+from workers.keys.kernel import Kernel
+from workers.retries import MAX_ATTEMPTS
+
+# How many typical keys' time another worker gets, once no key waits any more.
+OVERDUE_FACTOR = 1.5
+# After so many keys, what they have used counts for more than the kernel's estimate.
+KEYS_TO_LEARN_FROM = 8
+
+
+class BatchWork(Protocol):
+    """Each call returns at once. The slot loop makes the call `then` later."""
+
+    id: str
+    # The tiling keys. A key's index is its place here.
+    numbers: Sequence[str]
+    can_move: bool
+
+    def start(self, index: int, then: Callable[[KeyEnd], None]) -> KeyProcess: ...
+
+    def upload(self, then: Callable[[str | None], None]) -> None:
+        """Puts the files in the store, and gives their digest."""
+
+    def fetch(self, index: int, then: Callable[[KeyFacts | None], None]) -> None:
+        """Gets the object that another worker has put in the store."""
+
+    def end(self, fetched: Set[int], error: Exception | None) -> None:
+        """No key runs here any more. The kernel goes on, with the fetched objects of these keys."""
+
+
+class Choice(NamedTuple):
+    """Something that a batch could do in a free slot."""
+
+    kernel: Kernel
+    work: OwnWork
+    # It is given the key's index, if the board has handed one out.
+    take: Callable[[int | None], None]
+
+
+@dataclass(eq=False)
+class _Here:
+    share: Share
+    process: KeyProcess
+    began: float
+
+
+@dataclass
+class _Elsewhere:
+    index: int
+    worker: str
+    # When it was last heard of, and since when its slot has been free.
+    heard: float = 0
+    ended: float | None = None
+
+
+class Batch:
+    def __init__(self, kernel: Kernel, work: BatchWork, cached: Mapping[int, KeyFacts], memory: int) -> None:
+        """`memory` is what asc_opc holds while it waits."""
+        self.id, self.is_over = work.id, False
+        self._kernel, self._work, self._host, self._record = kernel, work, kernel.host, kernel.record
+        self._left = set(range(len(work.numbers)))
+        self._seconds: list[float] = []
+        self._total_seconds, self._largest = 0.0, 0
+        self._first_estimate = max(kernel.share.memory - memory, kernel.share.memory // 2)
+        self._error: Exception | None = None
+        # A key that is left waits in one of these three, or else has been started.
+        self._waiting: deque[int] = deque()
+        self._on_board: set[int] = set()
+        # Only this worker may take these. Each has the least memory that it gets.
+        self._own_only: dict[int, int] = {}
+        self._here: dict[int, _Here] = {}
+        # By token.
+        self._elsewhere: dict[str, _Elsewhere] = {}
+        self._known_tokens: set[str] = set()
+        self._fetching: Counter[int] = Counter()
+        self._fetched: set[int] = set()
+        self._kills: Counter[int] = Counter()
+        self._repeated: set[int] = set()
+        self._slotless_since = self._last_wait = self._host.now()
+        self._blob: str | None = None
+        self._is_uploading = self._is_shown = False
+        self._to_avoid: set[str] = set()
+
+        self._record.total += len(self._left)
+        for index, facts in cached.items():
+            is_earlier = facts.build and facts.build == kernel.ticket.build
+            self._record.count(facts, "earlier attempt" if is_earlier else "cache")
+            self._note_done(index, facts, (self.id, index))
+        self._waiting.extend(sorted(self._left))
+        if self._left:
+            kernel.give_up_slot(memory)
+        else:
+            self._end()
+
+    # Slots
+
+    def choices(self) -> Iterator[Choice]:
+        """The most urgent first."""
+        if self._error:
+            return
+        kernel = self._kernel
+        work = partial(OwnWork, kernel.ticket.id, kernel.token, self._rank())
+        if not (self._left or self._here):
+            yield Choice(
+                kernel, work(max(0, kernel.share.memory - kernel.share.waiting_memory), ""), self._go_on
+            )
+        memory = self._key_memory()
+        for index, least in itertools.islice(self._own_only.items(), 1):
+            yield Choice(
+                kernel, work(max(memory, least), ""), partial(self._take_own_only, index, max(memory, least))
+            )
+        if self._waiting or self._on_board:
+            yield Choice(
+                kernel, work(memory, "" if self._waiting else self.id), partial(self._take_next, memory)
+            )
+
+    def _rank(self) -> float:
+        if not self._here:
+            # In turn, so that no kernel is left waiting behind others that have more to do.
+            return FRONT + self._host.now() - self._slotless_since
+        return self._work_left()
+
+    def _work_left(self) -> float:
+        if self._seconds:
+            return len(self._left) * self._total_seconds / len(self._seconds)
+        so_far = [self._host.now() - attempt.began for attempt in self._here.values()]
+        return len(self._left) * max([self._record.front_end_seconds, *so_far])
+
+    def _key_memory(self) -> int:
+        """A kernel's keys are alike, so what one has needed the next may need too."""
+        largest = max([self._largest, *(attempt.process.peak for attempt in self._here.values())])
+        least = self._first_estimate if len(self._seconds) < KEYS_TO_LEARN_FROM else 0
+        return max(least, int(largest * MEMORY_MARGIN))
+
+    def _go_on(self, _: int | None) -> None:
+        self._kernel.take_slot()
+        self._end()
+
+    def _take_own_only(self, index: int, memory: int, _: int | None) -> None:
+        del self._own_only[index]
+        self._start(index, memory)
+
+    def _take_next(self, memory: int, from_board: int | None) -> None:
+        index = self._waiting.popleft() if from_board is None else from_board
+        self._on_board.discard(index)
+        self._start(index, memory)
+
+    # Keys on this worker
+
+    def _start(self, index: int, memory: int) -> None:
+        # The board may hand out a key that an earlier attempt has finished meanwhile.
+        if index not in self._left or index in self._here:
+            return
+        share, now = self._kernel.share.for_key(memory), self._host.now()
+        slot = self._host.capacity.take(share)
+        self._here[index] = _Here(share, self._work.start(index, partial(self._ended_here, index)), now)
+        self._record.begin(share, self._host.name, slot, now, key=self._work.numbers[index])
+
+    def _ended_here(self, index: int, end: KeyEnd) -> None:
+        share, outcome, now = self._here.pop(index).share, end.outcome, self._host.now()
+        self._host.capacity.release(share)
+        self._slotless_since, self._largest = now, max(self._largest, end.facts.memory)
+        is_needed = index in self._left
+        self._record.end(share, now, "stopped" if outcome == "built" and not is_needed else outcome)
+        self._kills[index] += outcome == "killed"
+        is_retried = outcome == "killed" and self._kills[index] < MAX_ATTEMPTS
+        is_failure = bool(end.error and is_needed and not is_retried and not self._error)
+        self._kernel.log.add(share, end.facts.log, is_failure=is_failure)
+        if is_needed and not end.error:
+            self._record.count(end.facts, "this attempt")
+            self._note_done(index, end.facts, share)
+        elif is_needed and is_retried and not self._error:
+            self._repeat_here(index, 2 * max(share.memory, end.facts.memory))
+        elif is_failure and end.error:
+            # In the key's slot, the shard can go on with its next kernel.
+            self._kernel.take_slot()
+            self.fail(end.error)
+        if self._error:
+            self.fail(self._error)
+
+    def _repeat_here(self, index: int, memory: int = 0) -> None:
+        self._record.repeated += 1
+        self._own_only[index] = memory
+
+    def _note_done(self, index: int, facts: KeyFacts, attempt: object) -> None:
+        self._left.remove(index)
+        self._seconds.append(facts.seconds)
+        self._total_seconds, self._largest = (
+            self._total_seconds + facts.seconds,
+            max(self._largest, facts.memory),
+        )
+        self._kernel.log.add(attempt, facts.log)
+        self._on_board.discard(index)
+        self._own_only.pop(index, None)
+        if index in self._repeated and index in self._waiting:
+            self._waiting.remove(index)
+        if index in self._here:
+            self._here[index].process.stop()
+        self._stop_elsewhere(lambda attempt: attempt.index == index)
+
+    def fail(self, error: Exception) -> None:
+        """The batch ends as soon as its running keys have stopped."""
+        if not self._error:
+            self._error = error
+            for attempt in self._here.values():
+                attempt.process.stop()
+        if not (self._here or self.is_over):
+            self._end()
+
+    def _end(self) -> None:
+        self.is_over = True
+        self._stop_elsewhere(lambda _: True)
+        self._record.longest_seconds += max(self._seconds, default=0)
+        self._work.end(self._fetched, self._error)
+
+    # Keys on other workers
+
+    def share_files(self) -> None:
+        if self._waiting and not (self._blob or self._is_uploading):
+            self._is_uploading = True
+            self._work.upload(self._uploaded)
+
+    def _uploaded(self, blob: str | None) -> None:
+        """If that has failed, the keys stay here until another worker asks again."""
+        self._blob, self._is_uploading = blob, False
+
+    def hear(self, report: KeyReport) -> None:
+        token, index, at = report.token, report.index, self._host.now() - (report.age or 0)
+        if token not in self._known_tokens:
+            self._known_tokens.add(token)
+            self._on_board.discard(index)
+            self._elsewhere[token] = _Elsewhere(index, report.worker)
+            number = self._work.numbers[index]
+            self._record.begin(token, report.worker, report.slot, at - report.seconds, key=number)
+        if attempt := self._elsewhere.get(token):
+            attempt.heard, attempt.ended = self._host.now(), None if report.age is None else at
+            self._kernel.log.add(token, report.log)
+        if report.outcome == "running":
+            self._stop_elsewhere(lambda one: one.index not in self._left)
+        elif report.outcome == "built":
+            self._fetching[index] += 1
+            self._work.fetch(index, partial(self._ended_elsewhere, report))
+        else:
+            self._ended_elsewhere(report, None)
+
+    def _ended_elsewhere(self, report: KeyReport, facts: KeyFacts | None) -> None:
+        index, is_needed = report.index, report.index in self._left and not self.is_over
+        outcome: KeyOutcome = report.outcome
+        if outcome == "built":
+            self._fetching[index] -= 1
+            outcome = "stopped" if not is_needed else "built" if facts else "failed"
+        if report.token in self._elsewhere:
+            self._end_elsewhere(report.token, outcome)
+        if is_needed and facts:
+            self._fetched.add(index)
+            self._record.count(facts, "this attempt")
+            self._note_done(index, facts, report.token)
+        elif is_needed and index in self._away():
+            cause = report.message or "its object is not in the store"
+            log.info("key_repeated", name=self._kernel.ticket.name, worker=report.worker, cause=cause)
+            # Only this host's verdict fails the kernel, so one faulty host cannot fail others' kernels.
+            self._repeat(index, only_here=report.fault not in ("killed", "host"))
+
+    def _away(self) -> set[int]:
+        """The keys that other workers have taken, as far as is known here."""
+        return self._left.difference(
+            self._waiting, self._on_board, self._own_only, self._here, +self._fetching
+        )
+
+    def _repeat(self, index: int, *, only_here: bool) -> None:
+        if only_here:
+            self._repeat_here(index)
+        else:
+            self._record.repeated += 1
+            self._waiting.append(index)
+        self._repeated.add(index)
+
+    def _stop_elsewhere(self, condition: Callable[[_Elsewhere], bool]) -> None:
+        for token, attempt in list(self._elsewhere.items()):
+            if condition(attempt):
+                self._end_elsewhere(token, "stopped")
+                self._kernel.stops.append((attempt.worker, token))
+
+    def _end_elsewhere(self, token: str, outcome: KeyOutcome) -> None:
+        attempt = self._elsewhere.pop(token)
+        # A worker that lives reports each tick.
+        latest = min(self._host.now(), attempt.heard + 2 * self._host.tick)
+        self._record.end(token, latest if attempt.ended is None else attempt.ended, outcome)
+
+    def repeat_overdue(self) -> bool:
+        """Returns whether any key waits again."""
+        now = self._host.now()
+        self._stop_elsewhere(lambda attempt: now - attempt.heard > self._host.lease)
+        if self._waiting or self._on_board or not self._blob:
+            self._last_wait = now
+        elif not self._error and (away := self._away()) and now - self._last_wait > self._allowed_seconds():
+            self._to_avoid |= {
+                attempt.worker for attempt in self._elsewhere.values() if attempt.index in away
+            }
+            for index in sorted(away):
+                self._repeat(index, only_here=index in self._repeated)
+            self._last_wait = now
+            return True
+        return False
+
+    def _allowed_seconds(self) -> float:
+        if self._seconds:
+            return OVERDUE_FACTOR * median(self._seconds) + self._host.tick
+        return float("inf") if self._here else self._host.lease
+
+    # The board
+
+    @property
+    def _should_be_shown(self) -> bool:
+        return bool(self._work.can_move and (self._waiting or self._blob) and not self._error)
+
+    @property
+    def has_news(self) -> bool:
+        return self._is_shown != self._should_be_shown or bool(
+            self._is_shown and self._blob and self._waiting
+        )
+
+    def offer(self) -> BatchOffer | None:
+        if not self._should_be_shown:
+            return None
+        return BatchOffer(
+            id=self.id,
+            rank=self._work_left(),
+            memory=self._key_memory(),
+            blob=self._blob,
+            indexes=list(self._waiting) if self._blob else [],
+            avoid=sorted(self._to_avoid),
+            is_new=self.has_news,
+        )
+
+    def note_offered(self, offer: BatchOffer | None, waiting: int) -> None:
+        """The board has taken the offer, and so many keys now wait there."""
+        self._is_shown = offer is not None
+        if offer and offer.indexes:
+            self._on_board.update(offer.indexes)
+            self._waiting.clear()
+        if not waiting:
+            # If nobody has said that it took them, they will be overdue.
+            self._on_board.clear()
+
+    def read_output(self) -> None:
+        for attempt in self._here.values():
+            self._kernel.log.add(attempt.share, attempt.process.output())

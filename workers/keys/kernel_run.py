@@ -1,0 +1,125 @@
+"""Runs asc_opc in the way that the setting `tiling_keys` asks for, and adds up what it and its keys took."""
+
+import contextlib
+import time
+from functools import partial
+from typing import get_args
+
+from farm.cann.actions import compiler_of
+from farm.cann.compiler.environment import (
+    CCACHE_VARIABLE,
+    JOBSERVER_ENV,
+    REAL_BISHENG_VARIABLE,
+    SERIAL_KEYS_ENV,
+)
+from farm.settings import KeyMode
+from farm.store.tiling_keys import find_keys
+from farm.system.content import digest_of_content
+from farm.system.files import read_file
+from farm.system.process import Ended, Launch, Watch
+from workers.capacity import Share
+from workers.execute.execution import Execution
+from workers.execute.sandbox import Sandbox
+from workers.keys.context import KeyServices, lending_slots
+from workers.keys.jobserver import MAKE_FLAGS
+from workers.keys.kernel import Kernel
+from workers.keys.key_calls import AscOpc, KeyCalls
+from workers.keys.local_keys import LocalKeys
+from workers.keys.shim_calls import ShimCalls
+
+
+class KernelRun:
+    """One execution's runs of asc_opc. There is a second if the first could not use its keys."""
+
+    def __init__(
+        self,
+        services: KeyServices,
+        shims: ShimCalls,
+        mode: KeyMode,
+        execution: Execution,
+        token: str,
+        share: Share,
+    ) -> None:
+        """`mode` is the worker's own setting."""
+        self._services, self._loop, self._shims = services, services.loop, shims
+        self._mode, self._execution = mode, execution
+        self._kernel = Kernel(self._loop.host, execution.ticket, token, share, execution.add_to_log)
+        self._batches: list[LocalKeys] = []
+        # Once keys have been discarded: the worker and the digest of each that the store had.
+        self._discarded: dict[str, tuple[str, str]] | None = None
+
+    def run(self, sandbox: Sandbox, command: Launch) -> Ended:
+        execution = self._execution
+        # Dumps are files beside the objects, which only the real make leaves there.
+        limit: KeyMode = "host" if sandbox.action.outputs else "farm"
+        mode = min(self._mode, execution.ticket.tiling_keys, limit, key=get_args(KeyMode).index)
+        if mode == "serial" or not execution.capabilities.toolkit:
+            return execution.run(sandbox, command)
+        env = {name: value for name, value in command.env.items() if name not in SERIAL_KEYS_ENV}
+        command = command._replace(env=env | JOBSERVER_ENV)
+        self._kernel.begin(execution.began if self._discarded is None else time.monotonic())
+        run = self._run_with_jobserver if mode == "host" else self._intercept
+        try:
+            return run(sandbox, command, execution.new_watch())
+        finally:
+            self._loop.ask(partial(self._loop.kernels.remove, self._kernel))
+            self._add_up()
+
+    def discard_keys(self) -> bool:
+        has_foreign_objects = any(batch.has_foreign_objects for batch in self._batches)
+        self._discarded = self._stored_keys() if has_foreign_objects else {}
+        for batch in self._batches:
+            self._services.workplace.store.backend.remove("keys", batch.entries)
+        if has_foreign_objects:
+            self._kernel.record.start_over()
+        return has_foreign_objects
+
+    def makers_of_other_bytes(self) -> list[str]:
+        if not (old := self._discarded):
+            return []
+        new = self._stored_keys()
+        makers = {old[entry][0] for entry in old.keys() & new.keys() if old[entry][1] != new[entry][1]}
+        return sorted(makers - {"", self._loop.host.name})
+
+    def _stored_keys(self) -> dict[str, tuple[str, str]]:
+        workplace, entries = self._services.workplace, [e for batch in self._batches for e in batch.entries]
+        keys = zip(entries, find_keys(workplace.store, entries, workplace.scratch), strict=True)
+        return {entry: (key.facts.worker, digest_of_content(key.object)) for entry, key in keys if key}
+
+    def _add_up(self) -> None:
+        """Makes the execution's figures those of asc_opc and its keys together."""
+        execution, record = self._execution, self._kernel.record
+        if record.counts or any(use.keys for use in record.ended):
+            execution.tiling_keys, execution.slot_uses = record.counts, record.ended[:]
+            execution.seconds = round(sum(use.end - use.start for use in record.ended), 3)
+            execution.seconds_from_scratch = record.seconds_from_scratch
+            execution.memory += record.key_memory
+
+    def _run_with_jobserver(self, sandbox: Sandbox, command: Launch, watch: Watch) -> Ended:
+        with lending_slots(self._services, self._kernel, watch) as server, server.make_ends() as ends:
+            env = command.env | {"MAKEFLAGS": MAKE_FLAGS.format(*ends)}
+            return self._execution.run(sandbox, command._replace(env=env, inherited_fds=ends), watch)
+
+    def _intercept(self, sandbox: Sandbox, command: Launch, watch: Watch) -> Ended:
+        execution = self._execution
+        if bisheng := self._bisheng_to_stand_in_for(sandbox, command):
+            command = command._replace(env={REAL_BISHENG_VARIABLE: bisheng} | command.env)
+        folder = self._shims.folder_for(bisheng)
+        program = AscOpc(execution, self._kernel, sandbox, command, watch)
+        calls = KeyCalls(self._services, program, folder, only_own_keys=self._discarded is not None)
+        self._batches = calls.batches
+        with contextlib.closing(calls), self._shims.intercepted(command, folder, calls.answer) as intercepted:
+            ended = execution.run(sandbox, intercepted, watch)
+        execution.key_failure = calls.failure(ended)
+        return ended
+
+    def _bisheng_to_stand_in_for(self, sandbox: Sandbox, command: Launch) -> str | None:
+        """None if another place of bisheng on PATH could change the kernel."""
+        action, toolkit = sandbox.action, self._execution.capabilities.toolkit
+        if not toolkit or compiler_of(action) != "asc_opc" or CCACHE_VARIABLE in command.env:
+            return None
+        paths = (*self._services.workplace.inputs(action.inputs).files, *action.texts)
+        scripts = (read_file(sandbox.root / path) for path in paths if path.endswith(".py"))
+        if any(b"bisheng" in text and REAL_BISHENG_VARIABLE.encode() not in text for text in scripts):
+            return None
+        return toolkit.programs.get("bisheng")

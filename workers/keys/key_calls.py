@@ -1,0 +1,151 @@
+"""Answers the calls by which one run of asc_opc would compile tiling keys: of make, and of bisheng itself."""
+
+import contextlib
+import os
+import secrets
+import threading
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from farm.cann.actions import compiler_of
+from farm.cann.compiler.makefile import (
+    KeyRecipe,
+    OtherShape,
+    direct_recipe,
+    makefile_named,
+    read_recipes,
+    without_jobs,
+)
+from farm.cann.key_actions import HostPaths, changed_variables, key_batch
+from farm.system.files import read_file
+from farm.system.logging import log
+from farm.system.process import Ended, Launch, Watch
+from workers.execute.compile import REFUSALS, KeyFailed
+from workers.execute.execution import Abandoned, Execution
+from workers.execute.sandbox import Failed, Sandbox
+from workers.keys.context import KeyServices, lending_slots
+from workers.keys.jobserver import Jobserver
+from workers.keys.kernel import Kernel
+from workers.keys.local_keys import LocalKeys
+from workers.keys.shim_calls import MAKE, ShimCall
+
+
+class AscOpc(NamedTuple):
+    """One run of it."""
+
+    execution: Execution
+    kernel: Kernel
+    sandbox: Sandbox
+    command: Launch
+    watch: Watch
+
+
+class KeyCalls:
+    def __init__(self, services: KeyServices, program: AscOpc, shims: Path, *, only_own_keys: bool) -> None:
+        self.batches: list[LocalKeys] = []
+        self._services, self._shims, self._only_own_keys = services, shims, only_own_keys
+        self._execution, self._kernel, self._sandbox, self._command, self._watch = program
+        assert self._execution.capabilities.toolkit
+        self._toolkit = self._execution.capabilities.toolkit
+        # A kernel has one batch at a time.
+        self._answering = threading.Lock()
+        self._resources = contextlib.ExitStack()
+        self._jobserver: Jobserver | None = None
+        self._error: Exception | None = None
+
+    def answer(self, call: ShimCall) -> None:
+        with self._answering:
+            try:
+                if not (self._watch.has_ended or self._error):
+                    (self._answer_make if call.program == MAKE else self._answer_bisheng)(call)
+            except Exception as error:
+                # asc_opc ignores make's status, and would link whatever is there.
+                self._error, self._watch.stopped = error, True
+                self._services.workplace.supervisor.enforce()
+
+    def close(self) -> None:
+        """For when asc_opc has ended."""
+        loop = self._services.loop
+        loop.send(partial(loop.kernels.give_up, self._kernel), wake=False)
+        with self._answering:
+            self._resources.close()
+        for batch in self.batches:
+            batch.wait_until_saved()
+
+    def failure(self, ended: Ended) -> Failed | None:
+        error = self._error
+        if error is None or isinstance(error, Failed):
+            return error
+        if not isinstance(error, Abandoned | ConnectionError):
+            raise error
+        if ended.timed_out:
+            return Failed("timeout", ended.describe())
+        compiler = compiler_of(self._sandbox.action)
+        return Failed("killed", f"{compiler} {ended.describe()} before its tiling keys were done")
+
+    def _answer_make(self, call: ShimCall) -> None:
+        try:
+            batch = self._batch_of(self._recipes_of(call.launch), call.launch)
+        except OtherShape as reason:
+            log.info("keys_left_to_make", name=self._sandbox.action.name, why=str(reason))
+            self._execution.add_to_log(f"farm: make compiled these tiling keys: {reason}.\n")
+            if self._jobserver is None:
+                lending = lending_slots(self._services, self._kernel, self._watch)
+                self._jobserver = self._resources.enter_context(lending)
+            call.run_real(without_jobs(call.launch.args), self._jobserver.pipes)
+            return
+        self._compile(batch)
+        call.exit()
+
+    def _answer_bisheng(self, call: ShimCall) -> None:
+        try:
+            batch = self._batch_of([direct_recipe([call.program, *call.launch.args])], call.launch)
+        except OtherShape:
+            call.run_real(call.launch.args)
+            return
+        # Its own worker is as quick with one key, and needs no files.
+        batch.can_move = False
+        try:
+            self._compile(batch)
+        except KeyFailed as failure:
+            if failure.fault not in REFUSALS:
+                raise
+            # asc_opc reads the output, and may try again with other options.
+            self._services.loop.ask(self._kernel.record.forget_failed_key)
+            call.exit(failure.status, self._sandbox.expand(failure.log))
+        else:
+            call.exit(0, self._sandbox.expand(batch.last_log))
+
+    def _recipes_of(self, make: Launch) -> list[KeyRecipe]:
+        try:
+            text = read_file(os.path.join(make.cwd, makefile_named(make.args))).decode()
+        except (OSError, UnicodeDecodeError):
+            raise OtherShape("its makefile cannot be read as UTF-8 text") from None
+        # asc_opc has found the stand-in on PATH.
+        shim = str(self._shims / "bisheng")
+        return read_recipes(text.replace(shim, self._toolkit.programs.get("bisheng", shim)))
+
+    def _batch_of(self, recipes: Sequence[KeyRecipe], launch: Launch) -> LocalKeys:
+        action, execution = self._sandbox.action, self._execution
+        if launch.cwd != os.path.realpath(self._command.cwd):
+            raise OtherShape("make runs in another folder than the compiler")
+        keys = key_batch(
+            action,
+            self._services.workplace.inputs(action.inputs),
+            recipes,
+            changed_variables(self._command.env, launch.env),
+            HostPaths(self._sandbox.root, self._toolkit),
+            salt=secrets.token_hex(8) if execution.ticket.cache == "off" else "",
+        )
+        if path := keys.outside_path:
+            self._kernel.record.outside_path = path
+            execution.add_to_log(f"farm: these tiling keys stayed on one worker, since they name {path}.\n")
+        return LocalKeys(self._services, execution, self._sandbox, keys, recipes, launch)
+
+    def _compile(self, batch: LocalKeys) -> None:
+        self.batches.append(batch)
+        batch.can_move &= not self._only_own_keys
+        use_cache = self._execution.ticket.cache == "use" and not self._only_own_keys
+        batch.compile(self._kernel, self._watch, use_cache=use_cache)

@@ -1,0 +1,160 @@
+"""The tiling keys that this worker has taken from other workers' kernels, and its reports on them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from farm.board.messages import Claim, Fault, KeyReport, Notice, OthersBatch, OthersNews
+from workers.capacity import Share
+from workers.keys.attempt import Host, KeyEnd, KeyProcess
+
+
+class OthersWork(Protocol):
+    """Each call returns at once. The slot loop makes the calls `ended` and `saved` later."""
+
+    def start(
+        self, index: int, ended: Callable[[KeyEnd], None], saved: Callable[[Exception | None], None]
+    ) -> KeyProcess:
+        """A key that ends with no error is then saved."""
+
+    def hurry(self) -> None:
+        """Saves the keys that have ended, without waiting for more."""
+
+    def fault_of(self, error: Exception) -> tuple[Fault, str]: ...
+
+    def remove(self) -> None: ...
+
+
+@dataclass
+class _Key:
+    index: int
+    share: Share
+    slot: int
+    began: float
+    process: KeyProcess
+    ended: float | None = None
+    # How much of its output has been reported.
+    reported: int = 0
+
+
+@dataclass
+class _Batch:
+    name: OthersBatch
+    work: OthersWork
+    # By token. A key stays until it is saved.
+    keys: dict[str, _Key] = field(default_factory=dict)
+    reports: list[KeyReport] = field(default_factory=list)
+    # A key has ended, and none has started since.
+    may_have_run_out: bool = False
+    has_ended: bool = False
+
+
+class OthersKeys:
+    def __init__(self, host: Host, new_work: Callable[[OthersBatch], OthersWork]) -> None:
+        self._host, self._new_work = host, new_work
+        self._batches: dict[str, _Batch] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
+    @property
+    def is_busy(self) -> bool:
+        return any(batch.keys or batch.reports for batch in self._batches.values())
+
+    @property
+    def names(self) -> list[str]:
+        """Those of the kernels."""
+        return [batch.name.ticket.name for batch in self._batches.values() if batch.keys]
+
+    @property
+    def has_failure(self) -> bool:
+        return any(report.fault for batch in self._batches.values() for report in batch.reports)
+
+    @property
+    def has_reports(self) -> bool:
+        return any(batch.reports for batch in self._batches.values())
+
+    def start(self, claim: Claim) -> None:
+        assert claim.batch
+        assert claim.index is not None
+        if not (batch := self._batches.get(claim.batch.id)):
+            batch = self._batches[claim.batch.id] = _Batch(claim.batch, self._new_work(claim.batch))
+        share = Share(claim.build, claim.needs, claim.memory, claim.interactive, is_key=True)
+        slot, token = self._host.capacity.take(share), claim.token
+        ended, saved = partial(self._ended, batch, token), partial(self._saved, batch, token)
+        process = batch.work.start(claim.index, ended, saved)
+        batch.keys[token] = _Key(claim.index, share, slot, self._host.now(), process)
+        batch.may_have_run_out = batch.has_ended = False
+        batch.reports.append(self._report(token, batch.keys[token]))
+
+    def stop(self, token: str) -> None:
+        for batch in self._batches.values():
+            if key := batch.keys.get(token):
+                key.process.stop()
+
+    def hurry(self) -> None:
+        """For when the slots have been filled. If no more keys come, their kernel is waiting for these."""
+        for batch in self._batches.values():
+            if batch.may_have_run_out:
+                batch.may_have_run_out = False
+                batch.work.hurry()
+
+    def news(self, *, is_tick: bool) -> list[OthersNews]:
+        """The reports are given once. A key whose report is lost is compiled again."""
+        news = []
+        for batch in self._batches.values():
+            reports, batch.reports = batch.reports, []
+            if is_tick:
+                reports += (self._report_with_output(token, key) for token, key in batch.keys.items())
+            if reports or is_tick:
+                notice = Notice(what="reports", batch=batch.name.id, reports=reports) if reports else None
+                has_failed = any(report.fault for report in reports)
+                ticket = batch.name.ticket.id
+                news.append(OthersNews(ticket=ticket, id=batch.name.id, notice=notice, has_failed=has_failed))
+        return news
+
+    def drop(self, ended: Iterable[str]) -> None:
+        for batch in [self._batches[name] for name in ended]:
+            batch.has_ended = True
+            for key in batch.keys.values():
+                key.process.stop()
+            self._remove_if_unused(batch)
+
+    def _ended(self, batch: _Batch, token: str, end: KeyEnd) -> None:
+        key = batch.keys[token]
+        key.ended, batch.may_have_run_out = self._host.now(), True
+        self._host.capacity.release(key.share)
+        if end.error:
+            self._conclude(batch, token, end)
+
+    def _saved(self, batch: _Batch, token: str, error: Exception | None) -> None:
+        self._conclude(batch, token, KeyEnd(error=error))
+
+    def _conclude(self, batch: _Batch, token: str, end: KeyEnd) -> None:
+        report = self._report(token, batch.keys.pop(token))
+        report.outcome = end.outcome
+        if end.error:
+            report.fault, report.message = batch.work.fault_of(end.error)
+        # A failure's diagnostic is left out. The kernel's own worker will say whether there is one.
+        if end.outcome in ("timed_out", "killed", "stopped"):
+            report.log = end.facts.log
+        batch.reports.append(report)
+        self._remove_if_unused(batch)
+
+    def _remove_if_unused(self, batch: _Batch) -> None:
+        if batch.has_ended and not batch.keys:
+            del self._batches[batch.name.id]
+            batch.work.remove()
+
+    def _report(self, token: str, key: _Key) -> KeyReport:
+        now = self._host.now()
+        until, age = (now, None) if key.ended is None else (key.ended, now - key.ended)
+        place = {"token": token, "index": key.index, "worker": self._host.name, "slot": key.slot}
+        return KeyReport(**place, outcome="running", seconds=until - key.began, age=age)
+
+    def _report_with_output(self, token: str, key: _Key) -> KeyReport:
+        report, output = self._report(token, key), key.process.output()
+        if len(output) > key.reported:
+            report.log, key.reported = output, len(output)
+        return report
