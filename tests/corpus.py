@@ -43,10 +43,6 @@ class Entry(WatchedCompiler):
         """Counts of "started", "finished", "repeated" and "still_running" compiles."""
         return json.loads(subprocess.check_output([*self._tool, "calls", self.folder, *map(str, flags)]))
 
-    def key_events(self):
-        """Without the trial compiles."""
-        return [event for event in super().key_events() if not event["batch"][2]]
-
     def relink(self, text="relinked"):
         """Changes the tiling library. Only "struct OP ..." changes what an operator takes from it."""
         for library in {path.resolve() for path in (self.tree / "build").rglob("liboptiling.so")}:

@@ -7,6 +7,7 @@ and explains the settings and the faults.
 import json
 import os
 import re
+import shlex
 import signal
 import sys
 import time
@@ -21,12 +22,15 @@ FOLDER = SETTINGS["folder"]
 CONTROL = json.loads(compiler.read(f"{FOLDER}/control.json"))
 # The checker's own compiles are neither logged nor disturbed.
 IS_WATCHED = "UNWATCHED" not in os.environ
+# A compile's TMPDIR lies in a folder that is named after its worker.
+WORKER = os.path.basename(os.environ.get("TMPDIR", "").rpartition(".runs/")[0])
 
 
 def note(event, kernel, **facts):
     if IS_WATCHED:
         with open(f"{FOLDER}/calls.jsonl", "a") as log:
-            log.write(json.dumps({"event": event, "kernel": kernel, "pid": os.getpid(), **facts}) + "\n")
+            facts |= {"pid": os.getpid(), "worker": WORKER, "time": time.monotonic()}
+            log.write(json.dumps({"event": event, "kernel": kernel, **facts}) + "\n")
 
 
 def rules_for(kernel):
@@ -48,11 +52,17 @@ def strike(kernel, key, seconds):
     """Carries out the fault of a kernel, or of one of its keys. Returns its name if the compile goes on."""
     if not IS_WATCHED:
         return None
-    rules = (rule for rule in rules_for(kernel) if rule.get("key") == key and "keys" not in rule)
+    rules = (
+        rule for rule in rules_for(kernel) if rule.get("key") == key and not rule.keys() & {"keys", "trial"}
+    )
     fault = next((rule for rule in rules if is_due(rule, kernel, key)), {})
     held = b"x" * (fault.get("mb", 0) << 20)
     time.sleep(fault.get("seconds", seconds))
     del held
+    if "say" in fault:
+        print(fault["say"], file=sys.stderr, flush=True)
+    if key is not None and fault.get("do") != "hang":
+        note("key ending", kernel, key=key, do=fault.get("do"))
     match fault.get("do"):
         case "fail":
             print("planted.h:1:1: error: use of undeclared identifier 'planted'", file=sys.stderr)
@@ -98,10 +108,30 @@ class WatchedKernel(compiler.Kernel):
 
     def run_commands(self, commands, makefile):
         # Unless it is told to, the opc of CANN 8 calls no make.
+        if any(rule.get("trial") for rule in rules_for(self.name)):
+            self._learn_type(shlex.split(next(iter(commands.values()))))
         if PROGRAM == "opc" and os.environ.get("TILINGKEY_PAR_COMPILE") != "1":
             os.system("\n".join(commands.values()))
         else:
             super().run_commands(commands, makefile)
+
+    def _learn_type(self, command):
+        """As for a source that declares no kernel type: two direct calls, whose output is dropped."""
+        import subprocess
+
+        for core in ("cube", "vec"):
+            subprocess.run([*command, f"-DTRIAL={core}"], capture_output=True, check=False)
+            if not os.path.isfile(made := command[command.index("-o") + 1]):
+                raise compiler.CompileError("a trial compile has left no object")
+            os.remove(made)
+
+    def _link(self, objects):
+        code = b"".join(
+            super(WatchedKernel, self)._link([path]).partition(b"PADDING\n")[0] for path in objects
+        )
+        if b"DAMAGED" in code:
+            raise compiler.CompileError("ld.lld: error: an object is damaged")
+        return code
 
     def write_files(self, stem, code, deterministic):
         made_by = f"{PROGRAM} {compiler.read(f'{HOME}/compiler/version.info')}".encode()

@@ -141,7 +141,9 @@ local function choose(queues)
     elseif may_start and fits(queue, offer) then
       return queue
     elseif may_start and (queue.kind == SHARDS or queue.rank >= FRONT) then
-      if queue.kind == SHARDS then promise(queue) else held_back[OTHERS_KEYS] = true end
+      -- One that only lacks the next slot is promised nothing, since that slot goes by the shares.
+      if queue.kind == SHARDS and (queue.cores > 0 or queue.memory > offer.memory) then promise(queue) end
+      held_back[OTHERS_KEYS] = held_back[OTHERS_KEYS] or queue.kind == OWN
       if offer.after_keys and fits(queue, offer.after_keys) then return nil, queue end
       held_back[SHARDS] = true
     end

@@ -8,7 +8,7 @@ from farm.action import Result, TilingKeyCounts, digest_of
 from farm.board.messages import Needs
 from farm.coordinator.estimates import SAMPLE_RANK, Estimates
 from farm.coordinator.graph import Step, Target
-from farm.journal import StepRecord
+from farm.journal import SlotUse, StepRecord
 from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
@@ -96,7 +96,10 @@ def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store)
 
     step.tiling_keys, step.record.state, step.record.started = "farm", "running", time.time() - 5000
     step.record.tiling_keys = TilingKeyCounts(total=100, built={"w": 60}, built_seconds=600)
-    assert [estimates.seconds_left([step], slots) for slots in (1, 1000)] == [400, 10]
+    # Keys wait, so it will get no more slots than it has.
+    for running, seconds in [(1, 400), (8, 50), (40, 10)]:
+        step.record.slot_uses = [SlotUse("w", slot, 0, 0, 1, "running", "7") for slot in range(running)]
+        assert estimates.seconds_left([step], 1000) == seconds
 
     # However long it has run, it is overdue only when no key has ended for a while.
     step.record.usual_seconds, step.progressed_at = 202, time.time()

@@ -7,10 +7,10 @@ import pytest
 
 from farm.action import TilingKeyCounts
 from farm.errors import InputError
-from farm.journal import WorkerSlots
+from farm.journal import SlotUse, WorkerSlots
 from farm.report import timeline
 from farm.report.analysis import cache_use, slowest
-from farm.report.formatting import STATE_WORDS
+from farm.report.formatting import STATE_WORDS, describe_time
 from farm.report.html import report_html
 from farm.report.junit import junit_xml
 from farm.report.step_logs import matching, one_named
@@ -109,18 +109,47 @@ def test_busy_is_a_share_of_all_slots_for_as_long_as_their_workers_were_there():
     assert next(found.sentences()) == "The build waited last for soc/K1 on a, which ran alone for 7.0 s."
 
 
-def test_the_tiling_keys_of_a_kernel_that_has_not_ended_count_as_busy():
-    keys = TilingKeyCounts(total=99, built={"a": 40, "b": 20}, built_seconds=60)
-    kernel = {
-        "state": "not_run",
-        "stopped": True,
-        "worker": "a",
-        "started": 0,
-        "seconds": 10,
-        "tiling_keys": keys,
-    }
-    workers = dict.fromkeys("ab", WorkerSlots(slots=5))
-    assert timeline.Timeline(journal_of(kernel, workers=workers, started=0, updated=10)).busy == 0.6
+def kernel_with(*keys, **fields):
+    """Each key is its worker, slot, start, end, outcome and number. asc_opc runs on a."""
+    end = max(key[3] for key in keys)
+    uses = [SlotUse("a", 0, 0, 1, 0), *(SlotUse(*key[:4], 1, *key[4:]) for key in keys)]
+    uses += [SlotUse("a", 0, end, end + 1, 0)] * (fields.get("state", "built") == "built")
+    kernel = {"name": "K", "worker": "a", "started": 0, "seconds": 1, "slot_uses": uses, **fields}
+    workers = dict.fromkeys("ab", WorkerSlots(slots=2))
+    state = "running" if fields.get("state") == "running" else "built"
+    return journal_of(kernel, workers=workers, started=0, updated=10, state=state)
+
+
+def endings(journal):
+    return [bar.state for host in timeline.Timeline(journal).hosts for row in host.rows for bar in row]
+
+
+def test_keys_that_still_run_count_as_busy_and_move_the_meter():
+    keys = [("a", 0, 1, 5, "built", "1"), ("a", 0, 5, 5, "running", "2"), ("b", 0, 1, 1, "running", "3")]
+    journal = kernel_with(*keys, state="running", tiling_keys=TilingKeyCounts(total=4, built={"a": 1}))
+    assert timeline.Timeline(journal).busy == (10 + 9) / 40
+    assert journal.running_done() == 0.25
+    (step,) = journal.work
+    assert describe_time(step, 10) == "10.0 s elapsed, 19.0 s of slot time"
+    step.cut_off(8)
+    assert (step.seconds, [use.outcome for use in step.slot_uses]) == (
+        15,
+        ["", "built", "stopped", "stopped"],
+    )
+
+
+def test_each_key_is_drawn_as_it_ended():
+    outcomes = ["built", "killed", "built", "stopped", "timed_out", "failed"]
+    keys = [("b", 0, 1 + n / 1000, 1.001 + n / 1000, outcome, str(n)) for n, outcome in enumerate(outcomes)]
+    assert endings(kernel_with(*keys, state="failed")) == ["failed", *outcomes]
+
+
+def test_the_build_has_waited_last_for_a_slow_key_on_the_host_where_that_ran():
+    quick = [("a", 0, n, n + 1, "built", str(n)) for n in range(1, 4)]
+    journal = kernel_with(*quick, ("b", 0, 1, 9, "stopped", "7"), ("a", 0, 8, 9, "built", "7"))
+    sentence = next(timeline.Timeline(journal).sentences())
+    assert "tiling key 7 of" in sentence and sentence.endswith("K on b, which ran alone for 5.0 s.")
+    assert timeline.Timeline(kernel_with(*quick)).last_wait[1:3] == ("a", "")
 
 
 def test_cached_steps_count_as_time_saved_and_not_as_slow():

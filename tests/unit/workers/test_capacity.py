@@ -6,17 +6,18 @@ from farm.settings import Settings
 from workers.capacity import Capacity, Share
 
 
-def take(capacity, memory=0, interactive=True, **needs):
-    return capacity.take(Share(capacity.offer("a").slot, Needs(kind="job", **needs), memory, interactive))
+def take(capacity, memory=0, interactive=True, build="one", **needs):
+    capacity.take(share := Share(build, Needs(kind="job", **needs), memory, interactive))
+    return share
 
 
 def test_a_freed_slot_number_is_used_again():
     capacity = Capacity(Settings(slots=3))
-    assert capacity.offer("a").idle
+    assert capacity.offer().idle
     first, second = take(capacity), take(capacity)
     assert (first.slot, second.slot) == (0, 1)
     capacity.release(first)
-    offer = capacity.offer("a")
+    offer = capacity.offer()
     assert (offer.slot, offer.slots, offer.idle) == (0, 2, False)
 
 
@@ -24,43 +25,41 @@ def test_a_step_counts_for_its_reservation_or_its_real_size_whichever_is_more():
     capacity = Capacity(Settings(memory=1000))
     take(capacity, memory=400)
     for in_use, free in [(0, 600), (300, 600), (900, 100)]:
-        capacity.observe(in_use)
-        assert capacity.offer("a").memory == free
+        capacity.observe(in_use, 10**9)
+        assert capacity.offer().memory == free
 
 
 def test_only_nightly_steps_use_up_the_nightly_slots():
     capacity = Capacity(Settings(slots=4, interactive_slots=2))
     take(capacity)
-    assert capacity.offer("a").nightly_slots == 2
+    assert capacity.offer().nightly_slots == 2
     take(capacity, interactive=False)
     take(capacity, interactive=False)
-    assert (capacity.offer("a").nightly_slots, capacity.offer("a").slots) == (0, 1)
+    assert (capacity.offer().nightly_slots, capacity.offer().slots) == (0, 1)
 
 
 def test_a_job_takes_a_slot_for_each_of_its_cores():
     capacity = Capacity(Settings(slots=4, devices=["0", "1"]))
     take(capacity, cores=2, devices=1)
-    offer = capacity.offer("a")
-    assert (offer.slots, offer.cores, offer.devices) == (2, capacity.cores - 2, 1)
+    take(capacity, build="two")
+    offer = capacity.offer()
+    assert (offer.slots, offer.cores, offer.devices) == (1, capacity.cores - 2, 1)
+    assert offer.held == {"one": 2, "two": 1}
 
 
 def test_a_kernel_that_waits_for_its_keys_holds_only_the_memory_of_its_front_end():
     capacity = Capacity(Settings(slots=1, memory=1000))
-    take(capacity, memory=400).give_up_slot(100)
-    offer = capacity.offer("a")
-    assert (offer.slots, offer.idle, offer.memory, capacity.busy) == (1, True, 900, 0)
-    assert not capacity.return_slot(offer)
+    capacity.give_up_slot(take(capacity, memory=400), 100)
+    offer = capacity.offer()
+    assert (offer.slots, offer.idle, offer.empty, offer.memory, offer.held) == (1, True, False, 900, {})
 
 
-def test_a_nightly_kernel_does_not_come_back_into_a_slot_that_is_kept_for_interactive_builds():
-    capacity = Capacity(Settings(slots=2, interactive_slots=1))
-    kernel = take(capacity, interactive=False)
-    kernel.give_up_slot(0)
-    other, kernel.wants_slot = take(capacity, interactive=False), True
-    assert not capacity.return_slot(capacity.offer())
-    capacity.release(other)
-    assert capacity.return_slot(capacity.offer())
-    assert capacity.busy == 1
+def test_a_slot_is_kept_for_a_kernel_that_waits_unless_a_key_will_soon_free_one():
+    capacity = Capacity(Settings(slots=2))
+    capacity.give_up_slot(kernel := take(capacity, interactive=False), 0)
+    assert capacity.offer().kept_for == 1
+    capacity.take(kernel.for_key(0))
+    assert capacity.offer().kept_for is None
 
 
 def test_keeping_every_slot_for_interactive_builds_is_refused():

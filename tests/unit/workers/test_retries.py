@@ -21,7 +21,9 @@ def lease_after(*earlier):
 
 def retry_on_a(fault, *earlier, others="b", peak=0, message="it broke", **other):
     needs = Needs(kind="compile", tags=("soc:x",), avoid=tuple(worker for worker, _ in earlier))
-    claim = Claim(token="", needs=needs, memory=100, interactive=True, leases=[lease_after(*earlier)])
+    claim = Claim(
+        token="", build="", needs=needs, memory=100, interactive=True, leases=[lease_after(*earlier)]
+    )
     roster = [WorkerInfo(name="a", protocol=PROTOCOL, slots=1, tags=["soc:x"])]
     roster += [roster[0].model_copy(update={"name": name, **other}) for name in others]
     return next_attempt(

@@ -8,65 +8,24 @@ import signal
 
 import pytest
 
-from tests.cv_tree import CvTree
+from farm.cann.names import snake_case
 from tests.faults.farm_under_test import DIAGNOSTIC
-from tests.faults.gate import Gate
+from tests.faults.tiling_keys.key_farm import (
+    LINEAR,
+    LINEAR_GRAD,
+    OTHER,
+    PLAIN,
+    TWO_KERNELS,
+    counts,
+    fault,
+    keys,
+    submit,
+)
 from tests.harness import wait_for
 from tests.marks import slow_cases
 from tests.nights import write_nightly
 from tests.toolkit import struct_line
-from tests.unit.cann_trees import append
-
-# Each has one kernel. The first has four keys, and the second has one.
-PLAIN, OTHER = "ROIAlignGrad", "Iou3D"
-# Each has three kernels, and takes its struct from the tiling library.
-LINEAR, LINEAR_GRAD = "ResizeLinear", "ResizeLinearGrad"
-TWO_KERNELS = "GridSampler2D"
-
-
-def keys(number):
-    return {"match": ".", "keys": number}
-
-
-def fault(key, do, **more):
-    return {"match": f"^{PLAIN}", "key": key, "do": do, **more}
-
-
-@pytest.fixture
-def cv(site):
-    return CvTree(site.folder / "cv", tiling_keys=True).source(site)
-
-
-@pytest.fixture
-def key_gate(site, cv):
-    gate = Gate(site, cv, "bisheng")
-    yield gate
-    gate.release()
-
-
-@pytest.fixture
-def start_on_a(farm, gate):
-    """Starts a build whose kernel runs on the worker a, with the worker b idle beside it."""
-
-    def start(*flags, slots=1, b_env=None, **env):
-        gate.hold("a")
-        a = farm.worker("a", slots=slots)
-        build = farm.submit(PLAIN, "--json", *flags, **env)
-        gate.call(1)
-        b = farm.worker("b", slots=slots, **b_env or {})
-        gate.release("a")
-        return build, a, b
-
-    return start
-
-
-def counts(farm, build, ops=PLAIN):
-    farm.finish(build, ops)
-    return build.json["tiling_keys"]
-
-
-def submit(site, cv, ops, *flags, **options):
-    return site.farm("submit", "--tree", cv.tree, "--ops", ops, "--json", "-j", 3, *flags, **options).json
+from tests.unit.cann_trees import append, write
 
 
 def test_keys_fill_every_slot_of_the_farm_and_no_more(site, farm, cv, key_gate, start_on_a):
@@ -116,21 +75,19 @@ def test_a_busy_farm_moves_no_files(farm, gate, key_gate):
     farm.finish(build, PLAIN)
 
 
-def test_another_builds_waiting_kernel_goes_before_another_workers_keys(farm, gate, key_gate):
+def test_a_busy_build_keeps_its_keys_at_home_while_it_has_kernels_for_other_workers(farm, gate, key_gate):
     key_gate.hold("a")
     farm.worker("a")
-    build = farm.submit(PLAIN)
+    build = farm.submit(LINEAR)
     key_gate.call(1)
     gate.hold("b")
-    other = farm.submit(LINEAR)
-    wait_for(lambda: farm.board.queues())
-    farm.worker("b", slots=3)
-    gate.call(4)
+    farm.worker("b", slots=2)
+    gate.call(3)
+    farm.let_beat("b", 1)
     (batch,) = farm.keys("board:*:batch:*")
     assert not farm.redis.client.hexists(batch, "blob")
     gate.release(), key_gate.release()
-    farm.finish(other, LINEAR)
-    farm.finish(build, PLAIN)
+    farm.finish(build, LINEAR)
 
 
 def test_a_toolkit_at_another_path_takes_keys_and_shares_their_cache(site, farm, cv, gate):
@@ -221,7 +178,7 @@ def test_a_key_that_hangs_ends_with_its_build_and_the_others_are_kept(site, cv, 
         build.signal(signal.SIGINT)
         build.wait(130)
     else:
-        assert "1 tiling key still ran: 2" in build.wait(1).stdout
+        assert "(tiling key 2)" in build.wait(1).stdout and "TIMED OUT" in build.stdout
     wait_for(lambda: not site.leftovers())
     cv.control()
     assert submit(site, cv, PLAIN)["tiling_keys"]["cached"] == 3
@@ -251,42 +208,44 @@ def test_kernels_that_fail_alike_in_different_keys_are_reported_once(site, cv):
     assert build.stdout.count("undeclared identifier") == 1 and "In tiling key" in build.stdout
 
 
+def test_the_time_limit_is_for_each_key_and_not_for_all(site, cv):
+    cv.control(keys(8), seconds=1)
+    assert submit(site, cv, PLAIN, "-j", 1, "--timeout", 6)["tiling_keys"]["built"] == {"local": 8}
+
+
 @pytest.mark.slow
-def test_a_key_that_hangs_on_another_worker_uses_up_the_time_limit(farm, gate, key_gate):
-    """Even if the kernel's own worker has no slot in which to repeat it."""
-    key_gate.hold("a", "b")
-    farm.worker("a")
-    nightly = farm.submit(PLAIN, "--priority", "nightly", "--timeout", 20)
-    key_gate.call(1)
-    farm.worker("b")
-    key_gate.call(2)
-    key_gate.spoil("a", "[ $key != 2 ] || flock $gate/last.lock true")
-    key_gate.hold("last")
-    key_gate.release("a")
-    key_gate.call(4)
-    gate.hold("a")
-    farm.submit(OTHER)
-    wait_for(lambda: farm.board.queues())
-    key_gate.release("last")
-    assert "TIMED OUT" in nightly.wait(1).stdout
+def test_a_key_that_hangs_on_every_worker_times_out(cv, start_on_a):
+    cv.control(fault(3, "hang"))
+    build, _, _ = start_on_a("--timeout", 8)
+    (failure,) = build.wait(1).json["failures"]
+    assert "timed out" in failure["message"] and "(tiling key 3)" in failure["message"]
 
 
-def test_keys_are_not_kept_if_the_compiler_fails_after_them(site, cv, gate):
-    gate.spoil("local", '$compiler "$@"; exit 1')
-    submit(site, cv, PLAIN, code=1)
-    assert len(cv.keys()) == 4 and site.farm("cache", "stats", "--json").json["tiling_keys"] == 0
+@pytest.mark.parametrize("wrapped", [False, *slow_cases(True)])
+def test_trial_compiles_are_cached_and_counted(site, cv, wrapped):
+    if wrapped:
+        # As ccache does under the compiler's name, it runs the next one on PATH.
+        script = '#!/bin/sh\nPATH=$(echo "$PATH" | sed "s|$(dirname "$0"):||") exec bisheng "$@"\n'
+        write(site.folder / "front/bisheng", script).chmod(0o755)
+        site.env["PATH"] = f"{site.folder}/front:{site.env['PATH']}"
+    cv.control(keys(1), {"match": ".", "trial": True})
+    assert submit(site, cv, LINEAR)["tiling_keys"]["built"] == {"local": 9} and len(cv.keys()) == 9
+    cv.relink()
+    assert submit(site, cv, LINEAR)["tiling_keys"]["cached"] == 9 and len(cv.keys()) == 9
+    cv.check("--ops", LINEAR)
 
 
-def test_verify_avoids_the_workers_that_compiled_the_keys(site, farm, cv, key_gate, start_on_a):
-    key_gate.spoil("b", 'set -- "$@" -DWRONG')
-    key_gate.hold("a")
-    build, _, _ = start_on_a()
-    wait_for(lambda: len(farm.keys("store:v1:keys:*")) == 3)
-    key_gate.release()
-    build.wait()
-    farm.worker("c")
-    verified = site.farm("verify", "--tree", cv.tree, "--ops", PLAIN, "--json", code=1).json
-    assert verified["tiling_keys"]["built"] == {"c": 4}
+def test_a_trial_compile_that_fails_gives_its_diagnostic(site, cv):
+    cv.control({"match": ".", "trial": True}, fault(0, "fail"))
+    (failure,) = submit(site, cv, PLAIN, code=1)["failures"]
+    assert "undeclared identifier 'planted'" in failure["message"] and cv.keys() == [0]
+
+
+def test_a_script_that_finds_its_headers_from_bishengs_place_sees_the_real_one(site, cv):
+    script = cv.tree / f"build/tbe/dynamic/{snake_case(PLAIN)}.py"
+    append(script, f"\nimport shutil\nassert shutil.which('bisheng') == '{cv.home}/bin/bisheng'\n")
+    cv.control({"match": ".", "trial": True})
+    assert submit(site, cv, PLAIN, "--allow-stale")["tiling_keys"]["total"] == 4
 
 
 def test_a_killed_key_is_retried_alone(site, cv):
@@ -296,15 +255,14 @@ def test_a_killed_key_is_retried_alone(site, cv):
     cv.check("--ops", PLAIN)
 
 
-def test_keys_that_are_killed_together_double_the_reserved_memory_once(farm, key_gate):
+def test_a_killed_key_alone_gets_twice_the_memory(farm, cv, key_gate):
+    cv.control(keys(3))
     key_gate.hold("a")
-    farm.worker("a", slots=4)
-    build = farm.submit(PLAIN, FARM_DEFAULT_MEMORY="400MiB")
-    key_gate.call(4)
-    for call in key_gate.calls:
-        os.killpg(call.pid, signal.SIGKILL)
-    key_gate.call(8)
-    assert 400 << 20 <= int(farm.redis.client.hget(*farm.keys("board:*:batch:*"), "memory")) <= 800 << 20
+    farm.worker("a", slots=4, FARM_MEMORY="3500MiB")
+    build = farm.submit(PLAIN, FARM_DEFAULT_MEMORY="1GiB")
+    os.killpg(key_gate.call(3).pid, signal.SIGKILL)
+    farm.let_beat("a", 2)
+    assert len(key_gate.calls) == 3
     key_gate.release()
     farm.finish(build, PLAIN)
 
@@ -359,7 +317,7 @@ def test_when_a_kernels_worker_dies_its_finished_keys_serve_the_next_attempt(far
     wait_for(lambda: len(farm.keys("store:v1:keys:*")) == 3)
     a.kill()
     found = counts(farm, build)
-    assert (found["cached"], found["built"]) == (3, {"b": 1})
+    assert (found["cached"], found["built"], key_gate.workers.count("b")) == (0, {"b": 4}, 4)
 
 
 def test_helpers_stop_the_keys_of_a_worker_that_has_died(farm, key_gate, start_on_a):
@@ -514,7 +472,7 @@ def test_a_make_that_is_killed_lets_no_half_finished_kernel_through(farm, cv, ke
     worker = farm.worker("a")
     build = farm.submit(PLAIN)
     key_gate.call(1)
-    (make,) = [one for one in worker.descendants() if "make_shim.py" in " ".join(one.cmdline())]
+    (make,) = [one for one in worker.descendants() if "keys/shim.py" in " ".join(one.cmdline())]
     make.kill()
     key_gate.call(2)
     key_gate.release()

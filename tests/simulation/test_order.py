@@ -1,0 +1,83 @@
+"""Who gets a worker's slots, on a simulated farm."""
+
+import pytest
+
+from tests.simulation.mixes import check
+from tests.simulation.simulated_farm import Build, SimulatedFarm, Step, Worker
+
+
+@pytest.fixture
+def run(site):
+    redis = site.redis()
+    return lambda workers, *builds: SimulatedFarm(redis, workers, builds).run()
+
+
+def kernel(keys, seconds=1.0, **more):
+    # Keys that all took the same time would end together, and so make room by chance.
+    return Step(0.5, [[seconds * (0.75 + key % 11 / 20) for key in range(keys)]], **more)
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(1, 16), pytest.param(range(16, 61), marks=pytest.mark.slow)], ids=str
+)
+def test_no_slot_idles_no_cap_is_passed_shares_are_even_and_every_build_ends(site, seeds):
+    redis = site.redis()
+    kinds = {program.kind for seed in seeds for program in check(redis, seed).programs}
+    assert kinds == {"job", "front end", "key", "link"}
+
+
+def test_a_heavy_kernel_goes_before_the_short_ones_that_wait(run):
+    build = Build([heavy := kernel(64), *(Step(8) for _ in range(29))])
+    run([Worker(4)], build)
+    # Its keys go first until they have less work left than a short step has.
+    assert heavy.ended < 36 and build.ended < 1.1 * (64 + 29 * 8) / 4
+
+
+def test_a_job_that_needs_the_whole_host_and_a_kernel_of_many_keys_both_end_promptly(run):
+    long, wide = Build([kernel(64)]), Build([Step(1, cores=8)], arrives=2)
+    run([Worker(8)], long, wide)
+    assert wide.ended < 2 + 1.25 + 1 and long.ended < 64 / 8 + 4
+
+
+def test_keys_go_on_while_a_wide_job_has_to_wait_for_a_long_step_anyway(run):
+    build = Build([Step(60), keys := kernel(63)])
+    run([Worker(8)], build, Build([Step(1, cores=8)], arrives=2))
+    assert keys.ended < 63 / 7 + 2
+
+
+def test_keys_fill_the_host_between_one_wide_job_and_the_next(run):
+    build = Build([kernel(64)])
+    run([Worker(8)], build, Build([Step(1, cores=8) for _ in range(50)], arrives=1))
+    assert build.ended < 8 * (1.25 + 1) + 2
+
+
+@pytest.mark.parametrize("workers", [[8], [1, 7]], ids=str)
+@pytest.mark.parametrize("rival", ["keys", "steps"])
+def test_two_equal_builds_get_half_of_the_slots_each(run, workers, rival):
+    first = Build([kernel(200)])
+    second = Build(
+        [kernel(200)] if rival == "keys" else [Step(1 + n % 7 / 7) for n in range(150)], arrives=0.1
+    )
+    farm = run(list(map(Worker, workers)), first, second)
+    for build in (first, second):
+        assert 3.5 < sum(farm.slots_of(build, third / 3) for third in range(15, 75)) / 60 < 4.5
+
+
+def test_the_reservation_follows_what_keys_really_use(run):
+    kills = dict.fromkeys(range(0, 10, 2), 1)
+    build = Build([kernel(120, memory=150, uses=10, key_uses=20, kills=kills)])
+    farm = run([Worker(6, memory=1000)], build)
+    assert farm.slots_of(build, 15) == 6 and build.ended < 1.2 * 125 / 6
+
+
+def test_kernels_that_wait_stay_within_the_memory_cap(run):
+    builds = [Build([kernel(3, memory=400, uses=300, key_uses=50) for _ in range(4)]) for _ in range(4)]
+    farm = run([Worker(2, memory=1000)], *builds)
+    lifetimes = [(min(p.start for p in farm.programs if p.step is s), s.ended) for s in farm.steps.values()]
+    assert max(sum(start <= at < end for start, end in lifetimes) for at, _ in lifetimes) == 2
+
+
+def test_a_kernel_whose_keys_are_elsewhere_is_not_left_behind_long_steps(run):
+    build = Build([kernel(8, seconds=2)])
+    run([Worker(1), Worker(7)], build, Build([Step(500) for _ in range(20)], arrives=1))
+    assert build.ended < 10
