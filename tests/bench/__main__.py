@@ -13,6 +13,7 @@ from tests.bench import board, keys, overhead, prepare, schedule, store, wrap
 SUITES = {
     "keys-tree": keys.whole_tree_rows,
     "keys-heavy": keys.heavy_kernel_rows,
+    "keys-short": keys.short_key_rows,
     "keys-cpu": keys.cpu_rows,
     "schedule": schedule.rows,
     "overhead": overhead.rows,

@@ -1,5 +1,7 @@
 """What spreading and caching tiling keys gains over upstream's way, and what a key costs the farm."""
 
+import contextlib
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
@@ -9,12 +11,24 @@ from tests.bench.rig import Row, costed, own_cpu, timed, unpacked
 from tests.faults.cluster import covering
 from tests.faults.farm_under_test import logged
 from tests.harness import FARM, wait_for
+from tests.unit.cann_trees import write
 
 SLOTS = 64
 WORKERS = 4
 # Operators of ops-cv, for the number of their kernels or for a struct that comes from the library.
 ONE_KERNEL, TWO_KERNELS, WITH_STRUCT = "ROIAlignGrad", "GridSampler2D", "ResizeLinear"
 MANY_KEYS = 200
+# As in a real toolkit. A worker has to notice a change in any of them.
+TOOLKIT_FILES, FILES_PER_FOLDER = 15_000, 15
+
+
+@contextlib.contextmanager
+def ops_cv(*flags):
+    with unpacked("cv-ascend950", "--tiling-keys", *flags) as (site, entry):
+        for number in range(TOOLKIT_FILES):
+            write(entry.folder / f"toolkit/include/{number // FILES_PER_FOLDER}/{number}.h", f"// {number}\n")
+        os.sync()
+        yield site, entry
 
 
 class Timing(NamedTuple):
@@ -68,7 +82,7 @@ class Builds:
 
 
 def whole_tree_rows():
-    with unpacked("cv-ascend950", "--with-commands", "--tiling-keys") as (site, entry):
+    with ops_cv("--with-commands") as (site, entry):
         builds = Builds(site, entry, SLOTS)
         entry.control(seconds=4)
         plain, with_ccache, embedded = builds.upstream(), builds.upstream(ccache=True), builds.submit()
@@ -99,7 +113,7 @@ def whole_tree_rows():
 
 
 def heavy_kernel_rows():
-    with unpacked("cv-ascend950", "--with-commands", "--tiling-keys") as (site, entry):
+    with ops_cv("--with-commands") as (site, entry):
         builds = Builds(site, entry, 8 * WORKERS)
         entry.control({"match": ".", "keys": MANY_KEYS}, seconds=3)
         one_host = builds.upstream("/grid_sampler2_d_apt", jobs=8)
@@ -113,9 +127,33 @@ def heavy_kernel_rows():
     yield Row(measure, result, "at least 3", times >= 3)
 
 
+def short_key_rows():
+    """Beside such keys, checking the toolkit costs most. Four kernels fill four slots in any mode."""
+    with ops_cv() as (site, entry):
+        entry.control({"match": ".", "keys": 60}, seconds=0.1)
+        plan = site.farm("plan", "--tree", entry.tree, "--json").json["operators"]
+        kernels = ",".join(next(op["kernels"] for op in plan if len(op["kernels"]) >= 4)[:4])
+
+        def seconds(mode):
+            site.farm("cache", "evict", "--all")
+            command = [FARM, "submit", "--tree", entry.tree, "--kernels", kernels, "-j", 4]
+            return timed(site, command, FARM_TILING_KEYS=mode)
+
+        rounds = [{mode: seconds(mode) for mode in ("serial", "host", "farm")} for _ in range(3)]
+    times = {mode: median(one[mode] for one in rounds) for mode in rounds[0]}
+    for mode in ("serial", "host"):
+        ratio, measure = times["farm"] / times[mode], f'Keys of 0.1 s: `farm` over `tiling_keys = "{mode}"`'
+        yield Row(
+            measure,
+            f"{ratio:.2f} ({times['farm']:.1f} s over {times[mode]:.1f} s)",
+            "at most 1.05",
+            ratio <= 1.05,
+        )
+
+
 def cpu_rows():
     """Each figure is what 199 more keys add to a build of one kernel."""
-    with unpacked("cv-ascend950", "--tiling-keys") as (site, entry), ThreadPoolExecutor() as pool:
+    with ops_cv() as (site, entry), ThreadPoolExecutor() as pool:
         redis = site.redis()
         servers = [redis.process, site.worker("own", "--soc", entry.soc, "--slots", 8)]
 
@@ -161,7 +199,7 @@ def cpu_rows():
 
 
 def scale_rows():
-    with unpacked("cv-ascend950", "--tiling-keys") as (site, entry):
+    with ops_cv() as (site, entry):
         submit = ["submit", "--tree", entry.tree, "-j", 4]
         small = costed(site, *submit).seconds / len(entry.keys())
         site.farm("cache", "evict", "--all")

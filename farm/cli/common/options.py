@@ -120,7 +120,9 @@ slots = click.option("-j", "--jobs", "slots", type=int, metavar="N", help="Local
 scheduling = group(
     slots,
     click.option("--priority", type=click.Choice(get_args(Priority)), help="Interactive builds go first."),
-    click.option("--timeout", type=float, metavar="SECONDS", help="The limit for one step. [7200]"),
+    click.option(
+        "--timeout", type=float, metavar="SECONDS", help="The limit for one job or compiler call. [7200]"
+    ),
     switch("--wait", help="Wait for a suitable worker instead of failing."),
 )
 
