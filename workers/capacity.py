@@ -1,10 +1,10 @@
 """Keeps count of a worker's slots, cores, devices and memory, and says what is free."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from farm.board.messages import Needs, Offer, Room
+from farm.board.messages import Kept, Needs, Offer, Room
 from farm.errors import InputError
 from farm.settings import Settings
 from farm.system import host
@@ -19,9 +19,11 @@ class Share:
     memory: int
     interactive: bool
     is_key: bool = False
+    # The rank of a shard that went before others whatever its length. Its kernels' keys then do so too.
+    head_start: float = 0
     # The number that reports show it under. A kernel that waits for its keys has no slot.
     slot: int | None = None
-    # It then holds only the memory of asc_opc itself.
+    # What such a kernel holds: the memory of asc_opc itself.
     waiting_memory: int = 0
 
     @property
@@ -31,6 +33,15 @@ class Share:
     @property
     def reserved(self) -> int:
         return self.waiting_memory if self.slot is None else self.memory
+
+    @property
+    def memory_to_go_on(self) -> int:
+        return max(0, self.memory - self.waiting_memory)
+
+    def fits(self, room: Room) -> bool:
+        """For one slot that the board does not hand out. `lua/claim.lua` has the whole rule."""
+        slots = room.slots if self.interactive else room.nightly_slots
+        return slots > 0 and (room.empty or self.memory <= room.memory)
 
     def for_key(self, memory: int) -> "Share":
         return Share(self.build, self.needs, memory, self.interactive, is_key=True)
@@ -48,7 +59,9 @@ class Capacity:
         self.shares: list[Share] = []
         self._memory_in_use = 0
         self._memory_available = host.available_memory()
-        self._last_change_was_a_new_key = False
+        # From the start of a key until a slot is next freed, keys may fill all slots. A wide step has to
+        # wait for that key anyway, and otherwise keys would run one at a time between wide steps.
+        self._is_filling_with_keys = False
         if self.interactive_slots >= self.slots:
             raise InputError(
                 f"interactive_slots is {self.interactive_slots}, which leaves none of the {self.slots} "
@@ -83,25 +96,24 @@ class Capacity:
             devices=len(self.devices) - sum(share.needs.devices for share in shares),
             held=self.held,
         )
-        # Once a key has started, a wide step has to wait for it anyway. So other keys fill the slots too.
-        if (keys := [share for share in shares if share.is_key]) and not self._last_change_was_a_new_key:
+        if (keys := [share for share in shares if share.is_key]) and not self._is_filling_with_keys:
             rest = [share for share in shares if not share.is_key]
             offer.after_keys = self._room(rest, memory + sum(key.memory for key in keys))
         return offer
 
     def take(self, share: Share) -> int:
         """Gives it a slot, and returns that."""
-        share.slot, self._last_change_was_a_new_key = self._free_number(), share.is_key
+        share.slot, self._is_filling_with_keys = self._free_number(), share.is_key
         if share not in self.shares:
             self.shares.append(share)
         return share.slot
 
     def give_up_slot(self, share: Share, memory: int) -> None:
-        share.slot, share.waiting_memory, self._last_change_was_a_new_key = None, memory, False
+        share.slot, share.waiting_memory, self._is_filling_with_keys = None, memory, False
 
     def release(self, share: Share) -> None:
         self.shares.remove(share)
-        self._last_change_was_a_new_key = False
+        self._is_filling_with_keys = False
 
     def _free_number(self) -> int:
         numbers = {share.slot for share in self.shares}
@@ -111,7 +123,6 @@ class Capacity:
         used = sum(share.width for share in shares)
         nightly = sum(share.width for share in shares if not share.interactive)
         free = max(0, self.slots - used)
-        priorities_waiting = [int(not share.interactive) for share in shares if share.slot is None]
         return Room(
             idle=not used,
             empty=not shares,
@@ -119,6 +130,16 @@ class Capacity:
             nightly_slots=min(free, self.slots - self.interactive_slots - nightly),
             cores=self.cores - sum(share.needs.cores for share in shares),
             memory=memory,
-            # A key's slot is free again soon, so then none has to be kept.
-            kept_for=None if any(share.is_key for share in shares) else min(priorities_waiting, default=None),
+            kept=list(_kept(shares)),
         )
+
+
+def _kept(shares: Sequence[Share]) -> Iterator[Kept]:
+    """What running keys hold is free again soon, so it need not be kept."""
+    keys = [share for share in shares if share.is_key]
+    for priority, interactive in enumerate((True, False)):
+        if waiting := [share for share in shares if share.slot is None and share.interactive == interactive]:
+            # An interactive key may hold a slot that a nightly may not use.
+            frees_a_slot = any(interactive or not key.interactive for key in keys)
+            memory = max(share.memory_to_go_on for share in waiting) - sum(key.memory for key in keys)
+            yield Kept(priority, int(not frees_a_slot), max(0, memory))

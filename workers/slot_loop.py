@@ -9,12 +9,14 @@ import queue
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from farm.board.board import Board
-from farm.board.messages import Claim, KeyNews, NeedsRoom, Notice, Offer, OthersBatch
+from farm.board.messages import FRONT, SAMPLE_RANK, Claim, KeyNews, NeedsRoom, Notice, Offer, OthersBatch
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.system.logging import log
@@ -31,12 +33,13 @@ Answer = TypeVar("Answer")
 THREADS_BESIDE_SLOTS = 2
 # A kernel that waits for its keys has no slot, but it still has a thread, a process and a sandbox.
 SHARDS_PER_SLOT = 4
+# Nothing wakes the loop when a key becomes overdue.
 LOOKS_PER_TICK = 4
 
 
 class Starter(Protocol):
     def start_shard(self, claim: Claim, share: Share | None) -> None:
-        """It has no share if it runs beside the slots. `end_shard` must follow."""
+        """A shard that runs beside the slots has no share. `end_shard` must follow."""
 
     def others_work(self, batch: OthersBatch) -> OthersWork: ...
 
@@ -45,11 +48,19 @@ class SlotView(NamedTuple):
     """What other threads may know."""
 
     busy: int = 0
-    # Those that have room.
+    # The offers that have a free slot.
     offers: tuple[Offer, ...] = ()
     # The other workers' kernels of which keys run here, and whether all such keys have been reported.
     others_kernels: tuple[str, ...] = ()
     has_others_keys: bool = False
+
+
+@dataclass
+class _Lane:
+    """The work that runs in the slots, or the work that runs beside them."""
+
+    may_have_work: bool = False
+    shards: int = 0
 
 
 class SlotLoop:
@@ -70,10 +81,7 @@ class SlotLoop:
         self._settings, self._board, self._capacity, self._starter = settings, board, capacity, starter
         self._calls: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._claiming = threading.Lock()
-        # Whether a claim may find work: under True, work that runs beside the slots; under False, in them.
-        self._may_have_work = {True: False, False: False}
-        # The number of claimed shards, divided in the same way.
-        self._shards = {True: 0, False: 0}
+        self._in_slots, self._beside_slots = _Lane(), _Lane()
         self._without_build: list[tuple[Share, Future[None]]] = []
         # What the last claim has said.
         self._needs_room: NeedsRoom | None = None
@@ -94,7 +102,7 @@ class SlotLoop:
 
     def wake(self, *, beside_slots: bool = False) -> None:
         """Makes the worker claim work until none fits. Waking it twice, or for nothing, is harmless."""
-        self._calls.put(lambda: self._may_have_work.update({beside_slots: True}))
+        self._calls.put(partial(setattr, self._lane(beside_slots), "may_have_work", True))
 
     def stop_claiming(self) -> None:
         """Returns once no claim is on its way. From then on, it takes only the work of its own kernels."""
@@ -111,7 +119,7 @@ class SlotLoop:
     # For the loop's own thread
 
     def end_shard(self, share: Share | None) -> None:
-        self._shards[share is None] -= 1
+        self._lane(share is None).shards -= 1
         if share:
             self._capacity.release(share)
 
@@ -140,7 +148,7 @@ class SlotLoop:
             self._next_tick = self.host.now() + self.host.tick
         # Nothing would say so if the work that needed room were cancelled, or a notice were lost.
         is_unsure = is_tick and bool(self.kernels or self._others)
-        self._may_have_work[False] |= self.jobservers.collect() | self.kernels.repeat_overdue() | is_unsure
+        self._in_slots.may_have_work |= self.jobservers.collect() | self.kernels.repeat_overdue() | is_unsure
         self._grant_without_build()
         # A failure is told first, or its slot could take the next key of the same batch.
         if is_tick or self._others.has_failure:
@@ -157,15 +165,20 @@ class SlotLoop:
         self.jobservers.offer(self._needs_room)
         return False
 
+    def _lane(self, beside_slots: bool) -> _Lane:
+        return self._beside_slots if beside_slots else self._in_slots
+
     def _claim(self, *, beside_slots: bool) -> bool:
-        if not self._may_have_work[beside_slots]:
+        if not (lane := self._lane(beside_slots)).may_have_work:
             return False
-        self._may_have_work[beside_slots] = False
+        lane.may_have_work = False
         offer, choices = self._offer(beside_slots=beside_slots)
         answer = None
         if offer.slots and (offer.own or not offer.only_own):
-            with _logging_failure():
+            try:
                 answer = self._board.claim(offer, str(uuid.uuid4()))
+            except FarmError as error:
+                log.warning("slot_gave_up", cause=str(error))
         if not beside_slots:
             self._needs_room = answer if isinstance(answer, NeedsRoom) else None
         if not isinstance(answer, Claim):
@@ -178,11 +191,11 @@ class SlotLoop:
             self._others.start(answer)
         else:
             self._start_shard(answer, beside_slots=beside_slots)
-        self._may_have_work[beside_slots] = True
+        lane.may_have_work = True
         return True
 
     def _offer(self, *, beside_slots: bool) -> tuple[Offer, list[Choice]]:
-        name, shards = self.host.name, self._shards[beside_slots]
+        name, shards = self.host.name, self._lane(beside_slots).shards
         if beside_slots:
             free = THREADS_BESIDE_SLOTS - shards
             return Offer(worker=name, beside_slots=True, slots=free, only_own=not self.accepting), []
@@ -197,12 +210,16 @@ class SlotLoop:
     def _start_shard(self, claim: Claim, *, beside_slots: bool) -> None:
         share = None if beside_slots else Share(claim.build, claim.needs, claim.memory, claim.interactive)
         if share:
+            share.head_start = claim.rank if SAMPLE_RANK <= claim.rank < FRONT else 0
             self._capacity.take(share)
-        self._shards[beside_slots] += 1
+        self._lane(beside_slots).shards += 1
         self._starter.start_shard(claim, share)
 
     def _grant_without_build(self) -> None:
-        if self._without_build and self._capacity.offer().nightly_slots > 0:
+        if not self._without_build:
+            return
+        room = self._capacity.offer()
+        if self._without_build[0][0].fits(room) and not room.kept:
             share, granted = self._without_build.pop(0)
             self._capacity.take(share)
             granted.set_result(None)
@@ -215,7 +232,7 @@ class SlotLoop:
         news = KeyNews(worker=self.host.name, held=held, kernels=list(kernels.values()), others=others)
         # The heartbeat reports a Redis that does not answer.
         with contextlib.suppress(FarmError):
-            status = self._board.renew_keys(news)
+            status = self._board.report_keys(news)
             self._told_held = held
             self.kernels.note_told(kernels, status.kernels)
             self._others.drop(status.ended_batches)
@@ -224,11 +241,3 @@ class SlotLoop:
         offers = (self._offer(beside_slots=beside_slots)[0] for beside_slots in (False, True))
         with_room = tuple(offer for offer in offers if offer.slots)
         self.view = SlotView(self._capacity.busy, with_room, tuple(self._others.names), self._others.is_busy)
-
-
-@contextlib.contextmanager
-def _logging_failure() -> Iterator[None]:
-    try:
-        yield
-    except FarmError as error:
-        log.warning("slot_gave_up", cause=str(error))

@@ -20,7 +20,7 @@ from workers.execute.execution import Abandoned, Execution
 from workers.execute.runner import Runner
 from workers.keys.context import KeyServices
 from workers.keys.kernel_run import KernelRun
-from workers.keys.remote_keys import RemoteKeys
+from workers.keys.others_batch_runner import OthersBatchRunner
 from workers.keys.saver import KeySaver
 from workers.keys.shim_calls import ShimCalls
 from workers.retries import Retry, next_attempt, suspects
@@ -96,8 +96,8 @@ class Slots:
         self._unstarted[claim.token] = _Claimed(claim, share, time.monotonic())
         self.start_task(claim)
 
-    def others_work(self, batch: OthersBatch) -> RemoteKeys:
-        return RemoteKeys(self._key_services, batch, self.capabilities, self._abort_others_keys)
+    def others_work(self, batch: OthersBatch) -> OthersBatchRunner:
+        return OthersBatchRunner(self._key_services, batch, self.capabilities, self._abort_others_keys)
 
     def run(self, token: str) -> dict[str, int]:
         """The body of the Celery tasks. Returns how many steps were built, and how many were cached."""

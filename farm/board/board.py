@@ -171,8 +171,8 @@ class Board:
 
     # For workers, about tiling keys
 
-    def renew_keys(self, news: KeyNews) -> KeyStatus:
-        call = self._call("renew_keys", news=news.model_dump(mode="json", exclude_none=True))
+    def report_keys(self, news: KeyNews) -> KeyStatus:
+        call = self._call("report_keys", news=news.model_dump(mode="json", exclude_none=True))
         return _parse(KeyStatus, self.client.once(call))
 
     def next_notice(self, worker: str, wait: float) -> Notice | None:

@@ -42,7 +42,10 @@ BuildStatus = Literal[
     "idle",  # nothing that waits, runs or is yet to be heard
     "forgotten",  # less than it had
 ]
-# A rank above every estimate, for work that has been begun. As in `lua/common.lua`.
+# Ranks are seconds of work. These lie above any time limit: for a step that shows how long its like take, for
+# one that somebody waits for, and for work that has been begun. The last is also in `lua/common.lua`.
+SAMPLE_RANK = 1e8
+URGENT_RANK = 1e10
 FRONT = 1e12
 # The board keeps at least so much of the end of each running step's log, and at most twice as much.
 LOG_BYTES_KEPT = 64 << 10
@@ -165,6 +168,15 @@ class OwnWork(NamedTuple):
     batch: str
 
 
+class Kept(NamedTuple):
+    """What the waiting kernels of one priority need to go on. No shard of that or a lower one may take it."""
+
+    # 0 is interactive.
+    priority: int
+    slots: int
+    memory: int
+
+
 class Room(BaseModel):
     """What is free on a worker."""
 
@@ -175,8 +187,7 @@ class Room(BaseModel):
     nightly_slots: int = 1
     cores: int = 0
     memory: int = 0
-    # The last slot is kept for a kernel that waits. This is its priority, with 0 for interactive.
-    kept_for: int | None = None
+    kept: list[Kept] = []
 
 
 class Offer(Room):
@@ -227,6 +238,7 @@ class Claim(BaseModel):
     needs: Needs
     memory: int
     interactive: bool
+    rank: float = 0
     leases: list[Lease] = []
     # Its place in `Offer.own`.
     own: int | None = None
@@ -315,7 +327,8 @@ class OthersNews(BaseModel):
     ticket: str
     id: str
     notice: Sealed[Notice] | None
-    has_failed: bool
+    # This worker gets no more of its keys.
+    is_barred: bool
 
 
 class KeyNews(BaseModel):

@@ -15,7 +15,7 @@ from farm.settings import kind_of, place_of
 from farm.store.backend import UNFINISHED, Namespace
 from farm.store.copying import copy_store
 from farm.store.eviction import CACHE, JOURNALS, Swept, sweep, sweep_journals_beside
-from farm.store.origin import evict_made_by
+from farm.store.origin import read_origins, remove_made
 from farm.store.store import Store
 from farm.store.tiling_keys import StoredKeys
 from farm.system.text import counted, listed, printable, size
@@ -162,14 +162,20 @@ def evict(everything: bool, worker: str | None, **flags: Any) -> None:
 
 
 def _evict_made_by(store: Store, worker: str, flags: options.Flags) -> None:
-    evicted = evict_made_by(store, worker)
-    said = f"Evicted {counted(evicted.results, 'result')} and {counted(evicted.tiling_keys, 'tiling key')}."
-    if unknown := evicted.of_unknown_origin:
+    everything = read_origins(store)
+    known = sorted(everything.workers - {""})
+    # What has no name may be this worker's too. But a misspelled name must remove nothing.
+    made = everything.by(worker, "") if worker in known else everything.by()
+    remove_made(store, made)
+    said = f"Evicted {counted(len(made.results), 'result')} and {counted(len(made.keys), 'tiling key')}."
+    if unknown := made.entries - made.by(worker).entries:
         said += f" That includes {unknown:,} for which an earlier release did not keep every worker's name."
-    if worker not in evicted.workers:
-        others = f" It names {listed(sorted(evicted.workers))}." if evicted.workers else ""
-        click.echo(printable(f"warning: nothing in the cache names the worker {worker!r}.{others}"), err=True)
-    figures = {"removed": evicted.results, "tiling_keys": evicted.tiling_keys}
+    if worker not in known:
+        warning = f"warning: nothing in the cache names the worker {worker!r}."
+        warning += f" It names {listed(known)}." if known else ""
+        warning += " Some entries name no worker, and only --all removes those." * ("" in everything.workers)
+        click.echo(printable(warning), err=True)
+    figures = {"removed": len(made.results), "tiling_keys": len(made.keys)}
     click.echo(json.dumps(figures) if flags["as_json"] else said)
 
 

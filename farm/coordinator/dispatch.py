@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from farm.action import Action, digest_of
-from farm.board.messages import Needs, Shard, Ticket
-from farm.coordinator.estimates import SAMPLE_RANK, Estimates
+from farm.board.messages import SAMPLE_RANK, Needs, Shard, Ticket
+from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.placement import Placement
 from farm.coordinator.session import BoardUpdate, Session

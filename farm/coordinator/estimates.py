@@ -5,13 +5,10 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 
-from farm.board.messages import MEMORY_MARGIN
+from farm.board.messages import MEMORY_MARGIN, URGENT_RANK
 from farm.coordinator.graph import Step, Target
 from farm.store.history import Duration, History, PastRun, TargetHistory, mean_duration, seconds_on
 
-# Ranks are seconds. These two lie above any time limit.
-SAMPLE_RANK = 1e8
-URGENT_RANK = 1e10
 # A step is overdue once it has run for so many times what was expected, and so many seconds more.
 OVERDUE_FACTOR = 1.25
 OVERDUE_SECONDS = 1

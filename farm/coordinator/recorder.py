@@ -109,7 +109,7 @@ class Recorder:
             record.cut_off(time.time())
             timing |= {"seconds": record.seconds, "slot_uses": record.slot_uses}
         record.attempts = [*record.attempts, attempt.model_copy(update=timing)]
-        record.started, record.seconds, record.slot_uses = None, 0, []
+        record.started, record.seconds, record.slot_uses, record.tiling_keys = None, 0, [], None
 
     def interrupt(self, record: StepRecord, why: str, at_most_until: float = math.inf) -> None:
         """Ends the attempt of a step that will wait again through no fault of its own, if it had started."""

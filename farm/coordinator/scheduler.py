@@ -281,7 +281,7 @@ class Scheduler:
                 self._conclude(step, event.outcome)
         for step in self._dispatcher.steps_of(event.ticket):
             record = step.record
-            counts = event.progress.counts if event.progress else None
+            counts = event.progress.counts if event.progress else record.tiling_keys
             if event.what == "started" or record.tiling_keys != counts:
                 step.progressed_at, record.overdue = event.received, False
             record.tiling_keys = counts

@@ -4,6 +4,8 @@ import contextlib
 import errno
 import itertools
 import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,7 @@ class DirectoryBackend:
         """It `is_shared` if other hosts write files that this one is waiting for."""
         self.address = str(folder)
         self._is_shared = is_shared
+        self._making_room, self._made_room = threading.Lock(), 0.0
 
     def check_exists(self) -> None:
         try:
@@ -65,12 +68,19 @@ class DirectoryBackend:
 
     def _write_or_make_room(self, path: str, data: bytes | Iterable[bytes]) -> bool:
         """False if the disk was full. Tiling keys are only a cache, so they have then given way."""
+        began = time.monotonic()
         try:
             write_atomically(path, data)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not (keys := self.entries("keys")):
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            self.remove("keys", [key.key for key in keys if not key.key.endswith(UNFINISHED)])
+            with self._making_room:
+                if keys := [key.key for key in self.entries("keys") if not key.key.endswith(UNFINISHED)]:
+                    self.remove("keys", keys)
+                    self._made_room = time.monotonic()
+            # Another thread may have made room. A small value is tried again in any case.
+            if self._made_room < began and not isinstance(data, bytes):
+                raise
             return False
         return True
 

@@ -1,6 +1,5 @@
-"""Removes from a store all that one worker has had a part in."""
+"""Finds the workers that have had a part in a store's results and tiling keys."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from farm.action import Result
@@ -11,40 +10,40 @@ from farm.store.tiling_keys import read_key
 RESULTS_PER_READ = 1000
 
 
-class Evicted(NamedTuple):
-    results: int
-    tiling_keys: int
-    # Those among both that an earlier release stored without all their workers' names.
-    of_unknown_origin: int
-    # The names that the store had.
-    workers: set[str]
+class Made(NamedTuple):
+    """The workers that have had a part in each entry, by its name. An empty name stands for unknown ones."""
+
+    keys: dict[str, set[str]]
+    results: dict[str, set[str]]
+
+    @property
+    def workers(self) -> set[str]:
+        return set[str]().union(*self.keys.values(), *self.results.values())
+
+    def by(self, *workers: str) -> "Made":
+        return Made(*({name: own for name, own in part.items() if own & {*workers}} for part in self))
+
+    @property
+    def entries(self) -> int:
+        return len(self.keys) + len(self.results)
 
 
-def evict_made_by(store: Store, worker: str) -> Evicted:
-    # Keys first, or a running build could link one into a result after the results have been listed.
-    keys = _names(store, "keys")
-    found = map(read_key, store.contents("keys", keys))
-    key_makers = [{key.facts.worker} if key else set() for key in found]
-    removed_keys = _remove(store, "keys", keys, key_makers, worker)
-    results = _names(store, "results")
-    result_makers = [
-        result.makers if result else set()
-        for start in range(0, len(results), RESULTS_PER_READ)
-        for result in store.load_models(Result, "results", results[start : start + RESULTS_PER_READ])
-    ]
-    removed_results = _remove(store, "results", results, result_makers, worker)
-    every = key_makers + result_makers
-    unknown = sum("" in makers and worker not in makers for makers in every)
-    return Evicted(removed_results, removed_keys, unknown, set[str]().union(*every) - {""})
+def read_origins(store: Store) -> Made:
+    names = _names(store, "keys")
+    keys = zip(names, map(read_key, store.contents("keys", names)), strict=True)
+    made = Made({name: {key.facts.worker} for name, key in keys if key}, {})
+    names = _names(store, "results")
+    for start in range(0, len(names), RESULTS_PER_READ):
+        some = names[start : start + RESULTS_PER_READ]
+        results = zip(some, store.load_models(Result, "results", some), strict=True)
+        made.results.update((name, result.makers) for name, result in results if result)
+    return made
+
+
+def remove_made(store: Store, made: Made) -> None:
+    store.backend.remove("keys", list(made.keys))
+    store.backend.remove("results", list(made.results))
 
 
 def _names(store: Store, namespace: Namespace) -> list[str]:
     return [entry.key for entry in store.backend.entries(namespace) if not entry.key.endswith(UNFINISHED)]
-
-
-def _remove(
-    store: Store, namespace: Namespace, names: list[str], makers: Iterable[set[str]], worker: str
-) -> int:
-    doomed = [name for name, own in zip(names, makers, strict=True) if own & {worker, ""}]
-    store.backend.remove(namespace, doomed)
-    return len(doomed)

@@ -40,10 +40,11 @@ _KEYS_GIVE_WAY = f"""
 local keys, memory = 'farm:store:{FORMAT}:keys', redis.pcall('INFO', 'memory')
 local most = type(memory) == 'string' and tonumber(memory:match('\\nmaxmemory:(%d+)')) or 0
 local used = most > 0 and tonumber(memory:match('used_memory:(%d+)')) or 0
-while used > 0.8 * most do
+local OLD_KEYS_GO_AT, ALL_KEYS_GO_AT, YOUNG_SECONDS, ENTRY_BYTES = 0.8, 0.9, 30, 200
+while used > OLD_KEYS_GO_AT * most do
   local key, last_use = unpack(redis.call('ZRANGE', keys, 0, 0, 'WITHSCORES'))
-  if not key or (used < 0.9 * most and now - last_use < 30) then break end
-  used = used - 200 - tonumber(redis.call('HGET', keys .. ':' .. key, 'size') or 0)
+  if not key or (used < ALL_KEYS_GO_AT * most and now - last_use < YOUNG_SECONDS) then break end
+  used = used - ENTRY_BYTES - tonumber(redis.call('HGET', keys .. ':' .. key, 'size') or 0)
   redis.call('DEL', keys .. ':' .. key)
   redis.call('ZREM', keys, key)
 end

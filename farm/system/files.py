@@ -48,6 +48,15 @@ def stamp(path: Path | str, *, follow: bool = True) -> Stamp:
     return FileStamp.of(status)
 
 
+def has_stamp(path: str, known: Stamp) -> bool:
+    """As `stamp(path) == known`, but quicker, for checking many thousand files."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return known is None
+    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) == known
+
+
 def modified_at(path: Path | str) -> int:
     return mark.mtime if (mark := stamp(path)) else 0
 

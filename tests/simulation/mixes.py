@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from typing import NamedTuple
 
+from farm.board.messages import SAMPLE_RANK
 from tests.bench.rig import fresh_site
 from tests.simulation.simulated_farm import STORE_SECONDS, TICK, Build, SimulatedFarm, Step, Worker
 from workers.slot_loop import SHARDS_PER_SLOT
@@ -26,6 +27,7 @@ def mix(seed):
             memory=MEMORY * (1000 if is_plain else 1),
             interactive_slots=chance.choice([0, 0, 1]) if slots > 1 else 0,
             slowness=chance.choice([1, 1, 1, SLOWEST_WORKER]),
+            is_sick=chance.random() < 0.1,
             dies=chance.uniform(0, 30) if number and chance.random() < 0.3 else None,
         )
         for number in range(chance.randint(1, 3))
@@ -45,8 +47,19 @@ def mix(seed):
         uses, key_uses = chance.choice([10, 100]), chance.choice([10, 100, 400])
         kills = {index: chance.randint(1, 2) for index in range(30) if chance.random() < 0.05}
         memory = int((uses + key_uses) * chance.uniform(1.2, 1.9))
-        rank = chance.choice([None, 0])
-        return Step(chance.uniform(0.1, 2), batches, 0, memory, uses, key_uses, kills, rank)
+        rank, cached = chance.choice([None, 0, SAMPLE_RANK]), range(chance.choice([0, 0, 0, 3]))
+        return Step(
+            chance.uniform(0.1, 2),
+            batches,
+            0,
+            memory,
+            uses,
+            key_uses,
+            kills,
+            rank,
+            cached,
+            chance.random() < 0.9,
+        )
 
     builds = [
         Build(
@@ -68,7 +81,7 @@ class Waiting(NamedTuple):
 
 
 class Rules:
-    """It judges by the made-up programs. Of the product, it asks only how much memory is not reserved."""
+    """It judges by the made-up programs alone."""
 
     def __init__(self, farm, is_plain):
         self._farm, self._is_plain = farm, is_plain
@@ -76,11 +89,29 @@ class Rules:
         farm.on_start, farm.on_settled = self._check_share, self._check_workers
 
     def check_records(self):
-        for step in self._farm.steps.values():
-            built = [use for use in step.record.ended if use.outcome == "built"]
-            keys = sum(map(len, step.batches))
-            assert not keys or (step.record.counts.total, step.record.counts.left) == (keys, 0)
-            assert Counter(use.worker for use in built) == (step.record.counts.built if keys else {})
+        for step in (step for step in self._farm.steps.values() if step.batches):
+            counts, uses = step.record.counts, [use for use in step.record.ended if use.key]
+            assert (counts.total, counts.left) == (sum(map(len, step.batches)), 0)
+            assert Counter(use.worker for use in uses if use.outcome == "built") == counts.built
+            ran = [
+                one
+                for one in self._farm.programs
+                if one.step is step and one.key and one.start >= step.started
+            ]
+            truths = {(one.key, one.worker.name, round(one.start - step.started, 3)): one for one in ran}
+            assert len(uses) == len(ran)
+            for use in uses:
+                (truth,) = [
+                    one
+                    for place, one in truths.items()
+                    if place[:2] == (use.key, use.worker) and abs(place[2] - use.start) < 0.002
+                ]
+                # A key whose worker has died may have no outcome, and is noticed a little later.
+                late = 0.002 if truth.worker in self._farm.workers else 2 * TICK
+                assert -0.002 <= step.started + use.end - (truth.end or self._farm.now) <= late
+                assert use.outcome == truth.outcome or (
+                    use.outcome == "stopped" and truth.outcome in ("", "built")
+                )
 
     def _check_workers(self):
         for worker in self._farm.workers:
@@ -110,12 +141,12 @@ class Rules:
 
     def _check_share(self, program):
         """Nothing starts while work fits that has a higher priority, or a build with a smaller share."""
-        if not self._is_plain:
+        if not self._is_plain or program.kind == "link in its own slot":
             return
         build, held = program.step.build, Counter()
         for worker in self._farm.workers:
             held.update(one.step.build for one in worker.programs)
-        for other in self._waiting_for(program.worker, is_starting=True):
+        for other in self._waiting_for(program.worker):
             rival = other.step.build
             if other.fits and other.kind != "others" and rival is not build:
                 assert (rival.priority, build.priority) != ("interactive", "nightly")
@@ -127,10 +158,21 @@ class Rules:
         kept = worker.settings.interactive_slots
         return free if priority == "interactive" else min(free, worker.slots - kept - nightly)
 
-    def _waiting_for(self, worker, is_starting=False):
-        memory = worker.memory if is_starting else worker.capacity.offer().memory
+    def _waiting_for(self, worker):
+        reserved = [one.most_reserved for one in worker.programs] + [
+            one.uses for one in worker.waiting_kernels
+        ]
+        memory = worker.memory - sum(reserved)
         takes_more = len(worker.steps) < SHARDS_PER_SLOT * worker.slots
-        kept = bool(worker.waiting_kernels) and not any(one.kind == "key" for one in worker.programs)
+        # A step leaves what a kernel that waits will need.
+        frees_a_slot = any(
+            one.kind == "key" and one.step.build.priority == "nightly" for one in worker.programs
+        )
+        frees_a_slot |= any(one.kind == "key" for one in worker.programs) and all(
+            one.build.priority == "interactive" for one in worker.waiting_kernels
+        )
+        kept = bool(worker.waiting_kernels) and not frees_a_slot
+        kept_memory = max((one.memory - one.uses for one in worker.waiting_kernels), default=0)
 
         def waiting(kind, step, slots, reserved):
             has_room = slots <= self._free_slots(worker, step.build.priority) and reserved <= memory
@@ -138,25 +180,24 @@ class Rules:
 
         steps = [step for step in self._farm.steps.values() if step.state == "waiting"]
         found = [
-            waiting("step", s, max(1, s.cores) + kept, s.memory) for s in steps if s.cores <= worker.slots
+            waiting("step", s, max(1, s.cores) + kept, s.memory + kept_memory)
+            for s in steps
+            if s.cores <= worker.slots
         ]
         for batch in self._farm.batches.values():
             if not batch.is_open:
                 continue
             is_own, left = batch.owner is worker, set(range(len(batch.seconds))) - batch.objects.keys()
             unstarted = left - (+batch.running).keys()
-            # A worker whose key was killed or overdue gets no more, and a key that was killed stays at home.
-            if not is_own and (worker in batch.helpers and self._may_be_avoided(worker, batch)):
+            # A worker on which a key has failed gets no more. A key that is repeated may stay at home.
+            if not is_own and (batch.failed_on[worker, "failed"] or not batch.can_move):
                 continue
-            if unstarted and (is_own or any(not batch.kills[index] for index in unstarted)):
+            if unstarted and (is_own or unstarted - batch.went_wrong - batch.were_elsewhere):
                 most = batch.step.memory << max((batch.kills[index] for index in unstarted), default=0)
                 found.append(waiting("own" if is_own else "others", batch.step, 1, most))
             elif is_own and len(batch.arrived) == len(batch.seconds) and not +batch.running:
                 found.append(waiting("link", batch.step, 1, batch.step.memory))
         return found
-
-    def _may_be_avoided(self, worker, batch):
-        return self._farm.board.client.redis.hexists(batch.board_key, f"avoid:{worker.name}")
 
 
 def check(server, seed):

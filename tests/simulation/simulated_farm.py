@@ -40,11 +40,15 @@ class Step:
     kills: dict[int, int] = field(default_factory=dict)
     # Its estimated seconds, if they are not the real ones.
     rank: float | None = None
+    # The indexes of the keys that are cached.
+    cached: range = range(0)
+    can_move: bool = True
     name: str = ""
     build: "Build" = None
     state: str = "waiting"
+    # These are of the run that has finished it.
+    started: float | None = None
     ended: float | None = None
-    # Of the run that has finished it.
     record: object = None
 
 
@@ -69,7 +73,10 @@ class Program:
     kind: str
     start: float
     uses: int
+    most_reserved: int
     end: float | None = None
+    key: str = ""
+    outcome: str = ""
 
     @property
     def width(self):
@@ -78,16 +85,25 @@ class Program:
 
 class Key:
     def __init__(self, worker, batch, index, then):
-        farm, step = worker.farm, batch.step
         self._worker, self._batch, self._index, self._then = worker, batch, index, then
+        step, error = batch.step, None
         self.program = worker.start(step, "key", step.key_uses)
-        self.peak = 0
+        self.program.key = batch.numbers[index]
+        # As if it had been doubled at each kill.
+        self.program.most_reserved <<= batch.kills[index]
         batch.running[index] += 1
+        if worker.is_sick and worker is not batch.owner:
+            error = Failed("source", "failed")
+        elif batch.kills[index] < step.kills.get(index, 0):
+            batch.kills[index] += 1
+            error = Failed("killed", "killed")
         seconds = batch.seconds[index] * worker.slowness
-        is_killed = batch.kills[index] < step.kills.get(index, 0)
-        batch.kills[index] += is_killed
-        error = Failed("killed", "killed") if is_killed else None
-        farm.later(seconds / 2 if is_killed else seconds, partial(self._end, error))
+        worker.farm.later(seconds / 2 if error else seconds, partial(self._end, error))
+
+    @property
+    def peak(self):
+        """A sweep of the processes sees it only after a while."""
+        return self.program.uses * (self._worker.farm.now > self.program.start + 0.5)
 
     def output(self):
         return ""
@@ -96,33 +112,37 @@ class Key:
         self._worker.farm.later(0, partial(self._end, Abandoned()))
 
     def _end(self, error):
-        program, worker = self.program, self._worker
-        if program.end is None:
-            worker.end(program)
-            self._batch.running[self._index] -= 1
-            facts = KeyFacts(
-                log="", seconds=program.end - program.start, memory=program.uses, worker=worker.name
-            )
-            if not error:
-                self._batch.objects[self._index] = facts
-            if not error and worker is self._batch.owner:
-                self._batch.arrived.add(self._index)
-            worker.loop.send(partial(self._then, KeyEnd(facts, error)))
+        program, worker, batch, index = self.program, self._worker, self._batch, self._index
+        if program.end is not None:
+            return
+        worker.end(program)
+        batch.running[index] -= 1
+        facts = KeyFacts(log="", seconds=program.end - program.start, memory=program.uses, worker=worker.name)
+        program.outcome = KeyEnd(facts, error).outcome
+        if error:
+            batch.failed_on[worker, program.outcome] += 1
+            batch.went_wrong.add(index)
+        else:
+            batch.objects[index] = facts
+            batch.arrived |= {index} if worker is batch.owner else set()
+        worker.loop.send(partial(self._then, KeyEnd(facts, error, program.end)))
 
 
 class Batch:
     """What the slot loop knows as BatchWork."""
 
-    can_move = True
+    outside_path = ""
 
     def __init__(self, worker, step, seconds, then):
         self.owner, self.step, self.seconds, self._then = worker, step, seconds, then
-        self.id, self.numbers = f"batch{len(worker.farm.batches)}", list(map(str, range(len(seconds))))
-        self.running, self.kills, self.objects = Counter(), Counter(), {}
-        # The indexes of the objects that have reached the kernel's worker.
-        self.arrived = set()
-        self.is_open, self.helpers = True, set()
-        self.board_key = f"{PREFIX}batch:{step.name}"
+        self.id, self.can_move = f"batch{len(worker.farm.batches)}", step.can_move
+        self.numbers = [f"{self.id}/{index}" for index in range(len(seconds))]
+        facts = KeyFacts(log="", seconds=1, memory=step.key_uses, worker="earlier")
+        self.cached = {index: facts for index in step.cached if index < len(seconds)}
+        self.running, self.kills, self.failed_on, self.went_wrong = Counter(), Counter(), Counter(), set()
+        # The objects that exist, and the indexes of those that have reached the kernel's worker.
+        self.objects, self.arrived = dict(self.cached), set(self.cached)
+        self.is_open, self.were_elsewhere = True, set()
         worker.farm.batches[self.id] = self
 
     def start(self, index, then):
@@ -156,7 +176,7 @@ class OthersBatch:
             if not end.error:
                 self._worker.send_later(STORE_SECONDS, partial(saved, None))
 
-        self._batch.helpers.add(self._worker)
+        self._batch.were_elsewhere.add(index)
         return Key(self._worker, self._batch, index, then)
 
     def fault_of(self, error):
@@ -170,11 +190,13 @@ class OthersBatch:
 
 
 class Worker:
-    def __init__(self, slots, memory=10**9, interactive_slots=0, slowness=1, dies=None):
+    def __init__(self, slots, memory=10**9, interactive_slots=0, slowness=1, dies=None, is_sick=False):
+        """A sick one fails the keys of other workers."""
         self.settings = Settings(
             slots=slots, memory=memory, interactive_slots=interactive_slots, devices=["0"]
         )
         self.slots, self.memory, self.slowness, self.dies = slots, memory, slowness, dies
+        self.is_sick = is_sick
         self.capacity = Capacity(self.settings)
         self.capacity.cores = slots
         self.programs, self.waiting_kernels, self.steps = [], [], set()
@@ -197,7 +219,7 @@ class Worker:
         self.farm.later(seconds, partial(self.loop.send, call))
 
     def start(self, step, kind, uses):
-        program = Program(self, step, kind, self.farm.now, uses)
+        program = Program(self, step, kind, self.farm.now, uses, step.memory)
         self.farm.on_start(program)
         self.programs.append(program)
         self.farm.programs.append(program)
@@ -216,7 +238,7 @@ class Worker:
         kernel = Kernel(self.loop.host, lease.ticket, claim.token, share, print)
         kernel.begin(self.farm.now)
         self._run(step, kernel, "front end" if step.batches else "job", step.seconds, step.batches)
-        step.state = "running"
+        step.state, step.started = "running", self.farm.now
         self.steps.add(step)
 
     def _run(self, step, kernel, kind, seconds, batches):
@@ -225,7 +247,7 @@ class Worker:
             if batches:
                 self.waiting_kernels.append(step)
                 batch = Batch(self, step, batches[0], go_on)
-                self.loop.send(partial(self.loop.kernels.add_batch, kernel, batch, {}, step.uses))
+                self.loop.send(partial(self.loop.kernels.add_batch, kernel, batch, batch.cached, step.uses))
                 return
             assert self.farm.board.finish(kernel.ticket.id, kernel.token, Outcome(), {})
             step.state, step.ended, step.record = "built", self.farm.now, kernel.record
@@ -234,7 +256,10 @@ class Worker:
             self.loop.send(partial(self.loop.end_shard, kernel.share))
 
         def go_on():
-            self._run(step, kernel, "link", LINK_SECONDS, batches[1:])
+            has_kept_slot = len(step.cached) >= len(batches[0])
+            self._run(
+                step, kernel, "link in its own slot" if has_kept_slot else "link", LINK_SECONDS, batches[1:]
+            )
             self.waiting_kernels.remove(step)
 
         program = self.start(step, kind, step.uses)

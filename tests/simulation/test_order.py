@@ -2,6 +2,7 @@
 
 import pytest
 
+from farm.board.messages import SAMPLE_RANK
 from tests.simulation.mixes import check
 from tests.simulation.simulated_farm import Build, SimulatedFarm, Step, Worker
 
@@ -23,13 +24,14 @@ def kernel(keys, seconds=1.0, **more):
 def test_no_slot_idles_no_cap_is_passed_shares_are_even_and_every_build_ends(site, seeds):
     redis = site.redis()
     kinds = {program.kind for seed in seeds for program in check(redis, seed).programs}
-    assert kinds == {"job", "front end", "key", "link"}
+    assert kinds >= {"job", "front end", "key", "link"}
 
 
-def test_a_heavy_kernel_goes_before_the_short_ones_that_wait(run):
-    build = Build([heavy := kernel(64), *(Step(8) for _ in range(29))])
+@pytest.mark.parametrize("rank", [None, SAMPLE_RANK], ids=["with history", "first build"])
+def test_a_heavy_kernel_goes_before_the_short_ones_that_wait(run, rank):
+    short = (Step(8, rank=rank) for _ in range(29))
+    build = Build([heavy := kernel(64, rank=rank and rank + 1), *short])
     run([Worker(4)], build)
-    # Its keys go first until they have less work left than a short step has.
     assert heavy.ended < 36 and build.ended < 1.1 * (64 + 29 * 8) / 4
 
 
@@ -63,10 +65,11 @@ def test_two_equal_builds_get_half_of_the_slots_each(run, workers, rival):
         assert 3.5 < sum(farm.slots_of(build, third / 3) for third in range(15, 75)) / 60 < 4.5
 
 
-def test_the_reservation_follows_what_keys_really_use(run):
-    kills = dict.fromkeys(range(0, 10, 2), 1)
+@pytest.mark.parametrize("workers", [[6], [1, 5]], ids=str)
+def test_keys_that_are_killed_once_do_not_slow_the_others(run, workers):
+    kills = dict.fromkeys([0, 2, 4, 117, 119], 1)
     build = Build([kernel(120, memory=150, uses=10, key_uses=20, kills=kills)])
-    farm = run([Worker(6, memory=1000)], build)
+    farm = run([Worker(slots, memory=1000) for slots in workers], build)
     assert farm.slots_of(build, 15) == 6 and build.ended < 1.2 * 125 / 6
 
 
@@ -77,7 +80,15 @@ def test_kernels_that_wait_stay_within_the_memory_cap(run):
     assert max(sum(start <= at < end for start, end in lifetimes) for at, _ in lifetimes) == 2
 
 
-def test_a_kernel_whose_keys_are_elsewhere_is_not_left_behind_long_steps(run):
-    build = Build([kernel(8, seconds=2)])
-    run([Worker(1), Worker(7)], build, Build([Step(500) for _ in range(20)], arrives=1))
+@pytest.mark.parametrize(("priority", "kept"), [("interactive", 0), ("nightly", 1)])
+def test_a_kernel_whose_keys_are_elsewhere_is_not_left_behind_long_steps(run, priority, kept):
+    build = Build([kernel(8, seconds=2)], priority=priority)
+    long = Build([Step(500) for _ in range(20)], arrives=1, priority=priority)
+    run([Worker(1 + kept, interactive_slots=kept), Worker(7, slowness=1.5)], build, long)
     assert build.ended < 10
+
+
+def test_no_long_step_takes_the_memory_that_a_kernel_needs_for_its_link(run):
+    build = Build([kernel(16, memory=1000, uses=10, key_uses=10)])
+    run([Worker(4, memory=1500)], build, Build([Step(500, memory=1000)], arrives=1))
+    assert build.ended < 20

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import time
 from pathlib import Path
 from typing import IO
@@ -41,13 +42,19 @@ def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatche
         try:
             result = _compile_kernel(execution, sandbox, open_watcher)
         except Failed as failure:
-            if execution.key_failure or failure.fault not in REFUSALS or not (keys and keys.discard_keys()):
+            if not (keys and _may_be_an_objects_fault(execution, failure) and keys.discard_keys()):
                 raise
             with contextlib.suppress(FarmError):
                 execution.say(f"it is tried again with tiling keys of this worker alone, after: {failure}")
         else:
-            execution.refused_keys_of = keys.makers_of_other_bytes() if keys else []
+            execution.refused_keys_of = keys.workers_whose_keys_differed() if keys else []
             return result
+
+
+def _may_be_an_objects_fault(execution: Execution, failure: Failed) -> bool:
+    """A linker may refuse a bad object, hang on it or crash. But SIGKILL comes from outside."""
+    has_crashed = failure.fault == "killed" and -signal.SIGKILL != execution.status < 0
+    return not execution.key_failure and (failure.fault in (*REFUSALS, "timeout") or has_crashed)
 
 
 def _compile_kernel(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:

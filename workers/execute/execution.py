@@ -67,7 +67,7 @@ class KeyRunner(Protocol):
         The next run then does.
         """
 
-    def makers_of_other_bytes(self) -> list[str]:
+    def workers_whose_keys_differed(self) -> list[str]:
         """The other workers whose discarded keys differ from those of the run after that."""
 
 

@@ -36,6 +36,8 @@ class KeyEnd(NamedTuple):
     facts: KeyFacts = KeyFacts(log="", seconds=0, memory=0)
     # Without one, it has written its object.
     error: Exception | None = None
+    # The loop may hear of it much later, if Redis does not answer.
+    at: float = 0
 
     @property
     def outcome(self) -> KeyOutcome:

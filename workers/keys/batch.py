@@ -14,11 +14,11 @@ from statistics import median
 from typing import NamedTuple, Protocol
 
 from farm.board.messages import FRONT, MEMORY_MARGIN, BatchOffer, KeyReport, OwnWork
-from farm.journal import KeyOutcome
 from farm.store.tiling_keys import KeyFacts
 from farm.system.logging import log
 from workers.capacity import Share
 from workers.keys.attempt import KeyEnd, KeyProcess
+from workers.keys.attempts_elsewhere import AttemptsElsewhere
 from workers.keys.kernel import Kernel
 from workers.retries import MAX_ATTEMPTS
 
@@ -35,6 +35,8 @@ class BatchWork(Protocol):
     # The tiling keys. A key's index is its place here.
     numbers: Sequence[str]
     can_move: bool
+    # As in TilingKeyCounts.
+    outside_path: str
 
     def start(self, index: int, then: Callable[[KeyEnd], None]) -> KeyProcess: ...
 
@@ -64,15 +66,6 @@ class _Here:
     began: float
 
 
-@dataclass
-class _Elsewhere:
-    index: int
-    worker: str
-    # When it was last heard of, and since when its slot has been free.
-    heard: float = 0
-    ended: float | None = None
-
-
 class Batch:
     def __init__(self, kernel: Kernel, work: BatchWork, cached: Mapping[int, KeyFacts], memory: int) -> None:
         """`memory` is what asc_opc holds while it waits."""
@@ -89,9 +82,7 @@ class Batch:
         # Only this worker may take these. Each has the least memory that it gets.
         self._own_only: dict[int, int] = {}
         self._here: dict[int, _Here] = {}
-        # By token.
-        self._elsewhere: dict[str, _Elsewhere] = {}
-        self._known_tokens: set[str] = set()
+        self._elsewhere = AttemptsElsewhere(kernel, work.numbers)
         self._fetching: Counter[int] = Counter()
         self._fetched: set[int] = set()
         self._kills: Counter[int] = Counter()
@@ -102,6 +93,7 @@ class Batch:
         self._to_avoid: set[str] = set()
 
         self._record.total += len(self._left)
+        self._record.outside_path = work.outside_path or self._record.outside_path
         for index, facts in cached.items():
             is_earlier = facts.build and facts.build == kernel.ticket.build
             self._record.count(facts, "earlier attempt" if is_earlier else "cache")
@@ -115,30 +107,25 @@ class Batch:
     # Slots
 
     def choices(self) -> Iterator[Choice]:
-        """The most urgent first."""
         if self._error:
             return
-        kernel = self._kernel
-        work = partial(OwnWork, kernel.ticket.id, kernel.token, self._rank())
+        kernel, memory = self._kernel, self._key_memory()
+
+        def choice(memory: int, take: Callable[[int | None], None], batch: str = "") -> Choice:
+            return Choice(kernel, OwnWork(kernel.ticket.id, kernel.token, self._rank(), memory, batch), take)
+
         if not (self._left or self._here):
-            yield Choice(
-                kernel, work(max(0, kernel.share.memory - kernel.share.waiting_memory), ""), self._go_on
-            )
-        memory = self._key_memory()
+            yield choice(kernel.share.memory_to_go_on, self._go_on)
         for index, least in itertools.islice(self._own_only.items(), 1):
-            yield Choice(
-                kernel, work(max(memory, least), ""), partial(self._take_own_only, index, max(memory, least))
-            )
+            yield choice(max(memory, least), partial(self._take_own_only, index, max(memory, least)))
         if self._waiting or self._on_board:
-            yield Choice(
-                kernel, work(memory, "" if self._waiting else self.id), partial(self._take_next, memory)
-            )
+            yield choice(memory, partial(self._take_next, memory), "" if self._waiting else self.id)
 
     def _rank(self) -> float:
-        if not self._here:
-            # In turn, so that no kernel is left waiting behind others that have more to do.
-            return FRONT + self._host.now() - self._slotless_since
-        return self._work_left()
+        if self._here:
+            return self._kernel.share.head_start + self._work_left()
+        # The kernel that has been longest without a slot goes first, so none is left behind larger ones.
+        return FRONT + self._host.now() - self._slotless_since
 
     def _work_left(self) -> float:
         if self._seconds:
@@ -181,7 +168,7 @@ class Batch:
         self._host.capacity.release(share)
         self._slotless_since, self._largest = now, max(self._largest, end.facts.memory)
         is_needed = index in self._left
-        self._record.end(share, now, "stopped" if outcome == "built" and not is_needed else outcome)
+        self._record.end(share, end.at, "stopped" if outcome == "built" and not is_needed else outcome)
         self._kills[index] += outcome == "killed"
         is_retried = outcome == "killed" and self._kills[index] < MAX_ATTEMPTS
         is_failure = bool(end.error and is_needed and not is_retried and not self._error)
@@ -190,7 +177,7 @@ class Batch:
             self._record.count(end.facts, "this attempt")
             self._note_done(index, end.facts, share)
         elif is_needed and is_retried and not self._error:
-            self._repeat_here(index, 2 * max(share.memory, end.facts.memory))
+            self._repeat(index, only_here=True, memory=2 * max(share.memory, end.facts.memory))
         elif is_failure and end.error:
             # In the key's slot, the shard can go on with its next kernel.
             self._kernel.take_slot()
@@ -198,17 +185,20 @@ class Batch:
         if self._error:
             self.fail(self._error)
 
-    def _repeat_here(self, index: int, memory: int = 0) -> None:
+    def _repeat(self, index: int, *, only_here: bool, memory: int = 0) -> None:
+        """A key gets one more chance elsewhere, so that its repeats come to an end."""
         self._record.repeated += 1
-        self._own_only[index] = memory
+        if only_here or index in self._repeated:
+            self._own_only[index] = memory
+        else:
+            self._waiting.append(index)
+        self._repeated.add(index)
 
     def _note_done(self, index: int, facts: KeyFacts, attempt: object) -> None:
         self._left.remove(index)
         self._seconds.append(facts.seconds)
-        self._total_seconds, self._largest = (
-            self._total_seconds + facts.seconds,
-            max(self._largest, facts.memory),
-        )
+        self._total_seconds += facts.seconds
+        self._largest = max(self._largest, facts.memory)
         self._kernel.log.add(attempt, facts.log)
         self._on_board.discard(index)
         self._own_only.pop(index, None)
@@ -216,7 +206,7 @@ class Batch:
             self._waiting.remove(index)
         if index in self._here:
             self._here[index].process.stop()
-        self._stop_elsewhere(lambda attempt: attempt.index == index)
+        self._elsewhere.stop_all_but(self._left)
 
     def fail(self, error: Exception) -> None:
         """The batch ends as soon as its running keys have stopped."""
@@ -229,7 +219,7 @@ class Batch:
 
     def _end(self) -> None:
         self.is_over = True
-        self._stop_elsewhere(lambda _: True)
+        self._elsewhere.stop_all_but(())
         self._record.longest_seconds += max(self._seconds, default=0)
         self._work.end(self._fetched, self._error)
 
@@ -245,41 +235,34 @@ class Batch:
         self._blob, self._is_uploading = blob, False
 
     def hear(self, report: KeyReport) -> None:
-        token, index, at = report.token, report.index, self._host.now() - (report.age or 0)
-        if token not in self._known_tokens:
-            self._known_tokens.add(token)
-            self._on_board.discard(index)
-            self._elsewhere[token] = _Elsewhere(index, report.worker)
-            number = self._work.numbers[index]
-            self._record.begin(token, report.worker, report.slot, at - report.seconds, key=number)
-        if attempt := self._elsewhere.get(token):
-            attempt.heard, attempt.ended = self._host.now(), None if report.age is None else at
-            self._kernel.log.add(token, report.log)
+        if self._elsewhere.hear(report):
+            self._on_board.discard(report.index)
         if report.outcome == "running":
-            self._stop_elsewhere(lambda one: one.index not in self._left)
+            self._elsewhere.stop_all_but(self._left)
         elif report.outcome == "built":
-            self._fetching[index] += 1
-            self._work.fetch(index, partial(self._ended_elsewhere, report))
+            self._fetching[report.index] += 1
+            self._work.fetch(report.index, partial(self._fetched_from, report))
         else:
-            self._ended_elsewhere(report, None)
+            self._elsewhere.end(report.token, report.outcome)
+            self._repeat_after(report, report.message)
 
-    def _ended_elsewhere(self, report: KeyReport, facts: KeyFacts | None) -> None:
-        index, is_needed = report.index, report.index in self._left and not self.is_over
-        outcome: KeyOutcome = report.outcome
-        if outcome == "built":
-            self._fetching[index] -= 1
-            outcome = "stopped" if not is_needed else "built" if facts else "failed"
-        if report.token in self._elsewhere:
-            self._end_elsewhere(report.token, outcome)
-        if is_needed and facts:
+    def _fetched_from(self, report: KeyReport, facts: KeyFacts | None) -> None:
+        index = report.index
+        self._fetching[index] -= 1
+        if facts and index in self._left and not self.is_over:
+            self._elsewhere.end(report.token, "built")
             self._fetched.add(index)
             self._record.count(facts, "this attempt")
             self._note_done(index, facts, report.token)
-        elif is_needed and index in self._away():
-            cause = report.message or "its object is not in the store"
+        else:
+            self._elsewhere.end(report.token, "stopped")
+            self._repeat_after(report, "its object is not in the store")
+
+    def _repeat_after(self, report: KeyReport, cause: str) -> None:
+        if not self.is_over and report.index in self._away():
             log.info("key_repeated", name=self._kernel.ticket.name, worker=report.worker, cause=cause)
             # Only this host's verdict fails the kernel, so one faulty host cannot fail others' kernels.
-            self._repeat(index, only_here=report.fault not in ("killed", "host"))
+            self._repeat(report.index, only_here=report.fault not in ("killed", "host"))
 
     def _away(self) -> set[int]:
         """The keys that other workers have taken, as far as is known here."""
@@ -287,38 +270,16 @@ class Batch:
             self._waiting, self._on_board, self._own_only, self._here, +self._fetching
         )
 
-    def _repeat(self, index: int, *, only_here: bool) -> None:
-        if only_here:
-            self._repeat_here(index)
-        else:
-            self._record.repeated += 1
-            self._waiting.append(index)
-        self._repeated.add(index)
-
-    def _stop_elsewhere(self, condition: Callable[[_Elsewhere], bool]) -> None:
-        for token, attempt in list(self._elsewhere.items()):
-            if condition(attempt):
-                self._end_elsewhere(token, "stopped")
-                self._kernel.stops.append((attempt.worker, token))
-
-    def _end_elsewhere(self, token: str, outcome: KeyOutcome) -> None:
-        attempt = self._elsewhere.pop(token)
-        # A worker that lives reports each tick.
-        latest = min(self._host.now(), attempt.heard + 2 * self._host.tick)
-        self._record.end(token, latest if attempt.ended is None else attempt.ended, outcome)
-
     def repeat_overdue(self) -> bool:
         """Returns whether any key waits again."""
         now = self._host.now()
-        self._stop_elsewhere(lambda attempt: now - attempt.heard > self._host.lease)
+        self._elsewhere.stop_silent()
         if self._waiting or self._on_board or not self._blob:
             self._last_wait = now
         elif not self._error and (away := self._away()) and now - self._last_wait > self._allowed_seconds():
-            self._to_avoid |= {
-                attempt.worker for attempt in self._elsewhere.values() if attempt.index in away
-            }
+            self._to_avoid |= self._elsewhere.workers_on(away)
             for index in sorted(away):
-                self._repeat(index, only_here=index in self._repeated)
+                self._repeat(index, only_here=False)
             self._last_wait = now
             return True
         return False
@@ -336,16 +297,15 @@ class Batch:
 
     @property
     def has_news(self) -> bool:
-        return self._is_shown != self._should_be_shown or bool(
-            self._is_shown and self._blob and self._waiting
-        )
+        has_keys_for_board = bool(self._is_shown and self._blob and self._waiting)
+        return has_keys_for_board or self._is_shown != self._should_be_shown
 
     def offer(self) -> BatchOffer | None:
         if not self._should_be_shown:
             return None
         return BatchOffer(
             id=self.id,
-            rank=self._work_left(),
+            rank=self._kernel.share.head_start + self._work_left(),
             memory=self._key_memory(),
             blob=self._blob,
             indexes=list(self._waiting) if self._blob else [],

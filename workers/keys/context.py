@@ -21,7 +21,7 @@ class KeyServices(NamedTuple):
 
 @contextlib.contextmanager
 def lending_slots(services: KeyServices, kernel: Kernel, watch: Watch) -> Iterator[Jobserver]:
-    """To the real make."""
+    """Lends idle slots to the real make, through a jobserver."""
     loop = services.loop
     with Jobserver.opened(services.workplace.scratch, kernel, watch) as server:
         loop.send(partial(loop.kernels.add, kernel))

@@ -88,9 +88,8 @@ class Jobservers:
         self._servers.rotate()
         for server in sorted(self._servers, key=lambda server: not server.kernel.share.interactive):
             share = server.kernel.share
-            slots = free.slots if share.interactive else free.nightly_slots
             gives_way = needs_room and (needs_room.interactive or not share.interactive)
-            if slots > 0 and share.memory <= free.memory and not gives_way:
+            if share.fits(free) and not gives_way:
                 server.has_offer = bool(os.write(server.out, TOKEN))
                 free.slots, free.nightly_slots = free.slots - 1, free.nightly_slots - 1
                 free.memory -= share.memory

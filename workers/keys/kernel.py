@@ -15,7 +15,7 @@ class Kernel:
     ) -> None:
         """`write` adds to its log."""
         self.host, self.ticket, self.token, self.share = host, ticket, token, share
-        self.record, self.log = KeyRecord(), KeyLog(write)
+        self.record, self.log, self._write = KeyRecord(), KeyLog(write), write
         # For the board: the worker and token of each key that is no longer needed.
         self.stops: list[tuple[str, str]] = []
 
@@ -23,6 +23,11 @@ class Kernel:
         """asc_opc has its slot from then on."""
         assert self.share.slot is not None
         self.record.begin(self, self.host.name, self.share.slot, at)
+
+    def start_over(self) -> None:
+        """asc_opc will run again, with a new log."""
+        self.record.start_over()
+        self.log = KeyLog(self._write)
 
     def give_up_slot(self, memory: int) -> None:
         self.end()

@@ -13,18 +13,17 @@ from farm.cann.compiler.environment import (
     SERIAL_KEYS_ENV,
 )
 from farm.settings import KeyMode
-from farm.store.tiling_keys import find_keys
-from farm.system.content import digest_of_content
 from farm.system.files import read_file
 from farm.system.process import Ended, Launch, Watch
 from workers.capacity import Share
+from workers.execute.compile import REFUSALS
 from workers.execute.execution import Execution
 from workers.execute.sandbox import Sandbox
 from workers.keys.context import KeyServices, lending_slots
 from workers.keys.jobserver import MAKE_FLAGS
 from workers.keys.kernel import Kernel
 from workers.keys.key_calls import AscOpc, KeyCalls
-from workers.keys.local_keys import LocalKeys
+from workers.keys.own_batch_runner import OwnBatchRunner
 from workers.keys.shim_calls import ShimCalls
 
 
@@ -43,10 +42,11 @@ class KernelRun:
         """`mode` is the worker's own setting."""
         self._services, self._loop, self._shims = services, services.loop, shims
         self._mode, self._execution = mode, execution
+        # The slot loop owns it from a run's first batch until that run ends. At other times this thread does.
         self._kernel = Kernel(self._loop.host, execution.ticket, token, share, execution.add_to_log)
-        self._batches: list[LocalKeys] = []
-        # Once keys have been discarded: the worker and the digest of each that the store had.
-        self._discarded: dict[str, tuple[str, str]] | None = None
+        self._batches: list[OwnBatchRunner] = []
+        # Those of the first run, if there is a second.
+        self._discarded: list[OwnBatchRunner] = []
 
     def run(self, sandbox: Sandbox, command: Launch) -> Ended:
         execution = self._execution
@@ -57,7 +57,7 @@ class KernelRun:
             return execution.run(sandbox, command)
         env = {name: value for name, value in command.env.items() if name not in SERIAL_KEYS_ENV}
         command = command._replace(env=env | JOBSERVER_ENV)
-        self._kernel.begin(execution.began if self._discarded is None else time.monotonic())
+        self._kernel.begin(time.monotonic() if self._discarded else execution.began)
         run = self._run_with_jobserver if mode == "host" else self._intercept
         try:
             return run(sandbox, command, execution.new_watch())
@@ -66,25 +66,21 @@ class KernelRun:
             self._add_up()
 
     def discard_keys(self) -> bool:
-        has_foreign_objects = any(batch.has_foreign_objects for batch in self._batches)
-        self._discarded = self._stored_keys() if has_foreign_objects else {}
         for batch in self._batches:
-            self._services.workplace.store.backend.remove("keys", batch.entries)
-        if has_foreign_objects:
-            self._kernel.record.start_over()
+            batch.remove_from_cache()
+        if has_foreign_objects := any(batch.has_foreign_objects for batch in self._batches):
+            self._discarded = self._batches
+            self._kernel.start_over()
         return has_foreign_objects
 
-    def makers_of_other_bytes(self) -> list[str]:
-        if not (old := self._discarded):
-            return []
-        new = self._stored_keys()
-        makers = {old[entry][0] for entry in old.keys() & new.keys() if old[entry][1] != new[entry][1]}
-        return sorted(makers - {"", self._loop.host.name})
-
-    def _stored_keys(self) -> dict[str, tuple[str, str]]:
-        workplace, entries = self._services.workplace, [e for batch in self._batches for e in batch.entries]
-        keys = zip(entries, find_keys(workplace.store, entries, workplace.scratch), strict=True)
-        return {entry: (key.facts.worker, digest_of_content(key.object)) for entry, key in keys if key}
+    def workers_whose_keys_differed(self) -> list[str]:
+        workers = {
+            worker
+            for old, new in zip(self._discarded, self._batches, strict=False)
+            for index, (worker, digest) in old.origins.items()
+            if index in new.origins and digest != new.origins[index][1]
+        }
+        return sorted(workers - {"", self._loop.host.name})
 
     def _add_up(self) -> None:
         """Makes the execution's figures those of asc_opc and its keys together."""
@@ -106,11 +102,15 @@ class KernelRun:
             command = command._replace(env={REAL_BISHENG_VARIABLE: bisheng} | command.env)
         folder = self._shims.folder_for(bisheng)
         program = AscOpc(execution, self._kernel, sandbox, command, watch)
-        calls = KeyCalls(self._services, program, folder, only_own_keys=self._discarded is not None)
+        calls = KeyCalls(self._services, program, folder, only_own_keys=bool(self._discarded))
         self._batches = calls.batches
         with contextlib.closing(calls), self._shims.intercepted(command, folder, calls.answer) as intercepted:
             ended = execution.run(sandbox, intercepted, watch)
         execution.key_failure = calls.failure(ended)
+        if execution.key_failure and execution.key_failure.fault in REFUSALS:
+            # These have decided how the keys are compiled, so a bad one may be the cause.
+            for batch in calls.direct_calls:
+                batch.remove_from_cache()
         return ended
 
     def _bisheng_to_stand_in_for(self, sandbox: Sandbox, command: Launch) -> str | None:

@@ -28,12 +28,12 @@ from workers.execute.sandbox import Failed, Sandbox
 from workers.keys.context import KeyServices, lending_slots
 from workers.keys.jobserver import Jobserver
 from workers.keys.kernel import Kernel
-from workers.keys.local_keys import LocalKeys
+from workers.keys.own_batch_runner import OwnBatchRunner
 from workers.keys.shim_calls import MAKE, ShimCall
 
 
 class AscOpc(NamedTuple):
-    """One run of it."""
+    """One run of asc_opc."""
 
     execution: Execution
     kernel: Kernel
@@ -44,7 +44,8 @@ class AscOpc(NamedTuple):
 
 class KeyCalls:
     def __init__(self, services: KeyServices, program: AscOpc, shims: Path, *, only_own_keys: bool) -> None:
-        self.batches: list[LocalKeys] = []
+        self.batches: list[OwnBatchRunner] = []
+        self.direct_calls: list[OwnBatchRunner] = []
         self._services, self._shims, self._only_own_keys = services, shims, only_own_keys
         self._execution, self._kernel, self._sandbox, self._command, self._watch = program
         assert self._execution.capabilities.toolkit
@@ -107,6 +108,7 @@ class KeyCalls:
             return
         # Its own worker is as quick with one key, and needs no files.
         batch.can_move = False
+        self.direct_calls.append(batch)
         try:
             self._compile(batch)
         except KeyFailed as failure:
@@ -127,7 +129,7 @@ class KeyCalls:
         shim = str(self._shims / "bisheng")
         return read_recipes(text.replace(shim, self._toolkit.programs.get("bisheng", shim)))
 
-    def _batch_of(self, recipes: Sequence[KeyRecipe], launch: Launch) -> LocalKeys:
+    def _batch_of(self, recipes: Sequence[KeyRecipe], launch: Launch) -> OwnBatchRunner:
         action, execution = self._sandbox.action, self._execution
         if launch.cwd != os.path.realpath(self._command.cwd):
             raise OtherShape("make runs in another folder than the compiler")
@@ -140,11 +142,10 @@ class KeyCalls:
             salt=secrets.token_hex(8) if execution.ticket.cache == "off" else "",
         )
         if path := keys.outside_path:
-            self._kernel.record.outside_path = path
             execution.add_to_log(f"farm: these tiling keys stayed on one worker, since they name {path}.\n")
-        return LocalKeys(self._services, execution, self._sandbox, keys, recipes, launch)
+        return OwnBatchRunner(self._services, execution, self._sandbox, keys, recipes, launch)
 
-    def _compile(self, batch: LocalKeys) -> None:
+    def _compile(self, batch: OwnBatchRunner) -> None:
         self.batches.append(batch)
         batch.can_move &= not self._only_own_keys
         use_cache = self._execution.ticket.cache == "use" and not self._only_own_keys

@@ -9,6 +9,8 @@ from farm.board.messages import Claim, Fault, KeyReport, Notice, OthersBatch, Ot
 from workers.capacity import Share
 from workers.keys.attempt import Host, KeyEnd, KeyProcess
 
+MAX_KILLS_IN_A_ROW = 8
+
 
 class OthersWork(Protocol):
     """Each call returns at once. The slot loop makes the calls `ended` and `saved` later."""
@@ -36,11 +38,16 @@ class _Key:
     ended: float | None = None
     # How much of its output has been reported.
     reported: int = 0
+    is_called_off: bool = False
+
+    def call_off(self) -> None:
+        self.is_called_off = True
+        self.process.stop()
 
 
 @dataclass
 class _Batch:
-    name: OthersBatch
+    claimed: OthersBatch
     work: OthersWork
     # By token. A key stays until it is saved.
     keys: dict[str, _Key] = field(default_factory=dict)
@@ -48,6 +55,9 @@ class _Batch:
     # A key has ended, and none has started since.
     may_have_run_out: bool = False
     has_ended: bool = False
+    # Otherwise a host that fails at once would use up the whole batch.
+    is_barred: bool = False
+    kills_in_a_row: int = 0
 
 
 class OthersKeys:
@@ -64,16 +74,12 @@ class OthersKeys:
 
     @property
     def names(self) -> list[str]:
-        """Those of the kernels."""
-        return [batch.name.ticket.name for batch in self._batches.values() if batch.keys]
+        """The names of the kernels whose keys run here."""
+        return [batch.claimed.ticket.name for batch in self._batches.values() if batch.keys]
 
     @property
     def has_failure(self) -> bool:
-        return any(report.fault for batch in self._batches.values() for report in batch.reports)
-
-    @property
-    def has_reports(self) -> bool:
-        return any(batch.reports for batch in self._batches.values())
+        return any(batch.is_barred and batch.reports for batch in self._batches.values())
 
     def start(self, claim: Claim) -> None:
         assert claim.batch
@@ -91,7 +97,7 @@ class OthersKeys:
     def stop(self, token: str) -> None:
         for batch in self._batches.values():
             if key := batch.keys.get(token):
-                key.process.stop()
+                key.call_off()
 
     def hurry(self) -> None:
         """For when the slots have been filled. If no more keys come, their kernel is waiting for these."""
@@ -108,22 +114,23 @@ class OthersKeys:
             if is_tick:
                 reports += (self._report_with_output(token, key) for token, key in batch.keys.items())
             if reports or is_tick:
-                notice = Notice(what="reports", batch=batch.name.id, reports=reports) if reports else None
-                has_failed = any(report.fault for report in reports)
-                ticket = batch.name.ticket.id
-                news.append(OthersNews(ticket=ticket, id=batch.name.id, notice=notice, has_failed=has_failed))
+                notice = Notice(what="reports", batch=batch.claimed.id, reports=reports) if reports else None
+                ticket = batch.claimed.ticket.id
+                news.append(
+                    OthersNews(ticket=ticket, id=batch.claimed.id, notice=notice, is_barred=batch.is_barred)
+                )
         return news
 
     def drop(self, ended: Iterable[str]) -> None:
         for batch in [self._batches[name] for name in ended]:
             batch.has_ended = True
             for key in batch.keys.values():
-                key.process.stop()
+                key.call_off()
             self._remove_if_unused(batch)
 
     def _ended(self, batch: _Batch, token: str, end: KeyEnd) -> None:
         key = batch.keys[token]
-        key.ended, batch.may_have_run_out = self._host.now(), True
+        key.ended, batch.may_have_run_out = end.at, True
         self._host.capacity.release(key.share)
         if end.error:
             self._conclude(batch, token, end)
@@ -132,9 +139,12 @@ class OthersKeys:
         self._conclude(batch, token, KeyEnd(error=error))
 
     def _conclude(self, batch: _Batch, token: str, end: KeyEnd) -> None:
-        report = self._report(token, batch.keys.pop(token))
+        report = self._report(token, key := batch.keys.pop(token))
         report.outcome = end.outcome
+        batch.kills_in_a_row = batch.kills_in_a_row + 1 if end.outcome == "killed" else 0
         if end.error:
+            is_chance = key.is_called_off or 0 < batch.kills_in_a_row < MAX_KILLS_IN_A_ROW
+            batch.is_barred |= not is_chance
             report.fault, report.message = batch.work.fault_of(end.error)
         # A failure's diagnostic is left out. The kernel's own worker will say whether there is one.
         if end.outcome in ("timed_out", "killed", "stopped"):
@@ -144,7 +154,7 @@ class OthersKeys:
 
     def _remove_if_unused(self, batch: _Batch) -> None:
         if batch.has_ended and not batch.keys:
-            del self._batches[batch.name.id]
+            del self._batches[batch.claimed.id]
             batch.work.remove()
 
     def _report(self, token: str, key: _Key) -> KeyReport:

@@ -37,11 +37,12 @@ class RunningKey:
             if key:
                 # The slot stays taken while too many keys wait in memory.
                 self._services.saver.wait_for_room()
+            at = self._services.loop.host.now()
 
             def finish() -> None:
                 if key:
                     save(key)
-                then(end)
+                then(end._replace(at=at))
 
             self._services.loop.send(finish)
 

@@ -116,15 +116,20 @@ local function goes_before(a, b)
   return a.rank > b.rank
 end
 
+local function free_slots(priority, room) return priority == 0 and room.slots or room.nightly_slots end
+
 local function fits(queue, room)
   local width = math.max(1, queue.cores)
-  -- A shard can take hours, and a kernel that waits will soon need a slot. But a wide step can only start now.
-  if queue.kind == SHARDS and room.kept_for and queue.priority >= room.kept_for and width >= room.slots then
-    if queue.priority > room.kept_for or not (room.idle and width > 1) then return false end
+  -- A shard can take hours, so it leaves what waiting kernels need. But a wide step can only start on an idle host.
+  for _, kept in ipairs(queue.kind == SHARDS and room.kept or {}) do
+    local priority, slots, memory = unpack(kept)
+    if queue.priority > priority or (queue.priority == priority and not (room.idle and width > 1)) then
+      if width + slots > free_slots(priority, room) or queue.memory + memory > room.memory then return false end
+    end
   end
   -- However large a step is said to be, a host with nothing else tries it.
-  local slots = queue.priority == 0 and room.slots or room.nightly_slots
-  return (room.idle or (width <= slots and queue.cores <= room.cores)) and (room.empty or queue.memory <= room.memory)
+  local has_slots = room.idle or (width <= free_slots(queue.priority, room) and queue.cores <= room.cores)
+  return has_slots and (room.empty or queue.memory <= room.memory)
 end
 
 -- If the best work does not fit yet, no later shard is taken, or it never would. Keys are short, so they
@@ -161,7 +166,7 @@ local function take_shard(queue)
   call('ZREM', queue.key, queue.shard)
   if queue.promised then call('HDEL', build_key(queue.build), ROOM) end
   begin(queue.ids[1], offer.slot)
-  return '"leases":[' .. table.concat(leases, ',') .. ']'
+  return string.format('"rank":%.3f,"leases":', queue.rank) .. json_list(table.concat(leases, ','))
 end
 
 local function take_own(queue)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from farm.action import digest_of
 from farm.errors import FarmError
-from farm.system.files import Stamp, digest_of_file, stamp, write_atomically
+from farm.system.files import Stamp, digest_of_file, has_stamp, stamp, write_atomically
 
 LARGE_FILE_BYTES = 1 << 20
 # Python writes the first as it runs, and the others tell where and when a package was installed.
@@ -112,21 +112,12 @@ class _Folders:
 
     def changed(self) -> bool:
         """Lists them again only if a stamp differs. A folder's also does when Python writes its cache."""
-        if all(map(_is_unchanged, self._stamps.keys(), self._stamps.values())):
+        if all(map(has_stamp, self._stamps.keys(), self._stamps.values())):
             return False
         listing, stamps = _listing(self._folders)
         if listing == self.listing:
             self._stamps = stamps
         return listing != self.listing
-
-
-def _is_unchanged(path: str, known: Stamp) -> bool:
-    """As `stamp(path) == known`, in two thirds of the time."""
-    try:
-        status = os.stat(path)
-    except OSError:
-        return known is None
-    return (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) == known
 
 
 def _listing(folders: dict[str, str]) -> tuple[Listing, dict[str, Stamp]]:

@@ -241,6 +241,15 @@ def test_a_trial_compile_that_fails_gives_its_diagnostic(site, cv):
     assert "undeclared identifier 'planted'" in failure["message"] and cv.keys() == [0]
 
 
+def test_the_second_run_of_a_kernel_has_the_diagnostic_too(site, cv, key_gate):
+    cv.control({"match": ".", "trial": True})
+    key_gate.spoil("local", 'case "$*" in *TRIAL=vec) kill -9 $$;; esac')
+    submit(site, cv, PLAIN, code=3)
+    key_gate.spoil("local", f'case "$*" in *TRIAL=vec) {DIAGNOSTIC};; esac')
+    (failure,) = submit(site, cv, PLAIN, code=1)["failures"]
+    assert "error: spoiled" in failure["message"] and len(cv.started()) == 5
+
+
 def test_a_script_that_finds_its_headers_from_bishengs_place_sees_the_real_one(site, cv):
     script = cv.tree / f"build/tbe/dynamic/{snake_case(PLAIN)}.py"
     append(script, f"\nimport shutil\nassert shutil.which('bisheng') == '{cv.home}/bin/bisheng'\n")

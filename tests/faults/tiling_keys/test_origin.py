@@ -7,13 +7,16 @@ import pytest
 
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
-from tests.faults.tiling_keys.key_farm import LINEAR, OTHER, PLAIN, counts, keys, submit
-from tests.harness import wait_for
+from tests.faults.cluster import covering
+from tests.faults.tiling_keys.key_farm import LINEAR, OTHER, PLAIN, counts, fault, keys, submit
+from tests.harness import FARM, wait_for
 from tests.marks import slow_cases
 
 WRONG = 'set -- "$@" -DWRONG'
 # The made-up linker refuses such an object.
 DAMAGED = '$compiler "$@"; while [ "$1" != -o ]; do shift; done; echo DAMAGED >> "$2"; exit'
+# It makes each object half a megabyte larger, of which the kernel keeps nothing.
+LARGE = DAMAGED.replace("echo DAMAGED", "(echo PADDING; head -c 500000 /dev/urandom)")
 
 
 def stored_keys(site):
@@ -74,6 +77,7 @@ def test_evict_takes_keys_that_name_no_worker_as_well(site, farm):
     facts = {"version": 1, "log": "", "seconds": 1, "memory": 1}
     entries = {"old": facts, "sound": facts | {"worker": "a"}, "bad": facts | {"worker": "b"}}
     store.save("keys", {name: json.dumps(one).encode() + b"\nobject" for name, one in entries.items()})
+    assert "0 tiling keys" in site.farm("cache", "evict", "--worker", "misspelled").stdout
     assert "2 tiling keys. That includes 1 for which" in site.farm("cache", "evict", "--worker", "b").stdout
     assert [entry.key for entry in store.backend.entries("keys")] == ["sound"]
 
@@ -92,10 +96,17 @@ def test_no_cache_takes_a_kernels_old_keys_with_its_result(site, cv, gate, key_g
     cv.check("--ops", LINEAR)
 
 
-def test_keys_are_not_kept_if_the_compiler_fails_after_them(site, cv, gate):
-    gate.spoil("local", '$compiler "$@"; exit 1')
-    submit(site, cv, PLAIN, code=1)
-    assert (len(cv.keys()), stored_keys(site)) == (4, 0)
+@pytest.mark.parametrize("ending", ["exit 1", "kill -SEGV $$", *slow_cases("sleep 600")])
+def test_keys_are_not_kept_if_the_compiler_fails_after_them(site, cv, gate, ending):
+    gate.spoil("local", f'$compiler "$@"; {ending}')
+    submit(site, cv, PLAIN, "--timeout", 10, code=3 if "kill" in ending else 1)
+    assert cv.keys() and not stored_keys(site)
+
+
+def test_trial_compiles_are_not_kept_if_a_key_fails_after_them(site, cv):
+    cv.control(keys(2), {"match": ".", "trial": True}, fault(1, "fail"))
+    submit(site, cv, PLAIN, "-j", 1, code=1)
+    assert (len(cv.keys()), stored_keys(site)) == (4, 1)
 
 
 def test_a_kernel_whose_linker_refuses_anothers_keys_uses_its_own_and_that_host_is_quarantined(
@@ -130,12 +141,19 @@ def test_a_kernel_that_also_fails_with_its_own_keys_fails_after_one_more_run(sit
     assert (len(cv.started()), len(cv.keys()), stored_keys(site)) == (6, 12, 0)
 
 
-def test_keys_that_outgrow_redis_give_way(site, farm, cv, gate, key_gate):
-    """Each object is half a megabyte, of which the kernel keeps nothing."""
+def test_keys_that_outgrow_redis_give_way(site, farm, cv, key_gate, start_on_a):
     cv.control(keys(60))
-    key_gate.spoil("a", DAMAGED.replace("echo DAMAGED", "(echo PADDING; head -c 500000 /dev/urandom)"))
-    farm.worker("a", slots=2)
-    room = farm.redis.client.info("memory")["used_memory"] + 15_000_000
-    farm.redis.client.config_set("maxmemory", room)
-    assert counts(farm, farm.submit(PLAIN, "--json", FARM_REDIS_GRACE=5))["built"] == {"a": 60}
+    key_gate.spoil("a", LARGE), key_gate.spoil("b", LARGE)
+    farm.redis.client.config_set("maxmemory", farm.redis.client.info("memory")["used_memory"] + 15_000_000)
+    build, _, _ = start_on_a(FARM_REDIS_GRACE=5)
+    assert sum(counts(farm, build)["built"].values()) == 60
     assert 0 < stored_keys(site) < 30
+
+
+def test_keys_that_outgrow_the_stores_disk_give_way(namespaces, site, cv, key_gate):
+    cv.control(keys(30))
+    key_gate.spoil("local", LARGE)
+    store = site.folder / "small"
+    command = [FARM, "submit", "--tree", cv.tree, "--ops", LINEAR, "-j", 3]
+    site.spawn(["unshare", "--mount", *covering([store], "size=6m"), *command], FARM_STORE=store).wait()
+    cv.check("--ops", LINEAR)

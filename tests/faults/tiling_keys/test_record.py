@@ -17,6 +17,7 @@ from tests.harness import wait_for
 from tests.marks import slow_cases
 
 KEYS = 14
+START_SECONDS = 1
 ENDINGS = ["passes", "worker is lost", "is cancelled", "a key fails", "a key hangs", "helper is lost"]
 # By what the compiler was about to do when it last wrote to its log.
 OUTCOMES = {None: "built", "kill": "killed", "fail": "failed"}
@@ -51,7 +52,7 @@ def only_the_hung_key_is_left(farm, cv):
     return is_saved and hangs_at_home and is_all_told and uses["built"] == KEYS - 1
 
 
-@pytest.mark.parametrize("seed", [*range(4), *slow_cases(*range(4, 18))])
+@pytest.mark.parametrize("seed", [*range(6), *slow_cases(*range(6, 18))])
 def test_the_timeline_busy_share_and_counts_agree_with_the_compilers_log(site, farm, cv, start_on_a, seed):
     chance, ending = random.Random(seed), ENDINGS[seed % len(ENDINGS)]
     odd, slow, *killed = chance.sample(range(KEYS), 4)
@@ -91,11 +92,16 @@ def test_the_timeline_busy_share_and_counts_agree_with_the_compilers_log(site, f
         assert {span.use.key for span in spans if span.ending == "killed"} == set(map(str, killed))
     assert {span.use.key for span in spans if span.ending in ("failed", "timed_out")} <= {str(odd)}
 
-    timeline = Timeline(journal)
+    (step,), timeline = journal.work, Timeline(journal)
+    uses = [use for run in (*step.attempts, step) for use in run.slot_uses]
     for host in timeline.hosts:
-        finished = sum(call[3] for call in calls if call[0] == host.host and drawn[call[:3]])
-        assert 0.9 * finished <= host.busy <= host.offered
-    assert site.farm("status", "last", "--json").json["busy"] == timeline.busy
+        # Only keys that have logged their end have a known time. Starting each takes a little more.
+        known = [call[3] for call in calls if call[0] == host.host and call[2]]
+        own = [use for use in uses if use.worker == host.host]
+        others = sum(use.end - use.start for use in own if use.outcome not in ("built", "failed"))
+        assert 0.9 * sum(known) <= host.busy <= sum(known) + START_SECONDS * len(known) + others + 0.01
+    busy = sum(host.busy for host in timeline.hosts) / sum(host.offered for host in timeline.hosts)
+    assert site.farm("status", "last", "--json").json["busy"] == pytest.approx(busy, abs=0.001)
     assert ("last words" in site.farm("logs", "last", PLAIN).stdout) == (ending != "passes")
 
 

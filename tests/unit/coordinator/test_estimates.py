@@ -5,8 +5,8 @@ import time
 import pytest
 
 from farm.action import Result, TilingKeyCounts, digest_of
-from farm.board.messages import Needs
-from farm.coordinator.estimates import SAMPLE_RANK, Estimates
+from farm.board.messages import SAMPLE_RANK, Needs
+from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Step, Target
 from farm.journal import SlotUse, StepRecord
 from farm.store.caches import Caches

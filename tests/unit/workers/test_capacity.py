@@ -1,6 +1,6 @@
 import pytest
 
-from farm.board.messages import Needs
+from farm.board.messages import Kept, Needs
 from farm.errors import InputError
 from farm.settings import Settings
 from workers.capacity import Capacity, Share
@@ -54,12 +54,12 @@ def test_a_kernel_that_waits_for_its_keys_holds_only_the_memory_of_its_front_end
     assert (offer.slots, offer.idle, offer.empty, offer.memory, offer.held) == (1, True, False, 900, {})
 
 
-def test_a_slot_is_kept_for_a_kernel_that_waits_unless_a_key_will_soon_free_one():
+def test_what_a_waiting_kernel_needs_is_kept_unless_a_key_will_soon_free_it():
     capacity = Capacity(Settings(slots=2))
-    capacity.give_up_slot(kernel := take(capacity, interactive=False), 0)
-    assert capacity.offer().kept_for == 1
-    capacity.take(kernel.for_key(0))
-    assert capacity.offer().kept_for is None
+    capacity.give_up_slot(kernel := take(capacity, memory=400, interactive=False), 100)
+    assert capacity.offer().kept == [Kept(priority=1, slots=1, memory=300)]
+    capacity.take(kernel.for_key(250))
+    assert capacity.offer().kept == [Kept(priority=1, slots=0, memory=50)]
 
 
 def test_keeping_every_slot_for_interactive_builds_is_refused():

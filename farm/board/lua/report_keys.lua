@@ -34,8 +34,7 @@ end
 local ended = {}
 for _, batch in ipairs(news.others) do
   if has_batch(batch.ticket, batch.id) then
-    -- Otherwise a host that fails at once would use up the whole batch.
-    if batch.has_failed then call('HSET', batch_key(batch.ticket), 'avoid:' .. news.worker, 1) end
+    if batch.is_barred then call('HSET', batch_key(batch.ticket), 'avoid:' .. news.worker, 1) end
     if batch.notice then notify(call('HGET', ticket_key(batch.ticket), 'worker'), batch.notice) end
   else
     ended[#ended + 1] = cjson.encode(batch.id)

@@ -20,7 +20,7 @@ from workers.keys.key_sandbox import KeySandbox
 from workers.keys.running_key import RunningKey
 
 
-class RemoteKeys:
+class OthersBatchRunner:
     def __init__(
         self, services: KeyServices, batch: OthersBatch, capabilities: Capabilities, abort: threading.Event
     ) -> None:

@@ -13,7 +13,7 @@ from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.key_actions import KeyBatch
 from farm.errors import FarmError
 from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys
-from farm.system.content import write_content
+from farm.system.content import digest_of_content, write_content
 from farm.system.logging import log
 from farm.system.process import Launch, Watch
 from workers.execute.compile import compile_key
@@ -26,7 +26,7 @@ from workers.keys.key_sandbox import KeySandbox
 from workers.keys.running_key import RunningKey
 
 
-class LocalKeys:
+class OwnBatchRunner:
     def __init__(
         self,
         services: KeyServices,
@@ -39,7 +39,9 @@ class LocalKeys:
         self.id = secrets.token_hex(8)
         self.numbers: Sequence[str] = [recipe.number for recipe in recipes]
         self.entries = [entry for entry, _ in keys.recipes]
-        self.can_move = not keys.outside_path
+        self.outside_path, self.can_move = keys.outside_path, not keys.outside_path
+        # By index: the worker that made each object, if it is one of this farm, and the object's digest.
+        self.origins: dict[int, tuple[str, str]] = {}
         # Whether an object has come from a cache or another worker.
         self.has_foreign_objects = False
         # What one of the keys has printed.
@@ -49,7 +51,7 @@ class LocalKeys:
         self._key_sandbox: KeySandbox | None = None
         # For the thread that answers make, until None.
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._fetched: set[int] = set()
+        self._fetched: dict[int, tuple[str, str]] = {}
         self._ending: tuple[Set[int], Exception | None] = set(), None
         self._last_save = 0.0
 
@@ -70,8 +72,9 @@ class LocalKeys:
         fetched, error = self._ending
         if error:
             raise error
-        for index in self._fetched:
+        for index, origin in self._fetched.items():
             if index in fetched:
+                self.origins[index] = origin
                 os.replace(self._fetched_path(index), self._recipes[index].object)
             else:
                 os.unlink(self._fetched_path(index))
@@ -80,11 +83,15 @@ class LocalKeys:
     def wait_until_saved(self) -> None:
         self._services.saver.flush(self._last_save)
 
+    def remove_from_cache(self) -> None:
+        self._workplace.store.backend.remove("keys", self.entries)
+
     def _take_from_cache(self) -> dict[int, KeyFacts]:
         indexes, found = {entry: index for index, entry in enumerate(self.entries)}, {}
         find = partial(find_keys, scratch=self._workplace.scratch)
-        for entry, key, _ in self._workplace.caches.search(indexes, find):
+        for entry, key, source in self._workplace.caches.search(indexes, find):
             write_content(self._recipes[indexes[entry]].object, key.object)
+            self.origins[indexes[entry]] = "" if source else key.facts.worker, digest_of_content(key.object)
             found[indexes[entry]], self.last_log = key.facts, key.facts.log
         return found
 
@@ -123,7 +130,7 @@ class LocalKeys:
             (key,) = find_keys(store, entries, self._workplace.scratch)
         if key:
             write_content(self._fetched_path(index), key.object)
-            self._fetched.add(index)
+            self._fetched[index] = key.facts.worker, digest_of_content(key.object)
         if self._execution.ticket.cache == "off":
             store.backend.remove("keys", entries)
         self._services.loop.send(partial(then, key.facts if key else None))
@@ -158,13 +165,14 @@ class LocalKeys:
     # For a key's thread, and the saver's
 
     def _compile_key(self, index: int, watch: Watch, output: IO[bytes]) -> CompiledKey:
-        if not self._key_sandbox:
-            return compile_key(
-                self._recipes[index], self._launch, self._sandbox, watch, output, self._workplace
-            )
-        compiled = self._key_sandbox.compile(index, watch, output)
-        write_content(self._recipes[index].object, compiled.object)
-        return compiled
+        recipe = self._recipes[index]
+        if self._key_sandbox:
+            key = self._key_sandbox.compile(index, watch, output)
+            write_content(recipe.object, key.object)
+        else:
+            key = compile_key(recipe, self._launch, self._sandbox, watch, output, self._workplace)
+        self.origins[index] = self._workplace.worker, digest_of_content(key.object)
+        return key
 
     def _saved(self, error: Exception | None) -> None:
         # The kernel will find for itself that its toolkit has changed.
