@@ -44,7 +44,11 @@ def check_redis(name: str, client: RedisClient, settings: Settings) -> Iterator[
     try:
         info = client.once(client.redis.info)
     except FarmError:
-        yield warning(f"{name}.info", "INFO is refused, so its set-up is unchecked", "Add +info to the ACL.")
+        yield warning(
+            f"{name}.info",
+            "INFO is refused, so its set-up is unchecked, and tiling keys can fill it",
+            "Add +info to the ACL.",
+        )
         return
     holds_store = client.url == settings.store_place
     yield _version(f"{name}.version", info)

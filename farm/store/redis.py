@@ -37,7 +37,8 @@ _NOW = "return now"
 # Tiling keys are only a cache, so they give way before Redis is full, the least recently used first.
 # One that was just written may be on its way to its kernel's worker, and stays a little longer.
 _KEYS_GIVE_WAY = f"""
-local keys, memory = 'farm:store:{FORMAT}:keys', redis.pcall('INFO', 'memory')
+local may_ask = not redis.acl_check_cmd or redis.acl_check_cmd('INFO', 'memory')
+local keys, memory = 'farm:store:{FORMAT}:keys', may_ask and redis.pcall('INFO', 'memory')
 local most = type(memory) == 'string' and tonumber(memory:match('\\nmaxmemory:(%d+)')) or 0
 local used = most > 0 and tonumber(memory:match('used_memory:(%d+)')) or 0
 local OLD_KEYS_GO_AT, ALL_KEYS_GO_AT, YOUNG_SECONDS, ENTRY_BYTES = 0.8, 0.9, 30, 200

@@ -71,7 +71,7 @@ def test_a_bug_in_a_step_fails_that_step_and_the_worker_goes_on(site, farm, cv):
 @pytest.mark.parametrize(
     "place",
     [
-        "farm.system.process:Supervisor._measure",
+        "farm.system.process:Supervisor.measure",
         "workers.maintenance:Maintenance._make_space",
         "workers.slots:Slots._report",
         "workers.daemon:Daemon._info",

@@ -16,7 +16,7 @@ from farm.store.pins import Pin
 from farm.store.reader import MissingBlob, StoreReader
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
-from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys, save_key
+from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys, save_keys
 from farm.system.content import SMALL_BYTES, LargeContent, pieces_of, whole
 from farm.system.redis_client import RedisClient
 from tests.harness import wait_for
@@ -177,7 +177,7 @@ def test_a_sweep_removes_the_least_recently_used(store, sweep, marks_each_use):
 def test_a_sweep_removes_tiling_keys_before_anything_else(site, store, sweep, size):
     older = store.put(noise(10_000, 1))
     let_the_clock_move(store)
-    save_key(store, "op-1", CompiledKey(FACTS, data := b"\n" + noise(size)))
+    save_keys(store, {"op-1": CompiledKey(FACTS, data := b"\n" + noise(size))})
     absent, key = find_keys(store, ["op-0", "op-1"], site.folder)
     let_the_clock_move(store)
     assert sweep(15_000).removed == 1
@@ -192,7 +192,7 @@ def test_a_running_builds_tiling_keys_go_last_but_they_go(services, store, sweep
     pin_of(services, *(needed := [digest_of(noise(10_000, 2))]))
     let_the_clock_move(store)
     store.put(noise(10_000, 2))
-    save_key(store, "op-1", CompiledKey(FACTS, noise(10_000, 3)))
+    save_keys(store, {"op-1": CompiledKey(FACTS, noise(10_000, 3))})
     assert sweep(25_000).removed == 1 and store.missing(older)
     assert sweep(1).removed == 1 and not store.missing(needed)
 
