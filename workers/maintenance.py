@@ -10,7 +10,6 @@ from farm.errors import FarmError
 from farm.services import NO_COMPILER
 from farm.settings import Settings
 from farm.system.logging import log
-from farm.system.throttle import CpuThrottle
 from workers.capabilities import Capabilities, probe_capabilities
 from workers.execute.runner import Runner
 from workers.scratch import Scratch
@@ -28,7 +27,6 @@ class Maintenance:
         self._simulate = simulate
         self._space_wanted = threading.Event()
         self._probed = time.monotonic()
-        self._toolkit_checks = CpuThrottle(TOOLKIT_CHECK_SHARE)
         self.capabilities: Capabilities = probe_capabilities(settings, simulate=simulate)
         if settings.socs and not self.capabilities.toolkit:
             raise FarmError(NO_COMPILER)
@@ -58,7 +56,7 @@ class Maintenance:
 
     def _follow_capabilities(self) -> None:
         toolkit = self.capabilities.toolkit
-        changed = self._has_changed(toolkit) if toolkit else bool(self._settings.socs)
+        changed = _has_changed(toolkit) if toolkit else bool(self._settings.socs)
         if not changed and time.monotonic() - self._probed < PROBE_EVERY_SECONDS:
             return
         if changed and toolkit:
@@ -71,8 +69,6 @@ class Maintenance:
             same = not changed and toolkit and probed.toolkit and probed.toolkit.id == toolkit.id
             self.capabilities = replace(probed, toolkit=toolkit) if same else probed
 
-    def _has_changed(self, toolkit: Toolkit) -> bool:
-        if not self._toolkit_checks.is_due:
-            return toolkit.changed(until=0)
-        with self._toolkit_checks.running():
-            return toolkit.changed()
+
+def _has_changed(toolkit: Toolkit) -> bool:
+    return toolkit.changed(until=0 if toolkit.digests.seconds_until_due(TOOLKIT_CHECK_SHARE) else None)

@@ -161,7 +161,7 @@ class SlotLoop:
             return True
         # Only now, so that other workers are not woken for keys that this one has room for.
         self._tell_board(is_tick=False)
-        self._others.hurry()
+        self._others.hurry(is_tick=is_tick)
         self.jobservers.offer(self._needs_room)
         return False
 

@@ -99,10 +99,13 @@ class OthersKeys:
             if key := batch.keys.get(token):
                 key.call_off()
 
-    def hurry(self) -> None:
+    def hurry(self, *, is_tick: bool) -> None:
         """For when the slots have been filled. If no more keys come, their kernel is waiting for these."""
         for batch in self._batches.values():
-            if batch.may_have_run_out:
+            # Until a tick, they wait for those that still run, so that one check of the toolkit serves all.
+            if batch.may_have_run_out and (
+                is_tick or all(key.ended is not None for key in batch.keys.values())
+            ):
                 batch.may_have_run_out = False
                 batch.work.hurry()
 

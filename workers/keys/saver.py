@@ -1,6 +1,5 @@
 """Puts compiled keys in the store, outside their slots, once it is sure that the toolkit has not changed."""
 
-import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,7 +10,6 @@ from farm.errors import FarmError
 from farm.store.store import Store
 from farm.store.tiling_keys import CompiledKey, save_keys
 from farm.system.content import size_of
-from farm.system.throttle import CpuThrottle
 from workers.execute.execution import Abandoned
 
 # The share of one core for checking the toolkit. It has thousands of files, so a check serves many keys.
@@ -30,7 +28,6 @@ class _Unsaved(NamedTuple):
 class KeySaver:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._throttle = CpuThrottle(TOOLKIT_CHECK_SHARE)
         self._changed = threading.Condition()
         # Oldest first.
         self._keys: list[_Unsaved] = []
@@ -68,11 +65,11 @@ class KeySaver:
             with self._changed:
                 self._changed.wait_for(lambda: self._keys)
                 is_urgent = self._changed.wait_for(
-                    lambda: self._keys[0].ended <= self._urgent_until, self._throttle.seconds_until_due
+                    lambda: self._keys[0].ended <= self._urgent_until,
+                    self._keys[0].toolkit.digests.seconds_until_due(TOOLKIT_CHECK_SHARE),
                 )
                 keys = [key for key in self._keys if not is_urgent or key.ended <= self._urgent_until]
-            with contextlib.nullcontext() if is_urgent else self._throttle.running():
-                is_stale = [key.toolkit.changed(until=key.ended) for key in keys]
+            is_stale = [key.toolkit.changed(until=key.ended) for key in keys]
             error = self._save([key for key, stale in zip(keys, is_stale, strict=True) if not stale])
             for key, stale in zip(keys, is_stale, strict=True):
                 key.then(Abandoned() if stale else error)

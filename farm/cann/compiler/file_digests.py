@@ -32,6 +32,7 @@ class FileDigests:
         self._checking = threading.Lock()
         self._last_check = time.monotonic()
         self._found_changed = False
+        self._cpu_seconds = 0.0
 
     def changed(self, until: float) -> bool:
         """Whether a file was touched, or has come or gone. Any look that began after `until` will do."""
@@ -39,12 +40,16 @@ class FileDigests:
             return self._found_changed
         with self._checking:
             if not self._found_changed and self._last_check <= until:
-                began = time.monotonic()
+                began, cpu = time.monotonic(), time.thread_time()
                 self._found_changed = any(
                     stamp(path) != known for path, known in self._stamps.items()
                 ) or any(folders.changed() for folders in self._listings)
-                self._last_check = began
+                self._last_check, self._cpu_seconds = began, time.thread_time() - cpu
         return self._found_changed
+
+    def seconds_until_due(self, share_of_core: float) -> float:
+        """For a look that can wait. There are thousands of files, so any look puts the next off."""
+        return max(0, self._last_check + self._cpu_seconds / share_of_core - time.monotonic())
 
     def has_file(self, path: str) -> bool:
         return self._stamps.setdefault(path, stamp(path)) is not None and os.path.isfile(path)
