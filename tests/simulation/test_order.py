@@ -32,7 +32,16 @@ def test_a_heavy_kernel_goes_before_the_short_ones_that_wait(run, rank):
     short = (Step(8, rank=rank) for _ in range(29))
     build = Build([heavy := kernel(64, rank=rank and rank + 1), *short])
     run([Worker(4)], build)
-    assert heavy.ended < 36 and build.ended < 1.1 * (64 + 29 * 8) / 4
+    # In one slot it would take 64 s.
+    assert heavy.ended < 40 and build.ended < 1.1 * (64 + 29 * 8) / 4
+
+
+def test_a_build_does_not_end_on_short_kernels_whose_work_cannot_be_spread(run):
+    # There are too many to start at once beside the front ends of the heavy ones.
+    short = [Step(1, [[4], [4], [4]]) for _ in range(20)]
+    build = Build([*(kernel(200, seconds=2) for _ in range(2)), *short])
+    run([Worker(16)], build)
+    assert build.ended < 1.07 * (2 * 400 + 20 * 13) / 16
 
 
 def test_a_job_that_needs_the_whole_host_and_a_kernel_of_many_keys_both_end_promptly(run):

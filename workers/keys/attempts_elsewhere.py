@@ -24,6 +24,9 @@ class AttemptsElsewhere:
         self._open: dict[str, _Attempt] = {}
         self._known_tokens: set[str] = set()
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     def hear(self, report: KeyReport) -> bool:
         """Returns whether this is the attempt's first report. Any report may be lost."""
         token, now = report.token, self._host.now()

@@ -123,15 +123,22 @@ class Batch:
 
     def _rank(self) -> float:
         if self._here:
-            return self._kernel.share.head_start + self._work_left()
+            return self._rank_by_work()
         # The kernel that has been longest without a slot goes first, so none is left behind larger ones.
         return FRONT + self._host.now() - self._slotless_since
 
-    def _work_left(self) -> float:
+    def _rank_by_work(self) -> float:
+        """The seconds that the keys would take with one more slot. A shard's are those with its one slot.
+
+        Ranked by their whole work, keys would end early, and the build would end on short kernels alone.
+        """
         if self._seconds:
-            return len(self._left) * self._total_seconds / len(self._seconds)
-        so_far = [self._host.now() - attempt.began for attempt in self._here.values()]
-        return len(self._left) * max([self._record.front_end_seconds, *so_far])
+            each = self._total_seconds / len(self._seconds)
+        else:
+            so_far = (self._host.now() - attempt.began for attempt in self._here.values())
+            each = max([self._record.front_end_seconds, *so_far])
+        slots = len(self._here) + len(self._elsewhere) + 1
+        return self._kernel.share.head_start + len(self._left) * each / slots
 
     def _key_memory(self) -> int:
         """A kernel's keys are alike, so what one has needed the next may need too."""
@@ -305,7 +312,7 @@ class Batch:
             return None
         return BatchOffer(
             id=self.id,
-            rank=self._kernel.share.head_start + self._work_left(),
+            rank=self._rank_by_work(),
             memory=self._key_memory(),
             blob=self._blob,
             indexes=list(self._waiting) if self._blob else [],
