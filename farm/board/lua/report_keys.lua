@@ -21,7 +21,10 @@ for _, kernel in ipairs(news.kernels) do
   local ticket, batch = kernel.ticket, kernel.batch
   for _, stop in ipairs(kernel.stops) do notify(stop[1], cjson.encode({ what = 'stop', token = stop[2] })) end
   local build, priority = first_wanter(ticket)
-  if build and holds(ticket, kernel.token) then
+  if not build and holds(ticket, kernel.token) then
+    -- Redis has evicted what would have dropped it. With no build it would wait for a slot for ever.
+    requeue(ticket)
+  elseif holds(ticket, kernel.token) then
     if not (batch and has_batch(ticket, batch.id)) then call('UNLINK', batch_key(ticket), waiting_keys(ticket)) end
     if batch then offer(ticket, batch, build) end
     if kernel.progress then

@@ -349,6 +349,18 @@ def test_a_redis_that_restarts_empty_costs_a_batch_nothing_but_time(farm, key_ga
     assert counts(farm, build)["left"] == 0
 
 
+def test_a_kernel_that_no_build_wants_ends_even_if_redis_has_evicted_the_list_of_its_tickets(farm, key_gate):
+    key_gate.hold("a")
+    farm.worker("a")
+    build = farm.submit(PLAIN)
+    key_gate.call(1)
+    build.kill()
+    farm.redis.client.delete(*farm.keys("board:*:posted:*"))
+    wait_for(lambda: not farm.keys("board:*:build:*"))
+    key_gate.release()
+    wait_for(lambda: not farm.board.workers()[0].running, patience=30)
+
+
 def test_a_worker_that_is_told_to_stop_finishes_its_kernels_keys(farm, key_gate):
     key_gate.hold("a")
     worker = farm.worker("a")
