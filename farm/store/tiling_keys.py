@@ -29,8 +29,11 @@ class CompiledKey(NamedTuple):
 
 
 def save_keys(store: Store, keys: Mapping[str, CompiledKey]) -> None:
-    lines = {name: key.facts.model_dump_json().encode() for name, key in keys.items()}
-    store.save_each("keys", ((name, with_first_line(lines[name], key.object)) for name, key in keys.items()))
+    store.save_each("keys", ((name, _entry_of(key)) for name, key in keys.items()))
+
+
+def _entry_of(key: CompiledKey) -> Content:
+    return with_first_line(key.facts.model_dump_json().encode(), key.object)
 
 
 def find_keys(store: StoreReader, names: Sequence[str], scratch: Path) -> Iterator[CompiledKey | None]:

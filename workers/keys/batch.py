@@ -97,7 +97,8 @@ class Batch:
         for index, facts in cached.items():
             is_earlier = facts.build and facts.build == kernel.ticket.build
             self._record.count(facts, "earlier attempt" if is_earlier else "cache")
-            self._note_done(index, facts, (self.id, index))
+            kernel.log.add((self.id, index), facts.log)
+            self._note_done(index, facts)
         self._waiting.extend(sorted(self._left))
         if self._left:
             kernel.give_up_slot(memory)
@@ -182,15 +183,14 @@ class Batch:
         self._kernel.log.add(share, end.facts.log, is_failure=is_failure)
         if is_needed and not end.error:
             self._record.count(end.facts, "this attempt")
-            self._note_done(index, end.facts, share)
+            self._note_done(index, end.facts)
         elif is_needed and is_retried and not self._error:
             self._repeat(index, only_here=True, memory=2 * max(share.memory, end.facts.memory))
-        elif is_failure and end.error:
+        elif is_failure:
             # In the key's slot, the shard can go on with its next kernel.
             self._kernel.take_slot()
-            self.fail(end.error)
-        if self._error:
-            self.fail(self._error)
+        if error := end.error if is_failure else self._error:
+            self.fail(error)
 
     def _repeat(self, index: int, *, only_here: bool, memory: int = 0) -> None:
         """A key gets one more chance elsewhere, so that its repeats come to an end."""
@@ -201,12 +201,11 @@ class Batch:
             self._waiting.append(index)
         self._repeated.add(index)
 
-    def _note_done(self, index: int, facts: KeyFacts, attempt: object) -> None:
+    def _note_done(self, index: int, facts: KeyFacts) -> None:
         self._left.remove(index)
         self._seconds.append(facts.seconds)
         self._total_seconds += facts.seconds
         self._largest = max(self._largest, facts.memory)
-        self._kernel.log.add(attempt, facts.log)
         self._on_board.discard(index)
         self._own_only.pop(index, None)
         if index in self._repeated and index in self._waiting:
@@ -260,7 +259,8 @@ class Batch:
             self._elsewhere.end(report.token, "built")
             self._fetched.add(index)
             self._record.count(facts, "this attempt")
-            self._note_done(index, facts, report.token)
+            self._kernel.log.add(report.token, facts.log)
+            self._note_done(index, facts)
         else:
             self._elsewhere.end(report.token, "stopped")
             self._repeat_after(report, "its object is not in the store")

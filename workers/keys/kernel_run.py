@@ -85,8 +85,8 @@ class KernelRun:
     def _add_up(self) -> None:
         """Makes the execution's figures those of asc_opc and its keys together."""
         execution, record = self._execution, self._kernel.record
-        if record.counts or any(use.keys for use in record.ended):
-            execution.tiling_keys, execution.slot_uses = record.counts, record.ended[:]
+        if (counts := record.counts) or any(use.keys for use in record.ended):
+            execution.tiling_keys, execution.slot_uses = counts, record.ended[:]
             execution.seconds = round(sum(use.end - use.start for use in record.ended), 3)
             execution.seconds_from_scratch = record.seconds_from_scratch
             execution.memory += record.key_memory

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from farm.action import digest_of
 from farm.errors import FarmError
-from farm.system.files import Stamp, digest_of_file, has_stamp, stamp, write_atomically
+from farm.system.files import FileStamp, Stamp, digest_of_file, has_stamp, stamp, write_atomically
 
 LARGE_FILE_BYTES = 1 << 20
 # Python writes the first as it runs, and the others tell where and when a package was installed.
@@ -135,9 +135,9 @@ def _listing(folders: dict[str, str]) -> tuple[Listing, dict[str, Stamp]]:
     entered: dict[tuple[int, int], str] = {}
 
     def enter(name: str, folder: str) -> None:
-        stamps[folder] = stamp(folder)
+        stamps[folder] = None
         try:
-            status = os.stat(folder)
+            stamps[folder] = FileStamp.of(status := os.stat(folder))
             if (first := entered.setdefault((status.st_dev, status.st_ino), name)) != name:
                 listing[name] = first, None
                 return
