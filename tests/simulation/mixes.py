@@ -99,6 +99,7 @@ class Rules:
                 if one.step is step and one.key and one.start >= step.started
             ]
             truths = {(one.key, one.worker.name, round(one.start - step.started, 3)): one for one in ran}
+            builds = Counter(one.key for one in ran if one.outcome == "built")
             assert len(uses) == len(ran)
             for use in uses:
                 (truth,) = [
@@ -108,6 +109,9 @@ class Rules:
                 ]
                 # A key whose worker has died may have no outcome, and is noticed a little later.
                 late = 0.002 if truth.worker in self._farm.workers else 2 * TICK
+                # A second object of a key may be fetched before its worker has reported it.
+                if use.outcome == "built" and builds[use.key] > 1:
+                    late += 2 * STORE_SECONDS
                 assert -0.002 <= step.started + use.end - (truth.end or self._farm.now) <= late
                 assert use.outcome == truth.outcome or (
                     use.outcome == "stopped" and truth.outcome in ("", "built")

@@ -27,6 +27,11 @@ def test_no_slot_idles_no_cap_is_passed_shares_are_even_and_every_build_ends(sit
     assert kinds >= {"job", "front end", "key", "link"}
 
 
+def test_of_two_workers_that_have_built_a_key_the_record_names_the_one_whose_object_is_linked(site):
+    keys = [one for one in check(site.redis(), seed=432).programs if one.key and one.outcome == "built"]
+    assert len({(one.step, one.key) for one in keys}) < len(keys)
+
+
 @pytest.mark.parametrize("rank", [None, SAMPLE_RANK], ids=["with history", "first build"])
 def test_a_heavy_kernel_goes_before_the_short_ones_that_wait(run, rank):
     short = (Step(8, rank=rank) for _ in range(29))

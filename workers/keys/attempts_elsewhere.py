@@ -44,6 +44,10 @@ class AttemptsElsewhere:
     def workers_on(self, indexes: Container[int]) -> set[str]:
         return {attempt.worker for attempt in self._open.values() if attempt.index in indexes}
 
+    def token_of(self, worker: str, index: int) -> str | None:
+        found = (token for token, one in self._open.items() if (one.worker, one.index) == (worker, index))
+        return next(found, None)
+
     def end(self, token: str, outcome: KeyOutcome) -> None:
         if attempt := self._open.pop(token, None):
             # A worker that lives reports each tick.

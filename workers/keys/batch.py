@@ -256,7 +256,8 @@ class Batch:
         index = report.index
         self._fetching[index] -= 1
         if facts and index in self._left and not self.is_over:
-            self._elsewhere.end(report.token, "built")
+            # A second worker may have replaced the reported object in the store.
+            self._elsewhere.end(self._elsewhere.token_of(facts.worker, index) or report.token, "built")
             self._fetched.add(index)
             self._record.count(facts, "this attempt")
             self._kernel.log.add(report.token, facts.log)
