@@ -6,10 +6,12 @@ BIN := .venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Each program is written program:Debian's package:Fedora's package.
-RUN_PROGRAMS := redis-server:redis-server:redis
-BENCH_PROGRAMS := $(RUN_PROGRAMS) ccache:ccache:ccache cmake:cmake:cmake g++:g++:gcc-c++
-TEST_PROGRAMS := $(RUN_PROGRAMS) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ gawk:gawk:gawk git:git:git \
-	ip:iproute2:iproute nft:nftables:nftables openssl:openssl:openssl systemd-analyze:systemd:systemd
+REDIS := redis-server:redis-server:redis
+BUBBLEWRAP := bwrap:bubblewrap:bubblewrap
+RUN_PROGRAMS := $(if $(shell command -v valkey-server),,$(REDIS)) $(BUBBLEWRAP)
+BENCH_PROGRAMS := $(REDIS) $(BUBBLEWRAP) ccache:ccache:ccache cmake:cmake:cmake g++:g++:gcc-c++
+TEST_PROGRAMS := $(REDIS) $(BUBBLEWRAP) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ gawk:gawk:gawk \
+	git:git:git ip:iproute2:iproute nft:nftables:nftables openssl:openssl:openssl systemd-analyze:systemd:systemd
 
 part = $(word $(1),$(subst :, ,$(2)))
 absent = $(foreach entry,$(1),$(if $(shell PATH="$$PATH:/usr/sbin" command -v $(call part,1,$(entry))),,$(entry)))
@@ -22,7 +24,7 @@ install = $(if $(strip $(1)),$(call install_with,$(1)))
 
 .PHONY: demo check constraints test test-all lint conformance bench run-programs test-programs
 
-demo: .venv/installed $(if $(shell command -v valkey-server),,run-programs)
+demo: .venv/installed run-programs
 	$(BIN)/farm demo
 
 check: lint

@@ -7,7 +7,7 @@ ARG BASE=ubuntu:22.04
 FROM ${BASE}
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends make python3 python3-venv \
+    && apt-get install --yes --no-install-recommends bubblewrap make python3 python3-venv \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md /src/

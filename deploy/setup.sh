@@ -12,15 +12,16 @@ Usage, as root:
   setup.sh redis --address IP [--port 6380] [--memory MIB]
       Starts Redis and the web page, and writes /etc/farm/join.env for the other hosts.
       The memory is half of the host's, unless it is given.
-  setup.sh worker --join FILE --soc A,B --toolkit-env FILE
-      Starts a worker. FILE is a copy of join.env.
+  setup.sh worker --join FILE --soc A,B [--toolkit-env SCRIPT] [--toolkits 'PATTERN,...']
+      Installs bubblewrap, and starts a worker. FILE is a copy of join.env.
+      A toolkit's set_env.sh, or a pattern such as /opt/cann/*/set_env.sh, is added to those that it has.
 
 With --root DIR, each writes its files under DIR, adds no user and starts nothing.
 END
 }
 
 here=$(cd "$(dirname "$0")" && pwd)
-root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env='' server=''
+root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env='' toolkits='' server=''
 
 fail() {
     echo "error: $*" >&2
@@ -53,10 +54,11 @@ place() {
 saved() { if [[ -f $1 ]]; then sed -n "s/^$2//p" "$1" | tail -n 1; fi; }
 
 # Sets one line, given as its prefix and its value. Only builtins see the value, so no process shows it.
+# Only root can read the file, since jobs run as the user farm.
 set_line() {
     local file=$1 prefix=$2 value=$3 others=''
     if [[ -f $file ]]; then others=$(sed "/^$prefix/d" "$file"); fi
-    printf '%s\n' ${others:+"$others"} "$prefix$value" | write 640 "$file"
+    printf '%s\n' ${others:+"$others"} "$prefix$value" | write 600 "$file"
 }
 
 prepare_host() {
@@ -72,6 +74,9 @@ prepare_host() {
     mkdir -p "$etc" "$units" "$root/var/lib/farm"
     give_to_farm farm:farm "$root/var/lib/farm"
     [[ -n $(saved "$settings" FARM_HOME=) ]] || set_line "$settings" FARM_HOME= "$root/var/lib/farm"
+    on_this_host || [[ -n $(saved "$settings" FARM_SANDBOX_HIDE=) ]] ||
+        set_line "$settings" FARM_SANDBOX_HIDE= "$etc,$root/var/lib/farm-redis"
+    chmod 600 "$etc"/*.env
 }
 
 # Copies a join file's settings into this host's, whichever editor saved it.
@@ -161,26 +166,59 @@ set_up_redis() {
     echo "Copy $shared to each worker and submitter. It holds the password."
 }
 
+# Without it, or if the host forbids namespaces, steps run in plain folders. `farm doctor` then says so.
+install_bubblewrap() {
+    if command -v bwrap >/dev/null; then return; fi
+    if command -v apt-get >/dev/null; then
+        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends bubblewrap
+    else
+        "$(command -v dnf || echo yum)" install -y bubblewrap
+    fi || echo "warning: bubblewrap was not installed, so steps will not be isolated. Install it by hand." >&2
+}
+
+# Ascend's driver gives its devices to a group of its own, usually HwHiAiUser.
+join_device_groups() {
+    local group
+    for group in HwHiAiUser $(stat -c %G /dev/davinci* 2>/dev/null | sort -u); do
+        if [[ $group != root ]] && getent group "$group" >/dev/null; then usermod --append --groups "$group" farm; fi
+    done
+}
+
 set_up_worker() {
+    local first listed added path='/[A-Za-z0-9_./+*?-]*'
     soc=${soc:-$(saved "$settings" FARM_SOCS=)}
-    toolkit_env=${toolkit_env:-$(saved "$settings" FARM_TOOLKIT_ENV=)}
+    first=$(saved "$settings" FARM_TOOLKIT_ENV=) listed=$(saved "$settings" FARM_TOOLKITS=)
     require --soc "$soc" '[A-Za-z0-9_]+(,[A-Za-z0-9_]+)*' 'SOCs joined by commas, such as ascend910b'
-    [[ -f $toolkit_env ]] || fail "--toolkit-env must name the toolkit's set_env.sh, not '$toolkit_env'."
-    toolkit_env=$(realpath --no-symlinks "$toolkit_env")
-    require_path --toolkit-env "$toolkit_env"
+    require --toolkits "$toolkits" "($path(,$path)*)?" 'absolute paths or patterns joined by commas, without spaces'
+    # A worker does not start with a first toolkit that has gone.
+    [[ -f $first ]] || first=''
+    if [[ -n $toolkit_env || -z $first$listed$toolkits ]]; then
+        [[ -f $toolkit_env ]] || fail "--toolkit-env must name the toolkit's set_env.sh, not '$toolkit_env'."
+        toolkit_env=$(realpath --no-symlinks "$toolkit_env")
+        require_path --toolkit-env "$toolkit_env"
+    fi
+    : "${first:=$toolkit_env}"
+    while read -r added; do
+        [[ -z $added || ,$first,$listed, == *,"$added",* ]] || listed+=${listed:+,}$added
+    done < <(tr , '\n' <<<"$toolkit_env,$toolkits")
     grep -qs '^[^#]*FARM_REDIS_URL=' "${join:-$settings}" ||
         fail "--join must name a copy of the Redis host's /etc/farm/join.env, not '$join'."
     prepare_host
+    if on_this_host; then
+        install_bubblewrap
+        join_device_groups
+    fi
     if [[ -n $join ]]; then adopt "$join"; fi
     set_line "$settings" FARM_SOCS= "$soc"
-    set_line "$settings" FARM_TOOLKIT_ENV= "$toolkit_env"
+    set_line "$settings" FARM_TOOLKIT_ENV= "$first"
+    set_line "$settings" FARM_TOOLKITS= "$listed"
     start farm-worker.service
 }
 
 case ${1:-} in
 install) action=install_farm flags='python|wheelhouse' ;;
 redis) action=set_up_redis flags='address|port|memory' ;;
-worker) action=set_up_worker flags='join|soc|toolkit-env' ;;
+worker) action=set_up_worker flags='join|soc|toolkit-env|toolkits' ;;
 -h | --help) usage && exit ;;
 *) usage >&2 && exit 2 ;;
 esac

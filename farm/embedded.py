@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from farm.errors import FarmError
@@ -17,6 +17,7 @@ from farm.system.files import short_temporary_folder
 from farm.system.guardian import Guardian
 from farm.system.logging import STDERR
 from farm.system.process import Launch, ProcessGroup, Stream
+from farm.toolkits import toolkit_script, with_toolkit
 
 START_SECONDS = 30
 WORKER_START_SECONDS = 300
@@ -28,7 +29,9 @@ def redis_program() -> str | None:
 
 
 class Embedded:
-    def __init__(self, settings: Settings, socs: Sequence[str], *, simulate: bool) -> None:
+    def __init__(
+        self, settings: Settings, socs: Sequence[str], toolkits: Iterable[str], *, simulate: bool
+    ) -> None:
         program = redis_program()
         if program is None:
             raise FarmError(
@@ -43,7 +46,7 @@ class Embedded:
         self._processes: list[ProcessGroup] = []
         try:
             self._start_redis(program)
-            self._start_worker(settings, socs, simulate=simulate)
+            self._start_worker(settings, socs, toolkits, simulate=simulate)
         except BaseException:
             self.close()
             raise
@@ -78,8 +81,14 @@ class Embedded:
                 raise FarmError(f"{program} did not start within {START_SECONDS} s. Run `farm doctor`.")
             time.sleep(0.002)
 
-    def _start_worker(self, settings: Settings, socs: Sequence[str], *, simulate: bool) -> None:
+    def _start_worker(
+        self, settings: Settings, socs: Sequence[str], toolkits: Iterable[str], *, simulate: bool
+    ) -> None:
+        scripts = {toolkit_script(with_toolkit(settings, wanted)) for wanted in (None, *toolkits)}
         own = {
+            # It does not spend time on the toolkits that this build has no use for.
+            "toolkits": sorted(map(str, scripts - {settings.toolkit_env})),
+            "sandbox_hide": [str(path) for path in (*settings.sandbox_hide, settings.file) if path],
             "redis_url": self.url,
             "store": settings.store_place,
             "cache_from": settings.cache_from_places,
@@ -97,7 +106,8 @@ class Embedded:
 
     def _spawn(self, command: list[str], output: Stream, stdin: Stream, **variables: str) -> ProcessGroup:
         # Its own session keeps Ctrl-C away, so that the coordinator decides the order in which things stop.
-        env = {**os.environ, **variables, "TMPDIR": f"{self._folder}/"}
+        env = {name: value for name, value in os.environ.items() if name not in credentials.URL_VARIABLES}
+        env |= {**variables, "TMPDIR": f"{self._folder}/"}
         self._processes.append(
             ProcessGroup(Launch(command, env, str(self._folder)), self._guardian, output, stdin)
         )

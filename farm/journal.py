@@ -246,7 +246,11 @@ class BuildRecord(BaseModel):
     updated: float
     state: BuildState = "running"
     exit_code: int | None = None
+    # The first of `toolkits`. Releases before 0.3 have only this.
     toolkit: str = ""
+    toolkits: list[str] = []
+    # The workers that could not isolate its steps, each with the cause and the cure.
+    not_isolated: dict[str, Text] = {}
     simulated: bool = False
     # Where a running embedded build's Redis listens.
     socket: str | None = None
@@ -277,6 +281,10 @@ class BuildRecord(BaseModel):
     @property
     def seconds(self) -> float:
         return self.updated - self.started
+
+    @property
+    def all_toolkits(self) -> list[str]:
+        return self.toolkits or list(filter(None, [self.toolkit]))
 
     @property
     def current_state(self) -> BuildState:

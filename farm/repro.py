@@ -3,19 +3,22 @@
 import shlex
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
-from farm.action import DEVICE, Inputs
+from farm.action import DEVICE, Action, Inputs
 from farm.cann.compiler.environment import CALL_ENV
-from farm.cann.compiler.toolkit import Toolkit
+from farm.cann.compiler.toolkit import is_simulated, without_host_headers
 from farm.cann.names import OUTPUT_FOLDER, WORK_FOLDER
 from farm.errors import InputError
+from farm.settings import Settings
 from farm.store.store import Store
 from farm.system.removal import remove_tree
+from farm.toolkits import local_toolkit, with_toolkit
 from workers.execute.input_cache import InputCache
-from workers.execute.sandbox import Sandbox
+from workers.execute.isolation import Installation, Isolation
+from workers.execute.sandbox import PRIVATE_FOLDERS, Sandbox
 
 _MAKE_LIST = """\
 import pathlib, sys
@@ -29,13 +32,21 @@ except ValueError as error:
 """
 
 
-def run_script(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str, what: str) -> str:
-    """`host_env` is what a worker on this host would give its actions."""
+def installation_for(action: Action, settings: Settings) -> Installation:
+    """What a worker on this host would give the action."""
+    settings = with_toolkit(settings, without_host_headers(action.toolkit))
+    installation = Isolation(settings).installation(
+        *local_toolkit(settings, simulate=is_simulated(action.toolkit))
+    )
+    return installation.for_action(action, settings.pass_env)
+
+
+def run_script(sandbox: Sandbox, device_variable: str, what: str) -> str:
     lines = ["#!/usr/bin/env bash", f"# Runs {what!r} again. Its paths are absolute, so do not move it."]
     if sandbox.action.kind == "output_json":
         lines += _listing(sandbox)
     else:
-        lines += [_fresh_folders(sandbox), *_call(sandbox, host_env, device_variable)]
+        lines += [_fresh_folders(sandbox), *_call(sandbox, device_variable)]
     return "\n".join(lines) + "\n"
 
 
@@ -45,19 +56,19 @@ def _listing(sandbox: Sandbox) -> Iterator[str]:
 
 
 def _fresh_folders(sandbox: Sandbox) -> str:
-    names = ["home", "tmp"]
+    names = [f"{sandbox.folder.private.name}/{name}" for name in PRIVATE_FOLDERS.values()]
     if sandbox.action.kind == "compile":
         names += [f"{sandbox.root.name}/{name}" for name in (OUTPUT_FOLDER, WORK_FOLDER)]
     fresh = " ".join(names)
     return f"cd {quote(str(sandbox.root.parent))} && rm -rf {fresh} && mkdir {fresh} || exit"
 
 
-def _call(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str) -> Iterator[str]:
+def _call(sandbox: Sandbox, device_variable: str) -> Iterator[str]:
     def word(text: str) -> str:
         return f'"${{HOST_DEVICE_ID:-${{{device_variable}:-0}}}}"'.join(map(quote, text.split(DEVICE)))
 
-    private = {"HOME": str(sandbox.root.with_name("home")), "TMPDIR": str(sandbox.root.with_name("tmp"))}
-    command, is_compile = sandbox.command({**host_env, **private}), sandbox.action.kind == "compile"
+    is_compile = sandbox.action.kind == "compile"
+    command = sandbox.command(*[OUTPUT_FOLDER] * is_compile).as_started()
     variables = [f"{quote(name)}={word(value)}" for name, value in command.env.items()]
     if is_compile:
         variables += [f"{name}={value}" for name, value in CALL_ENV.items()]
@@ -65,7 +76,8 @@ def _call(sandbox: Sandbox, host_env: Mapping[str, str], device_variable: str) -
     else:
         variables.append(f'${{{device_variable}+"{device_variable}=${device_variable}"}}')
     yield f"cd {quote(command.cwd)} || exit"
-    yield " \\\n  ".join(["env -i", *variables, *map(word, command.args)]) + " || exit"
+    words = " ".join(("\\\n  " if arg.startswith("--") else "") + word(arg) for arg in command.args)
+    yield " \\\n  ".join(["env -i", *variables, words]) + " || exit"
     if is_compile:
         yield "\n# The compiler can exit 0 and write nothing."
         yield f"ls {quote(str(sandbox.root / OUTPUT_FOLDER))}/*.o"
@@ -96,11 +108,19 @@ def fill_sandbox(sandbox: Sandbox, store: Store) -> None:
         raise
 
 
-def differences_from_build(sandbox: Sandbox, own: Toolkit | None) -> Iterator[str]:
-    action, path = sandbox.action, str(sandbox.root.parent)
-    if action.kind == "compile" and shlex.quote(path) != path:
+def differences_from_build(sandbox: Sandbox, installation: Installation) -> Iterator[str]:
+    action, path, own = sandbox.action, str(sandbox.root.parent), installation.toolkit
+    if installation.not_isolated:
+        yield f"run.sh is not isolated, since {installation.not_isolated}"
+    if action.kind == "compile" and not sandbox.namespaces and shlex.quote(path) != path:
         yield f"{path} has spaces or special characters, which the compiler does not quote. It may fail."
-    if action.toolkit and (own is None or own.id != action.toolkit):
+    if (
+        own
+        and own.id != action.toolkit
+        and without_host_headers(own.id) == without_host_headers(action.toolkit)
+    ):
+        yield f"the build used toolkit {action.toolkit}, whose hosts may have other C++ headers."
+    elif action.toolkit and (own is None or own.id != action.toolkit):
         yield (
             f"the build used toolkit {action.toolkit}, and this shell has {own.id if own else 'none'}. "
             "To use the build's, source its set_env.sh and run farm repro again."

@@ -1,15 +1,13 @@
 """The store and the board that the settings name, each opened when first used."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from farm.cann.compiler.environment import compiler_environment, describe_withheld, withheld_variables
-from farm.cann.compiler.toolkit import Toolkit, find_toolkit
+from farm.cann.compiler.environment import describe_withheld, withheld_variables
 from farm.errors import InputError
 from farm.settings import Settings, kind_of
-from farm.simulator.install import simulated_environment
 from farm.store.backend import Backend
 from farm.store.caches import Caches, Source
 from farm.store.directory import DirectoryBackend
@@ -17,6 +15,7 @@ from farm.store.journals import Journals
 from farm.store.store import Store
 from farm.store.timed import TimedBackend
 from farm.system.logging import redact_url
+from farm.toolkits import toolkit_script
 
 # A build that changes nothing needs none of these, and they take a while to import.
 if TYPE_CHECKING:
@@ -24,18 +23,22 @@ if TYPE_CHECKING:
     from farm.embedded import Embedded
     from farm.system.redis_client import RedisClient
     from farm.system.s3_client import S3Client
-NO_COMPILER = (
-    "asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it with FARM_TOOLKIT_ENV. "
-    "Without a toolkit, --simulate tries the farm with a simulated compiler."
-)
 
 
 class Services:
-    def __init__(self, settings: Settings, socs: Sequence[str] = (), *, simulate: bool = False) -> None:
-        """`socs` and `simulate` are for the embedded worker, should one be needed."""
+    def __init__(
+        self,
+        settings: Settings,
+        socs: Sequence[str] = (),
+        *,
+        simulate: bool = False,
+        toolkits: Iterable[str] = (),
+    ) -> None:
+        """The rest is for an embedded worker. `toolkits` names what it needs besides the build's own."""
         self.settings = settings
         self.socs = list(socs)
         self.simulate = simulate
+        self._toolkits = set(toolkits)
         self.embedded: Embedded | None = None
         self._clients: dict[str, RedisClient] = {}
         self._buckets: list[S3Client] = []
@@ -101,7 +104,7 @@ class Services:
             return self.board_at(self.settings.redis_url.get_secret_value())
         from farm.embedded import Embedded
 
-        self.embedded = Embedded(self.settings, self.socs, simulate=self.simulate)
+        self.embedded = Embedded(self.settings, self.socs, self._toolkits, simulate=self.simulate)
         board = self.board_at(self.embedded.url)
         # Nobody will bring a private Redis back.
         board.client.retry_seconds = 0
@@ -131,7 +134,7 @@ class Services:
 
     @cached_property
     def _withheld_here(self) -> list[str]:
-        return withheld_variables(self.settings.toolkit_env, self.settings.pass_env)
+        return withheld_variables(toolkit_script(self.settings), self.settings.pass_env)
 
     def stop_retrying(self) -> None:
         """From now on nothing waits for a Redis or a bucket that is unreachable."""
@@ -145,12 +148,3 @@ class Services:
             self.embedded.close()
             self.embedded = None
             self.__dict__.pop("board", None)
-
-
-def local_toolkit(settings: Settings, *, simulate: bool) -> tuple[dict[str, str], Toolkit | None]:
-    """The compiler's environment, and the toolkit that it leads to."""
-    env = compiler_environment(settings.toolkit_env, settings.pass_env)
-    if simulate:
-        simulated = simulated_environment(settings.home)
-        env = {**env, **simulated, "PATH": ":".join(filter(None, [simulated["PATH"], env.get("PATH")]))}
-    return env, find_toolkit(env, settings.pass_env, settings.home / "toolkit-digests.json")

@@ -30,12 +30,14 @@ Priority = Literal["interactive", "nightly"]
 # Where a kernel's tiling keys are compiled, from the most cautious way to the least.
 KeyMode = Literal["serial", "host", "farm"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
+NPU_LABEL = "npu"
 StoreKind = Literal["folder", "redis", "bucket", "unknown"]
 # `${soc}` is a shell's variable.
 _SOC = re.compile(r"(?<!\$)\{soc\}")
 LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
 # The flags that are not spelled like their settings.
 _FLAGS = {"slots": "-j or --slots", "socs": "--soc", "worker_name": "--name", "labels": "--label"}
+_PATH_LISTS = {"extra_inputs", "cache_from", "toolkits", "sandbox_read", "sandbox_write", "sandbox_hide"}
 
 
 def _split_commas(value: Any) -> Any:
@@ -85,6 +87,12 @@ def _redis_url(url: SecretStr) -> SecretStr:
     return url
 
 
+def _below_root(path: Path) -> Path:
+    if path == path.parent:
+        raise ValueError('cannot be the whole host. Name folders, or set isolation = "off"')
+    return path
+
+
 def _user_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default) / "farm"
 
@@ -92,6 +100,7 @@ def _user_folder(variable: str, default: str) -> Path:
 Commas = BeforeValidator(_split_commas)
 AnyCase = BeforeValidator(_lower)
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+SandboxPath = Annotated[AbsolutePath, AfterValidator(_below_root)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -135,13 +144,19 @@ class Settings(BaseModel):
     slots: Annotated[int, Field(ge=1, le=1024)] | None = None
     interactive_slots: Annotated[int, Field(ge=0)] = 0
     toolkit_env: AbsolutePath | None = None
+    toolkits: Annotated[list[AbsolutePath], Commas] = []
+    ignore_host_headers: bool = False
     pass_env: Annotated[list[str], Commas] = []
+    isolation: Annotated[Literal["auto", "required", "off"], AnyCase] = "auto"
+    sandbox_read: Annotated[list[SandboxPath], Commas] = []
+    sandbox_write: Annotated[list[SandboxPath], Commas] = []
+    sandbox_hide: Annotated[list[SandboxPath], Commas] = []
     scratch: AbsolutePath | None = None
     memory: ByteSize | None = None
     input_cache_limit: ByteSize = ByteSize(4 << 30)
     min_free_disk: ByteSize = ByteSize(256 << 20)
     labels: Annotated[list[Name], Commas] = []
-    probes: Probes | Json[Probes] = {"npu": ["npu-smi", "info"]}
+    probes: Probes | Json[Probes] = {NPU_LABEL: ["npu-smi", "info"]}
     devices: Annotated[list[Name], Commas] = []
     device_variable: Name = "ASCEND_RT_VISIBLE_DEVICES"
     celery_events: bool = False
@@ -153,6 +168,13 @@ class Settings(BaseModel):
     bucket_grace: Seconds = 120
     cache_from_timeout: Seconds = 10
     probation: Seconds = 60
+
+    # The farm.toml that was read.
+    _file: Path | None = None
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
 
     def preparing_log(self, name: str) -> Path:
         return self.home / "preparing" / f"{name}.log"
@@ -178,9 +200,10 @@ class Settings(BaseModel):
         """A limit that suits a disk or a Redis must not empty a company's bucket, so that has its own."""
         return self.bucket_limit if kind_of(self.store_place) == "bucket" else self.store_limit
 
-    def hide_bucket_credentials(self) -> None:
+    def hide_credentials(self) -> None:
         if "bucket" in map(kind_of, (self.store_place, *self.cache_from_places)):
             credentials.hide()
+        credentials.erase_from_proc()
 
     @property
     def tick(self) -> float:
@@ -213,7 +236,8 @@ def load_settings(near: Path | None = None, **flags: Any) -> Settings:
         return f"FARM_{key.upper()}" if key in variables else f"{file}: {key}"
 
     settings = validate(Settings, saved | variables | given, place)
-    settings.hide_bucket_credentials()
+    settings._file = file
+    settings.hide_credentials()
     return settings
 
 
@@ -237,7 +261,7 @@ def _has_settings(folder: Path) -> bool:
 def _saved(file: Path) -> dict[str, Any]:
     """An empty value counts as none, as in a variable. Taken for a path, it would name the file's folder."""
     values = {key: value for key, value in read_toml(file).items() if value != ""}
-    for key in values.keys() & {"extra_inputs", "cache_from"}:
+    for key in values.keys() & _PATH_LISTS:
         values[key] = _split_commas(values[key])
     return _anchored(values, file.parent)
 
@@ -251,7 +275,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
         is_path = isinstance(value, str) and "://" not in value
         return str(folder / os.path.expanduser(value)) if is_path else value
 
-    paths = values.keys() & {"home", "store", "cache_from", "extra_inputs", "toolkit_env", "scratch"}
+    paths = values.keys() & {"home", "store", "toolkit_env", "scratch", *_PATH_LISTS}
     return values | {key: anchor(values[key]) for key in paths}
 
 

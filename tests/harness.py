@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -49,6 +50,28 @@ def kill_all(processes):
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
+
+
+def find_process(identity):
+    """The live process that a step has named by its PID namespace, its id there and its start, or None."""
+    namespace, pid, start = identity.split("/")
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError):
+            fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2].split()
+            if (
+                fields[19] != start
+                or fields[0] == "Z"
+                or os.readlink(f"/proc/{process.pid}/ns/pid") != namespace
+            ):
+                continue
+            if re.search(rf"NSpid:.*\t{pid}$", Path(f"/proc/{process.pid}/status").read_text(), re.M):
+                return process
+    return None
+
+
+def identity_of(pid):
+    """Shell words that name a process for `find_process`."""
+    return f"$(readlink /proc/{pid}/ns/pid)/{pid}/$(cut -d ' ' -f 22 /proc/{pid}/stat)"
 
 
 def git(folder, *words):
@@ -150,6 +173,8 @@ class Site:
         self.env = inherited | {"FARM_HOME": str(folder / "home"), "XDG_CONFIG_HOME": str(folder / "config")}
         # A version manager's python3 is a script that takes longer than most tests' own scripts.
         self.env["PATH"] = f"{Path(sys.executable).resolve().parent}:{self.env['PATH']}"
+        # The tests' compilers are scripts of this checkout, and keep their plans and logs in the site.
+        self.env |= {"FARM_SANDBOX_READ": str(Path(__file__).parents[1]), "FARM_SANDBOX_WRITE": str(folder)}
         # No test reads this user's credentials, or asks a cloud's metadata service for any.
         self.env |= dict.fromkeys(["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"], os.devnull)
         self.env |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_ENDPOINT_URL": "http://127.0.0.1:1"}

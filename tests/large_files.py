@@ -8,7 +8,7 @@ from tests.harness import wait_for
 MB = 1_000_000
 # Runs after the compiler, and makes its objects large.
 ENLARGE = """import hashlib, json, os, pathlib
-for path in pathlib.Path(os.environ["TMPDIR"]).parent.glob("sandbox/out*/*.o"):
+for path in pathlib.Path("..").glob("out*/*.o"):
     path.write_bytes(data := path.read_bytes() + os.urandom({size}))
     described = json.loads(path.with_suffix(".json").read_text())
     described["sha256"] = hashlib.sha256(data).hexdigest()

@@ -1,14 +1,12 @@
 """A made-up toolkit that farm takes for a real one. Tests plan its faults and read the log of its calls."""
 
-import contextlib
 import json
 import os
 import shlex
 import sys
 from pathlib import Path
 
-import psutil
-
+from tests.harness import find_process
 from tests.unit.cann_trees import write
 
 
@@ -52,10 +50,11 @@ class WatchedCompiler:
 
     def calls(self):
         """Counts of "started" and "repeated" compiles, and of their processes that are "still_running"."""
-        started, running = self.started(), 0
-        for pid in {event["pid"] for kind in ("start", "key", "child") for event in self.events(kind)}:
-            with contextlib.suppress(psutil.Error):
-                running += any(f"{self.folder}/" in word for word in psutil.Process(pid).cmdline())
+        started, events = (
+            self.started(),
+            (one for kind in ("start", "key", "child") for one in self.events(kind)),
+        )
+        running = sum(bool(find_process(process)) for process in {event["process"] for event in events})
         return {
             "started": len(started),
             "repeated": len(started) - len(set(started)),
@@ -66,7 +65,8 @@ class WatchedCompiler:
 class Toolkit(WatchedCompiler):
     """A kernel takes only its operator's `struct_line`s from a tiling library, unless `whole_library` is set.
 
-    With `preprocessor`, that command takes the place of the simulated bisheng.
+    With `preprocessor`, that command takes the place of the simulated bisheng. With `reports_headers`, that
+    command lists the headers of an empty kernel.
     """
 
     def __init__(self, home, compilers=("asc_opc",), **settings):

@@ -22,14 +22,17 @@ FOLDER = SETTINGS["folder"]
 CONTROL = json.loads(compiler.read(f"{FOLDER}/control.json"))
 # The checker's own compiles are neither logged nor disturbed.
 IS_WATCHED = "UNWATCHED" not in os.environ
-# A compile's TMPDIR lies in a folder that is named after its worker.
-WORKER = os.path.basename(os.environ.get("TMPDIR", "").rpartition(".runs/")[0])
+# A compile's TMPDIR lies in a folder that is named after its worker, or is mounted from there.
+PLACES = os.environ.get("TMPDIR", "") + compiler.read("/proc/self/mountinfo")
+WORKER = "".join(re.findall(r"([^/]*)\.runs/", PLACES)[:1])
 
 
 def note(event, kernel, **facts):
     if IS_WATCHED:
         with open(f"{FOLDER}/calls.jsonl", "a") as log:
-            facts |= {"pid": os.getpid(), "worker": WORKER, "time": time.monotonic()}
+            start = compiler.read("/proc/self/stat").split()[21]
+            process = f"{os.readlink('/proc/self/ns/pid')}/{os.getpid()}/{start}"
+            facts |= {"process": process, "worker": WORKER, "time": time.monotonic()}
             log.write(json.dumps({"event": event, "kernel": kernel, **facts}) + "\n")
 
 
@@ -141,6 +144,12 @@ class WatchedKernel(compiler.Kernel):
             os.truncate(f"{self.flags['output']}/{stem}.o", 20)
 
 
+if PROGRAM == "bisheng" and "-M" in ARGUMENTS:
+    # farm asks which headers an empty kernel reads.
+    reported = SETTINGS.get("reports_headers")
+    sys.exit(
+        reported and os.execvp(reported[0], [*reported, *(w for w in ARGUMENTS if not w.startswith("--cce"))])
+    )
 if PROGRAM == "bisheng":
     defines = dict(word[2:].partition("=")[::2] for word in ARGUMENTS if word.startswith("-D"))
     number = int(defines["TILING_KEY_VAR"].removesuffix("UL"))

@@ -12,7 +12,7 @@ if __name__ == "__main__":
     ignore_stderr_failures()
     given = json.load(sys.stdin)
     settings = Settings.model_validate(given["settings"])
-    settings.hide_bucket_credentials()
+    settings.hide_credentials()
     configure_logs(settings.log_level or "error", settings.log_format)
     save_tracebacks_in(settings.home)
     try:

@@ -1,56 +1,62 @@
-"""The toolkit and labels that a worker has, which can change while it runs."""
+"""The toolkits and labels that a worker has at one moment."""
 
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from farm.board.messages import CANN_LABEL
-from farm.cann.compiler.toolkit import Toolkit
+from farm.board.messages import CANN_LABEL, ISOLATED, compiler_tag
 from farm.cann.output.lists import RULES_VERSION
-from farm.services import local_toolkit
 from farm.settings import Settings
+from workers.execute.isolation import Installation
 
 PROBE_TIMEOUT = 30
+MAX_CAUSE_LENGTH = 200
 
 
 @dataclass(frozen=True)
 class Capabilities:
-    env: Mapping[str, str]
-    toolkit: Toolkit | None
-    tags: list[str]
+    # For the jobs that name no toolkit.
+    default: Installation
+    by_toolkit: Mapping[str, Installation] = field(default_factory=dict)
+    # These three are as in `WorkerInfo`.
+    retired: Sequence[str] = ()
+    unserved: Mapping[str, str] = field(default_factory=dict)
+    failed_probes: Mapping[str, str] = field(default_factory=dict)
 
-    def has(self, toolkit: str, *, until: float) -> bool:
-        """Whether that toolkit stayed on disk as it was when probed, at least until that monotonic time."""
-        if self.toolkit is None or self.toolkit.id != toolkit:
-            return False
-        return not self.toolkit.changed(until=until)
+    def installation(self, toolkit: str | None) -> Installation:
+        """If that toolkit has gone, its step finds so and goes back to the board."""
+        return self.by_toolkit.get(toolkit or "", self.default)
 
-    def without_toolkit(self) -> "Capabilities":
-        tags = [tag for tag in self.tags if tag.partition(":")[0] not in ("toolkit", "compiler", CANN_LABEL)]
-        return Capabilities(self.env, None, tags)
-
-
-def probe_capabilities(settings: Settings, *, simulate: bool) -> Capabilities:
-    env, toolkit = local_toolkit(settings, simulate=simulate)
-    probed = [label for label, command in settings.probes.items() if _succeeds(command, env)]
-    tags = [
-        *settings.labels,
-        *probed,
-        f"rules:{RULES_VERSION}",
-        *(f"soc:{soc}" for soc in settings.socs),
-    ]
-    if toolkit:
-        tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else [CANN_LABEL])
-        tags += [f"compiler:{name}" for name in toolkit.compilers]
-    return Capabilities(env, toolkit, list(dict.fromkeys(tags)))
+    def tags(self, settings: Settings) -> list[str]:
+        tags = [*settings.labels, *(label for label in settings.probes if label not in self.failed_probes)]
+        tags += [f"rules:{RULES_VERSION}", *(f"soc:{soc}" for soc in settings.socs)]
+        tags += [ISOLATED] if self.default.for_jobs else []
+        for toolkit in filter(None, (one.toolkit for one in self.by_toolkit.values())):
+            tags += [f"toolkit:{toolkit.id}"] + ([] if toolkit.simulated else [CANN_LABEL])
+            tags += [compiler_tag(name, toolkit.id) for name in toolkit.compilers]
+        return list(dict.fromkeys(tags))
 
 
-def _succeeds(command: Sequence[str], env: Mapping[str, str]) -> bool:
-    quiet = subprocess.DEVNULL
+def failed_probes(settings: Settings, env: Mapping[str, str]) -> dict[str, str]:
+    """The cause of each failure, by label."""
+    return {label: cause for label, command in settings.probes.items() if (cause := failure_of(command, env))}
+
+
+def failure_of(command: Sequence[str], env: Mapping[str, str], cwd: str | None = None) -> str:
+    """Empty if it succeeds."""
     try:
-        status = subprocess.call(
-            command, env=env, stdin=quiet, stdout=quiet, stderr=quiet, timeout=PROBE_TIMEOUT
+        done = subprocess.run(
+            command,
+            env=env,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=PROBE_TIMEOUT,
         )
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return status == 0
+    except OSError as error:
+        return f"it cannot be run: {error.strerror}"
+    except subprocess.TimeoutExpired:
+        return f"it did not end within {PROBE_TIMEOUT} s"
+    last_line = done.stdout.decode(errors="replace").strip().rpartition("\n")[2][-MAX_CAUSE_LENGTH:]
+    return f"it exited {done.returncode}: {last_line}".removesuffix(": ") if done.returncode else ""

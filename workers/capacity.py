@@ -8,6 +8,7 @@ from farm.board.messages import Kept, Needs, Offer, Room
 from farm.errors import InputError
 from farm.settings import Settings
 from farm.system import host
+from workers.devices import Devices
 
 
 @dataclass(eq=False)
@@ -54,7 +55,7 @@ class Capacity:
         self.cores = host.usable_cores()
         self.slots = settings.slots or self.cores
         self.interactive_slots = settings.interactive_slots
-        self.devices = list(dict.fromkeys(settings.devices)) or host.ascend_devices()
+        self.devices = Devices(settings)
         self.memory = int(settings.memory or host.usable_memory())
         self.shares: list[Share] = []
         self._memory_in_use = 0
@@ -93,7 +94,7 @@ class Capacity:
             worker=worker,
             beside_slots=False,
             slot=self._free_number(),
-            devices=len(self.devices) - sum(share.needs.devices for share in shares),
+            devices=len(self.devices.ids) - sum(share.needs.devices for share in shares),
             held=self.held,
         )
         if (keys := [share for share in shares if share.is_key]) and not self._is_filling_with_keys:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NoReturn
 
@@ -16,7 +16,7 @@ from farm.board.messages import PROTOCOL, HeartbeatReply, WorkerInfo
 from farm.errors import Exit, FarmError
 from farm.services import Services
 from farm.settings import Settings
-from farm.system import host
+from farm.system import host, own_process
 from farm.system.crashes import as_farm_error, on_thread_crash
 from farm.system.guardian import Guardian
 from farm.system.logging import BackgroundStderr, log
@@ -46,7 +46,8 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
     files = FILES_BESIDES + FILES_PER_SLOT * capacity.slots
     if (allowed := host.allow_open_files(files)) < files:
         log.warning("few_open_files", allowed=allowed, wanted=files, fix="raise ulimit -Hn, or lower --slots")
-    maintenance = Maintenance(settings, simulate=simulate)
+    own_process.adopt_orphans()
+    maintenance = Maintenance(services, simulate=simulate, embedded=embedded)
     scratch = take_name(services, embedded=embedded)
     daemon, code = Daemon(services, scratch, capacity, maintenance, embedded=embedded), Exit.FARM.value
     sys.stderr = stderr = BackgroundStderr()
@@ -75,10 +76,13 @@ class Daemon:
         on_thread_crash(self._note_crash)
         self._guardian = Guardian(scratch.folder)
         self._supervisor = Supervisor(self._guardian)
+        own_process.keep_memory_private()
         self._runner = Runner(
             self._settings, scratch.name, services.caches, scratch.folder, self._supervisor, capacity
         )
-        self._slots = Slots(self._settings, self._board, self._runner, capacity, self._note_crash)
+        self._slots = Slots(
+            self._settings, self._board, self._runner, capacity, maintenance.capabilities, self._note_crash
+        )
         self._celery = CeleryWorker(
             scratch.name, self._board.client, self._slots, events=self._settings.celery_events
         )
@@ -96,8 +100,9 @@ class Daemon:
             self._adopt_capabilities()
             self._slots.start()
             self._celery.start()
-            self._maintenance.start(self._runner, self._scratch)
-            self._probation.start(lambda: self._reply.suspicion)
+            self._maintenance.start(self._scratch)
+            self._runner.workplace.disk.start()
+            self._probation.start(lambda: self._reply.suspicions)
             start_sending_logs(self._board, self._slots, self._settings.tick)
             self._presence.subscribe()
             self._beat_until_stopped()
@@ -135,11 +140,15 @@ class Daemon:
 
     def _beat(self) -> None:
         self._celery.check()
+        own_process.reap_orphans()
         self._adopt_capabilities()
         observe = partial(self._capacity.observe, self._supervisor.memory_in_use, host.available_memory())
         self._slots.loop.send(observe, wake=False)
-        self._pause(self._reason_to_pause())
-        executions, info = self._slots.executions, self._info()
+        paused = self._reason_to_pause()
+        self._slots.loop.accepting = not paused
+        self._slots.quarantines = self._probation.quarantines(self._reply.suspicions)
+        executions, info = self._slots.executions, self._info(paused)
+        self._note_trouble(info.trouble)
         reply = self._board.heartbeat(info, list(executions))
         if reply.name_taken:
             raise FarmError(f"Another worker has taken the name {self._scratch.name}. Start this one again.")
@@ -148,6 +157,7 @@ class Daemon:
                 execution.abort.set()
         self._supervisor.enforce()
         self._slots.drop_unstarted(self._settings.lease)
+        self._describe_toolkits(reply.undescribed)
         self._note(reply, info)
         self._slots.worker_counts.append(reply.workers)
         if reply.unsubscribed:
@@ -160,23 +170,28 @@ class Daemon:
             )
         if not self._joined:
             log.info("worker_started", name=info.name, slots=info.slots, tags=info.tags)
+            if info.not_isolated:
+                log.warning("not_isolated", why=info.not_isolated)
         self._reply, self._joined = reply, True
 
     def _adopt_capabilities(self) -> None:
-        """Discards the executions that use an earlier toolkit, and listens on the present one's queues."""
-        capabilities = self._maintenance.capabilities
-        if capabilities is self._slots.capabilities:
-            return
+        """Discards the compiles whose toolkit has changed, and listens on the present toolkits' queues."""
+        self._slots.capabilities = capabilities = self._maintenance.capabilities
         for execution in self._slots.executions.values():
-            if (
-                execution.needs.kind == "compile"
-                and execution.capabilities.toolkit is not capabilities.toolkit
-            ):
+            toolkit = execution.installation.toolkit
+            if execution.needs.kind == "compile" and toolkit and toolkit.changed(until=0):
                 execution.abort.set()
-        self._slots.capabilities = capabilities
-        socs = self._settings.socs
-        own = {shared_queue(soc, capabilities.toolkit.id) for soc in socs} if capabilities.toolkit else set()
+        own = {
+            shared_queue(soc, toolkit) for soc in self._settings.socs for toolkit in capabilities.by_toolkit
+        }
         self._celery.listen_to({shared_queue(), *own})
+
+    def _describe_toolkits(self, ids: Sequence[str]) -> None:
+        for toolkit in ids:
+            with contextlib.suppress(FarmError):
+                self._board.describe_toolkit(
+                    toolkit, self._slots.capabilities.installation(toolkit).includes.model_dump_json()
+                )
 
     def _reason_to_pause(self) -> str:
         if self._stop_request.made:
@@ -184,21 +199,10 @@ class Daemon:
         if self._reply.drained:
             return "drained"
         if host.free_disk(self._scratch.folder) < self._settings.min_free_disk:
-            self._maintenance.ask_for_space()
             return f"low on disk in {self._scratch.root} (min_free_disk)"
         return ""
 
-    def _quarantine(self) -> str:
-        suspicion = self._reply.suspicion
-        return (
-            f"quarantined: {suspicion.message}" if suspicion and self._probation.is_proved(suspicion) else ""
-        )
-
-    def _pause(self, firm_reason: str) -> None:
-        """A quarantine is no firm reason: the worker still takes what has no other."""
-        self._slots.loop.accepting = not firm_reason
-        self._slots.quarantine = "" if firm_reason else self._quarantine()
-        reason = firm_reason or self._slots.quarantine
+    def _note_trouble(self, reason: str) -> None:
         if reason and reason != self._paused:
             log.info("worker_paused", why=reason)
         elif self._paused and not reason:
@@ -213,7 +217,7 @@ class Daemon:
             if self._board.has_work_for(offer):
                 self._celery.wake_self("output_json" if offer.beside_slots else "compile")
 
-    def _info(self) -> WorkerInfo:
+    def _info(self, paused: str) -> WorkerInfo:
         capacity, name, capabilities = self._capacity, self._scratch.name, self._slots.capabilities
         executions, view = self._slots.executions.values(), self._slots.loop.view
         return WorkerInfo(
@@ -223,12 +227,12 @@ class Daemon:
             channel=self._presence.channel,
             version=__version__,
             arch=os.uname().machine,
-            tags=[*capabilities.tags, f"worker:{name}"],
+            tags=[*capabilities.tags(self._settings), f"worker:{name}"],
             slots=capacity.slots,
             interactive_slots=capacity.interactive_slots,
             busy=view.busy,
             cores=capacity.cores,
-            devices=len(capacity.devices),
+            devices=len(capacity.devices.ids),
             memory=capacity.memory,
             free_disk=host.free_disk(self._scratch.folder),
             sees_opens=self._runner.open_watcher.works,
@@ -236,8 +240,12 @@ class Daemon:
                 : capacity.slots
             ],
             device_holders=[(one.ticket.name, one.needs.devices) for one in executions if one.needs.devices],
-            paused=self._paused,
-            quarantined=bool(self._slots.quarantine),
+            paused=paused,
+            quarantines=self._slots.quarantines,
+            retired=list(capabilities.retired),
+            unserved=dict(capabilities.unserved),
+            failed_probes=dict(capabilities.failed_probes),
+            not_isolated=capabilities.default.not_isolated,
         )
 
     def _stop(self) -> None:

@@ -40,7 +40,11 @@ def next_attempt(
     elsewhere = claim.needs.model_copy(update={"avoid": (me,)})
 
     def has_host(needs: Needs) -> bool:
-        others = [w for w in roster() if w.name not in needs.avoid and not w.paused and needs.met_by(w)]
+        others = [
+            w
+            for w in roster()
+            if w.name not in needs.avoid and needs.met_by(w) and not needs.is_quarantined_on(w)
+        ]
         return any(w.busy < w.slots or not _is_likely_a_typo(fault, outcome.message) for w in others)
 
     if fault == "killed":
@@ -56,16 +60,17 @@ def next_attempt(
     return Retry(elsewhere, claim.memory) if has_host(elsewhere) else None
 
 
-def suspects(outcome: Outcome, lease: Lease, me: str) -> dict[str, Suspicion]:
+def suspects(outcome: Outcome, lease: Lease, toolkit: str, me: str) -> dict[str, Suspicion]:
     """The other workers whose attempts or tiling keys failed suspiciously, now that it has succeeded here."""
     ticket = lease.ticket
     refused = f"{ticket.name} built on {me}, but not with the tiling keys that were compiled here"
     return {
-        worker: Suspicion(ticket=_rerun(ticket, outcome.seconds), message=refused)
+        worker: Suspicion(ticket=_rerun(ticket, outcome.seconds), toolkit=toolkit, message=refused)
         for worker in outcome.refused_keys_of
     } | {
         attempt.worker: Suspicion(
             ticket=_rerun(ticket, attempt.seconds),
+            toolkit=toolkit,
             message=f"{ticket.name} built on {me}, but here {attempt.message}",
         )
         for attempt in lease.attempts

@@ -63,7 +63,13 @@ def scratch_root(settings: Settings) -> Path:
             f"The scratch folder {root} has a space or a special character, which the compiler cannot use. "
             "Set FARM_SCRATCH to a plain path."
         )
-    return PLAIN_FOLDER
+    return PLAIN_FOLDER.resolve()
+
+
+def host_folders(settings: Settings) -> list[Path]:
+    """This host's folder in the scratch folder, which may not exist yet, and those of other hosts."""
+    root = scratch_root(settings)
+    return [root / f"host-{_host_id()}", *root.glob("host-*")]
 
 
 def take_scratch(root: Path, name: str, *, numbered: bool, skip: int = 0) -> Scratch:

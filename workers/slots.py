@@ -9,7 +9,16 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from farm.board.board import Board
-from farm.board.messages import POSSIBLE_HOST_FAULTS, Claim, Lease, Needs, OthersBatch, Outcome, Ticket
+from farm.board.messages import (
+    POSSIBLE_HOST_FAULTS,
+    Claim,
+    Lease,
+    Needs,
+    OthersBatch,
+    Outcome,
+    Suspicion,
+    Ticket,
+)
 from farm.errors import FarmError
 from farm.journal import Attempt
 from farm.settings import Settings
@@ -45,11 +54,12 @@ class Slots:
         board: Board,
         runner: Runner,
         capacity: Capacity,
+        capabilities: Capabilities,
         on_crash: Callable[[BaseException], None],
     ) -> None:
-        self.capabilities = Capabilities({}, None, [])
-        # The reason, while it lasts.
-        self.quarantine = ""
+        self.capabilities = capabilities
+        # As in `WorkerInfo`.
+        self.quarantines: dict[str, str] = {}
         # Of the farm, at each heartbeat of the last lease.
         self.worker_counts = deque([0], maxlen=round(settings.lease / settings.tick))
         self.max_tasks = SHARDS_PER_SLOT * capacity.slots + THREADS_BESIDE_SLOTS
@@ -87,11 +97,10 @@ class Slots:
             execution.abort.set()
 
     def start_shard(self, claim: Claim, share: Share | None) -> None:
+        installation = self.capabilities.installation(claim.needs.tagged("toolkit"))
         for lease in claim.leases:
             say = partial(self._board.say, lease.ticket.id, claim.token, self._name)
-            execution = Execution(
-                lease.ticket, claim.needs, self.capabilities, self._runner.workplace, say=say
-            )
+            execution = Execution(lease.ticket, claim.needs, installation, self._runner.workplace, say=say)
             self._executions[lease.ticket.id, claim.token] = execution
         self._unstarted[claim.token] = _Claimed(claim, share, time.monotonic())
         self.start_task(claim)
@@ -125,12 +134,13 @@ class Slots:
             self.loop.wake(beside_slots=share is None)
         return _counts(outcomes)
 
-    def rerun(self, ticket: Ticket) -> Outcome | None:
-        """Compiles in the next free slot, for no build. Returns None if the toolkit is another by now."""
+    def rerun(self, suspicion: Suspicion) -> Outcome | None:
+        """Compiles in the next free slot, for no build. Returns None if the toolkit has gone by now."""
         needs = Needs(kind="compile")
         self.loop.wait_for_slot(share := Share("", needs, self._settings.default_memory, interactive=False))
         try:
-            return self._runner.run(Execution(ticket, needs, self.capabilities, self._runner.workplace))
+            installation = self.capabilities.installation(suspicion.toolkit)
+            return self._runner.run(Execution(suspicion.ticket, needs, installation, self._runner.workplace))
         except Abandoned:
             return None
         finally:
@@ -185,11 +195,11 @@ class Slots:
         return outcome
 
     def _report(self, outcome: Outcome, claim: Claim, lease: Lease) -> None:
-        ticket = lease.ticket
-        if self.quarantine and outcome.fault in POSSIBLE_HOST_FAULTS:
+        ticket, toolkit = lease.ticket, claim.needs.tagged("toolkit") or ""
+        if (why := self.quarantines.get(toolkit)) and outcome.fault in POSSIBLE_HOST_FAULTS:
             outcome.fault, outcome.message = (
                 "host",
-                f"{outcome.message}. Fix this host, which is {self.quarantine}",
+                f"{outcome.message}. Fix this host, which is quarantined: {why}",
             )
         if outcome.fault and (retry := self._next_attempt(outcome, claim, lease)):
             log.warning("step_retried", name=ticket.name, fault=outcome.fault, cause=outcome.message)
@@ -201,7 +211,9 @@ class Slots:
                 slot_uses=outcome.slot_uses,
             )
             self._board.retry(ticket.id, claim.token, attempt, *retry)
-        elif not self._board.finish(ticket.id, claim.token, outcome, suspects(outcome, lease, self._name)):
+        elif not self._board.finish(
+            ticket.id, claim.token, outcome, suspects(outcome, lease, toolkit, self._name)
+        ):
             log.info("result_too_late", name=ticket.name)
         elif outcome.result:
             log.info("step_built", name=ticket.name, seconds=outcome.result.seconds, cached=outcome.reused)

@@ -39,6 +39,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # Keeps each script to a few milliseconds, during which Redis serves nobody else.
 SHARDS_PER_CALL = 200
+# As in `lua/heartbeat.lua`.
+TOOLKIT_SECONDS = 3600
 DRAINED_KEY = "farm:board:1:drained"
 
 
@@ -107,6 +109,13 @@ class Board:
             for token, start, data in self.client.call(read)
         ]
 
+    def includes_of(self, toolkit: str) -> bytes | None:
+        """None until a worker has described it."""
+        text: bytes | None = self.client.call(
+            partial(self.client.redis.get, f"{self._prefix}toolkit:{toolkit}")
+        )
+        return text
+
     def halt(self, build: str) -> None:
         self._run("halt", build=build)
 
@@ -119,8 +128,15 @@ class Board:
     def heartbeat(self, info: WorkerInfo, leases: Sequence[tuple[str, str]]) -> HeartbeatReply:
         """`leases` are (ticket id, token) pairs. Those that are revoked come back as "<token> <id>"."""
         who = info.model_dump(include={"name", "origin", "channel"})
-        call = self._call("heartbeat", info=info.model_dump_json(), leases=leases, **who)
+        call = self._call(
+            "heartbeat", info=info.model_dump_json(), leases=leases, toolkits=info.tagged("toolkit"), **who
+        )
         return _parse(HeartbeatReply, self.client.once(call))
+
+    def describe_toolkit(self, toolkit: str, includes: str) -> None:
+        """For the submitters that lack it. Heartbeats keep this on the board."""
+        key = f"{self._prefix}toolkit:{toolkit}"
+        self.client.once(partial(self.client.redis.set, key, includes, ex=TOOLKIT_SECONDS))
 
     def has_work_for(self, offer: Offer) -> bool:
         return bool(self.client.once(self._claim(offer)))
@@ -144,7 +160,7 @@ class Board:
                 outcome=outcome.model_dump_json(),
                 # The coordinator sends a missing input again, so that is no failure yet.
                 failed=outcome.fault not in (None, "missing"),
-                suspects={worker: why.model_dump_json() for worker, why in suspects.items()},
+                suspects=[(worker, why.toolkit, why.model_dump_json()) for worker, why in suspects.items()],
             )
         )
 
@@ -199,10 +215,10 @@ class Board:
 
     def resume(self, worker: str) -> None:
         self.client.call(partial(self.client.redis.srem, DRAINED_KEY, worker))
-        self.end_suspicion(worker)
+        self.client.call(partial(self.client.redis.delete, f"{self._prefix}suspicions:{worker}"))
 
-    def end_suspicion(self, worker: str) -> None:
-        self.client.call(partial(self.client.redis.hdel, f"{self._prefix}suspects", worker))
+    def end_suspicion(self, worker: str, toolkit: str) -> None:
+        self.client.call(partial(self.client.redis.hdel, f"{self._prefix}suspicions:{worker}", toolkit))
 
     def _claim(self, offer: Offer, **more: str) -> partial[Any]:
         given = offer.model_dump(exclude_none=True)

@@ -51,6 +51,12 @@ FRONT = 1e12
 LOG_BYTES_KEPT = 64 << 10
 # The label of a worker that has a real toolkit.
 CANN_LABEL = "cann"
+# The tag of a worker that isolates its steps.
+ISOLATED = "isolation:on"
+
+
+def compiler_tag(compiler: str, toolkit: str) -> str:
+    return f"compiler:{compiler}@{toolkit}"
 
 
 class Identity(BaseModel):
@@ -69,7 +75,7 @@ class WorkerInfo(Identity):
     channel: str = ""
     version: str = ""
     arch: str = ""
-    # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>" and labels.
+    # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>", ISOLATED, `compiler_tag`s and labels.
     tags: list[str] = []
     slots: int = 0
     interactive_slots: int = 0
@@ -84,15 +90,41 @@ class WorkerInfo(Identity):
     device_holders: list[tuple[str, int]] = []
     # Why it takes no work, if it does not.
     paused: str = ""
-    # If that is the only reason, it still takes what has no other worker.
-    quarantined: bool = False
+    # By toolkit, why it takes only the work that has no other worker.
+    quarantines: dict[str, str] = {}
+    # The toolkits that it keeps only for the builds that have begun with them.
+    retired: list[str] = []
+    # Why it serves no toolkit of a script, and why it lacks a probe's label.
+    unserved: dict[Text, Text] = {}
+    failed_probes: dict[str, Text] = {}
+    # Why `isolation = "auto"` has had no effect, with the cure.
+    not_isolated: Text = ""
 
     def tagged(self, prefix: str) -> list[str]:
         return [tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{prefix}:")]
 
     @property
-    def takes_work(self) -> bool:
-        return self.quarantined or not self.paused
+    def toolkits(self) -> list[str]:
+        """Those that a new build can choose."""
+        return [toolkit for toolkit in self.tagged("toolkit") if toolkit not in self.retired]
+
+    @property
+    def trouble(self) -> str:
+        """Why it takes no work, or none for some toolkits."""
+        is_one = len(self.tagged("toolkit")) == 1
+        texts = (
+            f"quarantined{'' if is_one else f' for {one}'}: {why}" for one, why in self.quarantines.items()
+        )
+        return self.paused or "; ".join(texts)
+
+    @property
+    def notes(self) -> list[str]:
+        """What else its administrator should know."""
+        notes = [f"it does not isolate steps, since {self.not_isolated}"] if self.not_isolated else []
+        notes += (f"it does not serve {script}: {why}" for script, why in self.unserved.items())
+        return notes + [
+            f"it keeps {toolkit} only for the builds that are running" for toolkit in self.retired
+        ]
 
     @property
     def labels(self) -> list[str]:
@@ -127,7 +159,10 @@ class Needs(Frozen):
     def met_by(self, worker: WorkerInfo) -> bool:
         large_enough = self.cores <= worker.cores and self.devices <= worker.devices
         has_all = self.memory <= worker.memory and set(self.tags) <= set(worker.tags)
-        return worker.protocol == PROTOCOL and worker.takes_work and large_enough and has_all
+        return worker.protocol == PROTOCOL and not worker.paused and large_enough and has_all
+
+    def is_quarantined_on(self, worker: WorkerInfo) -> bool:
+        return self.tagged("toolkit") in worker.quarantines
 
 
 class Ticket(Frozen):
@@ -379,6 +414,9 @@ class Outcome(BaseModel):
     withheld_variables: list[str] = []
     # The workers whose tiling keys could not be linked, though this worker's own could.
     refused_keys_of: list[str] = []
+    # As in `WorkerInfo`, if it has run a program.
+    not_isolated: Text = ""
+    warnings: list[Text] = []
 
 
 class Event(BaseModel):
@@ -414,6 +452,7 @@ class Suspicion(BaseModel):
     """The action that failed on a worker and then succeeded elsewhere."""
 
     ticket: Ticket
+    toolkit: str
     message: str
 
 
@@ -423,7 +462,9 @@ class HeartbeatReply(BaseModel):
     name_taken: bool = False
     revoked: list[str] = []
     drained: bool = False
-    suspicion: Suspicion | None = None
+    suspicions: list[Suspicion] = []
+    # Its toolkits whose includes the board does not have.
+    undescribed: list[str] = []
     other_protocols: list[int] = []
     # The connection that shows the worker to be alive is gone.
     unsubscribed: bool = False
@@ -439,7 +480,7 @@ class QueueInfo(BaseModel):
 
 
 def describe_needs(needs: Needs) -> str:
-    parts = [tag.replace(":", " ") if ":" in tag else f"label {tag}" for tag in needs.tags]
+    parts = [tag.partition("@")[0].replace(":", " ") if ":" in tag else f"label {tag}" for tag in needs.tags]
     parts += [
         f"{number} {unit}" for number, unit in ((needs.cores, "cores"), (needs.devices, "devices")) if number
     ]
@@ -457,13 +498,17 @@ def describe_workers(workers: Sequence[WorkerInfo]) -> str:
 def _describe(worker: WorkerInfo) -> str:
     if worker.protocol != PROTOCOL:
         return worker.paused
+    is_one = len(worker.tagged("toolkit")) == 1
+    compilers = [tag.partition("@")[0] if is_one else tag for tag in worker.tagged("compiler")]
     parts = [
         f"soc {','.join(worker.tagged('soc')) or 'none'}",
         f"toolkit {','.join(worker.tagged('toolkit')) or 'none'}",
-        f"compiler {','.join(worker.tagged('compiler')) or 'none'}",
+        f"compiler {','.join(compilers) or 'none'}",
         f"rules {','.join(worker.tagged('rules'))}",
         f"labels {','.join(worker.labels) or 'none'}",
         f"{worker.cores} cores, {worker.devices} devices, {worker.memory / (1 << 30):.1f} GiB",
-        worker.paused,
+        "" if ISOLATED in worker.tags else "not isolated",
+        worker.trouble,
+        *(f"it does not serve {script}: {why}" for script, why in worker.unserved.items()),
     ]
     return "; ".join(filter(None, parts))

@@ -22,6 +22,7 @@ from farm.system.files import read_file
 _READ_BY_ASC_OPC_ALONE = ("*.py", "*/aic-*-ops-info.json")
 # Shells and Python set these on the way from the launcher to make, and they mean nothing to a compiler.
 _IGNORED_VARIABLES = {"_", "LC_CTYPE", "OLDPWD", "PWD", "PYTHONPATH", "SHLVL"}
+_TOOLKIT = "@FARM_TOOLKIT_"
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 # These options read further options from a file, or write more than the object.
 _UNUSUAL_OPTION = re.compile(r"@|-M|--?save-temps|-ftime-trace|-gsplit-dwarf|-Wp,-M|--config")
@@ -45,10 +46,11 @@ class KeyBatch(Frozen):
 class HostPaths:
     """Replaces this host's paths with placeholders, and back."""
 
-    def __init__(self, sandbox: Path, toolkit: Toolkit) -> None:
-        self._programs = toolkit.programs
-        homes = {f"@FARM_TOOLKIT_{number}@": home for number, home in enumerate(toolkit.real_homes)}
-        self._paths = {SANDBOX: str(sandbox), **homes}
+    def __init__(self, sandbox: str, toolkit: Toolkit) -> None:
+        """`sandbox` is the path that the compiler sees."""
+        self._programs, self._toolkit = toolkit.programs, toolkit
+        homes = {f"{_TOOLKIT}{number}@": home for number, home in enumerate(toolkit.real_homes)}
+        self._paths = {SANDBOX: sandbox, **homes}
         self._placeholders = {str(toolkit.home): next(iter(homes))}
         self._placeholders |= {path: placeholder for placeholder, path in self._paths.items()}
         longest_first = "|".join(map(re.escape, sorted(self._placeholders, key=len, reverse=True)))
@@ -75,6 +77,26 @@ class HostPaths:
         texts, env = ({k: self.restore(v) for k, v in part.items()} for part in (action.texts, action.env))
         return action.model_copy(update={"texts": texts, "env": env})
 
+    def unhashed_path(self, words: Iterable[str]) -> str:
+        """The first file or folder in these words of a command whose contents no digest covers."""
+        paths = (_split_option(self._hide_word(word))[1] for word in words)
+        return next(filter(self.is_unhashed, filter(None, map(self.outside, paths))), "")
+
+    def outside(self, hidden: str) -> str:
+        """What a hidden path names on this host, if that exists and no placeholder leads to it."""
+        if hidden.startswith(_TOOLKIT) and not os.path.normpath(hidden).startswith(_TOOLKIT):
+            hidden = os.path.normpath(self.restore(hidden))
+        return hidden if hidden.startswith("/") and os.path.exists(hidden) else ""
+
+    def is_unhashed(self, path: str) -> bool:
+        """A program in front of the compiler, such as ccache, is not read by it. Nor is a device."""
+        real = Path(os.path.realpath(path))
+        if any(map(real.is_relative_to, self._toolkit.real_homes)):
+            return False
+        if any(f"{header}/".startswith(f"{real}/") for header in self._toolkit.host_headers):
+            return False
+        return real.is_dir() or (real.is_file() and real.name not in ("ccache", *self._programs))
+
     def _hide_after_option(self, word: str) -> str:
         option, path = _split_option(word)
         return option + self.hide(path)
@@ -92,12 +114,16 @@ def key_batch(
     recipes: Sequence[KeyRecipe],
     variables: Mapping[str, str],
     paths: HostPaths,
+    root: Path,
     salt: str = "",
 ) -> KeyBatch:
-    """`variables` are those that asc_opc has changed. With a `salt`, no other compile shares the entries."""
+    """`variables` are those that asc_opc has changed, and `root` is the sandbox on this host.
+
+    With a `salt`, no other compile shares the entries.
+    """
     hidden = [paths.hide_recipe(recipe) for recipe in recipes]
     sources = _sources(kernel, inputs)
-    files = _NamedFiles(kernel, sources, paths)
+    files = _NamedFiles(kernel, sources, paths, str(root))
     words = {word for recipe in hidden for command in recipe.commands for word in command[1:]}
     objects = {recipe.object for recipe in hidden}
     for word in sorted(words - objects):
@@ -122,9 +148,8 @@ def key_batch(
 
     named = [(entry(recipe), recipe) for recipe in hidden]
     # Validation would copy every word of every command.
-    return KeyBatch.model_construct(
-        shared=shared, sources=sources, recipes=named, outside_path=files.outside_path
-    )
+    outside = max(files.outside_paths, key=paths.is_unhashed, default="")
+    return KeyBatch.model_construct(shared=shared, sources=sources, recipes=named, outside_path=outside)
 
 
 def changed_variables(given: Mapping[str, str], seen: Mapping[str, str]) -> dict[str, str]:
@@ -159,11 +184,11 @@ def _split_option(word: str) -> tuple[str, str]:
 class _NamedFiles:
     """Gathers the generated files that commands name, and refuses a command that could read any other."""
 
-    def __init__(self, kernel: Action, sources: Inputs, paths: HostPaths) -> None:
+    def __init__(self, kernel: Action, sources: Inputs, paths: HostPaths, root: str) -> None:
         self.generated: dict[str, str] = {}
-        self.outside_path = ""
+        self.outside_paths: list[str] = []
         self._sources, self._paths = sources, paths
-        self._root = paths.restore(SANDBOX)
+        self._root = root
         self._work = f"{kernel.cwd}/"
         self._relative_starts = {".", "..", *os.listdir(f"{self._root}/{self._work}")}
 
@@ -173,10 +198,10 @@ class _NamedFiles:
             self._add(path.removeprefix(SANDBOX))
         elif SANDBOX in word or path.partition("/")[0] in self._relative_starts:
             raise OtherShape(f"farm cannot tell which files {word} names")
-        elif _UNUSUAL_OPTION.match(word) and not word.startswith("@FARM_TOOLKIT_"):
+        elif _UNUSUAL_OPTION.match(word) and not word.startswith(_TOOLKIT):
             raise OtherShape(f"{word} reads or writes further files")
-        elif path.startswith("/") and os.path.exists(path):
-            self.outside_path = path
+        else:
+            self.outside_paths += filter(None, [self._paths.outside(path)])
 
     def folders_of(self, objects: Iterable[str]) -> set[str]:
         folders = {os.path.dirname(path).removeprefix(f"{SANDBOX}/") for path in objects}
@@ -193,14 +218,17 @@ class _NamedFiles:
             if os.path.isfile(path):
                 raise OtherShape(f"a key reads {name}, which is neither a source nor generated")
             return
-        if not os.path.isfile(path):
+        # The worker would follow a link to what the compile cannot see.
+        if not (os.path.isfile(path) and os.path.realpath(path).startswith(f"{self._root}/")):
             raise OtherShape(f"a command names {name}, which is not a generated file")
         try:
             text = read_file(path).decode()
         except UnicodeDecodeError:
             raise OtherShape(f"{name} is not UTF-8 text") from None
         self.generated[name] = self._paths.hide(text)
-        for included in set(_INCLUDE.findall(text)):
-            found = os.path.join(os.path.dirname(path), included)
+        for included in sorted(set(_INCLUDE.findall(self.generated[name]))):
+            found = os.path.join(os.path.dirname(path), included.replace(SANDBOX, self._root))
             if found.startswith(f"{self._root}/") and os.path.isfile(found):
                 self._add(found.removeprefix(self._root))
+            else:
+                self.outside_paths += filter(None, [self._paths.outside(included)])

@@ -23,6 +23,7 @@ from farm.kernels.output_paths import output_paths
 from farm.publish.published import describe_toolkits, published_operators, shipping_warnings
 from farm.store.snapshot import Snapshot
 from farm.system.text import counted
+from farm.toolkits import toolkit_script
 
 
 @click.command("check")
@@ -46,7 +47,7 @@ def command(built: bool, output: str | None, strict: bool, as_json: bool, **flag
     tree = find_tree(request.root, settings.profile)
     chosen = planners(tree, request.socs, request.patterns, request.exclude)
     roots = output_paths(tree, [planner.soc for planner in chosen], output, simulate=False)
-    scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, toolkit_home(settings.toolkit_env))
+    scanner = SourceScanner(tree, Snapshot(), settings.extra_inputs, toolkit_home(toolkit_script(settings)))
     plans, findings = [], list[Finding]()
     for planner, root in zip(chosen, roots, strict=True):
         plan, found = lint(planner, scanner, selection.state)

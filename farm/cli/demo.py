@@ -27,7 +27,8 @@ def command(folder: Path) -> None:
       farm demo /tmp/farm-demo
     """
     # A farm's workers have real compilers, so the demo always stays on this machine.
-    unwanted = dict.fromkeys(("redis_url", "store", "profile", "toolkit_env"))
+    unwanted: dict[str, object] = dict.fromkeys(("redis_url", "store", "profile", "toolkit_env"))
+    unwanted["toolkits"] = []
     settings = options.settings_from().model_copy(update=unwanted)
     write_demo_tree(folder)
     refresh_demo(folder)

@@ -21,6 +21,7 @@ from farm.settings import Settings
 @options.words("--soc", help="SOCs that the workers must have. The kernel is the first one's.")
 @options.words("--ops", help="Choose the kernel among these operators. [one that needs the tiling library]")
 @click.option("--toolkit-env", metavar="FILE", help="The toolkit's set_env.sh. [this environment]")
+@options.real_toolkit
 @click.option("--simulate", is_flag=True, help="Check with the simulated compiler.")
 @options.as_json
 def command(**flags: Any) -> None:
@@ -38,7 +39,7 @@ def command(**flags: Any) -> None:
         raise click.UsageError("--ops chooses the kernel to compile, so it needs --tree.")
     settings = options.settings_from(flags)
     trial = Trial(select(flags, settings)[1].plans) if flags["tree"] else None
-    checks = Checks(settings, flags["soc"], flags["tree"], simulate=flags["simulate"])
+    checks = Checks(settings, flags["soc"], simulate=flags["simulate"])
     findings = _shown(checks.findings(), flags)
     if trial:
         tried = list(guarded("compile", _compile(trial, flags, settings)))

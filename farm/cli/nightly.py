@@ -123,7 +123,7 @@ def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], Non
 
     settings, work = _load(nightly, flags)
     socs = sorted({soc for tree in work.trees for soc in tree.socs})
-    services = Services(settings, socs, simulate=flags["simulate"])
+    services = Services(settings, socs, simulate=flags["simulate"], toolkits=work.toolkits)
     compiling = CompileOptions(
         cache="refresh" if flags["no_cache"] else "use", allow_stale=flags["allow_stale"]
     )

@@ -29,6 +29,7 @@ ECHO_SECONDS = 0.2
 @options.operators
 @options.changed
 @options.slots
+@options.real_toolkit
 def command(**flags: Any) -> None:
     """Configure a tree for the selected operators, and bring its scripts, copies and library up to date.
 

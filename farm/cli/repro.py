@@ -7,18 +7,16 @@ from pathlib import Path
 import click
 
 from farm.action import Action
-from farm.cann.compiler.environment import job_environment
-from farm.cann.compiler.toolkit import is_simulated
 from farm.cli.common import options
 from farm.cli.common.status import build_argument, farm_status
 from farm.errors import FarmError, InputError
 from farm.report.formatting import STATE_WORDS, full_name
 from farm.report.step_logs import one_named
-from farm.repro import differences_from_build, empty_folder, fill_sandbox, run_script
-from farm.services import local_toolkit
+from farm.repro import differences_from_build, empty_folder, fill_sandbox, installation_for, run_script
 from farm.store.reader import MissingBlob
 from farm.system.text import printable
-from workers.execute.sandbox import RunFolder, Sandbox
+from workers.execute.run_folders import RunFolder
+from workers.execute.sandbox import Sandbox
 
 
 @click.command("repro")
@@ -29,7 +27,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     """Recreate a kernel's or a job's sandbox in DIR, with a run.sh that runs it again.
 
     KERNEL is a name, or as a failure's message gives it: SOC/name, or TREE:SOC/name in a nightly.
-    DIR must be new or empty. run.sh uses the toolkit that this shell has now.
+    DIR must be new or empty. run.sh uses the build's toolkit if `toolkits` lists it, and else this shell's.
 
     \b
     Example:
@@ -47,10 +45,8 @@ def command(build: str, kernel: str, folder: Path) -> None:
         )
     try:
         action = status.store.get_model(Action, step.action)
-        env, toolkit = local_toolkit(status.settings, simulate=is_simulated(action.toolkit))
-        if action.kind == "job":
-            env = job_environment(env, status.settings.pass_env)
-        sandbox = Sandbox(action, RunFolder(empty_folder(folder)), toolkit)
+        installation = installation_for(action, status.settings)
+        sandbox = Sandbox(action, RunFolder(empty_folder(folder)), installation)
         fill_sandbox(sandbox, status.store)
     except MissingBlob as error:
         raise FarmError(
@@ -61,8 +57,10 @@ def command(build: str, kernel: str, folder: Path) -> None:
     script.with_name(".gitignore").write_text("*\n")
     # It holds the values of pass_env, which can be secrets.
     script.touch(0o700)
-    script.write_bytes(os.fsencode(run_script(sandbox, env, status.settings.device_variable, what)))
-    for warning in differences_from_build(sandbox, toolkit):
+    script.write_bytes(os.fsencode(run_script(sandbox, status.settings.device_variable, what)))
+    for warning in differences_from_build(sandbox, installation):
         click.echo(f"warning: {warning}", err=True)
     click.echo(printable(f"The inputs of {full_name(step)} are in {folder / 'sandbox'}. Edit them, and run:"))
     click.echo(f"  {shlex.quote(str(script))}")
+    if sandbox.inside != str(sandbox.root):
+        click.echo(f"The compiler sees that folder as {sandbox.inside}.")

@@ -18,9 +18,7 @@ def command(worker: str) -> None:
     status = farm_status()
     board = status.board_of(worker)
     board.resume(worker)
-    info = watch_worker(
-        status, board, worker, lambda info: not info.paused.startswith(("drained", "quarantined"))
-    )
+    info = watch_worker(status, board, worker, lambda info: info.paused != "drained" and not info.quarantines)
     if info is None:
         click.echo(f"{worker} has left. It will take work when it returns.")
     elif info.paused:

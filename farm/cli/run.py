@@ -50,7 +50,6 @@ def command(**flags: Any) -> None:
         click.echo(with_placeholders(listing))
         return
     title, no_cache = " ".join([file.name, *flags["only"]]), flags["no_cache"]
-    journal = run_build(
-        Services(settings), "run", title, lambda b: run_jobs(b, jobs, output, no_cache=no_cache), flags
-    )
+    services = Services(settings, toolkits=(job.toolkit for job in jobs if job.toolkit))
+    journal = run_build(services, "run", title, lambda b: run_jobs(b, jobs, output, no_cache=no_cache), flags)
     conclude(journal, flags)

@@ -20,7 +20,7 @@ from farm.report.formatting import (
     step_json,
 )
 from farm.report.summary import summary_json, summary_text
-from farm.report.tables import build_json, builds_table, moment, table
+from farm.report.tables import build_json, builds_table, moment, table, toolkit_line
 from farm.report.timeline import Timeline
 from farm.system.text import duration, printable
 
@@ -90,8 +90,7 @@ def _lines(journal: Journal, timeline: Timeline) -> Iterator[str]:
     yield f"{build.command} {build.title}, started {moment(build.started)} by {build.owner}"
     if build.run:
         yield f"Run: {build.run}"
-    if build.toolkit:
-        yield f"Toolkit: {build.toolkit}"
+    yield from toolkit_line(build)
     yield from (f"warning: {warning}" for warning in build.warnings)
     yield summary_text(journal)
     yield from timeline.sentences()

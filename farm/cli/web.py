@@ -24,9 +24,12 @@ def command(host: str, port: int) -> None:
     """
     import uvicorn
 
+    from farm.system.own_process import keep_memory_private
     from farm.web.app import is_loopback, make_app
 
     status = farm_status()
+    # It runs as the same user as the jobs, and knows the password.
+    keep_memory_private()
     with _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
         app = make_app(status, local_only=is_loopback(address))

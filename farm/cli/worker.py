@@ -13,6 +13,7 @@ from farm.errors import InputError
 @click.option("--slots", type=int, metavar="N", help="Steps at once. [the usable cores]")
 @click.option("--interactive-slots", type=int, metavar="N", help="Slots that nightly builds may not use.")
 @click.option("--toolkit-env", metavar="FILE", help="The toolkit's set_env.sh. [this environment]")
+@options.words("--toolkits", commas=",", metavar="GLOB", help="More such scripts, looked for while it runs.")
 @click.option("--name", "worker_name", metavar="NAME", help="Its name on the farm. [the host's]")
 @click.option("--scratch", metavar="DIR", help="Where sandboxes go. [under FARM_HOME]")
 @options.words("--label", "labels", help="Labels that jobs can require.")
@@ -26,6 +27,7 @@ def command(**flags: Any) -> None:
     \b
     Example:
       farm worker --soc ascend910b,ascend950 --toolkit-env /usr/local/Ascend/cann/set_env.sh
+      farm worker --soc ascend910b --toolkits '/opt/cann/*/set_env.sh'
     """
     from workers.daemon import serve
 

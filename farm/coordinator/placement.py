@@ -25,7 +25,7 @@ class Placement:
     def observe(self, workers: list[WorkerInfo]) -> None:
         self.workers = workers
         self.ever_had_workers |= bool(workers)
-        self._ever_active |= {(worker.name, *worker.tags): worker for worker in workers if worker.takes_work}
+        self._ever_active |= {(worker.name, *worker.tags): worker for worker in workers if not worker.paused}
         self._unmet_since = {needs: at for needs, at in self._unmet_since.items() if not self.suitable(needs)}
 
     def suitable(self, needs: Needs) -> list[WorkerInfo]:
@@ -69,7 +69,7 @@ class Shortage:
     def _explain_wait(self, needs: Needs) -> None:
         """Once for each cause, if there are suitable workers but none can start the work."""
         workers, wanted = self._placement.suitable(needs), describe_needs(needs)
-        if needs.kind == "compile" and workers and all(worker.quarantined for worker in workers):
+        if needs.kind == "compile" and workers and all(map(needs.is_quarantined_on, workers)):
             cause = "quarantine"
             text = (
                 f"Only quarantined workers have {wanted}. Unless another joins, they get the work after "

@@ -138,6 +138,7 @@ class Recorder:
             if isinstance(value, list):
                 value = list(dict.fromkeys([*getattr(self.build, name), *value]))
             setattr(self.build, name, value)
+        self.build.toolkit = next(iter(self.build.toolkits), "")
 
     def say(self, text: str) -> None:
         self.build.last_message = text

@@ -316,6 +316,12 @@ class Scheduler:
             record.seconds = outcome.seconds
         step.exit_status = outcome.exit_status
         record.leftovers = outcome.leftovers
+        for warning in outcome.warnings:
+            self._recorder.warn(warning)
+        if outcome.not_isolated:
+            self._recorder.build.not_isolated = self._recorder.build.not_isolated | {
+                record.worker: outcome.not_isolated
+            }
         if outcome.result:
             record.cache_from = outcome.cache_from
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)

@@ -1,36 +1,45 @@
 """Runs every check that needs no tree, in the order in which a build depends on them."""
 
+import os
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from farm.board.messages import PROTOCOL, WorkerInfo
 from farm.cann.compiler.environment import describe_withheld, withheld_variables
 from farm.cann.compiler.toolkit import Toolkit
-from farm.cann.output.lists import RULES_VERSION
 from farm.cann.socs import short_name
-from farm.doctor.findings import CheckResult, guarded, ok, problem, softened, warning
-from farm.doctor.host import check_capacity, check_disk, check_home, check_scratch, check_settings
+from farm.doctor.findings import CheckResult, guarded, ok, softened, warning
+from farm.doctor.host import (
+    check_capacity,
+    check_devices,
+    check_disk,
+    check_home,
+    check_isolation,
+    check_scratch,
+    check_settings,
+)
 from farm.doctor.redis import check_embedded, check_redis
-from farm.doctor.toolkit import check_toolkit
-from farm.services import Services, local_toolkit
+from farm.doctor.toolkit import check_listed_toolkits, check_toolkit
+from farm.doctor.workers import check_workers
+from farm.services import Services
 from farm.settings import Settings, kind_of
 from farm.store.caches import Source
 from farm.store.store import Store
 from farm.store.timed import SourceFailed
-from farm.system.text import counted
+from farm.toolkits import listed_scripts, local_toolkit, toolkit_script
 
 
 class Checks:
-    def __init__(self, settings: Settings, socs: Sequence[str], tree: Path | None, *, simulate: bool) -> None:
-        self._settings, self._tree = settings, tree
+    def __init__(self, settings: Settings, socs: Sequence[str], *, simulate: bool) -> None:
+        self._settings = settings
         self._socs = [short_name(soc) for soc in socs or settings.socs]
         self._services = Services(settings, simulate=simulate)
         self._toolkit: Toolkit | None = None
+        self._env = dict(os.environ)
 
     def findings(self) -> Iterator[CheckResult]:
         settings = self._settings
-        yield from check_settings(settings, self._tree)
+        yield from check_settings(settings)
         yield from guarded("home", check_home(settings))
         compiles_here = settings.socs or not self._services.is_remote
         yield from self._compile_host() if compiles_here else softened(self._compile_host())
@@ -39,13 +48,18 @@ class Checks:
     def _compile_host(self) -> Iterator[CheckResult]:
         yield from guarded("host", check_capacity(self._settings))
         yield from guarded("scratch", check_scratch(self._settings))
+        yield from guarded("isolation", check_isolation(self._settings))
         yield from guarded("toolkit", self._own_toolkit())
+        if self._settings.toolkits:
+            yield from guarded("toolkits", check_listed_toolkits(self._settings))
+        yield from guarded("devices", check_devices(self._settings, self._env))
 
     def _own_toolkit(self) -> Iterator[CheckResult]:
-        env, self._toolkit = local_toolkit(self._settings, simulate=self._services.simulate)
-        yield from check_toolkit(env, self._toolkit)
+        self._env, self._toolkit = local_toolkit(self._settings, simulate=self._services.simulate)
+        if self._toolkit or not listed_scripts(self._settings):
+            yield from check_toolkit(self._env, self._toolkit)
         extra = self._settings.pass_env
-        if self._toolkit and (names := withheld_variables(self._settings.toolkit_env, extra)):
+        if self._toolkit and (names := withheld_variables(toolkit_script(self._settings), extra)):
             yield warning("toolkit.variables", *describe_withheld(names, "this shell", extra))
 
     def _farm(self) -> Iterator[CheckResult]:
@@ -110,59 +124,3 @@ def check_source(source: Source) -> CheckResult:
     except SourceFailed as failure:
         return warning("cache_from", f"{source.address} gives no hits", str(failure))
     return ok("cache_from", f"{source.address} can be read")
-
-
-def check_workers(services: Services, socs: Sequence[str], own: Toolkit | None) -> Iterator[CheckResult]:
-    workers = services.board.workers()
-    yield from map(_worker, workers)
-    ready = [worker for worker in workers if _can_compile(worker)]
-    if not ready:
-        text = "no worker can compile" if workers else "no worker is connected"
-        yield problem("workers", text, "Run `farm worker --soc SOC` on a host that has the toolkit.")
-        return
-    yield _toolkits(ready, own, services.settings.toolkit)
-    matching = [worker for worker in ready if own and own.id in worker.tagged("toolkit")]
-    for soc in socs:
-        if slots := sum(worker.slots for worker in matching or ready if soc in worker.tagged("soc")):
-            yield ok("workers.soc", f"{counted(slots, 'slot')} for {soc}")
-        else:
-            yield problem("workers.soc", f"no suitable worker has {soc}", f"Add {soc} to a worker's --soc.")
-
-
-def _can_compile(worker: WorkerInfo) -> bool:
-    equipped = worker.tagged("soc") and worker.tagged("toolkit") and RULES_VERSION in worker.tagged("rules")
-    return bool(equipped) and not worker.paused
-
-
-def _worker(worker: WorkerInfo) -> CheckResult:
-    upgrade = "Install the same release of farm there and here."
-    if worker.protocol != PROTOCOL:
-        return warning("worker", f"{worker.name} speaks protocol {worker.protocol}, not {PROTOCOL}", upgrade)
-    socs, toolkit = (",".join(worker.tagged(tag)) or "none" for tag in ("soc", "toolkit"))
-    text = f"{worker.name}: {counted(worker.slots, 'slot')}, {worker.arch}, soc {socs}, toolkit {toolkit}"
-    if RULES_VERSION not in worker.tagged("rules"):
-        return warning("worker", f"{text}; its farm {worker.version} writes lists by other rules", upgrade)
-    if worker.paused:
-        fix = f"Fix the cause, or run `farm resume {worker.name}` if it is drained or quarantined."
-        return warning("worker", f"{text}; {worker.paused}", fix)
-    if worker.tagged("soc") and not worker.tagged("toolkit"):
-        return warning("worker", text, "Give it FARM_TOOLKIT_ENV, the path of the toolkit's set_env.sh.")
-    return ok("worker", text)
-
-
-def _toolkits(ready: Sequence[WorkerInfo], own: Toolkit | None, wanted: str | None) -> CheckResult:
-    check = "workers.toolkit"
-    offered = sorted({toolkit for worker in ready for toolkit in worker.tagged("toolkit")})
-    text = f"the workers offer {', '.join(offered)}"
-    compare = "Compare the toolkit.parts that `farm doctor` prints on each host, and make them equal"
-    if own and own.id in offered:
-        if others := [worker.name for worker in ready if own.id not in worker.tagged("toolkit")]:
-            return warning(check, f"{text}; {', '.join(others)} cannot serve this host", f"{compare}.")
-        return ok(check, "every worker has this host's toolkit")
-    if wanted:
-        return ok(check, f"{text}; the toolkit setting asks for {wanted}")
-    if own:
-        return problem(check, f"{text}, and this host has {own.id}", f"{compare}, or set FARM_TOOLKIT.")
-    if len(offered) > 1:
-        return warning(check, f"{text}, so a build from here must choose", "Set FARM_TOOLKIT to one of them.")
-    return ok(check, text)

@@ -1,9 +1,12 @@
 """Checks this host: its settings, cores, memory, disks and scratch folder."""
 
+import contextlib
+import errno
 import os
 import platform
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from pydantic import ByteSize, SecretStr
@@ -11,20 +14,23 @@ from pydantic import ByteSize, SecretStr
 from farm import __version__
 from farm.board.messages import PROTOCOL
 from farm.doctor.findings import CheckResult, ok, problem, warning
-from farm.settings import Settings, settings_file
+from farm.settings import NPU_LABEL, Settings
 from farm.system import host
-from farm.system.logging import redact_url
+from farm.system.logging import redact, redact_url
 from farm.system.text import counted, size
+from workers.capabilities import failed_probes
 from workers.capacity import Capacity
+from workers.devices import Devices
+from workers.execute.isolation import SETTINGS_FOLDER, Isolation
 from workers.execute.open_watcher import OpenWatcher
 from workers.scratch import scratch_root, take_scratch
 
 
-def check_settings(settings: Settings, near: Path | None) -> Iterator[CheckResult]:
+def check_settings(settings: Settings) -> Iterator[CheckResult]:
     python = f"Python {platform.python_version()} in {sys.prefix}"
     yield ok("farm", f"{__version__}, protocol {PROTOCOL}; {python}; {platform.platform()}")
     given = [f"{name} = {_shown(value)}" for name, value in settings if name in settings.model_fields_set]
-    source = f"from flags, FARM_* and {settings_file(near) or 'no farm.toml'}; the rest are defaults"
+    source = f"from flags, FARM_* and {settings.file or 'no farm.toml'}; the rest are defaults"
     yield ok("settings", "\n".join([source, *given]))
 
 
@@ -81,6 +87,60 @@ def check_scratch(settings: Settings) -> Iterator[CheckResult]:
             "scratch.inotify",
             "cannot see which compiles open the tiling library, so a change to it rebuilds every kernel",
             "Put FARM_SCRATCH on a local disk, and raise fs.inotify.max_user_instances and max_user_watches.",
+        )
+
+
+def check_isolation(settings: Settings) -> Iterator[CheckResult]:
+    isolation = Isolation(settings)
+    if isolation.bubblewrap:
+        yield ok("isolation", f"steps run under {isolation.bubblewrap[0]}")
+    elif lack := isolation.lack:
+        yield warning("isolation", f"steps run in plain folders, since {lack.cause}", lack.fix)
+    else:
+        yield ok("isolation", 'steps run in plain folders, as isolation is "off"')
+    for path in (*settings.sandbox_read, *settings.sandbox_write):
+        if not path.exists():
+            yield warning(
+                "isolation.folders", f"{path} does not exist", "Correct sandbox_read or sandbox_write."
+            )
+    has_plain_jobs = not isolation.bubblewrap or host.has_ascend_driver()
+    files = filter(
+        None, (settings.file, *Path(SETTINGS_FOLDER).glob("*.env"), Path.home() / ".aws/credentials")
+    )
+    if has_plain_jobs and (readable := [str(file) for file in files if _shows_a_secret(file)]):
+        fix = (
+            "Give the worker its secrets in variables, from a file that only root can read, as setup.sh does."
+        )
+        yield warning("isolation.secrets", f"a step that is not isolated can read {', '.join(readable)}", fix)
+
+
+def _shows_a_secret(file: Path) -> bool:
+    with contextlib.suppress(OSError):
+        text = file.read_text(errors="replace")
+        return redact(text) != text or "aws_secret_access_key" in text
+    return False
+
+
+def check_devices(settings: Settings, env: Mapping[str, str]) -> Iterator[CheckResult]:
+    if not (devices := Devices(settings).ids):
+        return
+    present = [Path(f"/dev/davinci{one}") for one in devices if one in host.ascend_devices()]
+    for node in filter(Path.exists, (host.ASCEND_MANAGER, *present)):
+        try:
+            os.close(os.open(node, os.O_RDWR))
+        except OSError as error:
+            fix = "Check the driver with `npu-smi info`, and that no container holds the card."
+            if error.errno == errno.EACCES:
+                fix = "Add this user to its group, as `setup.sh worker` does, and restart the worker."
+            yield problem("devices", f"this user cannot open {node}: {error.strerror}", fix)
+            return
+    yield ok("devices", f"jobs can hold {', '.join(devices)}")
+    if cause := failed_probes(settings, env).get(NPU_LABEL):
+        text = (
+            f"the probe for the label {NPU_LABEL} fails, so jobs that require it leave this host out: {cause}"
+        )
+        yield warning(
+            "devices.probe", text, f"Make `{shlex.join(settings.probes[NPU_LABEL])}` work for this user."
         )
 
 

@@ -54,7 +54,7 @@ class Trial:
     def produce(self, build: Build) -> None:
         plan = self.plan
         toolkit = choose_toolkit(build.services, [plan.soc], build.say)
-        build.describe(toolkit=toolkit.id)
+        build.describe(toolkits=[toolkit.id])
         options = CompileOptions(cache="off")
         kernel_steps = KernelSteps(plan.tree, plan.soc, build.snapshot, build.settings, toolkit, options)
         operator, step, self._needs_library = _choose(plan.operators, kernel_steps, build.snapshot)

@@ -12,6 +12,7 @@ from farm.errors import Exit
 from farm.journal import StepRecord
 from farm.settings import KeyMode
 from farm.system.text import counted
+from workers.execute.sandbox import FIXED_SANDBOX
 
 REPORT_IT = (
     "If the tree's own scripts build this kernel, the farm is wrong: send its maintainers this report."
@@ -45,11 +46,13 @@ def check_outputs(
 ) -> Iterator[CheckResult]:
     """`opened` is None if the worker cannot tell."""
     yield _library(opened=opened, needed=needs_library)
-    if holding := [path for path, data in outputs.items() if seen.sandbox.encode() in data]:
+    if seen.sandbox == FIXED_SANDBOX:
+        yield ok("compile.paths", f"the sandbox is {FIXED_SANDBOX}, as on every host that isolates compiles")
+    elif holding := [path for path, data in outputs.items() if seen.sandbox.encode() in data]:
         yield warning(
             "compile.paths",
             f"the sandbox's path is in {', '.join(holding)}, so its bytes differ between compiles",
-            "The kernel is correct. Expect its object and sha256 to differ when you compare two builds.",
+            "The kernel is correct. For equal bytes, let the worker isolate its compiles.",
         )
     else:
         yield ok("compile.paths", "the sandbox's path is in neither the object nor the JSON")
@@ -72,7 +75,7 @@ def check_keys(
         )
     if differing := sorted(path for path in {*serial, *outputs} if serial.get(path) != outputs.get(path)):
         text = f"{way}, {', '.join(differing)} came out differently than in a serial compile"
-        if any(seen.sandbox.encode() in data for data in serial.values()):
+        if seen.sandbox != FIXED_SANDBOX and any(seen.sandbox.encode() in data for data in serial.values()):
             cause = "The sandbox's path in the object may be the only cause. Try another operator with --ops."
             return warning(check, text, f"{cause} If in doubt: {fix}")
         return problem(check, text, fix, Exit.FAILED)
@@ -85,7 +88,12 @@ def check_keys(
         )
     if record.tiling_keys and (path := record.tiling_keys.outside_path):
         text = f"the bytes are right, but keys cannot go to other workers, since their commands name {path}"
-        return warning(check, text, "Make PATH and ASCEND_HOME_PATH reach the toolkit by the same path.")
+        return warning(
+            check,
+            text,
+            "Move that into the tree or the toolkit. If it is in the toolkit, make PATH and ASCEND_HOME_PATH "
+            "reach that by the same path.",
+        )
     keys = f" ({counted(record.tiling_keys.total, 'tiling key')})" if record.tiling_keys else ""
     return ok(check, f"{way}, the kernel has the bytes of a serial compile{keys}")
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from farm.action import DEVICE, SANDBOX
+from farm.board.messages import CANN_LABEL
 from farm.errors import suggestion
 from farm.jobs.inputs import BadPattern, InputFinder
 from farm.jobs.job import Job
@@ -69,6 +70,7 @@ class _Filler:
             env={name: self._fill(f"env.{name}", text, more=on_worker) for name, text in table.env.items()},
             cwd=cwd or None,
             requires=self._requires(),
+            toolkit=self._fill("toolkit", table.toolkit or "") or None,
             optional=table.optional,
             cores=table.cores,
             devices=table.devices,
@@ -95,10 +97,9 @@ class _Filler:
         return name
 
     def _requires(self) -> tuple[str, ...]:
+        labels = [*self._table.requires, *([CANN_LABEL] if self._table.toolkit else [])]
         try:
-            return tuple(
-                sorted({checked_label(self._fill("requires", text)) for text in self._table.requires})
-            )
+            return tuple(sorted({checked_label(self._fill("requires", text)) for text in labels}))
         except ValueError as error:
             raise JobFileError(self._table.name, "requires", f"{error}.") from None
 

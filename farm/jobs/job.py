@@ -15,6 +15,8 @@ class Job:
     env: dict[str, str]
     cwd: str | None
     requires: tuple[str, ...]
+    # None for that of the build.
+    toolkit: str | None
     optional: bool
     cores: int
     devices: int

@@ -28,6 +28,7 @@ def _details(job: Job) -> str:
         job.cwd and f"in {job.cwd}",
         job.after and f"{'always ' * (job.when == 'always')}after {', '.join(job.after)}",
         job.requires and f"requires {', '.join(job.requires)}",
+        job.toolkit and f"toolkit {job.toolkit}",
         job.cores and counted(job.cores, "core"),
         job.devices and counted(job.devices, "device"),
         job.memory and size(job.memory),

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from farm.board.messages import CANN_LABEL, PROTOCOL, CacheUse, Needs, WorkerInfo, describe_needs
+from farm.board.messages import CANN_LABEL, ISOLATED, PROTOCOL, CacheUse, Needs, WorkerInfo, describe_needs
 from farm.coordinator.build import Build
 from farm.errors import FarmError, InputError
 from farm.jobs.job import Job
 from farm.kernels.toolkit_choice import choose_toolkit
 from farm.services import Services
+from farm.system.text import counted
 
 NO_TOOLKIT = (
     "Some jobs require cann, but asc_opc is not on PATH. Source the CANN toolkit's set_env.sh, or name it "
@@ -20,9 +21,10 @@ LOCAL_HOST = "local"
 
 
 class Hosts:
-    def __init__(self, build: Build, jobs: Sequence[Job], toolkit: str = "") -> None:
-        """`toolkit` is the one that the build has chosen already, if it has."""
-        self._build, self._chosen = build, toolkit
+    def __init__(self, build: Build, jobs: Sequence[Job], chosen: Mapping[str | None, str] = {}) -> None:
+        """`chosen` has the toolkits that the build has chosen already, by the names that they were given."""
+        self._build = build
+        self._toolkits = dict(chosen)
         # An optional job is skipped rather than waited for.
         wait = build.settings.wait and any(CANN_LABEL in job.requires and not job.optional for job in jobs)
         # The build's own board belongs to its thread. This one is used only on a remote farm.
@@ -30,11 +32,15 @@ class Hosts:
         self._services = Services(settings, simulate=build.services.simulate)
 
     def toolkit_for(self, job: Job) -> str:
-        return self._toolkit if CANN_LABEL in job.requires else ""
+        if CANN_LABEL in job.requires and job.toolkit not in self._toolkits:
+            self._toolkits[job.toolkit] = self._choose(job.toolkit)
+        return self._toolkits[job.toolkit] if CANN_LABEL in job.requires else ""
 
     def places(self, job: Job) -> dict[str | None, Needs]:
-        toolkit = self.toolkit_for(job)
+        # No worker has the tag of a name that was not found, so the job fails or is skipped.
+        toolkit = self.toolkit_for(job) or job.toolkit
         tags = (*job.requires, *([f"toolkit:{toolkit}"] if toolkit else []))
+        tags += (ISOLATED,) if self._build.settings.isolation == "required" else ()
         needs = Needs(
             kind="job",
             tags=tags,
@@ -59,28 +65,33 @@ class Hosts:
         """A paused worker counts, so that its missing result shows."""
         if needs.met_by(worker.model_copy(update={"paused": ""})):
             return True
+        lacking = sorted(set(job.requires) - set(worker.tags))
         if worker.protocol != PROTOCOL:
             self._build.warn(f"{job.name} leaves out {worker.name}, which {worker.paused}.")
-        elif job.requires and set(job.requires) <= set(worker.tags):
+        elif job.requires and not lacking:
             self._build.warn(f"{job.name} leaves out {worker.name}: it needs {describe_needs(needs)}.")
+        elif worker.devices and lacking and set(lacking) <= worker.failed_probes.keys():
+            self._build.warn(
+                f"{job.name} leaves out {worker.name}, which has {counted(worker.devices, 'device')}. Its "
+                f"probe for {lacking[0]} fails: {worker.failed_probes[lacking[0]]}. Run `farm doctor` there."
+            )
         return False
 
     @cached_property
     def _workers(self) -> list[WorkerInfo]:
         return self._services.board.workers()
 
-    @cached_property
-    def _toolkit(self) -> str:
-        """Empty if there is none. Then only the jobs that require one fail, for want of its label."""
+    def _choose(self, wanted: str | None) -> str:
+        """Empty if there is none. Then only the jobs that require it fail, for want of a worker."""
         try:
-            toolkit = self._chosen or choose_toolkit(self._services, [], self._build.say_and_accept_input).id
+            toolkit = choose_toolkit(self._services, [], self._build.say_and_accept_input, wanted).id
         except InputError:
             raise
         except FarmError:
             if not self._services.is_remote:
                 self._build.warn(NO_TOOLKIT)
             return ""
-        self._build.describe(toolkit=toolkit)
+        self._build.describe(toolkits=[toolkit])
         return toolkit
 
 

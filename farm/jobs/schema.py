@@ -112,6 +112,7 @@ class JobTable(BaseModel):
     env: Annotated[dict[str, Word], AfterValidator(_variables)] = {}
     cwd: Word = "."
     requires: Words = []
+    toolkit: Word | None = None
     optional: StrictBool = False
     cores: Count = 0
     devices: Count = 0

@@ -18,6 +18,7 @@ from farm.settings import Settings
 from farm.simulator.demo_tree import is_demo
 from farm.system.files import is_same_file
 from farm.system.text import listed
+from farm.toolkits import toolkit_script
 
 if TYPE_CHECKING:
     from farm.kernels.changed import ChangeSelector
@@ -31,7 +32,7 @@ class Selection:
         """After preparing, what the `earlier` one has decided still holds."""
         self.request, self.settings = request, settings
         tree = open_tree(request.root, settings.profile)
-        self.state = state = TreeState(tree, settings.home, settings.toolkit_env, settings.cmake_args)
+        self.state = state = TreeState(tree, settings.home, toolkit_script(settings), settings.cmake_args)
         self.socs = list(dict.fromkeys(map(short_name, request.socs))) or tree.configured_socs()
         # It is empty if there are several, or if the repository's default is not known yet.
         self.soc = self.socs[0] if len(self.socs) == 1 else ""

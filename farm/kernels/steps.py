@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.action import Action, File
-from farm.board.messages import CacheUse, Needs
+from farm.board.messages import ISOLATED, CacheUse, Needs, compiler_tag
 from farm.cann.actions import Recipe, files_in, list_action
 from farm.cann.inputs.caller import Caller
 from farm.cann.inputs.sources import SourceScanner
@@ -69,10 +69,15 @@ class KernelSteps:
     ) -> None:
         self._originals = originals or (Originals(tree) if tree else None)
         self._library = tiling_library(tree, soc, snapshot, caller, toolkit.home)
-        self._scanner = SourceScanner(tree, snapshot, settings.extra_inputs, toolkit.home, caller)
+        self._scanner = SourceScanner(
+            tree, snapshot, settings.extra_inputs, toolkit.home, caller, toolkit.includes
+        )
         self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
         tags = (f"soc:{soc}", f"toolkit:{toolkit.id}")
-        self._compile_needs = Needs(kind="compile", tags=(*tags, f"compiler:{options.compiler}"))
+        isolation = [ISOLATED] if settings.isolation == "required" else []
+        self._compile_needs = Needs(
+            kind="compile", tags=(*tags, compiler_tag(options.compiler, toolkit.id), *isolation)
+        )
         self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
         self.tolerated: list[Stale] = []
 

@@ -23,6 +23,7 @@ from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.publish.locks import publishing_in, take_all
 from farm.publish.manifest import OperatorOrigin
 from farm.publish.output_root import OutputRoot
+from farm.toolkits import toolkit_script
 
 
 def submit(
@@ -71,7 +72,7 @@ def add_plan(
 ) -> OutputRoot:
     """Snapshots a plan's operators and hands each to `add`. The tree may change once this returns."""
     services, settings = build.services, build.settings
-    state = state or TreeState(plan.tree, settings.home, settings.toolkit_env, settings.cmake_args)
+    state = state or TreeState(plan.tree, settings.home, toolkit_script(settings), settings.cmake_args)
     flags = with_flags(configured_flags(plan.tree), options.flags)
     root = OutputRoot(
         path,
@@ -85,7 +86,7 @@ def add_plan(
     root.refuse_misuse(
         one for one in plan.operators if options.publishes_parts or not _is_partial(one, options)
     )
-    build.describe(toolkit=toolkit.id)
+    build.describe(toolkits=[toolkit.id])
     for warning in plan.warnings:
         build.warn(warning)
     kernel_steps = KernelSteps(

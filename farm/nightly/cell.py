@@ -7,8 +7,10 @@ from pathlib import Path
 
 from farm.action import File
 from farm.cann.check.audit import audit
+from farm.cann.compiler.environment import toolkit_environment
 from farm.cann.plan.plan import Plan, Planner, plans_of
 from farm.cann.prepare.record import drop_unfinished_record
+from farm.cann.prepare.state import TreeState
 from farm.cann.tree import CMAKE_CACHE, LIMIT, open_tree
 from farm.coordinator.build import Build
 from farm.coordinator.graph import LocalOutcome
@@ -30,6 +32,7 @@ from farm.publish.locks import held_variable
 from farm.publish.manifest import RECORDS
 from farm.publish.output_root import OutputRoot
 from farm.system.commands import Commands
+from farm.toolkits import toolkit_script, with_toolkit
 
 
 class Cell:
@@ -50,7 +53,15 @@ class Cell:
         self.operators: list[OperatorTarget] = []
         # The digest of each file that the runtime reads, by its path in the root, when all was published.
         self.files: dict[str, str] = {}
+        self.toolkit: str | None = None
         self._build, self._is_awaited = build, False
+        own = {"profile": tree.profile or build.settings.profile}
+        self._settings = with_toolkit(build.settings, tree.toolkit).model_copy(update=own)
+
+    def command_variables(self) -> dict[str, str]:
+        """A toolkit that was chosen from `toolkits` is sourced, since a command cannot know which it is."""
+        script = toolkit_script(self._settings)
+        return (toolkit_environment(script) if script != self._settings.toolkit_env else {}) | held_variable()
 
     def prepare(self, commands: Commands) -> None:
         folder = self.tree.folder
@@ -59,16 +70,13 @@ class Cell:
         try:
             if command := self.tree.prepare_for(self.soc):
                 self._build.say(f"Preparing {self.scope}.")
-                commands.run(command, folder, self.log, variables=held_variable())
+                commands.run(command, folder, self.log, variables=self.command_variables())
                 drop_unfinished_record(open_tree(folder))
         finally:
             self.commit = commit_of(folder)
 
     def make_plan(self) -> Plan:
-        tree, folder = self.tree, self.tree.folder
-        settings = self._build.settings.model_copy(
-            update={"profile": tree.profile or self._build.settings.profile}
-        )
+        tree, folder, settings = self.tree, self.tree.folder, self._settings
         planner = planner_of(tree, self.soc, settings.profile)
         selection = Selection(Request(planner.tree.root, [self.soc], tree.ops, tree.exclude), settings)
         selection.refuse_unconfigured()
@@ -93,8 +101,10 @@ class Cell:
         path = default_root(plan.tree, self.soc, simulate=build.services.simulate)
         _check_writable(path)
         targets: list[OperatorTarget] = []
-        self.root = add_plan(build, plan, path, toolkit, options, targets.append)
-        self.plan, self.operators = plan, targets
+        settings = self._settings
+        state = TreeState(plan.tree, settings.home, toolkit_script(settings), settings.cmake_args)
+        self.root = add_plan(build, plan, path, toolkit, options, targets.append, state)
+        self.plan, self.operators, self.toolkit = plan, targets, toolkit.id
         if flags := self.root.origin.flags:
             build.warn(f"{self.scope} is built with {' '.join(flags)}, as its {CMAKE_CACHE} asks.")
         for target in targets:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, StrictStr
 
 from farm.cann.socs import short_name
 from farm.cann.tree import choose_profile
@@ -47,6 +47,7 @@ class TreeConfig(_Table):
     name: Annotated[str, AfterValidator(_fit_for_a_file)] | None = None
     socs: Annotated[list[Soc], Commas, Field(min_length=1)]
     profile: str | None = None
+    toolkit: Annotated[StrictStr, Field(min_length=1)] | None = None
     ops: Annotated[list[PathText], Commas] = []
     exclude: Annotated[list[PathText], Commas] = []
     prepare: PerSocCommand | None = None

@@ -42,7 +42,8 @@ class Matrix:
         reading = [LocalStep("prepare", file.name, partial(self._read, file)) for file in work.jobs]
         self.preparations = [*(cell.preparing for cell in self.cells), *reading]
         self._awaitable = [*(cell.kernels for cell in self.cells), *(one.step for one in self.packages)]
-        self._toolkit = ToolkitChoice("", None)
+        # By the name that trees give them.
+        self._toolkits: dict[str | None, ToolkitChoice] = {}
         self._read_jobs: list[ReadJobs] = []
 
     def produce(self, held: contextlib.ExitStack) -> None:
@@ -56,8 +57,9 @@ class Matrix:
         for folder in sorted(folders, key=lambda folder: (folder.stat().st_ino, folder.stat().st_dev)):
             held.enter_context(tree_lock(folder, build.say, alone=True))
             wait_for_publishing_in(folder, build.say)
-        if self.cells:
-            self._toolkit = choose_toolkit(build.services, build.services.socs, build.say)
+        for wanted in dict.fromkeys(cell.tree.toolkit for cell in self.cells):
+            socs = sorted({cell.soc for cell in self.cells if cell.tree.toolkit == wanted})
+            self._toolkits[wanted] = choose_toolkit(build.services, socs, build.say, wanted)
         # The build runs its own steps one at a time, in this order.
         for step in self.preparations:
             build.start(step)
@@ -80,7 +82,7 @@ class Matrix:
         plan = cell.make_plan()
         if cell is row[-1] and all(one.planner for one in row):
             self._check_patterns(row)
-        cell.join(plan, self._toolkit, self._options)
+        cell.join(plan, self._toolkits[cell.tree.toolkit], self._options)
         if cell is row[-1] and not cell.tree.prepare:
             for warning in shared_script_warnings([one.plan for one in row if one.plan]):
                 self._build.warn(f"{cell.tree.label}: {warning}")
@@ -105,7 +107,11 @@ class Matrix:
         """Returns those that do not wait for a package, even through others."""
         early: list[Target] = []
         steps, no_cache = {one.step.name: one for one in self._awaitable}, self._options.cache != "use"
-        hosts = Hosts(self._build, [job for read in self._read_jobs for job in read.jobs], self._toolkit.id)
+        chosen = {wanted: toolkit.id for wanted, toolkit in self._toolkits.items()}
+        # If all trees have one toolkit, the jobs that test them get it too.
+        if len(set(chosen.values())) == 1 and not self._build.settings.toolkit:
+            chosen[None] = next(iter(chosen.values()))
+        hosts = Hosts(self._build, [job for read in self._read_jobs for job in read.jobs], chosen)
         for read in self._read_jobs:
             late = {package.step.step.name for package in self.packages}
             output = self._run.folder / "jobs" / read.jobs[0].file.stem

@@ -129,6 +129,7 @@ def _describe(cell: Cell, journal: Journal) -> CellManifest:
         soc=cell.soc,
         path=cell.tree.path,
         commit=cell.commit,
+        toolkit=cell.toolkit,
         complete=cell.kernels.state == "built",
         output=str(cell.root.path) if cell.root and cell.files else None,
         prepare_seconds=cell.preparing.seconds,

@@ -11,7 +11,6 @@ from farm.errors import FarmError, InputError
 from farm.journal import UNSUCCESSFUL
 from farm.nightly.cell import Cell
 from farm.publish.folder import FolderChanged
-from farm.publish.locks import held_variable
 from farm.publish.run import RUN_FILES, Run
 from farm.system.commands import Commands
 
@@ -70,7 +69,7 @@ class Package:
                 self.tree.folder,
                 self.log,
                 leftover_seconds=LEFTOVER_SECONDS,
-                variables=held_variable(),
+                variables=self._cells[0].command_variables(),
             )
         # Other steps write to these two folders meanwhile.
         files = {*self.files, *(path for path in changed if not path.startswith(("jobs/", "logs/")))}

@@ -14,9 +14,10 @@ SUMMARY_JSON = "summary.json"
 
 
 def summary_files(journal: Journal) -> dict[str, str]:
+    warnings = [f"warning: {printable(text)}" for text in journal.build.warnings]
     error = [f"error: {printable(journal.build.error)}"] if journal.build.error else []
     return {
-        SUMMARY_TEXT: "\n".join([summary_text(journal), *error]) + "\n",
+        SUMMARY_TEXT: "\n".join([*warnings, summary_text(journal), *error]) + "\n",
         SUMMARY_JSON: json.dumps({"version": 1, **summary_json(journal)}, indent=2),
         "report.html": report_html(journal),
         "junit.xml": junit_xml(journal),

@@ -31,6 +31,12 @@ class NightWork:
     def all_jobs(self) -> list[Job]:
         return [job for jobs in self.jobs.values() for job in jobs]
 
+    @property
+    def toolkits(self) -> set[str]:
+        return set(
+            filter(None, [*(tree.toolkit for tree in self.trees), *(job.toolkit for job in self.all_jobs)])
+        )
+
     def jobs_now(self, file: Path) -> list[Job]:
         jobs = self.load(file)
         if self.only:
@@ -70,6 +76,7 @@ class NightWork:
         for tree in self.trees:
             limits = [f"only {', '.join(tree.ops)}"] * bool(tree.ops)
             limits += [f"without {', '.join(tree.exclude)}"] * bool(tree.exclude)
+            limits += [f"toolkit {tree.toolkit}"] * bool(tree.toolkit)
             for soc in tree.socs:
                 lines += [f"prepare {tree.label}:{soc}: {shlex.join(tree.prepare_for(soc))}"] * bool(
                     tree.prepare

@@ -1,6 +1,7 @@
 """A run's manifest: what was built, from which commit, with which toolkit, and when."""
 
 import contextlib
+from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
@@ -30,6 +31,8 @@ class CellManifest(BaseModel):
     left_out: list[str] = []
     # The debugging flags that the tree's cmake options ask for.
     flags: list[str] = []
+    # Releases before 0.3 have only the run's.
+    toolkit: str | None = None
 
     @property
     def scope(self) -> str:
@@ -52,6 +55,15 @@ class RunManifest(BaseModel):
     package_files: dict[str, dict[Text, str]] = {}
     # The patterns of `--only`, if it was a part of a night.
     only: list[str] = []
+
+    @property
+    def toolkits(self) -> str:
+        """Each that its cells have used. If there are several, each is followed by its trees."""
+        trees = defaultdict(list)
+        for cell in self.cells:
+            trees[cell.toolkit].append(cell.tree)
+        named = [f"{one} ({', '.join(dict.fromkeys(trees[one]))})" for one in trees if one]
+        return ", ".join(sorted(named)) if named[1:] else next(filter(None, trees), self.toolkit or "")
 
     @property
     def is_finished(self) -> bool:

@@ -40,7 +40,11 @@ def _suite(build: BuildRecord, scope: str, cases: Sequence[Element]) -> Element:
         "testsuite", _totals(cases), name=printable(scope), timestamp=started, time=f"{seconds:.3f}"
     )
     properties = SubElement(suite, "properties")
-    facts = {"build": build.id, "toolkit": build.toolkit, "simulated": str(build.simulated).lower()}
+    facts = {
+        "build": build.id,
+        "toolkit": ", ".join(build.all_toolkits),
+        "simulated": str(build.simulated).lower(),
+    }
     for name, value in facts.items():
         SubElement(properties, "property", name=name, value=value)
     suite.extend(cases)

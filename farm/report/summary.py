@@ -14,7 +14,7 @@ from farm.report.formatting import (
     repro_command,
     step_json,
 )
-from farm.report.tables import describe_counts
+from farm.report.tables import describe_counts, toolkit_line
 from farm.system.text import counted, duration, listed, printable
 
 MAX_NAMES = 8
@@ -30,6 +30,8 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "error": build.error or None,
         "seconds": round(build.seconds, 2),
         "toolkit": build.toolkit or None,
+        "toolkits": build.all_toolkits,
+        "not_isolated": build.not_isolated,
         "simulated": build.simulated,
         "outputs": build.outputs,
         "counts": {"total": len(journal.counted)} | {state: counts.get(state, 0) for state in STATE_WORDS},
@@ -74,6 +76,7 @@ def summary_text(journal: Journal) -> str:
         lines.append(f"Cache hits: {own:,} from the store, {others}.")
     if journal.preparation and journal.preparation.state == "built":
         lines.append(f"Preparing the tree took {duration(journal.preparation.seconds)}.")
+    lines += [*_isolation_lines(journal), *toolkit_line(journal.build)]
     lines += filter(None, [journal.build.extent, _headline(journal)])
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
         lines += [f"Output: {output}" for output in journal.build.outputs]
@@ -93,6 +96,12 @@ def _note_lines(journal: Journal) -> Iterator[str]:
             yield f"    and {len(rest):,} more"
     if journal.notes and journal.build.run:
         yield f"Report: {journal.build.run}/report.html"
+
+
+def _isolation_lines(journal: Journal) -> Iterator[str]:
+    causes = journal.build.not_isolated
+    for cause in dict.fromkeys(causes.values()):
+        yield f"Not isolated on {listed([name for name in causes if causes[name] == cause])}, since {cause}"
 
 
 def _hits_by_source(journal: Journal) -> dict[str, int]:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from farm.board.messages import QueueInfo, WorkerInfo, describe_needs
+from farm.board.messages import ISOLATED, QueueInfo, WorkerInfo, describe_needs
 from farm.journal import BuildRecord, BuildState, StepState
 from farm.report.formatting import STATE_WORDS
 from farm.system.text import duration, printable, size
@@ -28,7 +28,7 @@ def describe_counts(counts: Mapping[StepState, int]) -> str:
 
 
 def worker_state(worker: WorkerInfo) -> str:
-    return worker.paused or ("busy" if worker.busy else "idle")
+    return worker.trouble or ("busy" if worker.busy else "idle")
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -53,21 +53,42 @@ def builds_table(builds: Iterable[BuildRecord]) -> str:
     return table(("BUILD", "STATE", "TIME", "OWNER", "WHAT", "RESULTS"), rows)
 
 
-def workers_table(workers: Iterable[WorkerInfo]) -> str:
+def workers_table(workers: Sequence[WorkerInfo]) -> str:
     rows = (
         (
             worker.name,
             f"{worker.busy}/{worker.slots}",
+            worker.arch,
             ",".join(worker.tagged("soc")),
-            ",".join(worker.tagged("toolkit")),
+            ",".join(worker.toolkits),
             ",".join(worker.labels),
+            "yes" if ISOLATED in worker.tags else "no",
             size(worker.memory),
             size(worker.free_disk),
             worker_state(worker),
         )
         for worker in workers
     )
-    return table(("WORKER", "BUSY", "SOCS", "TOOLKIT", "LABELS", "MEMORY", "FREE DISK", "STATE"), rows)
+    heading = (
+        "WORKER",
+        "BUSY",
+        "ARCH",
+        "SOCS",
+        "TOOLKITS",
+        "LABELS",
+        "ISOLATED",
+        "MEMORY",
+        "FREE DISK",
+        "STATE",
+    )
+    notes = "".join(f"\n{worker.name}: {note}" for worker in workers for note in worker.notes)
+    return table(heading, rows) + (notes and printable(f"\n{notes}"))
+
+
+def toolkit_line(build: BuildRecord) -> list[str]:
+    """None if it has used no toolkit."""
+    toolkits = build.all_toolkits
+    return [f"Toolkit{'s' * (len(toolkits) > 1)}: {', '.join(toolkits)}"] if toolkits else []
 
 
 def queues_table(queues: Iterable[QueueInfo]) -> str:
@@ -92,9 +113,15 @@ def build_json(build: BuildRecord) -> dict[str, Any]:
 
 def worker_json(worker: WorkerInfo) -> dict[str, Any]:
     return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders"}) | {
-        "state": worker_state(worker).partition(":")[0],
+        "state": "quarantined"
+        if worker.quarantines and not worker.paused
+        else worker_state(worker).partition(":")[0],
+        "paused": worker.trouble,
+        "quarantined": bool(worker.quarantines),
+        "isolated": ISOLATED in worker.tags,
         "socs": worker.tagged("soc"),
-        "toolkit": next(iter(worker.tagged("toolkit")), None),
+        "toolkit": next(iter(worker.toolkits), None),
+        "toolkits": worker.toolkits,
         "labels": worker.labels,
     }
 

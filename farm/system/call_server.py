@@ -12,7 +12,7 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,9 +28,11 @@ class Connection:
         self._socket, self._watch = connection, select.poll()
         self._watch.register(connection, select.POLLIN)
 
-    def send(self, message: Any) -> None:
+    def send(self, message: Any, descriptors: Sequence[int] = ()) -> None:
+        """The descriptors come with the length."""
         data = marshal.dumps(message)
-        self._socket.sendall(len(data).to_bytes(4, "big") + data)
+        socket.send_fds(self._socket, [len(data).to_bytes(4, "big")], descriptors)
+        self._socket.sendall(data)
 
     def receive(self) -> Any:
         with self._socket.makefile("rb") as stream:

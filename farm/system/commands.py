@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.errors import Cancelled, InputError
+from farm.system.credentials import URL_VARIABLES
 from farm.system.files import PLAIN_FOLDER
 from farm.system.guardian import Guardian
 from farm.system.logging import STDERR, redact
 from farm.system.process import Launch, ProcessGroup
 from farm.system.text import duration
 
-SECRET_VARIABLES = ("FARM_REDIS_URL", "FARM_STORE", "FARM_CACHE_FROM")
 GRACE_SECONDS = 5
 TAIL_BYTES = 8192
 TAIL_LINES = 20
@@ -96,7 +96,7 @@ class Commands:
         more: Mapping[str, str],
     ) -> ProcessGroup:
         given = {**os.environ, **self.variables, **more, "PWD": str(cwd)}
-        env = {name: value for name, value in given.items() if name.upper() not in SECRET_VARIABLES}
+        env = {name: value for name, value in given.items() if name.upper() not in URL_VARIABLES}
         with open(stdin, "rb") as source, open(log or os.dup(STDERR), "ab" if log else "wb") as output:
             try:
                 return ProcessGroup(Launch(list(args), env, str(cwd)), guardian, output, source)

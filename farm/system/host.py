@@ -8,6 +8,8 @@ from pathlib import Path
 
 import psutil
 
+ASCEND_MANAGER = Path("/dev/davinci_manager")
+
 
 def allowed_cores() -> list[int]:
     return sorted(os.sched_getaffinity(os.getpid()))
@@ -44,6 +46,10 @@ def allow_open_files(wanted: int) -> int:
     limit = max(soft, min(wanted, hard))
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
     return limit
+
+
+def has_ascend_driver() -> bool:
+    return ASCEND_MANAGER.is_char_device()
 
 
 def ascend_devices() -> list[str]:

@@ -5,6 +5,7 @@ import errno
 import itertools
 import os
 import resource
+import select
 import signal
 import subprocess
 import threading
@@ -16,10 +17,16 @@ from typing import IO, NamedTuple
 import psutil
 
 from farm.system.guardian import RLIMIT_LOCKS, Guardian, kill_group, kill_where, mark_of
+from farm.system.namespaces import PROGRAM, Namespaces, status_within
 
 SWEEP_SECONDS = 0.5
 POLL_SECONDS = 0.01
 RESET_PEAK = b"5"
+PIPE_BYTES = 1 << 16
+# A program can enlarge its pipe so many times.
+MAX_PIPE_GROWTH = 16
+# The share of one core that handling one program's output may use. A program that prints more has to wait.
+OUTPUT_SHARE = 0.1
 Stream = IO[bytes] | int | None
 
 
@@ -31,6 +38,17 @@ class Launch(NamedTuple):
     inherited_fds: Sequence[int] = ()
     # How long what it has started may go on after it has ended.
     leftover_seconds: float = 0
+    # If it has some, the paths above are those that it sees there.
+    namespaces: Namespaces | None = None
+
+    def as_started(self) -> "Launch":
+        """With bubblewrap in front, if it has namespaces."""
+        if not self.namespaces:
+            return self
+        # These would make bubblewrap itself load other code. A setuid bubblewrap loses the second kind.
+        inner = {name: value for name, value in self.env.items() if name.startswith(("LD_", "TMPDIR"))}
+        env = {name: value for name, value in self.env.items() if name not in inner}
+        return self._replace(args=self.namespaces.command(self.args, self.cwd, inner), env=env, cwd="/")
 
 
 class Ended(NamedTuple):
@@ -60,7 +78,8 @@ class ProcessGroup:
         self, launch: Launch, guardian: Guardian, output: Stream, stdin: Stream = subprocess.DEVNULL
     ) -> None:
         self._guardian, self._started = guardian, time.monotonic()
-        self._process = _spawn(launch, stdin, output)
+        self._has_namespaces = bool(launch.namespaces)
+        self._process = _spawn(launch.as_started(), stdin, output)
         self.id, self.stdin = self._process.pid, self._process.stdin
         guardian.watch(self.id)
 
@@ -86,14 +105,22 @@ class ProcessGroup:
         return True
 
     def wait_for_leftovers(
-        self, seconds: float, gives_up: Callable[[], bool], also: Callable[[int], bool] = lambda _: False
+        self,
+        seconds: float,
+        gives_up: Callable[[], bool],
+        also: Callable[[int], bool] = lambda _: False,
+        pause: Callable[[float], None] = time.sleep,
     ) -> tuple[str, ...]:
         """For when the leader has ended. Returns the names of the programs that still run after that time."""
+
+        def is_left(pid: int) -> bool:
+            return (os.getpgid(pid) == self.id or also(pid)) and psutil.Process(pid).name() != PROGRAM
+
         deadline = time.monotonic() + seconds
-        while seconds and (names := _programs_where(lambda pid: os.getpgid(pid) == self.id or also(pid))):
+        while seconds and (names := _programs_where(is_left)):
             if time.monotonic() > deadline or gives_up():
                 return names
-            time.sleep(5 * POLL_SECONDS)
+            pause(5 * POLL_SECONDS)
         return ()
 
     def end(self, grace: float = 0, *, leave_children: bool = False) -> Ended:
@@ -112,6 +139,11 @@ class ProcessGroup:
             self._guardian.forget(self.id)
             _, status, usage = os.wait4(self.id, 0)
             self._process.returncode = code = os.waitstatus_to_exitcode(status)
+        if self._has_namespaces:
+            code = status_within(code)
+            # Their first process ends after all the others. It is a child of a process that adopts orphans.
+            with contextlib.suppress(ChildProcessError):
+                usage = os.wait4(-self.id, 0)[2]
         return Ended(code, False, self.seconds, usage.ru_maxrss << 10)
 
 
@@ -142,6 +174,45 @@ class Watch:
         return left if since is None else left - (time.monotonic() - since)
 
 
+class _Output:
+    """Passes on what a program prints. Through a pipe, none of that can fill a disk."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write, self._ready, self.is_open = write, select.poll(), True
+        self._read_end, self._write_end = os.pipe()
+        self._ready.register(self._read_end, select.POLLIN)
+
+    @contextlib.contextmanager
+    def write_end(self) -> Iterator[int]:
+        try:
+            yield self._write_end
+        finally:
+            os.close(self._write_end)
+
+    def copy(self, wait: float) -> bool:
+        """Returns whether there was anything within so many seconds."""
+        if not (self.is_open and self._ready.poll(1000 * wait)):
+            return False
+        self.is_open = bool(data := os.read(self._read_end, PIPE_BYTES))
+        began = time.thread_time()
+        self._write(data)
+        if (pause := (time.thread_time() - began) / OUTPUT_SHARE) > POLL_SECONDS:
+            time.sleep(pause)
+        return self.is_open
+
+    def copy_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            (self.copy if self.is_open else time.sleep)(left)
+
+    def close(self) -> None:
+        """A daemon that is still to be killed may print more for ever, so only what is in the pipe counts."""
+        for _ in range(MAX_PIPE_GROWTH):
+            if not self.copy(0):
+                break
+        os.close(self._read_end)
+
+
 @dataclass
 class Supervisor:
     """Runs many groups at once, and holds each to its time limit."""
@@ -155,13 +226,19 @@ class Supervisor:
         self._numbers = itertools.count()
         self._running_marks: set[int] = set()
         self._starting = threading.Lock()
+        # Only root can open this once the process keeps its memory private.
+        self._own_peak = -1
+        with contextlib.suppress(OSError):
+            self._own_peak = os.open("/proc/self/clear_refs", os.O_WRONLY)
         threading.Thread(target=self._watch, name="supervisor", daemon=True).start()
 
-    def run(self, launch: Launch, output: IO[bytes], watch: Watch) -> Ended:
+    def run(self, launch: Launch, write: Callable[[bytes], None], watch: Watch) -> Ended:
+        """`write` gets what it prints."""
         mark = self.guardian.marks[next(self._numbers) % len(self.guardian.marks)]
         self._running_marks.add(mark)
         try:
-            return self._run(launch, output, watch, mark)
+            with contextlib.closing(_Output(write)) as output:
+                return self._run(launch, output, watch, mark)
         finally:
             self._running_marks.remove(mark)
 
@@ -179,15 +256,19 @@ class Supervisor:
 
         kill_where(is_left)
 
-    def _run(self, launch: Launch, output: IO[bytes], watch: Watch, mark: int) -> Ended:
-        _forget_own_peak()
+    def _run(self, launch: Launch, output: _Output, watch: Watch, mark: int) -> Ended:
+        if not launch.namespaces:
+            self._forget_own_peak()
         watch.set_clock(running=True)
-        with self._starting, _marked(mark):
-            group = ProcessGroup(launch, self.guardian, output)
+        with output.write_end() as pipe, self._starting, _marked(mark):
+            group = ProcessGroup(launch, self.guardian, pipe)
         with self._lock:
             self._groups[group.id] = watch
             if watch.is_called_off:
                 kill_group(group.id)
+        # A daemon may keep the pipe open.
+        while output.is_open and group.status() is None:
+            output.copy(SWEEP_SECONDS)
         group.status(wait=True)
         watch.has_ended = True
         with self._lock:
@@ -197,11 +278,17 @@ class Supervisor:
             launch.leftover_seconds,
             lambda: watch.timed_out or watch.is_called_off,
             also=lambda pid: mark_of(pid) == mark and os.getsid(pid) != os.getsid(0),
+            pause=output.copy_for,
         )
         ended = group.end()._replace(seconds=seconds, leftovers=leftovers)
         # Sampling sees processes added up; the kernel sees a single one's peak, however brief.
         watch.peak = max(watch.peak, ended.memory)
         return ended._replace(timed_out=watch.timed_out, memory=watch.peak)
+
+    def _forget_own_peak(self) -> None:
+        """A child's peak memory starts at this process's, which one large file would raise for good."""
+        with contextlib.suppress(OSError):
+            os.write(self._own_peak, RESET_PEAK)
 
     def enforce(self) -> None:
         """Kills the groups that are aborted, stopped or out of time."""
@@ -241,12 +328,6 @@ def _programs_where(condition: Callable[[int], bool]) -> tuple[str, ...]:
         if names:
             break
     return tuple(sorted(names))
-
-
-def _forget_own_peak() -> None:
-    """A child's peak memory starts at the worker's, which reading one large library would raise for good."""
-    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as control:
-        control.write(RESET_PEAK)
 
 
 def _spawn(launch: Launch, stdin: Stream, output: Stream) -> subprocess.Popen[bytes]:

@@ -42,7 +42,7 @@ def _workers(gauges: _Gauges, roster: Roster) -> None:
     for worker in roster.workers:
         slots.labels(worker.name).set(worker.slots)
         busy.labels(worker.name).set(worker.busy)
-        paused.labels(worker.name).set(bool(worker.paused))
+        paused.labels(worker.name).set(bool(worker.trouble))
         disk.labels(worker.name).set(worker.free_disk)
     gauges.gauge("waiting_shards", "Shards in the queues.").set(sum(queue.shards for queue in roster.queues))
 

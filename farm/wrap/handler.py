@@ -12,10 +12,10 @@ from farm.errors import Crash, Exit, FarmError, InputError
 from farm.journal import UNSUCCESSFUL
 from farm.kernels.steps import CompileOptions
 from farm.report.summary import failure_text
-from farm.services import NO_COMPILER
 from farm.store.reader import MissingBlob
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
+from farm.toolkits import NO_COMPILER
 from farm.wrap.compile_ahead import CompileAhead
 from farm.wrap.counts import CallCounts
 from farm.wrap.delivery import OutputWriter
@@ -160,7 +160,7 @@ class CallHandler:
             services.settings = with_callers_toolkit(services.settings, call, self._folder / "set_env.sh")
             try:
                 self._toolkit = WrapToolkit(services, soc, self._build.say)
-                self._build.describe(toolkit=self._toolkit.choice.id)
+                self._build.describe(toolkits=[self._toolkit.choice.id])
             except FarmError as error:
                 self._toolkit = FarmError(NO_TOOLKIT) if str(error) == NO_COMPILER else error
         if isinstance(self._toolkit, FarmError):

@@ -14,8 +14,9 @@ from farm.cann.inputs.tiling_library import is_projects_opp
 from farm.cann.plan.invocation import NotUnderstood
 from farm.cann.tree import Tree
 from farm.kernels.toolkit_choice import choose_toolkit
-from farm.services import Services, local_toolkit
+from farm.services import Services
 from farm.settings import Settings
+from farm.toolkits import local_toolkit
 from farm.wrap.server import Call
 
 # These make the compiler read or do what no sandbox provides for.

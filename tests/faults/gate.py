@@ -3,15 +3,15 @@
 import fcntl
 from typing import NamedTuple
 
-import psutil
+from tests.harness import find_process, identity_of, wait_for
 
-from tests.harness import wait_for
-
-# A compile's TMPDIR lies in its worker's scratch folder, which is named after the worker.
+# A compile's TMPDIR lies in a folder that is named after its worker, or is mounted from there.
 # A call opens its lock before it is listed, so a test that has seen it may remove the file to let others by.
 LAUNCHER = """#!/bin/sh
-gate={gate}; compiler={compiler}; worker=${{TMPDIR%.runs/*}}; worker=${{worker##*/}}
-{{ echo "$worker $$" >> $gate/calls; flock --shared 9; }} 9>> $gate/$worker.lock
+gate={gate}; compiler={compiler}
+case " $* " in *" -M "* | " --help ") exec $compiler "$@" ;; esac
+worker=$TMPDIR$(cat /proc/self/mountinfo); worker=${{worker%%.runs/*}}; worker=${{worker##*/}}
+{{ echo "$worker {process}" >> $gate/calls; flock --shared 9; }} 9>> $gate/$worker.lock
 if [ -e $gate/$worker.sh ]; then . $gate/$worker.sh; fi
 exec $compiler "$@"
 """
@@ -21,14 +21,15 @@ KEY_LAUNCHER = LAUNCHER.replace("{{ echo", 'key="$*"; key=${{key##*KEY_VAR=}}; k
 
 class Call(NamedTuple):
     worker: str
-    pid: int
+    identity: str
+
+    @property
+    def pid(self):
+        return find_process(self.identity).pid
 
     @property
     def is_running(self):
-        try:
-            return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+        return bool(find_process(self.identity))
 
 
 class Gate:
@@ -38,7 +39,8 @@ class Gate:
         launcher = self.folder / "bin" / program
         launcher.parent.mkdir(parents=True)
         text = LAUNCHER if program == "asc_opc" else KEY_LAUNCHER
-        launcher.write_text(text.format(gate=self.folder, compiler=entry.folder / "toolkit/bin" / program))
+        compiler = entry.folder / "toolkit/bin" / program
+        launcher.write_text(text.format(gate=self.folder, compiler=compiler, process=identity_of("$$")))
         launcher.chmod(0o755)
         (self.folder / "calls").touch()
         site.env["PATH"] = f"{launcher.parent}:{site.env['PATH']}"
@@ -46,7 +48,7 @@ class Gate:
     @property
     def calls(self):
         lines = (self.folder / "calls").read_text().split("\n")[:-1]
-        return [Call(worker, int(pid)) for worker, pid in map(str.split, lines)]
+        return [Call(*line.split()) for line in lines]
 
     @property
     def workers(self):

@@ -4,18 +4,18 @@ import os
 import socket
 import sys
 
-import psutil
 import pytest
 
 from tests.faults.farm_under_test import ONE, TWO, logged
-from tests.harness import FARM, kill_all, wait_for
+from tests.harness import FARM, find_process, identity_of, kill_all, wait_for
 from tests.job_files import contents, counts, output_of, shell, write_jobs
 
 # It leaves its session, its folder and its variables, and has a child of its own.
 DAEMON = """
-(cd /; env -i setsid sh -c 'sleep 600 & echo $! > "$0.new"; mv "$0.new" "$0"; wait' {pid} &)
-until [ -e {pid} ]; do sleep 0.01; done
-"""
+(cd /; env -i setsid sh -c 'sleep 600 & echo $! > "$0.new"; mv "$0.new" "$0"; wait' {pid}.id &)
+until [ -e {pid}.id ]; do sleep 0.01; done
+id=$(cat {pid}.id); echo IDENTITY > {pid}.new; mv {pid}.new {pid}
+""".replace("IDENTITY", identity_of("$id"))
 NEST = """
 import os
 for _ in range(1500):
@@ -30,10 +30,7 @@ UNPRIVILEGED = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override
 
 
 def is_alive(pid_file):
-    try:
-        return psutil.Process(int(pid_file.read_text())).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+    return bool(find_process(pid_file.read_text().strip()))
 
 
 @pytest.fixture

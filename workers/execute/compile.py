@@ -4,14 +4,14 @@ import contextlib
 import os
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import IO
 
 from farm.action import Action, Result
 from farm.board.messages import Fault
 from farm.cann.actions import compiler_of
 from farm.cann.compiler.environment import CALL_ENV, SERIAL_KEYS_ENV
-from farm.cann.compiler.log import NO_GIVEN_KEY, LogFindings, read_clipped, read_log
+from farm.cann.compiler.log import NO_GIVEN_KEY, ClippedLog, LogFindings, read_log
 from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.compiler.outputs import built_files, kernel_problem
 from farm.cann.names import OUTPUT_FOLDER
@@ -26,6 +26,8 @@ from workers.execute.sandbox import Failed, Sandbox
 
 # A compiler's or a linker's own verdicts on what it was given.
 REFUSALS: tuple[Fault, ...] = ("source", "header", "unexplained")
+# Gives the log for the next command in that sandbox.
+NewLog = Callable[[Sandbox], ClippedLog]
 
 
 class KeyFailed(Failed):
@@ -61,7 +63,7 @@ def _compile_kernel(execution: Execution, sandbox: Sandbox, open_watcher: OpenWa
     action, output, workplace = sandbox.action, sandbox.root / OUTPUT_FOLDER, execution.workplace
     began = time.monotonic()
     execution.fill(sandbox, OUTPUT_FOLDER, writable=False)
-    command = workplace.command(sandbox, execution.capabilities.env)
+    command = sandbox.command(OUTPUT_FOLDER)
     command.env.update(CALL_ENV | SERIAL_KEYS_ENV)
     with open_watcher.watching((sandbox.root / path).parent for path in action.watched) as was_opened:
         ended = (execution.keys or execution).run(sandbox, command)
@@ -92,16 +94,15 @@ def _is_left_out(action: Action, ended: Ended, log: str) -> bool:
 
 
 def compile_key(
-    recipe: KeyRecipe, launch: Launch, sandbox: Sandbox, watch: Watch, output: IO[bytes], workplace: Workplace
+    recipe: KeyRecipe, launch: Launch, sandbox: Sandbox, watch: Watch, new_log: NewLog, workplace: Workplace
 ) -> CompiledKey:
     """Does what make would do for one key. `launch` gives the folder and the variables."""
     with contextlib.suppress(FileNotFoundError):
-        os.unlink(recipe.object)
+        os.unlink(sandbox.on_host(recipe.object))
     seconds, began = 0.0, time.monotonic()
     for command in recipe.commands:
-        output.truncate(output.seek(0))
-        ended = workplace.supervisor.run(launch._replace(args=command), output, watch)
-        log, seconds = sandbox.anonymise(read_clipped(output)), seconds + ended.seconds
+        ended = workplace.run(sandbox, launch._replace(args=command), output := new_log(sandbox), watch)
+        log, seconds = sandbox.anonymise(output.text), seconds + ended.seconds
         # A fallback gives other bytes, so a kill must not lead to it.
         if ended.status <= 0 or read_log(log).killed:
             break
@@ -110,7 +111,8 @@ def compile_key(
     if ended.status and ended.timed_out:
         raise Failed("timeout", with_key_note(ended.describe(), recipe.number))
     sandbox.check_inputs(workplace.cache)
-    if not ended.status and os.path.isfile(recipe.object) and (content := file_content(recipe.object)):
+    made = sandbox.on_host(recipe.object)
+    if not ended.status and os.path.isfile(made) and (content := file_content(made)):
         # It is saved later, when the link may have removed it.
         kept = private_copy(content, workplace.scratch)
         return CompiledKey(KeyFacts(log=log, seconds=seconds, memory=ended.memory), kept)

@@ -1,28 +1,30 @@
 """One attempt at one ticket: filling a sandbox, running a program in it, and storing what it made."""
 
-import contextlib
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from farm.action import Action, File, Inputs, Result, TilingKeyCounts, digest_of
-from farm.board.messages import Fault, Needs, Ticket
-from farm.cann.compiler.log import read_clipped
+from farm.board.messages import Needs, Ticket
+from farm.cann.compiler.log import ClippedLog
 from farm.journal import SlotUse
 from farm.store.caches import Caches
 from farm.store.pins import UNHEARD_SECONDS
 from farm.store.store import Store
 from farm.system.content import Content
 from farm.system.guardian import kill_within
+from farm.system.namespaces import own_error
 from farm.system.process import Ended, Launch, Supervisor, Watch
-from workers.capabilities import Capabilities
+from farm.system.text import size
+from workers.execute.growing_log import GrowingLog
 from workers.execute.input_cache import InputCache
-from workers.execute.log_file import GrowingLog
-from workers.execute.sandbox import Failed, RunFolders, Sandbox, arrange
+from workers.execute.isolation import Installation
+from workers.execute.run_folders import RunFolders
+from workers.execute.sandbox import Failed, Sandbox
 from workers.execute.scratch_disk import ScratchDisk
 
 # How a shell reports a child that died of SIGKILL.
@@ -49,12 +51,29 @@ class Workplace(NamedTuple):
     inputs: Callable[[str], Inputs]
     disk: ScratchDisk
 
-    def command(self, sandbox: Sandbox, host_env: Mapping[str, str]) -> Launch:
-        """Its HOME and TMPDIR are emptied, or what one step left would reach the next, unseen by its key."""
-        private = {"HOME": sandbox.root.with_name("home"), "TMPDIR": sandbox.root.with_name("tmp")}
-        for folder in private.values():
-            arrange(folder)
-        return sandbox.command({**host_env, **{name: str(path) for name, path in private.items()}})
+    def run(self, sandbox: Sandbox, launch: Launch, log: ClippedLog, watch: Watch) -> Ended:
+        """Runs one program in a sandbox. It fails if that cannot start, or fills the disk."""
+        folder, is_job = sandbox.folder, sandbox.action.kind == "job"
+        folder.watches.add(watch)
+        try:
+            ended = self.supervisor.run(launch, log.write, watch)
+        except (OSError, ValueError) as error:
+            cause = str(getattr(error, "strerror", error))
+        else:
+            cause = own_error(ended.status, log.text) if launch.namespaces and ended.status else ""
+            if cause and not cause.startswith("execvp "):
+                raise Failed("host", sandbox.anonymise(f"the sandbox cannot be isolated: {cause}"))
+        finally:
+            folder.watches.remove(watch)
+        if cause:
+            text = f"cannot run {launch.args[0]!r}: {cause.rpartition(': ')[2]}"
+            raise Failed("source" if is_job else "host", sandbox.anonymise(text))
+        self.disk.look()
+        if folder.bytes_too_many:
+            raise Failed(
+                "host", f"the scratch disk is full, after it wrote {size(folder.bytes_too_many)} there"
+            )
+        return ended
 
 
 class KeyRunner(Protocol):
@@ -73,11 +92,9 @@ class KeyRunner(Protocol):
 
 @dataclass
 class Execution:
-    """Its log, HOME and TMPDIR lie beside its sandbox."""
-
     ticket: Ticket
     needs: Needs
-    capabilities: Capabilities
+    installation: Installation
     workplace: Workplace
     # Without it, asc_opc compiles its tiling keys one after another.
     keys: KeyRunner | None = None
@@ -98,6 +115,8 @@ class Execution:
     seconds_from_scratch: float = 0
     key_failure: Failed | None = None
     refused_keys_of: list[str] = field(default_factory=list)
+    # What a command of a key names, and no digest covers. The result is then not cached.
+    unhashed_path: str = ""
     # Of a job: the programs that it left running, and what it had made if it failed.
     leftovers: tuple[str, ...] = ()
     partial_outputs: dict[str, File] = field(default_factory=dict)
@@ -108,31 +127,24 @@ class Execution:
 
     def add_to_log(self, text: str) -> None:
         if self.growing_log:
-            self.growing_log.write(text)
+            self.growing_log.write(text.encode(errors="replace"))
 
     def new_watch(self) -> Watch:
         return Watch(self.ticket.timeout, self.abort)
 
     def run(self, sandbox: Sandbox, command: Launch, watch: Watch | None = None) -> Ended:
-        is_job = sandbox.action.kind == "job"
         self._check_still_valid(sandbox.action, until=0)
-        with (
-            open(log_path(sandbox), "w+b") as log,
-            contextlib.closing(GrowingLog(log, sandbox.anonymise)) as self.growing_log,
-        ):
-            try:
-                ended = self.workplace.supervisor.run(command, log, watch or self.new_watch())
-            except (OSError, ValueError) as error:
-                fault: Fault = "source" if is_job else "host"
-                cause = getattr(error, "strerror", error)
-                raise Failed(fault, sandbox.anonymise(f"cannot run {command.args[0]!r}: {cause}")) from error
-            self.workplace.supervisor.kill_leftovers()
-            # A job may run a farm of its own, which gives its programs other marks.
-            if is_job:
-                kill_within(sandbox.root.parent)
-            # Reading moves the position at which other threads would write.
-            self.growing_log.close()
-            self.log = sandbox.anonymise(read_clipped(log))
+        self.growing_log = log = GrowingLog(sandbox.anonymise)
+        try:
+            ended = self.workplace.run(sandbox, command, log, watch or self.new_watch())
+        finally:
+            self.log = sandbox.anonymise(log.text)
+            # In namespaces, nothing outlives the program.
+            if not command.namespaces:
+                self.workplace.supervisor.kill_leftovers()
+                # A job may run a farm of its own, which gives its programs other marks.
+                if sandbox.action.kind == "job":
+                    kill_within(sandbox.folder.path)
         self.status, self.seconds, self.memory = ended.status, ended.seconds, ended.memory
         # No change restores a file's stamp, so one look at the end covers the whole run.
         self._check_still_valid(sandbox.action, until=time.monotonic())
@@ -173,9 +185,5 @@ class Execution:
         )
 
     def _check_still_valid(self, action: Action, *, until: float) -> None:
-        if self.abort.is_set() or (action.toolkit and not self.capabilities.has(action.toolkit, until=until)):
+        if self.abort.is_set() or (action.toolkit and not self.installation.has(action.toolkit, until=until)):
             raise Abandoned
-
-
-def log_path(sandbox: Sandbox) -> Path:
-    return sandbox.root.with_name("log")

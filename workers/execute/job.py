@@ -5,30 +5,28 @@ import glob
 import os
 import signal
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from farm.action import DEVICE, Action, Result, digest_of
 from farm.board.messages import Fault
-from farm.cann.compiler.environment import job_environment
 from farm.system import host
 from farm.system.process import Ended, Launch
-from workers.execute.execution import KILLED_STATUS, Execution, Output, log_path
+from workers.devices import Devices
+from workers.execute.execution import KILLED_STATUS, Execution, Output
 from workers.execute.host_locks import ResourceRequest, holding
 from workers.execute.sandbox import Failed, Sandbox
 
-RUNTIME_VARIABLE = "ASCEND_RT_VISIBLE_DEVICES"
 # For the likes of `> >(gzip > out.gz)`, which the shell does not wait for.
 LEFTOVER_SECONDS = 5
 
 
 class JobRun:
-    def __init__(self, execution: Execution, sandbox: Sandbox, pass_env: Sequence[str]) -> None:
-        self._execution, self._sandbox = execution, sandbox
+    def __init__(self, execution: Execution, sandbox: Sandbox, devices: Devices) -> None:
+        self._execution, self._sandbox, self._devices = execution, sandbox, devices
         execution.fill(sandbox, writable=True)
-        self._command = execution.workplace.command(
-            sandbox, job_environment(execution.capabilities.env, pass_env)
-        )
+        command = sandbox.command()
+        self._command = command._replace(env=devices.variable_for_all | command.env)
 
     def fingerprinted(self) -> Action:
         """The action under which the result is cached. Both streams count: `gcc -v` uses only stderr."""
@@ -38,13 +36,15 @@ class JobRun:
         command = self._command._replace(args=list(map(sandbox.expand, action.fingerprint)))
         if failure := self._run(command, "fingerprint: "):
             raise failure
-        text = sandbox.anonymise(log_path(sandbox).read_text("utf-8", "backslashreplace"))
+        log = self._execution.growing_log
+        assert log
+        text = sandbox.anonymise(log.data.decode(errors="backslashreplace")) + log.digest_of_left_out
         self._execution.log = ""
         return action.with_note("fingerprint", digest_of(f"{os.uname().machine}\n{text}".encode()))
 
-    def execute(self, devices: Sequence[str], device_variable: str) -> Result:
+    def execute(self) -> Result:
         execution, plain = self._execution, self._command
-        device_request = ResourceRequest("device", devices, execution.needs.devices)
+        device_request = ResourceRequest("device", self._devices.ids, execution.needs.devices)
         core_request = ResourceRequest("core", list(map(str, host.allowed_cores())), execution.needs.cores)
         # Every worker takes devices before cores, so no two wait for each other.
         with (
@@ -55,7 +55,7 @@ class JobRun:
             env = {name: value.replace(DEVICE, ids) for name, value in plain.env.items()}
             command = plain._replace(
                 args=[arg.replace(DEVICE, ids) for arg in plain.args],
-                env=env | ({device_variable: _visible_ids(device_variable, own_devices)} if ids else {}),
+                env=env | (self._devices.variable_for(own_devices) if ids else {}),
                 cores=list(map(int, own_cores)),
                 inherited_fds=[*own_devices.values(), *own_cores.values()],
                 leftover_seconds=LEFTOVER_SECONDS,
@@ -95,14 +95,6 @@ class JobRun:
         if cwd and self._sandbox.matching(meant := f"{glob.escape(cwd)}/{pattern}"):
             message += f". Outputs start at the sandbox, not at cwd: {meant!r} would match"
         raise Failed("source", message)
-
-
-def _visible_ids(variable: str, held: Iterable[str]) -> str:
-    """CANN's runtime counts from 0 over the devices that it can see, and wants their numbers in order."""
-    present, ids = host.ascend_devices(), list(held)
-    if variable == RUNTIME_VARIABLE and set(ids) <= set(present):
-        ids = [str(number) for number, device in enumerate(present) if device in ids]
-    return ",".join(ids)
 
 
 def judge_job(ended: Ended, *, disk_was_full: bool) -> tuple[Fault, str] | None:

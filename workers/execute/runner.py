@@ -1,5 +1,6 @@
 """Turns one ticket into an outcome, from the cache or by running it. It knows nothing of the board."""
 
+import time
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from pathlib import Path
@@ -21,10 +22,12 @@ from workers.capacity import Capacity
 from workers.execute.compile import run_compile
 from workers.execute.execution import Abandoned, Execution, Workplace
 from workers.execute.input_cache import InputCache
+from workers.execute.isolation import advice_on_files
 from workers.execute.job import JobRun
 from workers.execute.open_watcher import OpenWatcher
 from workers.execute.output_json import run_output_json
-from workers.execute.sandbox import Failed, RunFolder, RunFolders, Sandbox
+from workers.execute.run_folders import RunFolder, RunFolders
+from workers.execute.sandbox import Failed, Sandbox
 from workers.execute.scratch_disk import ScratchDisk
 
 
@@ -41,50 +44,42 @@ class Runner:
         store = caches.own
         copies = InputCache(store, scratch / "inputs", settings.input_cache_limit)
         inputs = lru_cache(maxsize=512)(partial(store.get_model, Inputs))
-        self.workplace = Workplace(
-            name,
-            store,
-            caches,
-            scratch,
-            copies,
-            RunFolders(scratch),
-            supervisor,
-            inputs,
-            ScratchDisk(scratch),
-        )
+        folders = RunFolders(scratch)
+        disk = ScratchDisk(scratch, settings.min_free_disk, copies, folders, supervisor)
+        self.workplace = Workplace(name, store, caches, scratch, copies, folders, supervisor, inputs, disk)
         self.open_watcher = OpenWatcher(scratch)
         self._settings, self._store, self._capacity = settings, store, capacity
         self._withheld = cache(partial(withheld_variables, settings.toolkit_env, settings.pass_env))
 
     def run(self, execution: Execution) -> Outcome:
-        is_compile, reusable = execution.needs.kind == "compile", False
+        is_compile, reusable, began = execution.needs.kind == "compile", False, time.monotonic()
         folder = self.workplace.folders.spare() if is_compile else self.workplace.folders.new()
         try:
+            outcome = self._try(execution, folder)
+            if outcome.fault and self.workplace.disk.was_filled_by_another(folder, began):
+                raise Abandoned
+            reusable = is_compile and not outcome.fault
+            return outcome
+        finally:
+            self.workplace.folders.release(folder, reusable=reusable)
+
+    def _try(self, execution: Execution, folder: RunFolder) -> Outcome:
+        try:
             try:
-                outcome = self._run(execution, folder)
-                reusable = is_compile
-                return outcome
+                return self._run(execution, folder)
             except Failed as failure:
                 return self._failure(execution, failure)
         except Abandoned:
             raise
         except Exception as error:
             if isinstance(error, OSError):
-                self.make_space()
+                self.workplace.disk.make_room()
             fault, message = fault_of(error, self.workplace.scratch)
             return _outcome(execution, fault=fault, message=message)
-        finally:
-            self.workplace.folders.release(folder, reusable=reusable)
-
-    def make_space(self) -> None:
-        self.workplace.disk.look()
-        self.workplace.cache.clear()
-        self.workplace.folders.remove_spares()
 
     def _run(self, execution: Execution, folder: RunFolder) -> Outcome:
-        sandbox = Sandbox(
-            self._store.get_model(Action, execution.ticket.action), folder, execution.capabilities.toolkit
-        )
+        action = self._store.get_model(Action, execution.ticket.action)
+        sandbox = Sandbox(action, folder, execution.installation.for_action(action, self._settings.pass_env))
         action, make = self._prepare(execution, sandbox)
         if execution.ticket.cache == "use" and (hit := self._look_up(action)):
             return Outcome(result=hit.result, reused=True, cache_from=hit.source)
@@ -105,7 +100,9 @@ class Runner:
         if execution.ticket.cache == "refresh":
             self._store.delete_results([action])
         # What a killed program was writing may be cut short.
-        may_be_cached = execution.ticket.cache != "off" and not execution.leftovers
+        may_be_cached = execution.ticket.cache != "off" and not (
+            execution.leftovers or execution.unhashed_path
+        )
         # A run that lost its lease may end after the one that took its place, whose result then stands.
         if may_be_cached and not self._store.look_up([action])[0]:
             self._store.put_results([(action, result)])
@@ -122,18 +119,18 @@ class Runner:
             return action, partial(run_compile, execution, sandbox, self.open_watcher)
         if action.kind == "output_json":
             return action, partial(run_output_json, execution, action)
-        job = JobRun(execution, sandbox, self._settings.pass_env)
-        return job.fingerprinted(), partial(
-            job.execute, self._capacity.devices, self._settings.device_variable
-        )
+        job = JobRun(execution, sandbox, self._capacity.devices)
+        return job.fingerprinted(), job.execute
 
     def _failure(self, execution: Execution, failure: Failed) -> Outcome:
         (log,) = self._store.put(execution.log.encode())
-        diagnostics = excerpt(execution.log)
+        diagnostics, message = excerpt(execution.log), str(failure)
+        if execution.needs.kind == "compile" and (namespaces := execution.installation.for_compiles):
+            message = ". ".join(filter(None, [message, advice_on_files(namespaces.view, execution.log)]))
         return _outcome(
             execution,
             fault=failure.fault,
-            message=str(failure),
+            message=message,
             diagnostics=diagnostics,
             log=log,
             withheld_variables=self._withheld() if failure.fault in POSSIBLE_HOST_FAULTS else [],
@@ -141,7 +138,15 @@ class Runner:
 
 
 def _outcome(execution: Execution, **verdict: Any) -> Outcome:
+    warnings = []
+    if path := execution.unhashed_path:
+        warnings.append(
+            f"Kernels and tiling keys whose commands name {path} are not cached, since that lies outside the "
+            "sandbox and the toolkit. Move it into one of them."
+        )
     return Outcome(
+        warnings=warnings,
+        not_isolated=execution.installation.not_isolated if execution.growing_log else "",
         exit_status=execution.status,
         seconds=execution.seconds,
         memory=execution.memory,

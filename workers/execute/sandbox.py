@@ -8,25 +8,29 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from farm.action import SANDBOX, TOOLKIT, Action, File, Inputs, digest_of
 from farm.board.messages import Fault
-from farm.cann.compiler.toolkit import Toolkit
+from farm.cann.compiler.environment import SEARCH_PATHS
 from farm.store.snapshot import MAX_BLOB_BYTES
 from farm.system.content import Content, digest_of_content, file_content
-from farm.system.files import Stamp, digest_of_file, is_utf8, stamp
+from farm.system.files import digest_of_file, is_utf8, stamp
 from farm.system.globs import Finder
+from farm.system.namespaces import Access, Mount
 from farm.system.process import Launch
-from farm.system.removal import remove_path, remove_tree
+from farm.system.removal import remove_path
 from workers.execute.input_cache import InputCache
+from workers.execute.isolation import Installation
+from workers.execute.run_folders import Copy, RunFolder
 
 LATEST_FILE_TIME = 1_000_000_000
 MAX_OUTPUT_FILES = 100_000
 MAX_OUTPUT_DEPTH = 900
-SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+# Where an isolated compile sees its inputs, and its HOME and TMPDIR. The first gets into objects, so a
+# change would give kernels other bytes.
+FIXED_SANDBOX, FIXED_PRIVATE = "/farm-sandbox", "/farm-private"
+PRIVATE_FOLDERS = {"HOME": "home", "TMPDIR": "tmp"}
 
 
 class Failed(Exception):
@@ -35,59 +39,6 @@ class Failed(Exception):
     def __init__(self, fault: Fault, message: str) -> None:
         super().__init__(message)
         self.fault = fault
-
-
-class Copy(NamedTuple):
-    """An input as it was put into a sandbox."""
-
-    digest: str
-    # All of its paths, if it has several.
-    names: tuple[str, ...]
-    stamp: Stamp
-
-
-@dataclass
-class RunFolder:
-    path: Path
-    # By path within the sandbox.
-    copies: dict[str, Copy] = field(default_factory=dict)
-
-    @property
-    def sandbox(self) -> Path:
-        return self.path / "sandbox"
-
-
-class RunFolders:
-    """The folders of runs, each with a sandbox in it. A compile's is used again by the next compile.
-
-    Making the dozen folders that all compiles share, and copying the tiling library, costs more than the
-    rest of a sandbox.
-    """
-
-    def __init__(self, scratch: Path) -> None:
-        self._scratch = scratch
-        self._numbers = itertools.count(1)
-        self._spare: list[RunFolder] = []
-
-    def new(self) -> RunFolder:
-        return RunFolder(self._scratch / str(next(self._numbers)))
-
-    def spare(self) -> RunFolder:
-        """It may hold an earlier compile's files, which filling its sandbox removes or checks."""
-        try:
-            return self._spare.pop()
-        except IndexError:
-            return self.new()
-
-    def release(self, folder: RunFolder, *, reusable: bool) -> None:
-        if reusable:
-            self._spare.append(folder)
-        else:
-            remove_tree(folder.path)
-
-    def remove_spares(self) -> None:
-        for _ in range(len(self._spare)):
-            remove_tree(self.spare().path)
 
 
 def arrange(root: Path, folders: Set[str] = frozenset(), kept_files: Set[str] = frozenset()) -> None:
@@ -124,10 +75,21 @@ def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> No
 
 
 class Sandbox:
-    def __init__(self, action: Action, folder: RunFolder, toolkit: Toolkit | None = None) -> None:
-        self.action = action
-        self._toolkit_home = str(toolkit.home) if toolkit else TOOLKIT
-        self.root = folder.sandbox
+    def __init__(self, action: Action, folder: RunFolder, installation: Installation) -> None:
+        self.action, self.folder, self.root, self._env = action, folder, folder.sandbox, installation.env
+        self._toolkit_home = str(installation.toolkit.home) if installation.toolkit else TOOLKIT
+        # The paths that its programs see. A job keeps the host's, which it may pass on to Docker.
+        self.inside, self._private = str(self.root), str(folder.private)
+        self.namespaces = None
+        if action.kind == "job" and installation.for_jobs:
+            self.namespaces = installation.for_jobs.adding(Mount(str(folder.path), str(folder.path), "write"))
+        elif action.kind == "compile" and installation.for_compiles:
+            self.inside, self._private = FIXED_SANDBOX, FIXED_PRIVATE
+            self.namespaces = installation.for_compiles.adding(
+                Mount(str(folder.private), FIXED_PRIVATE, "write"),
+                self._mount("", "read"),
+                self._mount(action.cwd or "", "write"),
+            )
         self._copies = folder.copies
         self._folders: Sequence[str] = ()
         self._filled = 0.0
@@ -144,6 +106,8 @@ class Sandbox:
                 del copies[path]
         parents = {os.path.dirname(path) for path in (*files, *action.texts)}
         arrange(self.root, {*parents, *inputs.folders, *folders, action.cwd or ""}, copies.keys())
+        # What one step has left there would reach the next, unseen by its key.
+        arrange(self.folder.private, set(PRIVATE_FOLDERS.values()))
         self._folders = inputs.folders
         wanted = {names[path] for path in files if not self._is_intact(path)}
         for path in copies.keys() & set(itertools.chain(*wanted)):
@@ -172,14 +136,29 @@ class Sandbox:
         if damaged:
             raise Failed("damaged", f"its input {damaged[0]} was changed or deleted while it ran")
 
-    def command(self, base: Mapping[str, str]) -> Launch:
+    def command(self, *writable: str) -> Launch:
+        """An isolated compile can write to its working folder, and to these."""
+        base = {**self._env, **{name: f"{self._private}/{one}" for name, one in PRIVATE_FOLDERS.items()}}
         env = {name: self.expand(value) for name, value in self.action.env.items()}
         # The host's own programs and libraries are still needed. A compile prefers them, and a job its own.
         sides = (base, env) if self.action.kind == "compile" else (env, base)
         for name in env.keys() & set(SEARCH_PATHS):
             env[name] = ":".join(side[name] for side in sides if side.get(name))
         args = [self.expand(arg) for arg in self.action.args]
-        return Launch(args, {**base, **env}, str(self.root / (self.action.cwd or "")))
+        namespaces = self.namespaces and self.namespaces.adding(
+            *(self._mount(one, "write") for one in writable)
+        )
+        return Launch(
+            args, {**base, **env}, str(Path(self.inside, self.action.cwd or "")), namespaces=namespaces
+        )
+
+    def on_host(self, path: str) -> str:
+        """For a path that a compile has named. No link is followed: it could lead to the worker's files."""
+        way, found = os.path.normpath(path).removeprefix(f"{self.inside}/"), str(self.root)
+        for step in way.split("/"):
+            if step in ("", "..") or os.path.islink(found := f"{found}/{step}"):
+                raise Failed("source", f"{self.anonymise(path)} is behind a link, or outside the sandbox")
+        return found
 
     def matching(self, pattern: str) -> list[Path]:
         """The files that a glob matches, and all those in the folders that it matches."""
@@ -209,10 +188,13 @@ class Sandbox:
             yield name, File(digest=digest, executable=bool(status.st_mode & 0o100)), content
 
     def anonymise(self, log: str) -> str:
-        return anonymised(log, self.root)
+        return log.replace(str(self.root), SANDBOX).replace(self.inside, SANDBOX)
 
     def expand(self, text: str) -> str:
-        return text.replace(SANDBOX, str(self.root)).replace(TOOLKIT, self._toolkit_home)
+        return text.replace(SANDBOX, self.inside).replace(TOOLKIT, self._toolkit_home)
+
+    def _mount(self, folder: str, access: Access) -> Mount:
+        return Mount(str(self.root / folder), str(Path(self.inside, folder)), access)
 
     def _is_intact(self, path: str) -> bool:
         copy = self._copies.get(path)
@@ -253,10 +235,6 @@ class Sandbox:
                 raise
             cause = f"cannot read the output {self.anonymise(str(error.filename))[:200]!r}: {error.strerror}"
             raise Failed("source", cause) from error
-
-
-def anonymised(log: str, sandbox: Path) -> str:
-    return log.replace(str(sandbox), SANDBOX)
 
 
 def _names_of_each(

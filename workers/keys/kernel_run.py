@@ -53,7 +53,7 @@ class KernelRun:
         # Dumps are files beside the objects, which only the real make leaves there.
         limit: KeyMode = "host" if sandbox.action.outputs else "farm"
         mode = min(self._mode, execution.ticket.tiling_keys, limit, key=get_args(KeyMode).index)
-        if mode == "serial" or not execution.capabilities.toolkit:
+        if mode == "serial" or not execution.installation.toolkit:
             return execution.run(sandbox, command)
         env = {name: value for name, value in command.env.items() if name not in SERIAL_KEYS_ENV}
         command = command._replace(env=env | JOBSERVER_ENV)
@@ -115,7 +115,7 @@ class KernelRun:
 
     def _bisheng_to_stand_in_for(self, sandbox: Sandbox, command: Launch) -> str | None:
         """None if another place of bisheng on PATH could change the kernel."""
-        action, toolkit = sandbox.action, self._execution.capabilities.toolkit
+        action, toolkit = sandbox.action, self._execution.installation.toolkit
         if not toolkit or compiler_of(action) != "asc_opc" or CCACHE_VARIABLE in command.env:
             return None
         paths = (*self._services.workplace.inputs(action.inputs).files, *action.texts)

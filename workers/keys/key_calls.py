@@ -48,8 +48,9 @@ class KeyCalls:
         self.direct_calls: list[OwnBatchRunner] = []
         self._services, self._shims, self._only_own_keys = services, shims, only_own_keys
         self._execution, self._kernel, self._sandbox, self._command, self._watch = program
-        assert self._execution.capabilities.toolkit
-        self._toolkit = self._execution.capabilities.toolkit
+        assert self._execution.installation.toolkit
+        self._toolkit = self._execution.installation.toolkit
+        self._paths = HostPaths(self._sandbox.inside, self._toolkit)
         # A kernel has one batch at a time.
         self._answering = threading.Lock()
         self._resources = contextlib.ExitStack()
@@ -87,15 +88,19 @@ class KeyCalls:
         return Failed("killed", f"{compiler} {ended.describe()} before its tiling keys were done")
 
     def _answer_make(self, call: ShimCall) -> None:
+        text = ""
         try:
-            batch = self._batch_of(self._recipes_of(call.launch), call.launch)
+            text = self._makefile_of(call.launch)
+            batch = self._batch_of(read_recipes(text), call.launch)
         except OtherShape as reason:
+            self._note_unhashed(self._paths.unhashed_path(word.strip("'\"") for word in set(text.split())))
             log.info("keys_left_to_make", name=self._sandbox.action.name, why=str(reason))
             self._execution.add_to_log(f"farm: make compiled these tiling keys: {reason}.\n")
             if self._jobserver is None:
                 lending = lending_slots(self._services, self._kernel, self._watch)
                 self._jobserver = self._resources.enter_context(lending)
-            call.run_real(without_jobs(call.launch.args), self._jobserver.pipes)
+            with self._jobserver.make_ends() as ends:
+                call.run_real(without_jobs(call.launch.args), ends)
             return
         self._compile(batch)
         call.exit()
@@ -104,6 +109,7 @@ class KeyCalls:
         try:
             batch = self._batch_of([direct_recipe([call.program, *call.launch.args])], call.launch)
         except OtherShape:
+            self._note_unhashed(self._paths.unhashed_path(call.launch.args))
             call.run_real(call.launch.args)
             return
         # Its own worker is as quick with one key, and needs no files.
@@ -120,33 +126,41 @@ class KeyCalls:
         else:
             call.exit(0, self._sandbox.expand(batch.last_log))
 
-    def _recipes_of(self, make: Launch) -> list[KeyRecipe]:
+    def _note_unhashed(self, path: str) -> None:
+        self._execution.unhashed_path = self._execution.unhashed_path or path
+
+    def _makefile_of(self, make: Launch) -> str:
         try:
-            text = read_file(os.path.join(make.cwd, makefile_named(make.args))).decode()
-        except (OSError, UnicodeDecodeError):
+            text = read_file(
+                self._sandbox.on_host(os.path.join(make.cwd, makefile_named(make.args)))
+            ).decode()
+        except (OSError, UnicodeDecodeError, Failed):
             raise OtherShape("its makefile cannot be read as UTF-8 text") from None
         # asc_opc has found the stand-in on PATH.
         shim = str(self._shims / "bisheng")
-        return read_recipes(text.replace(shim, self._toolkit.programs.get("bisheng", shim)))
+        return text.replace(shim, self._toolkit.programs.get("bisheng", shim))
 
     def _batch_of(self, recipes: Sequence[KeyRecipe], launch: Launch) -> OwnBatchRunner:
         action, execution = self._sandbox.action, self._execution
-        if launch.cwd != os.path.realpath(self._command.cwd):
+        if launch.cwd != self._command.cwd:
             raise OtherShape("make runs in another folder than the compiler")
         keys = key_batch(
             action,
             self._services.workplace.inputs(action.inputs),
             recipes,
             changed_variables(self._command.env, launch.env),
-            HostPaths(self._sandbox.root, self._toolkit),
+            self._paths,
+            self._sandbox.root,
             salt=secrets.token_hex(8) if execution.ticket.cache == "off" else "",
         )
         if path := keys.outside_path:
             execution.add_to_log(f"farm: these tiling keys stayed on one worker, since they name {path}.\n")
+            self._note_unhashed(path if self._paths.is_unhashed(path) else "")
+        launch = launch._replace(namespaces=self._sandbox.namespaces)
         return OwnBatchRunner(self._services, execution, self._sandbox, keys, recipes, launch)
 
     def _compile(self, batch: OwnBatchRunner) -> None:
         self.batches.append(batch)
         batch.can_move &= not self._only_own_keys
-        use_cache = self._execution.ticket.cache == "use" and not self._only_own_keys
+        use_cache = self._execution.ticket.cache == "use" and batch.is_cached and not self._only_own_keys
         batch.compile(self._kernel, self._watch, use_cache=use_cache)

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import IO
 
 from farm.board.messages import Fault, OthersBatch
 from farm.cann.key_actions import KeyBatch
@@ -12,6 +11,7 @@ from farm.store.tiling_keys import CompiledKey
 from farm.system.process import Watch
 from farm.system.threads import in_background
 from workers.capabilities import Capabilities
+from workers.execute.compile import NewLog
 from workers.execute.execution import Abandoned
 from workers.execute.runner import fault_of
 from workers.keys.attempt import KeyEnd
@@ -41,7 +41,7 @@ class OthersBatchRunner:
             )
 
         services = self._services
-        key = RunningKey(services, self._batch.ticket, self._abort, self._folder.sandbox)
+        key = RunningKey(services, self._batch.ticket, self._abort)
         return key.start(partial(self._compile, index), save, ended)
 
     def hurry(self) -> None:
@@ -59,9 +59,10 @@ class OthersBatchRunner:
         self._workplace.supervisor.kill_leftovers()
         self._workplace.folders.release(self._folder, reusable=False)
 
-    def _compile(self, index: int, watch: Watch, output: IO[bytes]) -> CompiledKey:
+    def _compile(self, index: int, watch: Watch, new_log: NewLog) -> CompiledKey:
         with self._filling:
             if self._sandbox is None:
                 keys = self._workplace.store.get_model(KeyBatch, self._batch.blob)
-                self._sandbox = KeySandbox(self._workplace, self._folder, keys, self._capabilities)
-        return self._sandbox.compile(index, watch, output)
+                installation = self._capabilities.installation(keys.shared.toolkit)
+                self._sandbox = KeySandbox(self._workplace, self._folder, keys, installation)
+        return self._sandbox.compile(index, watch, new_log)

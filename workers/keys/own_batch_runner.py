@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence, Set
 from functools import partial
-from typing import IO
 
 from farm.cann.compiler.makefile import KeyRecipe
 from farm.cann.key_actions import KeyBatch
@@ -16,7 +15,7 @@ from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys
 from farm.system.content import digest_of_content, write_content
 from farm.system.logging import log
 from farm.system.process import Launch, Watch
-from workers.execute.compile import compile_key
+from workers.execute.compile import NewLog, compile_key
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.sandbox import Sandbox
 from workers.keys.attempt import KeyEnd
@@ -40,6 +39,7 @@ class OwnBatchRunner:
         self.numbers: Sequence[str] = [recipe.number for recipe in recipes]
         self.entries = [entry for entry, _ in keys.recipes]
         self.outside_path, self.can_move = keys.outside_path, not keys.outside_path
+        self.is_cached = execution.ticket.cache != "off" and not execution.unhashed_path
         # By index: the worker that made each object, if it is one of this farm, and the object's digest.
         self.origins: dict[int, tuple[str, str]] = {}
         # Whether an object has come from a cache or another worker.
@@ -75,7 +75,7 @@ class OwnBatchRunner:
         for index, origin in self._fetched.items():
             if index in fetched:
                 self.origins[index] = origin
-                os.replace(self._fetched_path(index), self._recipes[index].object)
+                os.replace(self._fetched_path(index), self._object(index))
             else:
                 os.unlink(self._fetched_path(index))
         self.has_foreign_objects = bool(cached or fetched)
@@ -90,7 +90,7 @@ class OwnBatchRunner:
         indexes, found = {entry: index for index, entry in enumerate(self.entries)}, {}
         find = partial(find_keys, scratch=self._workplace.scratch)
         for entry, key, source in self._workplace.caches.search(indexes, find):
-            write_content(self._recipes[indexes[entry]].object, key.object)
+            write_content(self._object(indexes[entry]), key.object)
             self.origins[indexes[entry]] = "" if source else key.facts.worker, digest_of_content(key.object)
             found[indexes[entry]], self.last_log = key.facts, key.facts.log
         return found
@@ -98,12 +98,12 @@ class OwnBatchRunner:
     @contextlib.contextmanager
     def _separate_sandbox(self) -> Iterator[None]:
         """`doctor` and `verify` are there to find differences, so their keys run as on another worker."""
-        workplace, capabilities = self._workplace, self._execution.capabilities
+        workplace, installation = self._workplace, self._execution.installation
         with contextlib.ExitStack() as afterwards:
             if self._execution.ticket.cache == "off" and not self._key_batch.outside_path:
                 folder = workplace.folders.new()
                 afterwards.callback(workplace.folders.release, folder, reusable=False)
-                self._key_sandbox = KeySandbox(workplace, folder, self._key_batch, capabilities)
+                self._key_sandbox = KeySandbox(workplace, folder, self._key_batch, installation)
             yield
 
     def _serve(self, kernel: Kernel, cached: dict[int, KeyFacts], watch: Watch) -> None:
@@ -137,13 +137,15 @@ class OwnBatchRunner:
 
     def _fetched_path(self, index: int) -> str:
         """Not the object's own, which an attempt on this worker may still be writing."""
-        return f"{self._recipes[index].object}.fetched"
+        return self._sandbox.on_host(f"{self._recipes[index].object}.fetched")
+
+    def _object(self, index: int) -> str:
+        return self._sandbox.on_host(self._recipes[index].object)
 
     # For the slot loop
 
     def start(self, index: int, then: Callable[[KeyEnd], None]) -> RunningKey:
-        execution, sandbox = self._execution, self._key_sandbox or self._sandbox
-        key = RunningKey(self._services, execution.ticket, execution.abort, sandbox.root)
+        key = RunningKey(self._services, self._execution.ticket, self._execution.abort)
         return key.start(partial(self._compile_key, index), partial(self._save, index), then)
 
     def upload(self, then: Callable[[str | None], None]) -> None:
@@ -157,20 +159,21 @@ class OwnBatchRunner:
         self._calls.put(None)
 
     def _save(self, index: int, key: CompiledKey) -> None:
-        toolkit, self.last_log = self._execution.capabilities.toolkit, key.facts.log
-        if toolkit and self._execution.ticket.cache != "off":
+        toolkit, self.last_log = self._execution.installation.toolkit, key.facts.log
+        if toolkit and self.is_cached:
             self._services.saver.add(self.entries[index], key, toolkit, self._saved)
             self._last_save = time.monotonic()
 
     # For a key's thread, and the saver's
 
-    def _compile_key(self, index: int, watch: Watch, output: IO[bytes]) -> CompiledKey:
-        recipe = self._recipes[index]
+    def _compile_key(self, index: int, watch: Watch, new_log: NewLog) -> CompiledKey:
         if self._key_sandbox:
-            key = self._key_sandbox.compile(index, watch, output)
-            write_content(recipe.object, key.object)
+            key = self._key_sandbox.compile(index, watch, new_log)
+            write_content(self._object(index), key.object)
         else:
-            key = compile_key(recipe, self._launch, self._sandbox, watch, output, self._workplace)
+            key = compile_key(
+                self._recipes[index], self._launch, self._sandbox, watch, new_log, self._workplace
+            )
         self.origins[index] = self._workplace.worker, digest_of_content(key.object)
         return key
 

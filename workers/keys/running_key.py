@@ -1,32 +1,28 @@
 """Compiles one tiling key in a thread of its own, for the slot loop."""
 
-import contextlib
-import os
-import tempfile
 import threading
 from collections.abc import Callable
-from pathlib import Path
-from typing import IO
 
 from farm.board.messages import LOG_BYTES_KEPT, Ticket
-from farm.cann.compiler.log import read_clipped
+from farm.cann.compiler.log import ClippedLog
 from farm.store.tiling_keys import CompiledKey, KeyFacts
 from farm.system.process import Watch
-from workers.execute.sandbox import anonymised
+from workers.execute.compile import NewLog
+from workers.execute.sandbox import Sandbox
 from workers.keys.attempt import KeyEnd
 from workers.keys.context import KeyServices
 
 
 class RunningKey:
-    def __init__(self, services: KeyServices, ticket: Ticket, abort: threading.Event, sandbox: Path) -> None:
-        self._services, self._ticket, self._sandbox = services, ticket, sandbox
+    def __init__(self, services: KeyServices, ticket: Ticket, abort: threading.Event) -> None:
+        self._services, self._ticket = services, ticket
         self._watch = Watch(ticket.timeout, abort)
-        self._output: IO[bytes] | None = None
-        self._closing = threading.Lock()
+        # Of the command that is running.
+        self._log: tuple[Sandbox, ClippedLog] | None = None
 
     def start(
         self,
-        compile_key: Callable[[Watch, IO[bytes]], CompiledKey],
+        compile_key: Callable[[Watch, NewLog], CompiledKey],
         save: Callable[[CompiledKey], None],
         then: Callable[[KeyEnd], None],
     ) -> "RunningKey":
@@ -54,31 +50,29 @@ class RunningKey:
         return self._watch.peak
 
     def output(self) -> str:
-        with self._closing, contextlib.suppress(OSError):
-            data = os.pread(self._output.fileno(), LOG_BYTES_KEPT, 0) if self._output else b""
-            return anonymised(data[: data.rfind(b"\n") + 1].decode(errors="replace"), self._sandbox)
-        return ""
+        if not (running := self._log):
+            return ""
+        sandbox, log = running
+        data = log.first(LOG_BYTES_KEPT)
+        return sandbox.anonymise(data[: data.rfind(b"\n") + 1].decode(errors="replace"))
 
     def stop(self) -> None:
         self._watch.stopped = True
         self._services.workplace.supervisor.enforce()
 
+    def _new_log(self, sandbox: Sandbox) -> ClippedLog:
+        self._log = sandbox, ClippedLog()
+        return self._log[1]
+
     def _compile(
-        self, compile_key: Callable[[Watch, IO[bytes]], CompiledKey]
+        self, compile_key: Callable[[Watch, NewLog], CompiledKey]
     ) -> tuple[CompiledKey | None, KeyEnd]:
-        workplace, log = self._services.workplace, ""
         try:
-            with tempfile.TemporaryFile(dir=workplace.scratch, buffering=0) as output:
-                self._output = output
-                try:
-                    key = compile_key(self._watch, output)
-                except Exception:
-                    log = anonymised(read_clipped(output), self._sandbox)
-                    raise
-                finally:
-                    with self._closing:
-                        self._output = None
+            key = compile_key(self._watch, self._new_log)
         except Exception as error:
+            log = self._log[0].anonymise(self._log[1].text) if self._log else ""
             return None, KeyEnd(KeyFacts(log=log, seconds=0, memory=self._watch.peak), error)
-        key.facts.worker, key.facts.build = workplace.worker, self._ticket.build
+        finally:
+            self._log = None
+        key.facts.worker, key.facts.build = self._services.workplace.worker, self._ticket.build
         return key, KeyEnd(key.facts)

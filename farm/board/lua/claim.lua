@@ -15,16 +15,21 @@ local SHARDS, OWN, OTHERS_KEYS = 1, 2, 3
 local BATCHES_TRIED = 8
 
 local function meets(worker, needs)
-  if worker.protocol ~= arg.protocol or (worker.paused ~= '' and not worker.quarantined) then return false end
+  if worker.protocol ~= arg.protocol or worker.paused ~= '' then return false end
   for _, tag in ipairs(needs.tags or {}) do if not has(worker.tags, tag) then return false end end
   return (needs.cores or 0) <= worker.cores and (needs.devices or 0) <= worker.devices
     and (needs.memory or 0) <= worker.memory
 end
 
+local function is_quarantined(worker, needs)
+  for toolkit in pairs(worker.quarantines) do if has(needs.tags, 'toolkit:' .. toolkit) then return true end end
+  return false
+end
+
 local function another_can_take(needs, avoid)
   for _, name in ipairs(call('ZRANGEBYSCORE', 'farm:worker-expiry', now, '+inf')) do
     local worker = cjson.decode(call('HGET', 'farm:workers', name) or '{}')
-    if not has(avoid, name) and not worker.quarantined and meets(worker, needs) then return true end
+    if not has(avoid, name) and meets(worker, needs) and not is_quarantined(worker, needs) then return true end
   end
   return false
 end
@@ -58,7 +63,7 @@ local function suitable_queue(kind, name)
   if has(arg.auxiliary_kinds, needs.kind) ~= offer.beside_slots then return end
   if not meets(me, needs) or (has(needs.avoid, me.name) and another_can_take(needs, needs.avoid)) then return end
   local queue = build_queue(kind, build, needs_text)
-  if not queue or (me.quarantined and not (kind == SHARDS and is_last_resort(queue, needs))) then return end
+  if not queue or (is_quarantined(me, needs) and not (kind == SHARDS and is_last_resort(queue, needs))) then return end
   if kind ~= SHARDS then return queue end
   -- A halted build still gets its auxiliary steps, such as the lists of completed operators,
   -- and the jobs that always run.

@@ -23,7 +23,8 @@
 --                             while leased also token, worker, channel; once begun also slot, and
 --                             log and log_start (see LogSoFar)
 --   leases                    sorted set: ticket id -> expiry
---   suspects                  hash: worker -> Suspicion
+--   suspicions:<worker>       hash: toolkit -> Suspicion
+--   toolkit:<id>              its ToolkitIncludes
 -- For tiling keys, under the same prefix:
 --   batch:<ticket>            hash: id, memory, blob (once the files are in the store), wanted (once they have
 --                             been asked for), avoid:<worker>

@@ -5,7 +5,10 @@ if known and is_live and cjson.decode(known).origin ~= arg.origin then return '{
 call('HSET', 'farm:workers', arg.name, arg.info)
 call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)
 
-local revoked, others = {}, {}
+local revoked, others, undescribed = {}, {}, {}
+for _, toolkit in ipairs(arg.toolkits) do
+  if call('EXPIRE', P .. 'toolkit:' .. toolkit, 3600) == 0 then undescribed[#undescribed + 1] = cjson.encode(toolkit) end
+end
 for _, lease in ipairs(arg.leases) do
   local id, token = unpack(lease)
   if holds(id, token) then
@@ -22,7 +25,8 @@ for _, protocol in ipairs(call('ZRANGEBYSCORE', 'farm:protocols', now, '+inf')) 
   if tonumber(protocol) ~= arg.protocol then others[#others + 1] = protocol end
 end
 return string.format(
-  '{"revoked":[%s],"drained":%s,"suspicion":%s,"other_protocols":[%s],"unsubscribed":%s,"workers":%d}',
+  '{"revoked":[%s],"drained":%s,"suspicions":[%s],"undescribed":[%s],"other_protocols":[%s],"unsubscribed":%s,' ..
+  '"workers":%d}',
   table.concat(revoked, ','), tostring(call('SISMEMBER', DRAINED, arg.name) == 1),
-  call('HGET', P .. 'suspects', arg.name) or 'null', table.concat(others, ','), tostring(subscribed == false),
-  call('HLEN', 'farm:workers'))
+  table.concat(call('HVALS', P .. 'suspicions:' .. arg.name), ','), table.concat(undescribed, ','),
+  table.concat(others, ','), tostring(subscribed == false), call('HLEN', 'farm:workers'))

@@ -11,12 +11,12 @@ from farm.errors import InputError
 
 # These change what the compiler makes, so their values are part of a toolkit's fingerprint.
 FINGERPRINTED = ("ASCENDC_COV",)
-ALLOWED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "HI_PYTHON")
+SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
+ALLOWED = (*SEARCH_PATHS, "ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "HI_PYTHON")
+INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 # A compiler that works by hand may owe it to these. They can change its output, so only pass_env passes them.
 OFTEN_NEEDED = (
-    "CPLUS_INCLUDE_PATH",
-    "C_INCLUDE_PATH",
-    "CPATH",
+    *INCLUDE_VARIABLES,
     "LIBRARY_PATH",
     "COMPILER_PATH",
     "GCC_EXEC_PREFIX",
@@ -54,7 +54,7 @@ REAL_BISHENG_VARIABLE = "BISHENG_REAL_PATH"
 def toolkit_environment(script: Path | None) -> dict[str, str]:
     """The variables of this process, or as a toolkit's set_env.sh leaves them, less farm's own."""
     own = {name: value for name, value in os.environ.items() if not name.startswith("FARM_")}
-    return _sourced(script, own) if script else own
+    return _without_earlier_toolkit(_sourced(script, own), own.get("ASCEND_HOME_PATH")) if script else own
 
 
 def compiler_environment(script: Path | None, extra: Sequence[str] = ()) -> dict[str, str]:
@@ -95,6 +95,20 @@ def describe_withheld(names: Sequence[str], where: str, extra: Sequence[str]) ->
         "If the compiler needs that, give it the same value on all workers and submitters, and name it in "
         f"pass_env there: FARM_PASS_ENV={','.join([*extra, *names])}.",
     )
+
+
+def _without_earlier_toolkit(env: dict[str, str], earlier_home: str | None) -> dict[str, str]:
+    """A script only adds to the search paths, so what one toolkit lacks would be taken from another."""
+    home = env.get("ASCEND_HOME_PATH")
+    if not (home and earlier_home) or Path(home).resolve().is_relative_to(
+        earlier := Path(earlier_home).resolve()
+    ):
+        return env
+    for name in env.keys() & {*SEARCH_PATHS, "ASCEND_OPP_PATH"}:
+        folders = env.pop(name).split(":")
+        if kept := [one for one in folders if not (one and Path(one).resolve().is_relative_to(earlier))]:
+            env[name] = ":".join(kept)
+    return env
 
 
 def _without_forwarder(path: str) -> str:

@@ -6,7 +6,7 @@ import json
 import os
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from farm.action import digest_of
@@ -69,8 +69,7 @@ class FileDigests:
         mark = self._stamps.setdefault(path, stamp(path))
         if mark is None or mark.size < LARGE_FILE_BYTES:
             return _hash_file(path)
-        real = os.path.realpath(path)
-        return self._recall(real, list(mark)) or self._remember(real, list(mark), _hash_file(path))
+        return self.remembered(os.path.realpath(path), list(mark), lambda: _hash_file(path))
 
     def digest_folders(self, folders: dict[str, str]) -> str | None:
         """One digest of all in these folders, which are given by name. None if they hold no file."""
@@ -88,6 +87,35 @@ class FileDigests:
         contents = {name: _hash_file(path) if found else path for name, (path, found) in readable.items()}
         return self._remember(place, mark, digest_of(json.dumps(contents).encode()))
 
+    def files_in(self, folders: dict[str, str]) -> list[str]:
+        """Those that `digest_folders` has found there."""
+        listing = next(one.listing for one in self._listings if one.folders == folders)
+        return [path for path, mark in listing.values() if mark]
+
+    def remembered(self, place: str, mark: object, compute: Callable[[], str]) -> str:
+        """What `compute` gives, or what it gave for that place when the mark was the same."""
+        known = self._recall(place, mark)
+        return self._remember(place, mark, compute()) if known is None else known
+
+    def found_files(
+        self, place: str, mark: str, folders: Iterable[str], find: Callable[[], list[str]]
+    ) -> list[str]:
+        """What a slow search finds. It is repeated if one of those files or of these folders has changed."""
+
+        def state(files: Iterable[str]) -> list[object]:
+            paths = sorted({*folders, *files, *map(os.path.dirname, files)})
+            return [
+                mark,
+                digest_of(json.dumps([self._stamps.setdefault(p, stamp(p)) for p in paths]).encode()),
+            ]
+
+        match self._remembered.get(place):
+            case [known, str(text)] if known == state(text.splitlines()):
+                return text.splitlines()
+        files = find()
+        self._remember(place, state(files), "\n".join(files))
+        return files
+
     def _watch(self, folder: str, parts: Sequence[str]) -> list[str]:
         """Stamps the paths that match. What follows the last wildcard need not exist yet."""
         depth = max((depth for depth, part in enumerate(parts, 1) if "*" in part), default=0)
@@ -104,7 +132,8 @@ class FileDigests:
         return None
 
     def _remember(self, place: str, mark: object, digest: str) -> str:
-        self._remembered[place] = [mark, digest]
+        # Another toolkit's entries may have been added meanwhile.
+        self._remembered = _read_memo(self._memo) | {place: [mark, digest]}
         with contextlib.suppress(OSError):  # Without the memo the next run is only slower.
             write_atomically(self._memo, json.dumps(self._remembered).encode())
         return digest
@@ -112,17 +141,22 @@ class FileDigests:
 
 class _Folders:
     def __init__(self, folders: dict[str, str]) -> None:
-        self._folders = folders
+        self.folders = folders
         self.listing, self._stamps = _listing(folders)
 
     def changed(self) -> bool:
         """Lists them again only if a stamp differs. A folder's also does when Python writes its cache."""
         if all(map(has_stamp, self._stamps.keys(), self._stamps.values())):
             return False
-        listing, stamps = _listing(self._folders)
+        listing, stamps = _listing(self.folders)
         if listing == self.listing:
             self._stamps = stamps
         return listing != self.listing
+
+
+def stamps_within(folders: Iterable[str]) -> dict[str, Stamp]:
+    """Those of all files, less what Python writes as it runs."""
+    return dict(_listing({folder: folder for folder in folders})[0].values())
 
 
 def _listing(folders: dict[str, str]) -> tuple[Listing, dict[str, Stamp]]:

@@ -1,7 +1,8 @@
 """How asc_opc is called safely, and what its log tells that its exit status does not."""
 
-import os
+import hashlib
 import re
+import threading
 from dataclasses import dataclass
 from typing import IO
 
@@ -10,8 +11,7 @@ EXCERPT_WIDTH = 400
 MESSAGE_WIDTH = 2000
 KEPT_AT_EACH_END = 1 << 20
 KEPT_LINES_BETWEEN = 200
-MAX_LINE_LENGTH = 1 << 16
-# A longer line is read in pieces, and a message may lie across two.
+# A long line is left out in pieces, and a message may lie across two.
 OVERLAP = 200
 
 # With this, and exit status 1, the compiler leaves out a kernel that --tiling_key does not concern.
@@ -32,6 +32,8 @@ _DISK_FULL = r"No space left on device|Disk quota exceeded"
 _DIAGNOSTIC = r":\d+: error:|fatal error:"
 # Searched for in one line at a time. None of these reads a part of it again and again, however long it is.
 SIGNIFICANT = re.compile("|".join((UNLOADABLE, _KILLED, _DISK_FULL, _DIAGNOSTIC)))
+# Each significant line has one of these, which are far quicker to search for.
+_SIGNIFICANT_WORDS = (b"error:", b"Error", b"Killed", b"No space", b"Disk quota")
 _HOST_FAULT = re.compile("|".join((UNLOADABLE, _KILLED, _DISK_FULL)))
 _LEADS_IN = re.compile(r"In file included from |\s+from \S+:\d+[,:]$|\S+: In ")
 _FOLLOWS = re.compile(r"\s|\S+:\d+: note:")
@@ -47,7 +49,7 @@ _ABOUT_A_SYSTEM_HEADER = re.compile(
 
 
 def is_about_a_system_header(diagnostic: str) -> bool:
-    """No fingerprint covers those, and a source that lacks any other header has most likely misspelled it."""
+    """Hosts differ in those, and a source that lacks any other header has most likely misspelled it."""
     return bool(_ABOUT_A_SYSTEM_HEADER.search(diagnostic))
 
 
@@ -67,26 +69,77 @@ class LogFindings:
         return "fatal error:" in diagnostic or is_about_a_system_header(diagnostic)
 
 
-def read_clipped(file: IO[bytes], start: int = 0) -> str:
-    """Both ends, and from between them the lines that could change a verdict."""
-    size = file.seek(0, os.SEEK_END)
-    file.seek(start)
-    if size - start <= 3 * KEPT_AT_EACH_END:
-        return file.read().decode(errors="replace")
-    parts = [file.read(KEPT_AT_EACH_END), file.readline(MAX_LINE_LENGTH)]
-    between: list[bytes] = []
-    end_of_last = "" if parts[-1].endswith(b"\n") else parts[-1][-OVERLAP:].decode(errors="replace")
-    while file.tell() < size - KEPT_AT_EACH_END:
-        line = file.readline(MAX_LINE_LENGTH)
+class ClippedLog:
+    """Of a log that is being written, keeps both ends, and the lines between that could change a verdict."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._start, self._end = bytearray(), bytearray()
+        self._between: list[bytes] = []
+        # The end of the last line that was left out, if the line goes on. None while nothing is left out.
+        self._end_of_last: bytes | None = None
+        self._left_out = hashlib.sha256()
+        self._lock = threading.Lock()
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            room, self.size = KEPT_AT_EACH_END - len(self._start), self.size + len(data)
+            self._start += data[:room]
+            self._end += data[room:]
+            while len(self._end) > 2 * KEPT_AT_EACH_END:
+                self._leave_out(self._end.rfind(b"\n", 0, KEPT_AT_EACH_END) + 1 or KEPT_AT_EACH_END)
+
+    def first(self, length: int) -> bytes:
+        with self._lock:
+            return bytes(self._start[:length])
+
+    def latest(self, length: int) -> tuple[int, bytes]:
+        """The size so far, and up to so many of the last bytes."""
+        with self._lock:
+            return self.size, bytes((self._start[-length:] + self._end[-length:])[-length:])
+
+    @property
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+    @property
+    def data(self) -> bytes:
+        with self._lock:
+            middle = b""
+            if self._end_of_last is not None:
+                start, end = b"\n[farm: log clipped from here]\n", b"[farm: log clipped up to here]\n"
+                middle = b"".join([start, *self._between, end, self._end_of_last])
+            return bytes(self._start + middle + self._end)
+
+    @property
+    def digest_of_left_out(self) -> str:
+        return "" if self._end_of_last is None else self._left_out.hexdigest()
+
+    def _leave_out(self, length: int) -> None:
+        before = _unfinished_line(self._start) if self._end_of_last is None else self._end_of_last
+        self._left_out.update(self._end[:length])
+        block = before + self._end[:length]
+        del self._end[:length]
+        self._end_of_last = _unfinished_line(block)
         # However many errors come first, the one line that betrays a wrong kernel is kept.
-        text = end_of_last + line.decode(errors="replace")
-        end_of_last = "" if line.endswith(b"\n") else text[-OVERLAP:]
-        if SIGNIFICANT.search(text) and (len(between) < KEPT_LINES_BETWEEN or UNLOADABLE in text):
-            between[KEPT_LINES_BETWEEN:] = []
-            between.append(text.removesuffix("\n").encode() + b"\n")
-    parts += [b"[farm: log clipped from here]\n", *between, b"[farm: log clipped up to here]\n"]
-    parts += [end_of_last.encode(), file.read()]
-    return b"".join(parts).decode(errors="replace")
+        has_room = len(self._between) < KEPT_LINES_BETWEEN
+        if not any(word in block for word in (_SIGNIFICANT_WORDS if has_room else [UNLOADABLE.encode()])):
+            return
+        for line in block.decode(errors="replace").split("\n"):
+            if SIGNIFICANT.search(line) and (len(self._between) < KEPT_LINES_BETWEEN or UNLOADABLE in line):
+                self._between[KEPT_LINES_BETWEEN:] = [f"{_shortened(line, MESSAGE_WIDTH)}\n".encode()]
+
+
+def _unfinished_line(data: bytes | bytearray) -> bytes:
+    return bytes(data[-OVERLAP:]).rpartition(b"\n")[2]
+
+
+def read_clipped(file: IO[bytes], start: int = 0) -> str:
+    log = ClippedLog()
+    file.seek(start)
+    while data := file.read(KEPT_AT_EACH_END):
+        log.write(data)
+    return log.text
 
 
 def read_log(text: str) -> LogFindings:

@@ -4,19 +4,25 @@ import json
 import os
 import platform
 import re
+import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from farm.action import digest_of
 from farm.cann.compiler.environment import FINGERPRINTED
 from farm.cann.compiler.file_digests import FileDigests
+from farm.cann.compiler.host_headers import host_headers
 from farm.errors import FarmError
 
 ARCH = platform.machine()
 # Two programs with the same flags. Neither may be run for the other. CANN 8 has only the second.
 COMPILERS = ("asc_opc", "opc")
+# What they start. Ascend 310P has ccec where the others have bisheng.
+PROGRAMS = ("bisheng", "ccec", "ld.lld", "llvm-objdump", "llvm-objcopy", "make", "which")
+UNKNOWN_VERSION = "unknown"
+SHORTEST_FINGERPRINT = 4
 SIMULATOR_FILE = "farm-simulator.py"
 SIMULATOR_VERSION = "simulated"
 # In order of authority: components install separately, and the compiler's own release counts most.
@@ -60,6 +66,7 @@ COMPONENTS = ("metadef", "opbase", "runtime")
 
 @dataclass(frozen=True)
 class Toolkit:
+    # As in 9.1.0-8b37a73f083c9138+5d41402a. The last part is for the host's headers, if they count.
     id: str
     version: str
     arch: str
@@ -72,6 +79,9 @@ class Toolkit:
     programs: dict[str, str]
     # With links resolved: `home`, and the one that holds asc_opc if that is another.
     real_homes: tuple[str, ...]
+    # All of its own headers, and those of the host that an empty kernel reads.
+    headers: list[str] = field(repr=False)
+    host_headers: list[str] = field(repr=False)
     digests: FileDigests = field(repr=False, compare=False)
 
     @property
@@ -90,41 +100,106 @@ def is_simulated(toolkit_id: str) -> bool:
     return toolkit_id.startswith(f"{SIMULATOR_VERSION}-")
 
 
-def find_toolkit(env: Mapping[str, str], extra: Sequence[str], memo: Path) -> Toolkit | None:
+def without_host_headers(toolkit_id: str) -> str:
+    return toolkit_id.partition("+")[0]
+
+
+def named_by(wanted: str, toolkit_ids: Iterable[str]) -> list[str]:
+    """A toolkit is named by its version, or by its id or fingerprint. Each may be cut short."""
+    parts = {one: one.rpartition("-")[::2] for one in toolkit_ids}
+    by_version = set(versions_named_by(wanted, (version for version, _ in parts.values())))
+
+    def by_fingerprint(version: str, fingerprint: str) -> bool:
+        # Without the minimum, a version such as 8 could be taken for the start of a fingerprint.
+        start = wanted.removeprefix(f"{version}-")
+        return len(start) >= SHORTEST_FINGERPRINT and fingerprint.startswith(start)
+
+    return [
+        one
+        for one, (version, rest) in parts.items()
+        if version in by_version or by_fingerprint(version, rest)
+    ]
+
+
+def versions_named_by(wanted: str, versions: Iterable[str]) -> list[str]:
+    """9.1 names 9.1.0 and not 9.10. But 9.1.0 names 9.1.0.beta1 only if there is no 9.1.0."""
+    plain = _as_in_an_id(wanted)
+    longer = [one for one in versions if re.match(rf"{re.escape(plain)}(?:[._]|$)", one)]
+    return [one for one in longer if one == plain] or longer
+
+
+def toolkit_version(env: Mapping[str, str], memo: Path) -> str | None:
+    """That of `find_toolkit`, in far less time."""
+    digests = FileDigests(memo)
+    on_path = _compilers(digests, env)
+    return _release_name(digests, env, *next(iter(on_path.items()))) if on_path else None
+
+
+def toolkit_homes(env: Mapping[str, str]) -> tuple[str, ...]:
+    """Its `real_homes`, as far as it has been installed."""
+    compilers = filter(None, (shutil.which(name, path=env.get("PATH")) for name in COMPILERS))
+    return _distinct(list(filter(None, [env.get("ASCEND_HOME_PATH"), *map(_home_of, compilers)])))
+
+
+def find_toolkit(
+    env: Mapping[str, str], extra: Sequence[str], memo: Path, *, ignore_host_headers: bool = False
+) -> Toolkit | None:
     """The toolkit that a compile with this environment would use."""
-    digests, path = FileDigests(memo), env.get("PATH", "").split(":")
-    on_path = {name: found for name in COMPILERS if (found := digests.which(name, path))}
-    if not on_path:
+    digests = FileDigests(memo)
+    if not (on_path := _compilers(digests, env)):
         return None
     main, compiler = next(iter(on_path.items()))
     own_home = _home_of(compiler)
     simulated = digests.has_file(f"{own_home}/{SIMULATOR_FILE}")
-    programs = _programs(digests, path)
+    programs, headers = _programs(digests, env.get("PATH", "").split(":")), []
     if simulated:
         home, version = own_home, SIMULATOR_VERSION
         parts = {"simulator": digests.digest(f"{home}/{SIMULATOR_FILE}")}
     else:
         home = os.path.abspath(env.get("ASCEND_HOME_PATH") or own_home)
-        # In CANN 8, only the last has the name of the release.
-        files = VERSION_FILES if main == "asc_opc" else VERSION_FILES[::-1]
-        version = _version(digests, own_home, files) or _version(digests, home, files) or "unknown"
+        version = _release_name(digests, env, main, compiler)
         parts = {"arch": ARCH, "version": version, main: digests.digest(compiler)}
         parts |= {name: digests.digest(program) for name, program in programs.items()}
         parts |= _release(digests, home) | _operator_files(digests, env, home) | _variables(env, extra, home)
         parts |= _tools(digests, [compiler, *programs.values()]) | _components(digests, home)
-        parts |= _folders(digests, env, [home, own_home], list(programs.values()))
-    covered = [name for name in on_path if name == main or parts.get(name) == digests.digest(on_path[name])]
+        folders = _folders(env, [home, own_home], list(programs.values()))
+        parts |= {kind: digest for kind in folders if (digest := digests.digest_folders(folders[kind]))}
+        headers = digests.files_in(folders["headers"])
+    name = f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}"
+    homes, clang = _distinct([home, own_home]), programs.get("bisheng") or programs.get("ccec")
+    hosts = host_headers(digests, clang, env, homes, name) if clang and not simulated else []
+    if hosts and not ignore_host_headers:
+        contents = sorted((os.path.basename(path), digests.digest(path)) for path in hosts)
+        parts["host headers"] = digest_of(json.dumps(contents).encode())
+        name += f"+{parts['host headers'][:8]}"
+    covered = [one for one in on_path if one == main or parts.get(one) == digests.digest(on_path[one])]
     return Toolkit(
-        id=f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}",
+        id=name,
         version=version,
         arch=ARCH,
         home=Path(home),
-        compilers={name: Path(on_path[name]) for name in covered},
+        compilers={one: Path(on_path[one]) for one in covered},
         simulated=simulated,
         parts=parts,
         programs=programs,
-        real_homes=_distinct([home, own_home]),
+        real_homes=homes,
+        headers=headers,
+        host_headers=hosts,
         digests=digests,
+    )
+
+
+def _compilers(digests: FileDigests, env: Mapping[str, str]) -> dict[str, str]:
+    path = env.get("PATH", "").split(":")
+    return {name: found for name in COMPILERS if (found := digests.which(name, path))}
+
+
+def _release_name(digests: FileDigests, env: Mapping[str, str], main: str, compiler: str) -> str:
+    # In CANN 8, only the last has the name of the release.
+    files = VERSION_FILES if main == "asc_opc" else VERSION_FILES[::-1]
+    homes = filter(None, (_home_of(compiler), env.get("ASCEND_HOME_PATH")))
+    return next(
+        filter(None, (_version(digests, os.path.abspath(one), files) for one in homes)), UNKNOWN_VERSION
     )
 
 
@@ -150,7 +225,10 @@ def _fields(path: str) -> dict[str, str]:
 
 def _version(digests: FileDigests, home: str, files: Sequence[str]) -> str:
     paths = [path for name in files for path in digests.glob(home, name)]
-    version = next(filter(None, (_fields(path).get("version") for path in paths)), "")
+    return _as_in_an_id(next(filter(None, (_fields(path).get("version") for path in paths)), ""))
+
+
+def _as_in_an_id(version: str) -> str:
     return re.sub(r"[^A-Za-z0-9.]+", "_", version).strip("_")[:40]
 
 
@@ -189,9 +267,9 @@ def _tools(digests: FileDigests, programs: Sequence[str]) -> dict[str, str]:
 
 
 def _folders(
-    digests: FileDigests, env: Mapping[str, str], homes: Sequence[str], compilers: Sequence[str]
-) -> dict[str, str]:
-    """A digest for each kind of folder that has any file."""
+    env: Mapping[str, str], homes: Sequence[str], compilers: Sequence[str]
+) -> dict[str, dict[str, str]]:
+    """For each kind, the folders by name."""
 
     def under_homes(names: Sequence[str]) -> dict[str, str]:
         distinct = enumerate(_distinct(homes))
@@ -214,8 +292,7 @@ def _folders(
             packages[package] = f"{places[0]}/{package}"
         else:
             packages |= {f"{folder.parent.name}/{package}": f"{folder}/{package}" for folder in users}
-    kinds = {"headers": headers, "python": packages, "data": under_homes(DATA_FOLDERS)}
-    return {kind: digest for kind, folders in kinds.items() if (digest := digests.digest_folders(folders))}
+    return {"headers": headers, "python": packages, "data": under_homes(DATA_FOLDERS)}
 
 
 def _operator_files(digests: FileDigests, env: Mapping[str, str], home: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from farm.cann.compiler.environment import INCLUDE_VARIABLES
 from farm.cann.inputs.paths import path_within
 from farm.errors import InputError
 
@@ -15,7 +16,6 @@ HOST_FOLDERS = (
     *("/usr/local/Ascend", "/usr/include/c++", "/usr/lib/gcc"),
     f"/usr/include/{platform.machine()}-linux-gnu",
 )
-INCLUDE_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH")
 MAIN_SOURCE_VARIABLE = "BUILD_KERNEL_SRC"
 # These name parts of the toolkit, for which a worker has its own values.
 _TOOLKIT_VARIABLES = ("ASCEND_HOME_PATH", "ASCEND_OPP_PATH")

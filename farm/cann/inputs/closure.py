@@ -1,15 +1,27 @@
 """The files that a compile can reach from its main source, by following includes."""
 
+import contextlib
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import cache
 from itertools import islice
+from typing import TypeVar
 
 from farm.action import File, Inputs
-from farm.cann.inputs.includes import Form, Include, find_includes, possible_names
+from farm.cann.inputs.includes import (
+    Form,
+    Include,
+    defined_names,
+    find_includes,
+    may_start_a_probe,
+    possible_names,
+    probe_pieces,
+    spell_a_probe,
+)
 from farm.cann.inputs.mounts import Mounts
 from farm.cann.inputs.paths import Place
+from farm.cann.inputs.toolkit_includes import ToolkitIncludes
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
 from farm.system.files import is_utf8, same_files
@@ -17,19 +29,39 @@ from farm.system.files import is_utf8, same_files
 MAX_WHOLE_FOLDER_FILES = 100_000
 # Their order differs between projects, compilers and SOCs, so a match in any of them counts.
 SearchFolders = tuple[Place, ...]
+Parsed = TypeVar("Parsed")
 
 
 class Headers:
     """What is known of the source files. Each is looked for, snapshotted and scanned once."""
 
-    def __init__(self, snapshot: Snapshot, on_every_host: Callable[[str], bool]) -> None:
-        self._snapshot = snapshot
+    def __init__(
+        self, snapshot: Snapshot, on_every_host: Callable[[str], bool], toolkit: ToolkitIncludes
+    ) -> None:
+        self._snapshot, self.toolkit = snapshot, toolkit
+        # By their first step, so that one listing of a folder rules most of them out.
+        self._toolkits_names: dict[str, list[str]] = defaultdict(list)
+        for name in toolkit.names:
+            self._toolkits_names[name.partition("/")[0]].append(name)
+        self.named_by_toolkit = cache(self._named_by_toolkit)
         self.on_every_host = on_every_host
         self._find = cache(_find)
         self.file = cache(self._file)
         self.is_linked = cache(self._is_linked)
-        self.includes = cache(lambda host: snapshot.parsed(self.file(host).digest, find_includes))
-        self.possible_names = cache(lambda host: snapshot.parsed(self.file(host).digest, possible_names))
+        self.includes, self.possible_names = self._parsing(find_includes), self._parsing(possible_names)
+        self.defined_names, self.probe_pieces = self._parsing(defined_names), self._parsing(probe_pieces)
+        self.may_start_a_probe = self._parsing(may_start_a_probe)
+
+    def _parsing(self, parse: Callable[[bytes], Parsed]) -> Callable[[str], Parsed]:
+        return cache(lambda host: self._snapshot.parsed(self.file(host).digest, parse))
+
+    def _named_by_toolkit(self, folder: Place) -> list[Place]:
+        """The files that a toolkit's header would find in this search folder."""
+        steps = [".", ".."]
+        with contextlib.suppress(NotADirectoryError, FileNotFoundError):
+            steps += sorted(os.listdir(folder.host)) if self._toolkits_names else ()
+        names = (name for step in steps for name in self._toolkits_names.get(step, ()))
+        return list(filter(None, map(folder.file, names)))
 
     def _is_linked(self, folder: str) -> bool:
         return bool(folder) and (os.path.islink(folder) or self.is_linked(folder.rpartition("/")[0]))
@@ -94,7 +126,8 @@ class Closure:
     def has_used(self, folder: Place) -> bool:
         """Whether an include could be found in this search folder."""
         names = {include.name for host in self._hosts.values() for include in self._headers.includes(host)}
-        return self.has_computed_include or any(map(folder.file, names))
+        is_named = any(map(folder.file, names)) or bool(self._headers.named_by_toolkit(folder))
+        return self.has_computed_include or is_named
 
     def add_file(self, place: Place) -> None:
         file = self._headers.file(place.host)
@@ -114,6 +147,21 @@ class Closure:
                 seen.add((place.inside, place.host))
                 self._scanned.add((place, search))
                 waiting += self._included_by(place, search)
+
+    def add_named_indirectly(self, defined: Set[Include], search: SearchFolders) -> None:
+        """Follows what the toolkit's headers can include, and notes if macros can paste a probe together."""
+        headers, known = self._headers, 0
+        self.add_reachable((one for folder in search for one in headers.named_by_toolkit(folder)), search)
+        while headers.toolkit.has_computed and known < len(self._files):
+            known = len(self._files)
+            names = {
+                name for _, name in set(defined).union(*map(headers.defined_names, self._hosts.values()))
+            }
+            found = (folder.file(name) for name in sorted(names) if name[0] != "/" for folder in search)
+            self.add_reachable(filter(None, found), search)
+        if any(map(headers.may_start_a_probe, self._hosts.values())):
+            pieces = set[bytes]().union(*map(headers.probe_pieces, self._hosts.values()))
+            self.has_computed_include |= spell_a_probe(pieces)
 
     def add_whole(self, folders: Iterable[Place], search: SearchFolders) -> None:
         files = []

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -52,6 +52,16 @@ _NUMERIC_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{1,2})|\\([0-3]?[0-7]{1,2})")
 _COMMENT_OR_STRING = re.compile(rb'//[^\r\n]*|/\*.*?(?:\*/|\Z)|("(?:[^"\\\r\n]|\\.)*")', re.DOTALL)
 _STRING = re.compile(rb'"([^"\\\r\n]+)\\?"')
 _WORD = re.compile(rb"""[^\s"'<>(),=\\]+""")
+_DEFINED_NAME = re.compile(
+    rb"""define[ \t]+\w+[ \t]+["<]?([\w.-][\w./-]*\.[A-Za-z]\w*)[">]?[ \t]*(?:$|[/\r])""", re.M
+)
+_PROBES = (b"__has_include", b"__has_include_next", b"__has_embed")
+MAX_SINGLE_LETTERS = 3
+_PROBE_START = re.compile(rb"_(?<!\w_)(?:_(?:h(?:as?(?:_\w*)?)?)?)?(?!\w)")
+# A word that a macro could paste to another: an argument, an operand of ##, or the end of a definition.
+_PASTABLE = re.compile(
+    rb"(?:[(,]|##|define[ \t]+\w+[ \t])\s*(\w+)(?=[ \t]*(?:[,)\r\n]|##|$))|\b(\w+)[ \t]*(?=##)"
+)
 # How much of a line before a match is looked at.
 _LINE_BYTES = 1000
 
@@ -75,6 +85,34 @@ def possible_names(data: bytes) -> set[Include]:
     bare = set(_WORD.findall(_COMMENT_OR_STRING.sub(b" ", code)))
     forms = dict.fromkeys(strings, Form.ANYWHERE) | dict.fromkeys(bare, Form.COMPUTED)
     return {Include(form, os.fsdecode(word)) for word, form in forms.items() if b"/" in word or b"." in word}
+
+
+def defined_names(data: bytes) -> list[Include]:
+    """The names of files that its macros stand for."""
+    return [Include(Form.ANYWHERE, os.fsdecode(name)) for name in _DEFINED_NAME.findall(_spliced(data))]
+
+
+def may_start_a_probe(data: bytes) -> bool:
+    """A quick test for whether `probe_pieces` may hold the first piece."""
+    return bool(_PROBE_START.search(_spliced(data)))
+
+
+def probe_pieces(data: bytes) -> set[bytes]:
+    """Its words of which macros could paste `__has_include` together."""
+    words = {one or other for one, other in _PASTABLE.findall(_COMMENT_OR_STRING.sub(b" ", _spliced(data)))}
+    return {word for word in words if any(word in probe and word != probe for probe in _PROBES)}
+
+
+def spell_a_probe(pieces: Set[bytes]) -> bool:
+    """A large kernel has a variable for almost every letter, so only a few pieces may be one letter."""
+
+    def spell(rest: bytes, letters: int) -> bool:
+        fitting = (
+            (rest[len(one) :], one.isalpha() and len(one) == 1) for one in pieces if rest.startswith(one)
+        )
+        return letters >= 0 and (not rest or any(spell(left, letters - used) for left, used in fitting))
+
+    return any(spell(probe, MAX_SINGLE_LETTERS) for probe in _PROBES)
 
 
 def _includes(text: bytes) -> Iterator[Include]:

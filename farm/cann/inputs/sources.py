@@ -9,13 +9,15 @@ from functools import cache, partial
 from pathlib import Path
 
 from farm.action import SANDBOX, TOOLKIT, Inputs, digest_of
-from farm.cann.inputs.caller import INCLUDE_VARIABLES, MAIN_SOURCE_VARIABLE, Caller, is_on_every_host
+from farm.cann.compiler.environment import INCLUDE_VARIABLES
+from farm.cann.inputs.caller import MAIN_SOURCE_VARIABLE, Caller, is_on_every_host
 from farm.cann.inputs.closure import Closure, Headers
 from farm.cann.inputs.includes import Form, Include
 from farm.cann.inputs.mounts import Mounts, fixed_mounts, unplaced
 from farm.cann.inputs.paths import Place, entrance, path_within
 from farm.cann.inputs.script import UNKNOWN, Script, read_script
 from farm.cann.inputs.tiling_library import NEAR_SCRIPT
+from farm.cann.inputs.toolkit_includes import ToolkitIncludes
 from farm.cann.tree import Tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
@@ -65,11 +67,13 @@ class SourceScanner:
         extra_inputs: Sequence[Path] = (),
         toolkit_home: Path | None = None,
         caller: Caller | None = None,
+        toolkit_includes: ToolkitIncludes | None = None,
     ) -> None:
         self._tree, self._snapshot, self._caller = tree, snapshot, caller or Caller()
         self._toolkit_home = toolkit_home
         self._fixed = fixed_mounts(tree.root if tree else None, extra_inputs)
-        self._headers = Headers(snapshot, cache(partial(is_on_every_host, toolkit_home=toolkit_home)))
+        on_every_host = cache(partial(is_on_every_host, toolkit_home=toolkit_home))
+        self._headers = Headers(snapshot, on_every_host, toolkit_includes or ToolkitIncludes())
         self._folder = cache(Place.folder)
         self._scanned: dict[Path, Sources] = {}
 
@@ -147,6 +151,7 @@ class SourceScanner:
             named = (Include(Form.ANGLED, name) for name in options.forced_names)
             forced = [found for include in named for found in self._headers.resolve(include, place, search)]
             closure.add_reachable([main, *options.forced_files, *forced], search)
+            closure.add_named_indirectly(script.defined_names, search)
         if script.sources and options.understood and not closure.has_computed_include:
             return closure
         for folder in others if self._tree is None else ():
@@ -158,6 +163,7 @@ class SourceScanner:
         everything = [home.folder(ASCENDC), *others, None if script.sources else home]
         anywhere = (*(main.parent for main in mains), *common, *others)
         closure.add_reachable(options.forced_files, anywhere)
+        closure.add_named_indirectly(script.defined_names, anywhere)
         if closure.has_computed_include:
             for folder in closure.add_computed(script.defined_names, anywhere):
                 if not f"{place.inside}/".startswith(f"{folder.inside}/".lstrip("/")):

@@ -21,7 +21,7 @@ from tests.faults.tiling_keys.key_farm import (
     keys,
     submit,
 )
-from tests.harness import wait_for
+from tests.harness import find_process, wait_for
 from tests.marks import slow_cases
 from tests.nights import write_nightly
 from tests.toolkit import struct_line
@@ -100,7 +100,7 @@ def test_a_toolkit_at_another_path_takes_keys_and_shares_their_cache(site, farm,
     hanging = wait_for(lambda: cv.events("key"))[0]
     farm.worker("b", **moved)
     wait_for(lambda: len(farm.keys("store:v1:keys:*")) == 3)
-    os.kill(hanging["pid"], signal.SIGKILL)
+    find_process(hanging["process"]).kill()
     assert counts(farm, build)["built"]["b"] >= 3
 
     a.signal(signal.SIGTERM)
@@ -269,7 +269,7 @@ def test_a_killed_key_alone_gets_twice_the_memory(farm, cv, key_gate):
     key_gate.hold("a")
     farm.worker("a", slots=4, FARM_MEMORY="3500MiB")
     build = farm.submit(PLAIN, FARM_DEFAULT_MEMORY="1GiB")
-    os.killpg(key_gate.call(3).pid, signal.SIGKILL)
+    os.killpg(os.getpgid(key_gate.call(3).pid), signal.SIGKILL)
     farm.let_beat("a", 2)
     assert len(key_gate.calls) == 3
     key_gate.release()

@@ -1,6 +1,5 @@
 """What users see of tiling keys, compared with the compiler's own log of its calls."""
 
-import os
 import random
 import signal
 from collections import Counter
@@ -13,7 +12,7 @@ from farm.store.journals import Journals
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
 from tests.faults.tiling_keys.key_farm import PLAIN, fault, keys
-from tests.harness import wait_for
+from tests.harness import find_process, wait_for
 from tests.marks import slow_cases
 
 KEYS = 14
@@ -35,9 +34,9 @@ def key_spans(journal):
 
 def logged_calls(cv):
     """The worker, key, outcome and seconds of each. One that was stopped has only the first two."""
-    endings = {event["pid"]: event for event in cv.events("key ending")}
+    endings = {event["process"]: event for event in cv.events("key ending")}
     for start in cv.events("key"):
-        end = endings.get(start["pid"])
+        end = endings.get(start["process"])
         figures = (OUTCOMES[end["do"]], end["time"] - start["time"]) if end else (None, 0)
         yield start["worker"], str(start["key"]), *figures
 
@@ -71,7 +70,7 @@ def test_the_timeline_busy_share_and_counts_agree_with_the_compilers_log(site, f
         a.kill()
     elif ending == "helper is lost":
         b.kill()
-        os.kill([one for one in cv.events("key") if one["key"] == odd][-1]["pid"], signal.SIGKILL)
+        find_process([one for one in cv.events("key") if one["key"] == odd][-1]["process"]).kill()
     build.wait({"is cancelled": 130, "a key fails": 1, "a key hangs": 1}.get(ending, 0))
 
     journal, calls = last_journal(farm), list(logged_calls(cv))

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from farm.cann.compiler.log import KEPT_AT_EACH_END, MAX_LINE_LENGTH, read_clipped, read_log
+from farm.cann.compiler.log import KEPT_AT_EACH_END, read_clipped, read_log
 
 NOISE = b"compiling one more tiling key\n" * (KEPT_AT_EACH_END // 15)
 
@@ -25,8 +25,8 @@ def test_no_flood_of_errors_hides_an_unloadable_library():
     assert read_log(text).unloadable and text.count("error: again") < 1000
 
 
-@pytest.mark.parametrize("pieces", [17, 30, 49])
+@pytest.mark.parametrize("pieces", [1, 2, 3])
 def test_a_message_is_found_wherever_it_lies_in_one_long_line(pieces):
-    before = b"." * (pieces * MAX_LINE_LENGTH - 5)
-    line = (before + b"An OSError occurred: no libz").ljust(4 * KEPT_AT_EACH_END + MAX_LINE_LENGTH - 1, b".")
+    before = b"." * (pieces * KEPT_AT_EACH_END - 5)
+    line = (before + b"An OSError occurred: no libz").ljust(4 * KEPT_AT_EACH_END + 1, b".")
     assert "An OSError occurred: no libz" in read_log(read_clipped(io.BytesIO(line))).unloadable
