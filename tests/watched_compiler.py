@@ -89,6 +89,8 @@ class WatchedKernel(compiler.Kernel):
         main, options = names[self.flags["main_func"]]() or super().find_source()
         # As in a real command, a path leads into the toolkit, and the object depends on the release.
         release = ["-include", f"{HOME}/compiler/version.info"]
+        for header in filter(None, [SETTINGS.get("forced_header")]):
+            release += ["-include", os.path.join(HOME, header)]
         return os.path.abspath(main), [*options, *release, f"-DNAME={self.name}"]
 
     def key_count(self):
@@ -139,7 +141,8 @@ class WatchedKernel(compiler.Kernel):
     def write_files(self, stem, code, deterministic):
         made_by = f"{PROGRAM} {compiler.read(f'{HOME}/compiler/version.info')}".encode()
         chance = os.urandom(8) if self.fault == "vary" else b""
-        super().write_files(stem, made_by + code + chance, deterministic)
+        path = self.main.encode() if self.fault == "assert" else b""
+        super().write_files(stem, made_by + code + chance + path, deterministic)
         if self.fault == "truncate":
             os.truncate(f"{self.flags['output']}/{stem}.o", 20)
 

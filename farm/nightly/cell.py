@@ -60,8 +60,10 @@ class Cell:
 
     def command_variables(self) -> dict[str, str]:
         """A toolkit that was chosen from `toolkits` is sourced, since a command cannot know which it is."""
-        script = toolkit_script(self._settings)
-        return (toolkit_environment(script) if script != self._settings.toolkit_env else {}) | held_variable()
+        settings, variables = self._settings, held_variable()
+        if (script := toolkit_script(settings)) != settings.toolkit_env:
+            variables = toolkit_environment(script) | variables | {"FARM_TOOLKIT_ENV": str(script)}
+        return variables | ({"FARM_TOOLKIT": settings.toolkit} if settings.toolkit else {})
 
     def prepare(self, commands: Commands) -> None:
         folder = self.tree.folder

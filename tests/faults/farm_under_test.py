@@ -36,7 +36,7 @@ class FarmUnderTest:
 
     def paused(self, name):
         """Why a worker takes no work, or None if it is not on the farm."""
-        return next((worker.paused for worker in self.board.workers() if worker.name == name), None)
+        return next((worker.trouble for worker in self.board.workers() if worker.name == name), None)
 
     def keys(self, pattern):
         return self.redis.client.keys(f"farm:{pattern}")

@@ -36,7 +36,8 @@ class Gate:
     def __init__(self, site, entry, program="asc_opc"):
         self.folder = site.folder / f"{program}-gate"
         self._locks = {}
-        launcher = self.folder / "bin" / program
+        # farm takes the folder above `bin` for a toolkit, which no compile may write to.
+        launcher = self.folder / "launcher/bin" / program
         launcher.parent.mkdir(parents=True)
         text = LAUNCHER if program == "asc_opc" else KEY_LAUNCHER
         compiler = entry.folder / "toolkit/bin" / program

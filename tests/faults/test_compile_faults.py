@@ -54,7 +54,7 @@ def test_a_diagnostic_is_not_retried_and_a_failure_on_both_hosts_blames_neither(
     assert "(ascend950) on a, b\n    asc_opc exited 0, but" in farm.submit(ONE).wait(1).stdout
     assert sorted(gate.workers[1:]) == ["a", "b"]
     farm.let_beat("a", 1)
-    assert not farm.keys("board:*:suspects") and farm.paused("a") == ""
+    assert not farm.keys("board:*:suspicions:*") and farm.paused("a") == ""
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,7 @@ def test_a_compiler_that_fails_by_chance_costs_no_worker(farm, cv, gate):
     gate.call(2)
     gate.release()
     farm.finish(build, TWELVE)
-    wait_for(lambda: not farm.keys("board:*:suspects"))
+    wait_for(lambda: not farm.keys("board:*:suspicions:*"))
     for worker in workers:
         logged(worker, "passed=True")
         assert "worker_paused" not in worker.stderr

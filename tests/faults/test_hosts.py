@@ -78,9 +78,10 @@ def test_a_compile_gets_only_the_allowed_variables(site, farm, gate):
     assert env.keys() - optional == {
         *("PATH", "HOME", "TMPDIR", "ASCEND_HOME_PATH", "HI_PYTHON", "LICENCE"),
         *("ASCEND_SLOG_PRINT_TO_STDOUT", "BIN_FILENAME_HASHED", "TILINGKEY_PAR_COMPILE", "BISHENG_REAL_PATH"),
+        "KERNEL_CALL_TOKEN",
     }
     assert "/workers/own" not in str(env) and f"{sys.prefix}/bin" not in env["PATH"].split(":")
-    assert os.access(env["HOME"], os.W_OK) and os.access(env["TMPDIR"], os.W_OK)
+    assert all(os.access(f"/proc/{gate.call(1).pid}/root{env[name]}", os.W_OK) for name in ("HOME", "TMPDIR"))
     gate.release()
     farm.finish(build, ONE)
 

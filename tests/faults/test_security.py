@@ -136,9 +136,7 @@ def test_a_worker_refuses_actions_whose_paths_leave_the_sandbox(site, farm):
 def test_an_output_that_links_out_of_the_sandbox_is_refused(site, farm, cv, gate):
     farm.worker("a")
     moved = site.folder / "moved"
-    gate.spoil(
-        "a", f'$compiler "$@"; o=$(find $TMPDIR/.. -name "*.o"); mv $o {moved}; ln -s {moved} $o; exit'
-    )
+    gate.spoil("a", f'$compiler "$@"; o=$(find .. -name "*.o"); mv $o {moved}; ln -s {moved} $o; exit')
     assert "is a link that leaves the sandbox" in farm.submit(ONE).wait(1).stdout
     assert not list(cv.root.rglob("*.o"))
 

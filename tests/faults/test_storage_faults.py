@@ -68,7 +68,7 @@ def test_a_shard_moves_off_a_full_disk_and_the_worker_rests_until_there_is_room(
     farm.worker("b")
     gate.release()
     farm.finish(build, ONE)
-    assert gate.workers == "aab" and not farm.keys("board:*:suspects")
+    assert gate.workers == "aab" and not farm.keys("board:*:suspicions:*")
 
 
 def test_a_full_output_disk_leaves_nothing_half_written(namespaces, site, farm, cv, gate):

@@ -32,7 +32,9 @@ class Table(Board):
         self.beat("b")
 
     def beat(self, name, *leases, **fields):
-        info = WorkerInfo(name=name, protocol=PROTOCOL, tags=["soc:x"], cores=8, devices=2, **fields)
+        info = WorkerInfo(
+            name=name, protocol=PROTOCOL, tags=["soc:x", "toolkit:t"], cores=8, devices=2, **fields
+        )
         return self.heartbeat(info, leases)
 
     def start(self, build, *shards, priority="interactive", fail_fast=False):
@@ -162,12 +164,12 @@ def test_a_late_or_repeated_finish_changes_nothing(board):
     late = board.tokens["k"]
     board.expire("k")
     assert board.take("b") == "k"
-    blame = {"b": Suspicion(ticket=ticket("k"), message="late")}
+    blame = {"b": Suspicion(ticket=ticket("k"), toolkit="t", message="late")}
     assert not board.finish("k", late, Outcome(fault="source"), blame)
     board.hand_back("k", late)
     assert board.end("k") and not board.end("k")
     assert board.story("one") == ["started k", "requeued k", "started k", "finished k"]
-    assert board.beat("b").suspicion is None
+    assert not board.beat("b").suspicions
 
 
 @pytest.mark.parametrize(("share_of_lease", "is_noticed"), [(0.1, True), (0.3, False)])
@@ -219,16 +221,18 @@ def test_a_drained_worker_claims_nothing_and_a_suspect_goes_on(board):
     board.drain("a")
     assert board.take("a") is None and board.beat("a").drained
     board.take("b")
-    board.finish("k1", board.tokens["k1"], DONE, {"b": Suspicion(ticket=ticket("k1"), message="why")})
-    assert board.take("b") == "k2" and board.beat("b").suspicion.message == "why"
+    board.finish(
+        "k1", board.tokens["k1"], DONE, {"b": Suspicion(ticket=ticket("k1"), toolkit="t", message="why")}
+    )
+    assert board.take("b") == "k2" and board.beat("b").suspicions[0].message == "why"
     board.resume("b")
-    assert board.beat("b").suspicion is None
+    assert not board.beat("b").suspicions
 
 
 def test_a_quarantined_worker_claims_only_what_has_long_had_no_other(board):
-    board.start("one", shard("k"))
-    board.beat("a", paused="quarantined: why", quarantined=True)
-    assert board.take("a") is None
+    board.start("one", shard("k", needs=Needs(kind="compile", tags=("toolkit:t",))), shard("other"))
+    board.beat("a", quarantines={"t": "why"})
+    assert board.take_all("a") == ["other"]
     board.leave("b", "")
     assert board.take("a", worker_grace=3600) is None
     assert board.take("a", worker_grace=0) == "k"

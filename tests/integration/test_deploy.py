@@ -124,8 +124,23 @@ def test_running_it_again_keeps_the_password_and_an_administrators_lines(hub, to
     holders = {
         path.name: stat.S_IMODE(path.stat().st_mode) for path in before if password in path.read_text()
     }
-    assert holders == {"join.env": 0o640, "farm.env": 0o640}
+    assert holders == {"join.env": 0o600, "farm.env": 0o600}
     assert len(password) == 48 and password not in hub.said
+
+
+def test_a_further_toolkit_joins_the_first(site, hub, toolkit_env):
+    (second := site.folder / "second.sh").touch()
+    hub.setup("worker", "--soc", "ascend910b", "--toolkit-env", toolkit_env)
+    for _ in range(2):
+        hub.setup(
+            "worker", "--toolkit-env", second, "--toolkits", f"{site.folder}/*.sh,/opt/cann/*/set_env.sh"
+        )
+    found = variables(hub.etc / "farm.env")
+    assert found["FARM_TOOLKIT_ENV"] == str(toolkit_env)
+    assert found["FARM_TOOLKITS"] == f"{second},{site.folder}/*.sh,/opt/cann/*/set_env.sh"
+    toolkit_env.unlink()
+    hub.setup("worker")
+    assert variables(hub.etc / "farm.env") == found | {"FARM_TOOLKIT_ENV": ""}
 
 
 def test_a_join_file_may_come_through_any_editor(site, hub, toolkit_env):
@@ -147,6 +162,7 @@ def test_a_join_file_may_come_through_any_editor(site, hub, toolkit_env):
         (["redis", "--soc", "ascend910b"], "unknown flag"),
         (["worker", "--soc", "ascend910b", "--toolkit-env", "absent.sh"], "--toolkit-env"),
         (["worker", "--soc", "ascend910b", "--toolkit-env", "set_env.sh"], "--join"),
+        (["worker", "--soc", "ascend910b", "--toolkits", "/opt/a b/*"], "--toolkits"),
         (["install", "--wheelhouse", "."], "not a wheelhouse"),
     ],
 )

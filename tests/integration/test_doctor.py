@@ -79,6 +79,8 @@ done
 touch extra.txt
 """)
     launcher.chmod(0o755)
+    assert "compile.paths" not in flagged(try_kernel(site, cv), "warning")
+    site.env["FARM_ISOLATION"] = "off"
     report = try_kernel(site, cv)
     assert {"compile.paths", "compile.other-files"} <= flagged(report, "warning")
     assert "out/extra.txt" in said(report, "compile.other-files")

@@ -106,7 +106,7 @@ def test_the_printed_repro_command_recreates_a_failure_that_an_edit_mends(site, 
     site.spawn([repro / "run.sh"]).wait()
     assert [path.stem for path in repro.glob("sandbox/out/*.o")] == [words[2].partition("/")[2]]
     assert "not empty" in site.farm(*words, code=2).stderr
-    assert "spaces" in site.farm(*words[:-1], "it's here").stderr
+    assert "spaces" in site.farm(*words[:-1], "it's here", FARM_ISOLATION="off").stderr
     assert "error: broken" in site.spawn([site.folder / "it's here/run.sh"]).wait(1).stderr
 
 

@@ -145,9 +145,9 @@ class Execution:
                 # A job may run a farm of its own, which gives its programs other marks.
                 if sandbox.action.kind == "job":
                     kill_within(sandbox.folder.path)
+            # No change restores a file's stamp, so one look at the end covers the whole run.
+            self._check_still_valid(sandbox.action, until=time.monotonic())
         self.status, self.seconds, self.memory = ended.status, ended.seconds, ended.memory
-        # No change restores a file's stamp, so one look at the end covers the whole run.
-        self._check_still_valid(sandbox.action, until=time.monotonic())
         # The compiler goes on without its tiling library, and any program might without any input.
         if not ended.timed_out:
             sandbox.check_inputs(self.workplace.cache)

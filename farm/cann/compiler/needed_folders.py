@@ -15,6 +15,7 @@ from farm.system.namespaces import SYSTEM_FOLDERS
 PYTHON_SECONDS = 30
 # How deep in a toolkit its links to other folders are looked for. `latest` consists of such links.
 LINK_DEPTH = 3
+MAX_FIRST_LINE = 256
 _ASK_PYTHON = "import sys; print('\\n'.join([sys.executable, sys.prefix, sys.base_prefix] + sys.path))"
 
 
@@ -47,15 +48,22 @@ def _links(folder: str, depth: int) -> Iterator[str]:
 
 
 def _programs(env: Mapping[str, str], toolkit: Toolkit) -> Iterator[str]:
-    for name in (*toolkit.compilers, *PROGRAMS, python_of(env)):
-        if program := shutil.which(name, path=env.get("PATH")):
-            folder = Path(program).resolve().parent
-            yield from (program, str(folder))
-            # clang has its headers and libraries beside `bin`, and a version manager itself beside `shims`.
-            if name in toolkit.programs:
-                yield from (str(folder.with_name(beside)) for beside in ("lib", "lib64") if folder.name)
-            elif folder.name == "shims":
-                yield str(folder.parent)
+    names = (*toolkit.compilers, *PROGRAMS, python_of(env))
+    programs = list(filter(None, (shutil.which(name, path=env.get("PATH")) for name in names)))
+    for program in (*programs, *filter(None, map(_interpreter_of, programs))):
+        folder = Path(program).resolve().parent
+        # A program has its libraries beside `bin`, and a version manager has itself beside `shims`.
+        beside = (
+            [folder.parent] if folder.name == "shims" else [folder.parent / "lib", folder.parent / "lib64"]
+        )
+        yield from (program, *map(str, (folder, *beside)))
+
+
+def _interpreter_of(program: str) -> str:
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        if found := re.match(rb"#!\s*(\S+)", file.readline(MAX_FIRST_LINE)):
+            return os.fsdecode(found[1])
+    return ""
 
 
 def _python(env: Mapping[str, str]) -> list[str]:

@@ -100,7 +100,7 @@ def may_start_a_probe(data: bytes) -> bool:
 def probe_pieces(data: bytes) -> set[bytes]:
     """Its words of which macros could paste `__has_include` together."""
     words = {one or other for one, other in _PASTABLE.findall(_COMMENT_OR_STRING.sub(b" ", _spliced(data)))}
-    return {word for word in words if any(word in probe and word != probe for probe in _PROBES)}
+    return {word for word in words - set(_PROBES) if any(word in probe for probe in _PROBES)}
 
 
 def spell_a_probe(pieces: Set[bytes]) -> bool:

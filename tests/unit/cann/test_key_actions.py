@@ -1,5 +1,6 @@
 """What the cache entry of a tiling key depends on, and what it does not."""
 
+import os
 import random
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,9 +29,12 @@ USUAL = {
 def host(folder):
     home = f"{folder}/cann"
     toolkit = SimpleNamespace(
-        home=Path(home), real_homes=(home,), programs={"bisheng": f"{home}/bin/bisheng"}
+        home=Path(home),
+        host_headers=[f"{folder}/gcc/include/cstdint"],
+        real_homes=(home,),
+        programs={"bisheng": f"{home}/bin/bisheng"},
     )
-    return folder / "sandbox", home, HostPaths(folder / "sandbox", toolkit)
+    return folder / "sandbox", home, HostPaths(f"{folder}/sandbox", toolkit)
 
 
 def batch_in(folder, *words, **changes):
@@ -67,7 +71,7 @@ def batch_in(folder, *words, **changes):
         KeyRecipe(str(key), [[*start, "-include", f"{root}/work/m/data.h", "-o", f"{root}/work/m/{key}.o"]])
         for key in range(12)
     ]
-    return key_batch(kernel, inputs, recipes, {"V": given["variable"]}, paths, given["salt"]), recipes
+    return key_batch(kernel, inputs, recipes, {"V": given["variable"]}, paths, root, given["salt"]), recipes
 
 
 def entries(folder, **changes):
@@ -106,6 +110,19 @@ def test_a_command_that_could_read_or_write_unknown_files_is_left_to_make(tmp_pa
 def test_a_command_that_names_a_folder_of_this_host_stays_on_it(tmp_path):
     assert not batch_in(tmp_path, "-I/no/such/folder")[0].outside_path
     assert batch_in(tmp_path, f"-I{tmp_path}")[0].outside_path == str(tmp_path)
+
+
+def test_no_digest_covers_what_lies_outside_the_toolkit_and_the_hosts_known_headers(tmp_path):
+    root, home, paths = host(tmp_path)
+    for name in (f"{home}/a.h", f"{home}/../other/a.h", "gcc/include/cstdint", "ccache", root / "a.h"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "alias").symlink_to(home)
+    covered = [f"{root}/a.h", f"-I{home}", f"-I{tmp_path}/alias", f"-I{tmp_path}/gcc", f"{tmp_path}/ccache"]
+    assert not paths.unhashed_path([*covered, "/dev/null", "-I/no/such/folder"])
+    other = os.path.normpath(f"{home}/../other")
+    for word in (f"-I{other}", f"--sysroot={other}", f"-include{other}/a.h", f"-I{home}/../other"):
+        assert paths.unhashed_path([*covered, word]).startswith(other)
 
 
 def test_only_what_asc_opc_has_set_counts_of_the_environment():

@@ -1,4 +1,3 @@
-import os
 import threading
 import time
 
@@ -11,16 +10,15 @@ from farm.system.process import Launch, Supervisor, Watch
 def test_a_program_is_not_charged_with_the_workers_own_peak_memory(tmp_path):
     guardian = Guardian(tmp_path / "scratch")
     library = len(b"x" * (128 << 20))
-    with open(os.devnull, "wb") as log:
-        ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), log, Watch(60, threading.Event()))
+    ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), print, Watch(60, threading.Event()))
     guardian.close()
     assert 0 < ended.memory < psutil.Process().memory_info().rss + library / 2
 
 
 def test_the_quickest_program_still_takes_time(tmp_path, monkeypatch):
     guardian, now = Guardian(tmp_path / "scratch"), time.monotonic()
-    with open(os.devnull, "wb") as log, monkeypatch.context() as patch:
+    with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda: now)
-        ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), log, Watch(60, threading.Event()))
+        ended = Supervisor(guardian).run(Launch(["true"], {}, "/"), print, Watch(60, threading.Event()))
     guardian.close()
     assert ended.seconds == 0.001

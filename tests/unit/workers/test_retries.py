@@ -73,9 +73,9 @@ def test_of_two_hosts_the_likelier_tries_again_only_if_they_failed_differently()
 
 def test_only_a_success_elsewhere_casts_suspicion_and_only_for_some_faults():
     lease = lease_after(("a", "unexplained"), ("b", "unloadable"), ("c", "killed"), ("d", "lost"))
-    suspected = suspects(OK, lease, "a")
+    suspected = suspects(OK, lease, "toolkit", "a")
     assert list(suspected) == ["b"] and suspected["b"].ticket.cache == "off"
-    assert not suspects(Outcome(fault="unexplained"), lease, "a")
+    assert not suspects(Outcome(fault="unexplained"), lease, "toolkit", "a")
 
 
 @pytest.mark.parametrize(
@@ -93,4 +93,4 @@ def test_only_a_system_header_is_worth_a_wait_for_a_busy_host_or_a_suspicion(sai
     assert retry_on_a("header", message=said)
     assert bool(retry_on_a("header", message=said, busy=1)) == is_the_systems
     lease = Lease(ticket=TICKET, attempts=[Attempt(worker="b", fault="header", message=said)])
-    assert bool(suspects(OK, lease, "a")) == is_the_systems
+    assert bool(suspects(OK, lease, "toolkit", "a")) == is_the_systems

@@ -1,8 +1,9 @@
 import io
+import random
 
 import pytest
 
-from farm.cann.compiler.log import KEPT_AT_EACH_END, read_clipped, read_log
+from farm.cann.compiler.log import KEPT_AT_EACH_END, ClippedLog, read_clipped, read_log
 
 NOISE = b"compiling one more tiling key\n" * (KEPT_AT_EACH_END // 15)
 
@@ -30,3 +31,16 @@ def test_a_message_is_found_wherever_it_lies_in_one_long_line(pieces):
     before = b"." * (pieces * KEPT_AT_EACH_END - 5)
     line = (before + b"An OSError occurred: no libz").ljust(4 * KEPT_AT_EACH_END + 1, b".")
     assert "An OSError occurred: no libz" in read_log(read_clipped(io.BytesIO(line))).unloadable
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_however_a_log_arrives_its_ends_and_its_one_error_are_kept(seed):
+    chance, log = random.Random(seed), ClippedLog()
+    before, after = (NOISE[: chance.randrange(len(NOISE))] * chance.randrange(4) for _ in range(2))
+    whole, written = b"first\n" + before + b"\na.cpp:1:1: error: hidden\n" + after + b"\nlast\n", 0
+    while written < len(whole):
+        log.write(whole[written : (written := written + chance.choice([1, 1000, 1 << 16, 3 << 20]))])
+        assert log.latest(5000) == (len(whole[:written]), whole[:written][-5000:])
+    assert log.data.startswith(whole[:KEPT_AT_EACH_END]) and log.data.endswith(whole[-KEPT_AT_EACH_END:])
+    assert read_log(log.text).diagnostic == "a.cpp:1:1: error: hidden"
+    assert len(log.data) < 3 * KEPT_AT_EACH_END + 1000 and (log.data == whole) == (not log.digest_of_left_out)

@@ -1,3 +1,5 @@
+import functools
+import itertools
 import os
 import random
 import shutil
@@ -7,6 +9,7 @@ import pytest
 
 from farm.action import SANDBOX
 from farm.cann.inputs.sources import SourceScanner
+from farm.cann.inputs.toolkit_includes import ToolkitIncludes
 from farm.cann.tree import find_tree
 from farm.errors import InputError
 from farm.store.snapshot import Snapshot
@@ -321,3 +324,39 @@ def test_the_sandbox_preprocesses_like_the_tree_in_any_search_order(tmp_path, se
         (sandbox / folder).mkdir(parents=True)
     for search in (["-Iop", "-Icommon"], ["-Icommon", "-Iop"], ["-Icommon"]):
         assert found(root) >= read_by_gcc(root / A, search) == read_by_gcc(sandbox / A, search)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_probe_that_macros_paste_together_takes_the_header_that_it_may_find(tmp_path, seed):
+    chance, word = random.Random(seed), "__has_include"
+    cuts = [0, *sorted(chance.sample(range(1, len(word)), chance.randint(1, 3))), len(word)]
+    first, *others = (word[start:end] for start, end in itertools.pairwise(cuts))
+    rest = functools.reduce(lambda right, left: f"CAT({left}, {right})", reversed(others))
+    macros = f"#define PASTE(x, y) x##y\n#define CAT(x, y) PASTE(x, y)\n#define START {first}\n"
+    main = f'#include "macros.h"\n#if CAT(START, {rest})("maybe.h")\n#endif\n'
+    assert "op/maybe.h" in found(
+        make_tree(tmp_path, {"op/op.cpp": main, "op/macros.h": macros, "op/maybe.h": ""})
+    )
+
+
+def test_one_letter_variables_and_pasted_underscores_are_no_probe(tmp_path):
+    main = "#define NAME(a, b) a##_##b\nvoid f() { g(h, a, s, i, n, c, l, u, d, e); }\n"
+    assert found(make_tree(tmp_path, {"op/op.cpp": main, "other/x.h": ""})) == {"op/op.cpp"}
+
+
+@pytest.mark.parametrize("has_computed", [False, True])
+def test_what_the_toolkits_headers_can_name_is_taken_with_what_that_includes(tmp_path, has_computed):
+    sources = dict.fromkeys(["common/deep.h", "common/chosen.h", "common/unused.h", "beside.h"], "")
+    sources |= {
+        "op/op.cpp": '#define USER_HEADER "chosen.h" // why',
+        "common/sub/tuning.h": '#include "deep.h"',
+    }
+    names = ToolkitIncludes(names=("sub/tuning.h", "../beside.h", "cstdint"), has_computed=has_computed)
+    taken = {
+        "op/op.cpp",
+        "common/sub/tuning.h",
+        "common/deep.h",
+        "beside.h",
+        *["common/chosen.h"] * has_computed,
+    }
+    assert found(make_tree(tmp_path, sources), toolkit_includes=names) == taken
