@@ -66,7 +66,7 @@ class Toolkit(WatchedCompiler):
     """A kernel takes only its operator's `struct_line`s from a tiling library, unless `whole_library` is set.
 
     With `preprocessor`, that command takes the place of the simulated bisheng. With `reports_headers`, that
-    command lists the headers of an empty kernel. Every compile includes `forced_header`.
+    command lists the headers of an empty kernel. Every compile includes `forced_header`, and has `options`.
     """
 
     def __init__(self, home, compilers=("asc_opc",), **settings):

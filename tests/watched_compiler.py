@@ -91,7 +91,12 @@ class WatchedKernel(compiler.Kernel):
         release = ["-include", f"{HOME}/compiler/version.info"]
         for header in filter(None, [SETTINGS.get("forced_header")]):
             release += ["-include", os.path.join(HOME, header)]
-        return os.path.abspath(main), [*options, *release, f"-DNAME={self.name}"]
+        return os.path.abspath(main), [
+            *options,
+            *release,
+            *SETTINGS.get("options", ()),
+            f"-DNAME={self.name}",
+        ]
 
     def key_count(self):
         counts = [rule["keys"] for rule in rules_for(self.name) if "keys" in rule]

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -41,6 +40,19 @@ FILES_BESIDES = 64
 
 
 def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False) -> NoReturn:
+    with contextlib.ExitStack() as if_it_cannot_start:
+        stderr = if_it_cannot_start.enter_context(contextlib.redirect_stderr(BackgroundStderr()))
+        if_it_cannot_start.callback(stderr.finish)
+        daemon, code = _prepared(settings, simulate=simulate, embedded=embedded), Exit.FARM.value
+        try:
+            code = daemon.run()
+        finally:
+            stderr.finish()
+            # Celery's threads would hold up an ordinary exit, and they have nothing left to do.
+            os._exit(code)
+
+
+def _prepared(settings: Settings, *, simulate: bool, embedded: bool) -> "Daemon":
     services = Services(settings)
     capacity = Capacity(settings)
     files = FILES_BESIDES + FILES_PER_SLOT * capacity.slots
@@ -48,15 +60,7 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
         log.warning("few_open_files", allowed=allowed, wanted=files, fix="raise ulimit -Hn, or lower --slots")
     own_process.adopt_orphans()
     maintenance = Maintenance(services, simulate=simulate, embedded=embedded)
-    scratch = take_name(services, embedded=embedded)
-    daemon, code = Daemon(services, scratch, capacity, maintenance, embedded=embedded), Exit.FARM.value
-    sys.stderr = stderr = BackgroundStderr()
-    try:
-        code = daemon.run()
-    finally:
-        stderr.finish()
-        # Celery's threads would hold up an ordinary exit, and they have nothing left to do.
-        os._exit(code)
+    return Daemon(services, take_name(services, embedded=embedded), capacity, maintenance, embedded=embedded)
 
 
 class Daemon:

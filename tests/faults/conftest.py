@@ -13,6 +13,17 @@ def namespaces():
 
 
 @pytest.fixture
+def plain_folders(site):
+    """For a fault that an isolated step cannot cause."""
+    site.env["FARM_ISOLATION"] = "off"
+
+
+@pytest.fixture(params=["required", "off"], ids=["isolated", "plain"])
+def either_isolation(request, site):
+    site.env["FARM_ISOLATION"] = request.param
+
+
+@pytest.fixture
 def gate(site, cv):
     gate = Gate(site, cv)
     yield gate

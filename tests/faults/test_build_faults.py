@@ -21,7 +21,8 @@ def test_a_killed_coordinators_work_is_dropped_unless_another_build_wants_it(sit
     cv.check("--ops", ONE, "--output", site.folder / "other")
     assert len(gate.calls) == 3
     farm.finish(farm.submit(f"{ONE},{THREE}"), f"{ONE},{THREE}")
-    assert {key.rpartition(b":")[2] for key in farm.keys("board:*")} <= {
+    assert {key.split(b":")[3] for key in farm.keys("board:*")} <= {
+        b"toolkit",
         b"clock",
         b"idle",
         b"connected",

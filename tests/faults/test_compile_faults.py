@@ -29,11 +29,14 @@ def test_a_killed_compile_moves_to_another_host_with_more_memory(farm, cv, gate)
     assert farm.paused("a") == ""
 
 
-def test_a_kill_by_any_sign_gets_three_attempts_and_then_an_error_that_lists_them(farm, gate):
+def test_a_kill_by_any_sign_gets_three_attempts_and_then_an_error_that_lists_them(
+    either_isolation, site, farm, gate
+):
     farm.worker("a")
     signs = {
         "kill -9 $$": "asc_opc died of signal 9",
-        "exit 137": "asc_opc exited 137",
+        "exit 137": "asc_opc "
+        + ("exited 137" if site.env["FARM_ISOLATION"] == "off" else "died of signal 9"),
         "echo 'make: *** [k.o] Killed'; exit 1": "a child of asc_opc was killed",
     }
     by_attempt = "".join(f"{number}) {script};; " for number, script in enumerate(signs, 1))

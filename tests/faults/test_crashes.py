@@ -72,7 +72,8 @@ def test_a_bug_in_a_step_fails_that_step_and_the_worker_goes_on(site, farm, cv):
     "place",
     [
         "farm.system.process:Supervisor.measure",
-        "workers.maintenance:Maintenance._make_space",
+        "workers.execute.scratch_disk:ScratchDisk.look",
+        "workers.toolkit_source:ToolkitSource._check",
         "workers.slots:Slots._report",
         "workers.daemon:Daemon._info",
     ],

@@ -14,6 +14,7 @@ from tests.faults.gate import Gate
 from tests.harness import FARM, wait_for
 from tests.job_files import contents, output_of, path_with, shell, write_jobs
 from tests.marks import slow_cases
+from tests.toolkit import Toolkit
 from tests.trees import contents as kernels_in
 from tests.unit.cann_trees import write
 
@@ -314,3 +315,14 @@ def test_doctor_tries_the_cards_and_every_host_names_a_host_whose_probe_fails(na
     )
     (warning,) = site.farm("run", file, "--json").json["warnings"]
     assert "leaves out locked, which has 1 device" in warning and "dcmi module initialize failed" in warning
+
+
+@pytest.mark.parametrize("word", ["-DPLAIN", "-MD"], ids=["by farm", "by the real make"])
+def test_nothing_is_cached_of_keys_that_name_a_file_outside(site, cv, word):
+    header = write(cv.folder / "site/patch.h", "// one")
+    Toolkit(cv.home, forced_header=str(header), options=[word])
+    for text in ("// one", "// two"):
+        header.write_text(text)
+        summary = site.farm("submit", "--tree", cv.tree, "--ops", TWO, "--json").json
+        cv.check("--ops", TWO)
+        assert summary["counts"]["built"] == 2 and f"name {header} are not cached" in summary["warnings"][0]

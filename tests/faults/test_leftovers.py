@@ -40,7 +40,7 @@ def device(site):
     return site.env["FARM_DEVICES"]
 
 
-def test_a_jobs_daemon_lives_as_long_as_the_job_and_no_longer(site, device):
+def test_a_jobs_daemon_lives_as_long_as_the_job_and_no_longer(either_isolation, site, device):
     pid, go = site.folder / "pid", site.folder / "go"
     site.worker("a", "--slots", 2)
     script = DAEMON.format(pid=pid) + f"until [ -e {go} ]; do sleep 0.05; done"
@@ -56,7 +56,7 @@ def test_a_jobs_daemon_lives_as_long_as_the_job_and_no_longer(site, device):
     second.wait()
 
 
-def test_a_jobs_daemon_dies_with_a_killed_worker(site, device):
+def test_a_jobs_daemon_dies_with_a_killed_worker(either_isolation, site, device):
     pid, a = site.folder / "pid", site.worker("a")
     job = shell("serve", DAEMON.format(pid=pid) + "sleep 600", devices=1)
     site.start("run", write_jobs(site.folder / "jobs/jobs.toml", job))
@@ -74,7 +74,7 @@ def test_a_wait_for_a_device_says_who_holds_it(site, device):
     run.wait()
 
 
-def test_nothing_that_a_compile_leaves_reaches_the_next(site, farm, gate):
+def test_nothing_that_a_compile_leaves_reaches_the_next(either_isolation, site, farm, gate):
     pid = site.folder / "pid"
     farm.worker("a")
     (mine := site.folder / "mine").mkdir()

@@ -81,7 +81,7 @@ def test_a_build_whose_progress_cannot_be_written_goes_on(site, farm, cv):
     farm.finish(site.spawn(command), TWO)
 
 
-def test_the_next_start_cleans_up_even_if_the_guardian_died_too(site, farm, gate):
+def test_the_next_start_cleans_up_even_if_the_guardian_died_too(plain_folders, site, farm, gate):
     gate.hold("a")
     a, build = farm.worker("a"), farm.submit(ONE)
     orphan = gate.call(1)

@@ -77,7 +77,7 @@ def test_a_compile_whose_library_is_deleted_runs_again(site, farm, cv, gate):
     ],
     ids=["the library", "a source", "the worker's copies"],
 )
-def test_a_compile_that_writes_to_an_input_spoils_no_result(site, farm, gate, script):
+def test_a_compile_that_writes_to_an_input_spoils_no_result(plain_folders, site, farm, gate, script):
     gate.spoil("a", once(site, script))
     farm.worker("a", slots=2)
     farm.finish(farm.submit(THREE), THREE)
@@ -97,7 +97,7 @@ def test_a_job_may_delete_its_input_but_runs_again_if_something_else_does(site):
     assert int((folder / "job-output/jobs/count/out").read_text()) == 2 << 20
 
 
-def test_a_compile_that_always_writes_to_an_input_fails_and_names_it(farm, gate):
+def test_a_compile_that_always_writes_to_an_input_fails_and_names_it(plain_folders, farm, gate):
     gate.spoil("a", f"chmod u+w {LIBRARY}; echo more >> {LIBRARY}")
     farm.worker("a")
     assert "liboptiling.so was changed or deleted while it ran. Check" in farm.submit(ONE).wait(3).stdout

@@ -493,7 +493,7 @@ def test_a_make_that_is_killed_lets_no_half_finished_kernel_through(farm, cv, ke
     worker = farm.worker("a")
     build = farm.submit(PLAIN)
     key_gate.call(1)
-    (make,) = [one for one in worker.descendants() if "keys/shim.py" in " ".join(one.cmdline())]
+    (make,) = [one for one in worker.descendants() if "bin/shim.py" in " ".join(one.cmdline())]
     make.kill()
     key_gate.call(2)
     key_gate.release()
