@@ -92,8 +92,8 @@ def check_scratch(settings: Settings) -> Iterator[CheckResult]:
 
 def check_isolation(settings: Settings) -> Iterator[CheckResult]:
     isolation = Isolation(settings)
-    if isolation.bubblewrap:
-        yield ok("isolation", f"steps run under {isolation.bubblewrap[0]}")
+    if isolation.tools:
+        yield ok("isolation", f"steps run under {isolation.tools.make[0]}")
     elif lack := isolation.lack:
         yield warning("isolation", f"steps run in plain folders, since {lack.cause}", lack.fix)
     else:
@@ -103,7 +103,7 @@ def check_isolation(settings: Settings) -> Iterator[CheckResult]:
             yield warning(
                 "isolation.folders", f"{path} does not exist", "Correct sandbox_read or sandbox_write."
             )
-    has_plain_jobs = not isolation.bubblewrap or host.has_ascend_driver()
+    has_plain_jobs = not isolation.tools or host.has_ascend_driver()
     files = filter(
         None, (settings.file, *Path(SETTINGS_FOLDER).glob("*.env"), Path.home() / ".aws/credentials")
     )

@@ -1,23 +1,24 @@
 """Runs a program under bubblewrap, where it sees only some of the host's files and none of its processes."""
 
+import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from farm.errors import FarmError
+from farm.system.view import SYSTEM_FOLDERS, Mount, View
 
-Access = Literal["hidden", "read", "write"]
 PROGRAM = "bwrap"
-SYSTEM_FOLDERS = ("/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 PROBE_SECONDS = 30
-MAX_LINKS = 40
-_BIND = {"read": "--ro-bind-try", "write": "--bind-try"}
-# bubblewrap's own `--dev` costs twice as much, and each tiling key pays for it.
+# bubblewrap's own `--dev` makes a second user namespace, after which nothing can join the others.
 _FEW_DEVICES = (
     *(word for name in ("null", "zero", "urandom") for word in ("--dev-bind", *[f"/dev/{name}"] * 2)),
     *("--symlink", "urandom", "/dev/random", "--symlink", "/tmp", "/dev/shm"),
@@ -39,121 +40,129 @@ class NoNamespaces(FarmError):
         self.cause, self.fix = cause, fix
 
 
-class Mount(NamedTuple):
-    """A folder of the host, at another path."""
+class Tools(NamedTuple):
+    """The starts of two commands that work on this host."""
 
-    host: str
-    inside: str
-    access: Access
-
-
-class View:
-    """What a program may do with each of the host's paths. The rule of the nearest folder counts."""
-
-    def __init__(self, rules: Iterable[tuple[str, Access]], rest: Access = "hidden") -> None:
-        """Of two rules for one path, the later counts."""
-        self.rest = rest
-        links: dict[str, str] = {}
-        given = {_followed(path, {} if access == "hidden" else links): access for path, access in rules}
-        self._rules: dict[str, Access] = {}
-        for path, access in sorted(given.items()):
-            # Each mount takes time, so a rule that changes nothing is dropped.
-            if path != "/" and access != self._nearest_rule(path):
-                self._rules[path] = access
-        # Those on the way to what is shown, each with its text.
-        self._links = {path: text for path, text in links.items() if self._nearest_rule(path) == "hidden"}
-
-    def access(self, path: str) -> Access:
-        return self._nearest_rule(os.path.realpath(path))
-
-    def flags(self) -> Iterator[str]:
-        """For bubblewrap. What is to be hidden must exist, so they hold only for a while."""
-        for path, access in self._rules.items():
-            if access != "hidden":
-                yield from (_BIND[access], path, path)
-            elif os.path.isdir(path):
-                yield from ("--tmpfs", path)
-            elif os.path.exists(path):
-                yield from ("--ro-bind", os.devnull, path)
-        for path, text in self._links.items():
-            yield from ("--symlink", text, path)
-
-    def _nearest_rule(self, path: str) -> Access:
-        while path not in self._rules and path != "/":
-            path = os.path.dirname(path)
-        return self.rest if path == "/" else self._rules[path]
-
-
-def _followed(path: str, links: dict[str, str]) -> str:
-    """As `realpath`, and it notes each link that it passes."""
-    real, left, passed = "/", path.split("/")[::-1], 0
-    while left:
-        step = os.path.normpath(os.path.join(real, left.pop()))
-        if os.path.islink(step) and (passed := passed + 1) <= MAX_LINKS:
-            links[step] = text = os.readlink(step)
-            left += text.split("/")[::-1]
-            real = "/" if text.startswith("/") else real
-        else:
-            real = step
-    return real
+    make: Sequence[str]
+    # Empty if the host lets no program join namespaces, as where bubblewrap is setuid.
+    join: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Namespaces:
     """One program's. If its view shows the rest of the host, it also keeps the network and devices."""
 
-    bubblewrap: Sequence[str]
+    tools: Tools
     view: View
     mounts: Sequence[Mount] = ()
+    # The first process of those that it joins. With none, it gets new ones.
+    joins: int = 0
 
     def adding(self, *mounts: Mount) -> "Namespaces":
         return replace(self, mounts=[*self.mounts, *mounts])
 
     def command(self, args: Sequence[str], cwd: str, variables: Mapping[str, str]) -> list[str]:
         """It passes its environment on, with these variables added. Other users can read their values."""
+        if self.joins:
+            nsenter, *rest = self.tools.join
+            return [nsenter, f"--target={self.joins}", *rest, *map("=".join, variables.items()), *args]
         settings = (word for name, value in variables.items() for word in ("--setenv", name, value))
-        return [*self._start, *settings, "--chdir", cwd, "--", *args]
+        # The others are killed when the program ends. But those of a job may first finish.
+        ending = ["--die-with-parent"] if self.view.rest == "hidden" else []
+        return [*self.start, *ending, *settings, "--chdir", cwd, "--", *args]
 
     @cached_property
-    def _start(self) -> list[str]:
-        own = [word for one in self.mounts for word in (_BIND[one.access], one.host, one.inside)]
+    def start(self) -> list[str]:
+        own = (word for mount in self.mounts for word in mount.flags())
         files = [*self.view.flags(), *own, "--proc", "/proc"]
         if self.view.rest != "hidden":
-            return [*self.bubblewrap, "--unshare-pid", "--dev-bind", "/", "/", *files]
-        alone = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--die-with-parent"]
+            return [*self.tools.make, "--unshare-pid", "--dev-bind", "/", "/", *files]
+        alone = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--tmpfs", "/tmp", *_FEW_DEVICES]
         # Root keeps only the right to read other users' files, as a toolkit's may be.
         rights = [] if os.geteuid() else ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
-        return [
-            *self.bubblewrap,
-            *alone,
-            *rights,
-            "--tmpfs",
-            "/tmp",
-            *_FEW_DEVICES,
-            *files,
-            "--remount-ro",
-            "/",
-        ]
+        return [*self.tools.make, *alone, *rights, *files, "--remount-ro", "/"]
 
 
-def find_bubblewrap() -> list[str]:
-    """The start of a command that works on this host."""
+class SharedNamespaces:
+    """Keeps one set open for many short programs in one folder. Joining costs a third of making them."""
+
+    def __init__(self, namespaces: Namespaces, cwd: str, starting: AbstractContextManager[object]) -> None:
+        """`starting` is held while a process is started."""
+        self._namespaces, self._cwd, self._starting = namespaces, cwd, starting
+        self._holder: subprocess.Popen[bytes] | None = None
+        self._joined, self._lock = namespaces, threading.Lock()
+
+    def for_program(self, program: str) -> Namespaces:
+        """Where they cannot be shared, the program gets its own, and so its own words for any failure."""
+        # `env` would take such a program for a variable.
+        if not self._namespaces.tools.join or "=" in program:
+            return self._namespaces
+        with self._lock:
+            if not self._holder or self._holder.poll() is not None:
+                self.close()
+                self._open()
+            return self._joined
+
+    def close(self) -> None:
+        """Kills all that is left in them."""
+        if holder := self._holder:
+            with holder, contextlib.suppress(ProcessLookupError):
+                if self._joined.joins and holder.poll() is None:
+                    os.kill(self._joined.joins, signal.SIGKILL)
+        self._holder, self._joined = None, self._namespaces
+
+    def _open(self) -> None:
+        # The shell ends with its standard input, and so with this process, however that ends.
+        waiting = ["--chdir", self._cwd, "--", "/bin/sh", "-c", "echo ready; read _"]
+        read_end, write_end = os.pipe()
+        with open(read_end, "rb") as said:
+            with open(write_end, "wb") as info, self._starting:
+                self._holder = subprocess.Popen(
+                    [*self._namespaces.start, "--info-fd", str(write_end), *waiting],
+                    env={},
+                    stdin=subprocess.PIPE,
+                    stdout=info,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[write_end],
+                    start_new_session=True,
+                )
+            text = b""
+            while not text.endswith(b"ready\n") and (line := said.readline()):
+                text += line
+        if found := re.search(rb'(?s)"child-pid": *(\d+).*ready', text):
+            self._joined = replace(self._namespaces, joins=int(found[1]))
+
+
+def find_tools() -> Tools:
     if not (program := shutil.which(PROGRAM) or shutil.which(PROGRAM, path=os.defpath)):
         raise NoNamespaces("bubblewrap is not installed", _INSTALL)
     system = View((folder, "read") for folder in SYSTEM_FOLDERS)
     # Root in a container may have to make a user namespace, as other users always do.
-    for start in ([os.path.abspath(program)], [os.path.abspath(program), "--unshare-user"]):
-        command = Namespaces(start, system).command(["/bin/sh", "-c", ":"], "/", {})
-        try:
-            done = subprocess.run(
-                command, env={}, stdin=subprocess.DEVNULL, capture_output=True, timeout=PROBE_SECONDS
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise NoNamespaces(f"{program} does not run: {error}", _INSTALL) from error
-        if not done.returncode:
-            return start
+    for flags in ([], ["--unshare-user"]):
+        tools = Tools([os.path.abspath(program), *flags])
+        if not (cause := _failure_in(Namespaces(tools, system))):
+            joining = tools._replace(join=_join_command(has_own_users=bool(flags or os.geteuid())))
+            shared = SharedNamespaces(Namespaces(joining, system), "/", contextlib.nullcontext())
+            with contextlib.closing(shared):
+                return tools if _failure_in(shared.for_program("")) else joining
+    raise NoNamespaces(f"the host forbids namespaces ({cause})", _ALLOW)
+
+
+def _join_command(*, has_own_users: bool) -> list[str]:
+    users = ["--user", "--preserve-credentials"] if has_own_users else []
+    rights = ["/usr/bin/setpriv", "--no-new-privs", "--inh-caps=-all", "--bounding-set=-all,+dac_override"]
+    spaces = ["--mount", "--net", "--ipc", "--pid", "--root", "--wd", *users]
+    return ["/usr/bin/nsenter", *spaces, *([] if os.geteuid() else rights), "/usr/bin/env"]
+
+
+def _failure_in(namespaces: Namespaces) -> str:
+    command, quiet = namespaces.command(["/bin/sh", "-c", ":"], "/", {}), subprocess.DEVNULL
+    try:
+        done = subprocess.run(command, env={}, stdin=quiet, capture_output=True, timeout=PROBE_SECONDS)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
     said = done.stderr.decode(errors="replace").strip().partition("\n")[0].rstrip(".")
-    raise NoNamespaces(f"the host forbids namespaces ({said})", _ALLOW)
+    return (said or f"{PROGRAM} exited {done.returncode}") if done.returncode else ""
 
 
 def status_within(status: int) -> int:

@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import psutil
 
 from farm.system.guardian import RLIMIT_LOCKS, Guardian, kill_group, kill_where, mark_of
-from farm.system.namespaces import PROGRAM, Namespaces, status_within
+from farm.system.namespaces import PROGRAM, Namespaces, SharedNamespaces, status_within
 
 SWEEP_SECONDS = 0.5
 POLL_SECONDS = 0.01
@@ -242,6 +242,10 @@ class Supervisor:
         finally:
             self._running_marks.remove(mark)
 
+    def shared(self, namespaces: Namespaces, cwd: str) -> SharedNamespaces:
+        # The process that holds them must not get the mark of a program that is being started.
+        return SharedNamespaces(namespaces, cwd, self._starting)
+
     def kill_leftovers(self) -> None:
         """Kills all that the programs which have ended had started, even outside their groups."""
 
@@ -257,8 +261,7 @@ class Supervisor:
         kill_where(is_left)
 
     def _run(self, launch: Launch, output: _Output, watch: Watch, mark: int) -> Ended:
-        if not launch.namespaces:
-            self._forget_own_peak()
+        self._forget_own_peak()
         watch.set_clock(running=True)
         with output.write_end() as pipe, self._starting, _marked(mark):
             group = ProcessGroup(launch, self.guardian, pipe)

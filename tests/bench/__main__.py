@@ -8,13 +8,15 @@ from pathlib import Path
 import psutil
 
 from farm.system.host import usable_cores
-from tests.bench import board, keys, overhead, prepare, schedule, store, wrap
+from tests.bench import board, keys, overhead, prepare, schedule, store, toolkits, wrap
 
 SUITES = {
     "keys-tree": keys.whole_tree_rows,
     "keys-heavy": keys.heavy_kernel_rows,
     "keys-short": keys.short_key_rows,
     "keys-cpu": keys.cpu_rows,
+    "isolation": toolkits.isolation_rows,
+    "toolkits": toolkits.toolkit_rows,
     "schedule": schedule.rows,
     "overhead": overhead.rows,
     "prepare": prepare.rows,

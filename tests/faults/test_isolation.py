@@ -42,6 +42,7 @@ attempt("network", lambda: socket.create_connection(("127.0.0.1", given["port"])
 attempt("abstract socket", lambda: socket.socket(socket.AF_UNIX).connect("\\0" + given["abstract"]))
 attempt("process", lambda: open(f"/proc/{given['process']}/cmdline").read().startswith("sleep"))
 attempt("variables", lambda: any(map(shows_secret, glob.glob("/proc/[0-9]*/environ"))))
+attempt("rights", lambda: int(open("/proc/self/status").read().split("CapEff:")[1].split()[0], 16) > 2)
 attempt("cache", lambda: bool(glob.glob(given["cache"])))
 for name, path in given["read"].items():
     attempt(name, lambda: bool(open(path).read()))
@@ -118,7 +119,9 @@ def test_a_compile_and_a_key_get_nothing_that_is_forbidden(
     farm.finish(farm.submit(ONE), ONE)
     for program in ("asc_opc", "bisheng"):
         got = json.loads((site.folder / f"{program}-gate/got").read_text())
-        assert got == (EVERYTHING if isolation == "off" else [])
+        assert set(got) - ({"rights"} if isolation == "off" else set()) == set(
+            EVERYTHING if isolation == "off" else []
+        )
 
 
 @pytest.mark.parametrize(

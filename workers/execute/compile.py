@@ -36,6 +36,24 @@ class KeyFailed(Failed):
         self.status, self.log = status, log
 
 
+class KeyPlace:
+    """A sandbox in which keys are compiled. They share its namespaces, as they would under make."""
+
+    def __init__(self, sandbox: Sandbox, workplace: Workplace) -> None:
+        self.sandbox, self.workplace = sandbox, workplace
+        self._shared = sandbox.namespaces and workplace.supervisor.shared(sandbox.namespaces, sandbox.cwd)
+
+    def launch(self, launch: Launch, args: list[str]) -> Launch:
+        return launch._replace(
+            args=args, namespaces=self._shared.for_program(args[0]) if self._shared else None
+        )
+
+    def close(self) -> None:
+        """For when no key runs any more."""
+        if self._shared:
+            self._shared.close()
+
+
 def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
     """If asc_opc fails after its tiling keys, any of them may be bad. So none is used again."""
     keys = execution.keys
@@ -94,14 +112,15 @@ def _is_left_out(action: Action, ended: Ended, log: str) -> bool:
 
 
 def compile_key(
-    recipe: KeyRecipe, launch: Launch, sandbox: Sandbox, watch: Watch, new_log: NewLog, workplace: Workplace
+    recipe: KeyRecipe, launch: Launch, place: KeyPlace, watch: Watch, new_log: NewLog
 ) -> CompiledKey:
     """Does what make would do for one key. `launch` gives the folder and the variables."""
+    sandbox, workplace = place.sandbox, place.workplace
     with contextlib.suppress(FileNotFoundError):
         os.unlink(sandbox.on_host(recipe.object))
     seconds, began = 0.0, time.monotonic()
     for command in recipe.commands:
-        ended = workplace.run(sandbox, launch._replace(args=command), output := new_log(sandbox), watch)
+        ended = workplace.run(sandbox, place.launch(launch, command), output := new_log(sandbox), watch)
         log, seconds = sandbox.anonymise(output.text), seconds + ended.seconds
         # A fallback gives other bytes, so a kill must not lead to it.
         if ended.status <= 0 or read_log(log).killed:

@@ -16,7 +16,8 @@ from farm.errors import FarmError
 from farm.settings import NPU_LABEL, Settings, kind_of
 from farm.store.backend import FORMAT
 from farm.system import credentials, host
-from farm.system.namespaces import Access, Namespaces, NoNamespaces, View, find_bubblewrap
+from farm.system.namespaces import Namespaces, NoNamespaces, Tools, find_tools
+from farm.system.view import Access, View
 from workers.scratch import host_folders
 
 # Where deploy/setup.sh keeps the password and Redis's data.
@@ -58,11 +59,11 @@ class Installation:
 class Isolation:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.bubblewrap: list[str] = []
+        self.tools: Tools | None = None
         # Why "auto" has had no effect.
         self.lack: NoNamespaces | None = None
         try:
-            self.bubblewrap = [] if settings.isolation == "off" else find_bubblewrap()
+            self.tools = None if settings.isolation == "off" else find_tools()
         except NoNamespaces as lack:
             if settings.isolation == "required":
                 raise FarmError(f'isolation is "required", but {lack}') from None
@@ -70,7 +71,7 @@ class Isolation:
 
     def installation(self, env: Mapping[str, str], toolkit: Toolkit | None) -> Installation:
         includes = toolkit_includes(toolkit) if toolkit else ToolkitIncludes()
-        if not self.bubblewrap:
+        if not self.tools:
             return Installation(env, toolkit, includes, not_isolated=str(self.lack or ""))
         settings = self._settings
         needed = [*needed_folders(env, toolkit), *_own_python()] if toolkit else []
@@ -80,7 +81,7 @@ class Isolation:
         compiles = View([*shown.items(), *hidden])
         jobs = View([*((path, "write") for path in shown), *hidden], rest="write")
         return Installation(
-            env, toolkit, includes, Namespaces(self.bubblewrap, compiles), Namespaces(self.bubblewrap, jobs)
+            env, toolkit, includes, Namespaces(self.tools, compiles), Namespaces(self.tools, jobs)
         )
 
 

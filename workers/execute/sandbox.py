@@ -17,9 +17,9 @@ from farm.store.snapshot import MAX_BLOB_BYTES
 from farm.system.content import Content, digest_of_content, file_content
 from farm.system.files import digest_of_file, is_utf8, stamp
 from farm.system.globs import Finder
-from farm.system.namespaces import Access, Mount
 from farm.system.process import Launch
 from farm.system.removal import remove_path
+from farm.system.view import Access, Mount
 from workers.execute.input_cache import InputCache
 from workers.execute.isolation import Installation
 from workers.execute.run_folders import Copy, RunFolder
@@ -94,6 +94,10 @@ class Sandbox:
         self._folders: Sequence[str] = ()
         self._filled = 0.0
 
+    @property
+    def cwd(self) -> str:
+        return str(Path(self.inside, self.action.cwd or ""))
+
     def fill(self, inputs: Inputs, cache: InputCache, *folders: str, writable: bool) -> None:
         """Of what was in the sandbox before, only untouched copies of the same inputs stay."""
         action, copies = self.action, self._copies
@@ -148,9 +152,7 @@ class Sandbox:
         namespaces = self.namespaces and self.namespaces.adding(
             *(self._mount(one, "write") for one in writable)
         )
-        return Launch(
-            args, {**base, **env}, str(Path(self.inside, self.action.cwd or "")), namespaces=namespaces
-        )
+        return Launch(args, {**base, **env}, self.cwd, namespaces=namespaces)
 
     def on_host(self, path: str) -> str:
         """For a path that a compile has named. No link is followed: it could lead to the worker's files."""

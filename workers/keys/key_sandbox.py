@@ -4,7 +4,7 @@ from farm.cann.compiler.environment import CALL_ENV
 from farm.cann.key_actions import HostPaths, KeyBatch
 from farm.store.tiling_keys import CompiledKey
 from farm.system.process import Watch
-from workers.execute.compile import NewLog, compile_key
+from workers.execute.compile import KeyPlace, NewLog, compile_key
 from workers.execute.execution import Abandoned, Workplace
 from workers.execute.isolation import Installation
 from workers.execute.run_folders import RunFolder
@@ -18,14 +18,17 @@ class KeySandbox:
         toolkit = installation.toolkit
         if not (toolkit and installation.has(batch.shared.toolkit, until=0)):
             raise Abandoned
-        self.key_batch, self.toolkit, self._workplace = batch, toolkit, workplace
-        self._sandbox = sandbox = Sandbox(batch.shared, folder, installation)
+        self.key_batch, self.toolkit = batch, toolkit
+        sandbox = Sandbox(batch.shared, folder, installation)
         self._paths = HostPaths(sandbox.inside, toolkit)
         sandbox.action = self._paths.restore_action(batch.shared)
         sandbox.fill(batch.sources, workplace.cache, writable=False)
-        self._launch = sandbox.command()
+        self._place, self._launch = KeyPlace(sandbox, workplace), sandbox.command()
         self._launch.env.update(CALL_ENV | self._launch.env)
 
     def compile(self, index: int, watch: Watch, new_log: NewLog) -> CompiledKey:
         recipe = self._paths.restore_recipe(self.key_batch.recipes[index][1])
-        return compile_key(recipe, self._launch, self._sandbox, watch, new_log, self._workplace)
+        return compile_key(recipe, self._launch, self._place, watch, new_log)
+
+    def close(self) -> None:
+        self._place.close()

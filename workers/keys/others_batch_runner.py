@@ -56,6 +56,8 @@ class OthersBatchRunner:
         in_background(self._remove)
 
     def _remove(self) -> None:
+        if self._sandbox:
+            self._sandbox.close()
         self._workplace.supervisor.kill_leftovers()
         self._workplace.folders.release(self._folder, reusable=False)
 

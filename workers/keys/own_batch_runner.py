@@ -15,9 +15,8 @@ from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys
 from farm.system.content import digest_of_content, write_content
 from farm.system.logging import log
 from farm.system.process import Launch, Watch
-from workers.execute.compile import NewLog, compile_key
+from workers.execute.compile import KeyPlace, NewLog, compile_key
 from workers.execute.execution import Abandoned, Execution
-from workers.execute.sandbox import Sandbox
 from workers.keys.attempt import KeyEnd
 from workers.keys.context import KeyServices
 from workers.keys.kernel import Kernel
@@ -30,7 +29,7 @@ class OwnBatchRunner:
         self,
         services: KeyServices,
         execution: Execution,
-        sandbox: Sandbox,
+        place: KeyPlace,
         keys: KeyBatch,
         recipes: Sequence[KeyRecipe],
         launch: Launch,
@@ -47,7 +46,8 @@ class OwnBatchRunner:
         # What one of the keys has printed.
         self.last_log = ""
         self._services, self._workplace, self._execution = services, services.workplace, execution
-        self._sandbox, self._key_batch, self._recipes, self._launch = sandbox, keys, recipes, launch
+        self._place, self._sandbox = place, place.sandbox
+        self._key_batch, self._recipes, self._launch = keys, recipes, launch
         self._key_sandbox: KeySandbox | None = None
         # For the thread that answers make, until None.
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -104,6 +104,7 @@ class OwnBatchRunner:
                 folder = workplace.folders.new()
                 afterwards.callback(workplace.folders.release, folder, reusable=False)
                 self._key_sandbox = KeySandbox(workplace, folder, self._key_batch, installation)
+                afterwards.callback(self._key_sandbox.close)
             yield
 
     def _serve(self, kernel: Kernel, cached: dict[int, KeyFacts], watch: Watch) -> None:
@@ -171,9 +172,7 @@ class OwnBatchRunner:
             key = self._key_sandbox.compile(index, watch, new_log)
             write_content(self._object(index), key.object)
         else:
-            key = compile_key(
-                self._recipes[index], self._launch, self._sandbox, watch, new_log, self._workplace
-            )
+            key = compile_key(self._recipes[index], self._launch, self._place, watch, new_log)
         self.origins[index] = self._workplace.worker, digest_of_content(key.object)
         return key
 

@@ -13,8 +13,8 @@ from farm.action import digest_of
 from farm.cann.compiler.makefile import KEY_OPTION
 from farm.system.call_server import CallServer, Connection
 from farm.system.files import write_atomically
-from farm.system.namespaces import Mount
 from farm.system.process import Launch
+from farm.system.view import Mount
 from workers.keys.jobserver import MAKE_FLAGS
 
 MAKE = "make"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from farm.cann.compiler.toolkit import PROGRAMS, Toolkit
-from farm.system.namespaces import SYSTEM_FOLDERS
+from farm.system.view import SYSTEM_FOLDERS
 
 PYTHON_SECONDS = 30
 # How deep in a toolkit its links to other folders are looked for. `latest` consists of such links.

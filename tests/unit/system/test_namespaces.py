@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from farm.system.namespaces import SYSTEM_FOLDERS, Namespaces, View, find_bubblewrap, status_within
+from farm.system.namespaces import Namespaces, find_tools, status_within
+from farm.system.view import SYSTEM_FOLDERS, View
 
 TRY_EACH = (
     'for f; do if ! cat "$f"; then echo hidden; elif (: >> "$f"); then echo write; else echo read; fi; done'
@@ -29,7 +30,7 @@ def test_a_program_has_exactly_the_access_that_its_view_gives(tmp_path, seed, re
     # What is shown can also be reached by the path that its rule has.
     shown = [f"{path}/file" for path, access in rules if access != "hidden" and os.path.isdir(path)]
     files = [*(f"{folder}/file" for folder in folders[1:]), *shown]
-    command = Namespaces(find_bubblewrap(), view).command(["/bin/sh", "-c", TRY_EACH, "sh", *files], "/", {})
+    command = Namespaces(find_tools(), view).command(["/bin/sh", "-c", TRY_EACH, "sh", *files], "/", {})
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.split() == list(map(view.access, files))
 
