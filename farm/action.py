@@ -20,6 +20,10 @@ StepKind = Literal["compile", "output_json", "job"]
 AUXILIARY_KINDS: tuple[StepKind, ...] = ("output_json",)
 
 
+def without_host_headers(toolkit_id: str) -> str:
+    return toolkit_id.partition("+")[0]
+
+
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 

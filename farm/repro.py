@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from shlex import quote
 
-from farm.action import DEVICE, Action, Inputs
+from farm.action import DEVICE, Action, Inputs, without_host_headers
 from farm.cann.compiler.environment import CALL_ENV
-from farm.cann.compiler.toolkit import is_simulated, without_host_headers
+from farm.cann.compiler.toolkit import is_simulated
 from farm.cann.names import OUTPUT_FOLDER, WORK_FOLDER
 from farm.errors import InputError
 from farm.settings import Settings
@@ -17,7 +17,8 @@ from farm.store.store import Store
 from farm.system.removal import remove_tree
 from farm.toolkits import local_toolkit, with_toolkit
 from workers.execute.input_cache import InputCache
-from workers.execute.isolation import Installation, Isolation
+from workers.execute.installation import Installation
+from workers.execute.isolation import Isolation
 from workers.execute.sandbox import PRIVATE_FOLDERS, Sandbox
 
 _MAKE_LIST = """\

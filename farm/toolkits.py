@@ -10,6 +10,7 @@ from farm.cann.compiler.toolkit import (
     UNKNOWN_VERSION,
     Toolkit,
     find_toolkit,
+    fingerprint_in,
     named_by,
     toolkit_version,
     versions_named_by,
@@ -80,20 +81,31 @@ def _choose_script(settings: Settings) -> Script:
     if own_version and not wanted:
         return own
     versions = ({own: own_version} if own_version else {}) | listed_versions(settings)
-    named = versions_named_by(wanted, versions.values()) if wanted else []
-    # A fingerprint takes far longer than a version, so only these get one.
-    scripts = [script for script, version in versions.items() if version in named] or list(versions)
     if not wanted and len(set(versions.values())) > 1:
         return own
+    # A fingerprint takes far longer than a version, so only those that the name may fit get one.
+    named = versions_named_by(wanted, versions.values()) if wanted else []
     by_id: dict[str, Script] = {}
-    for script in scripts:
-        if toolkit := toolkit_of(settings, script)[1]:
+    for script, version in versions.items():
+        if version in named:
+            toolkit = toolkit_of(settings, script)[1]
+        elif named or (wanted and not fingerprint_in(wanted, version)):
+            continue
+        else:
+            toolkit = _if_readable(settings, script)
+        if toolkit:
             by_id.setdefault(toolkit.id, script)
     found = {one: by_id[one] for one in (named_by(wanted, by_id) if wanted else by_id)}
     if wanted and len(found) > 1 and own not in found.values():
         listing = ", ".join(f"{one} ({script})" for one, script in found.items())
         raise InputError(f"{wanted} names several toolkits of this host: {listing}. Name one of them.")
     return next(iter(found.values())) if len(found) == 1 else own
+
+
+def _if_readable(settings: Settings, script: Script) -> Toolkit | None:
+    with contextlib.suppress(FarmError):
+        return toolkit_of(settings, script)[1]
+    return None
 
 
 def _memo(settings: Settings) -> Path:

@@ -68,6 +68,10 @@ class CvTree(Toolkit):
         write(self.source_of(op).with_suffix(".h"), f"// {op}\n")
         append(self.library, f"{struct_line(op)}\n")
 
+    def add_for(self, soc, op):
+        """An operator of one kernel, for another SOC. `check` does not know it."""
+        self._files.add(op, [entry(f"{op}_0", KERNEL_DTYPES[0])], soc)
+
     def source_of(self, op):
         return self._files.source(snake_case(op))
 

@@ -9,12 +9,12 @@ from dataclasses import replace
 from farm.errors import FarmError
 from farm.services import Services
 from farm.system.logging import log
-from workers.capabilities import Capabilities, failed_probes
+from workers.capabilities import Capabilities
+from workers.probes import PROBE_EVERY_SECONDS, failed_probes
 from workers.scratch import Scratch
 from workers.toolkits import Toolkits
 
 # Labels come and go, as when a device fails.
-PROBE_EVERY_SECONDS = 300
 RENEW_SCRATCH_EVERY_TICKS = 30
 
 

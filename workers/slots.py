@@ -97,7 +97,7 @@ class Slots:
             execution.abort.set()
 
     def start_shard(self, claim: Claim, share: Share | None) -> None:
-        installation = self.capabilities.installation(claim.needs.tagged("toolkit"))
+        installation = self.capabilities.installation_for(claim.needs)
         for lease in claim.leases:
             say = partial(self._board.say, lease.ticket.id, claim.token, self._name)
             execution = Execution(lease.ticket, claim.needs, installation, self._runner.workplace, say=say)

@@ -1,26 +1,25 @@
 """Follows one environment script, and serves its toolkit for as long as that is whole and unchanged."""
 
-import tempfile
 import time
 
 from farm.cann.compiler.environment import compiler_environment
 from farm.cann.compiler.file_digests import stamps_within
-from farm.cann.compiler.toolkit import UNKNOWN_VERSION, toolkit_homes
+from farm.cann.compiler.toolkit import toolkit_homes
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.system.files import Stamp, stamp
 from farm.system.logging import log
-from farm.system.process import Launch
 from farm.toolkits import Script, toolkit_of
-from workers.capabilities import failure_of
-from workers.execute.isolation import Installation, Isolation
+from workers.execute.installation import Installation
+from workers.execute.isolation import Isolation
+from workers.probes import PROBE_EVERY_SECONDS, defect_of
 
 # No installer rests for so long between two files.
 MAX_QUIET_SECONDS = 20
 # Far more than the clocks of a host and its file server differ.
 SURELY_INSTALLED_SECONDS = 600
-# A script may source others, whose changes no stamp shows.
-PROBE_EVERY_SECONDS = 300
+# The share of time for listing the files of a toolkit that has a defect. Many workers may share its disk.
+BROKEN_TOOLKIT_SHARE = 0.02
 STILL_CHANGING = "its files have just changed, and may still be being installed"
 
 
@@ -43,6 +42,10 @@ class ToolkitSource:
         self._files: dict[str, Stamp] = {}
         self._quiet_since = self._next_look = self._next_probe = 0.0
 
+    @property
+    def is_changing(self) -> bool:
+        return self.problem == STILL_CHANGING
+
     def serve_at_once(self) -> None:
         """For a toolkit that a user has just named, and so is installed."""
         self.latest = self._probe()
@@ -64,6 +67,7 @@ class ToolkitSource:
         toolkit = served.toolkit
         assert toolkit
         is_changed = has_changed(served, share) or self._script_stamp != self._stamp_of_script()
+        # A script may source others, whose changes no stamp shows.
         if not is_changed and time.monotonic() < self._next_probe:
             return
         if is_changed:
@@ -76,13 +80,14 @@ class ToolkitSource:
             self._set(probed, "")
 
     def _wait_for_quiet(self) -> None:
-        quiet, files = quiet_seconds(self._settings), self._stamps()
+        began, quiet, files = time.monotonic(), quiet_seconds(self._settings), self._stamps()
+        rest = max(quiet, (time.monotonic() - began) / BROKEN_TOOLKIT_SHARE)
         if files != self._files:
             self._files, self._quiet_since, self._next_probe = files, time.monotonic(), 0
             self._set(None, STILL_CHANGING)
         age = time.time() - max((mark.ctime for mark in files.values() if mark), default=0) / 1e9
         is_quiet = age > SURELY_INSTALLED_SECONDS or time.monotonic() - self._quiet_since >= quiet
-        self._next_look = time.monotonic() + (quiet if is_quiet else quiet / 4)
+        self._next_look = time.monotonic() + (rest if is_quiet else quiet / 4)
         if is_quiet and time.monotonic() >= self._next_probe:
             probed = self._probe()
             problem = defect_of(probed)
@@ -99,7 +104,7 @@ class ToolkitSource:
         return stamp(self.script) if self.script else None
 
     def _stamps(self) -> dict[str, Stamp]:
-        """Those of all its files, as an installer may be busy with some that no compile reads."""
+        """The stamps of all its files, as an installer may be busy with some that no compile reads."""
         return stamps_within(toolkit_homes(compiler_environment(self.script))) | {"": self._stamp_of_script()}
 
     def _set(self, served: Installation | None, problem: str) -> None:
@@ -117,19 +122,3 @@ def has_changed(installation: Installation, share_of_core: float) -> bool:
     toolkit = installation.toolkit
     assert toolkit
     return toolkit.changed(until=0 if toolkit.digests.seconds_until_due(share_of_core) else None)
-
-
-def defect_of(installation: Installation) -> str:
-    """An installer may have been stopped half way."""
-    if not (toolkit := installation.toolkit):
-        return "it puts neither asc_opc nor opc on PATH"
-    if toolkit.version == UNKNOWN_VERSION:
-        return "it has no file that gives its version"
-    with tempfile.TemporaryDirectory() as folder:
-        cwd = "/tmp" if installation.for_compiles else folder
-        env = {**installation.env, "HOME": cwd, "TMPDIR": cwd}
-        launch = Launch(
-            [str(toolkit.compiler), "--help"], env, cwd, namespaces=installation.for_compiles
-        ).as_started()
-        cause = failure_of(launch.args, launch.env, launch.cwd)
-    return cause and f"`{toolkit.compiler} --help` fails: {cause}"

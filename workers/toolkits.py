@@ -12,8 +12,9 @@ from farm.settings import Settings
 from farm.system.threads import in_background
 from farm.toolkits import NO_COMPILER, listed_scripts
 from workers.capabilities import Capabilities
-from workers.execute.isolation import Installation, Isolation
-from workers.toolkit_source import STILL_CHANGING, ToolkitSource, has_changed, quiet_seconds
+from workers.execute.installation import Installation
+from workers.execute.isolation import Isolation
+from workers.toolkit_source import ToolkitSource, has_changed, quiet_seconds
 
 # The share of one core for checking all toolkits, each of which has thousands of files.
 CHECK_SHARE = 0.01
@@ -44,7 +45,7 @@ class Toolkits:
             raise FarmError(NO_COMPILER)
 
     def look(self) -> Capabilities:
-        """Returns at once. What takes time shows in a later call."""
+        """New toolkits are read in other threads, so they show in a later call."""
         self._follow_listing()
         # A worker that has never had a toolkit of its own has its others from `toolkits`.
         own = [self._own] if self._own.served or self._own.problem else []
@@ -90,5 +91,6 @@ class Toolkits:
     def _wait_for_first_looks(self) -> None:
         """A build that found the worker without them would fail. Only a new installation takes long."""
         deadline = time.monotonic() + 1.5 * quiet_seconds(self._settings)
-        while STILL_CHANGING in self.look().unserved.values() and time.monotonic() < deadline:
+        while any(source.is_changing for source in self._listed.values()) and time.monotonic() < deadline:
+            self.look()
             time.sleep(POLL_SECONDS)

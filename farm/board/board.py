@@ -129,7 +129,12 @@ class Board:
         """`leases` are (ticket id, token) pairs. Those that are revoked come back as "<token> <id>"."""
         who = info.model_dump(include={"name", "origin", "channel"})
         call = self._call(
-            "heartbeat", info=info.model_dump_json(), leases=leases, toolkits=info.tagged("toolkit"), **who
+            "heartbeat",
+            info=info.model_dump_json(),
+            leases=leases,
+            toolkits=info.tagged("toolkit"),
+            toolkit_seconds=TOOLKIT_SECONDS,
+            **who,
         )
         return _parse(HeartbeatReply, self.client.once(call))
 

@@ -6,7 +6,17 @@ from typing import Annotated, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, PlainSerializer
 
-from farm.action import AUXILIARY_KINDS, Digest, File, Frozen, InnerPath, Result, StepKind, TilingKeyCounts
+from farm.action import (
+    AUXILIARY_KINDS,
+    Digest,
+    File,
+    Frozen,
+    InnerPath,
+    Result,
+    StepKind,
+    TilingKeyCounts,
+    without_host_headers,
+)
 from farm.journal import Attempt, KeyOutcome, SlotUse, Text
 from farm.settings import KeyMode
 
@@ -55,6 +65,11 @@ CANN_LABEL = "cann"
 ISOLATED = "isolation:on"
 
 
+def release_tag(toolkit: str) -> str:
+    """For jobs, which get a toolkit whatever C++ headers the host has. `lua/claim.lua` has this too."""
+    return f"release:{without_host_headers(toolkit)}"
+
+
 def compiler_tag(compiler: str, toolkit: str) -> str:
     return f"compiler:{compiler}@{toolkit}"
 
@@ -75,7 +90,7 @@ class WorkerInfo(Identity):
     channel: str = ""
     version: str = ""
     arch: str = ""
-    # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>", ISOLATED, `compiler_tag`s and labels.
+    # "soc:<name>", "toolkit:<id>", "rules:<version>", "worker:<name>", labels, and the tags above.
     tags: list[str] = []
     slots: int = 0
     interactive_slots: int = 0
@@ -121,10 +136,12 @@ class WorkerInfo(Identity):
     def notes(self) -> list[str]:
         """What else its administrator should know."""
         notes = [f"it does not isolate steps, since {self.not_isolated}"] if self.not_isolated else []
-        notes += (f"it does not serve {script}: {why}" for script, why in self.unserved.items())
-        return notes + [
-            f"it keeps {toolkit} only for the builds that are running" for toolkit in self.retired
-        ]
+        kept = (f"it keeps {toolkit} only for the builds that are running" for toolkit in self.retired)
+        return [*notes, *(f"it {text}" for text in self.unserved_texts), *kept]
+
+    @property
+    def unserved_texts(self) -> list[str]:
+        return [f"does not serve {script}: {why}" for script, why in self.unserved.items()]
 
     @property
     def labels(self) -> list[str]:
@@ -162,7 +179,7 @@ class Needs(Frozen):
         return worker.protocol == PROTOCOL and not worker.paused and large_enough and has_all
 
     def is_quarantined_on(self, worker: WorkerInfo) -> bool:
-        return self.tagged("toolkit") in worker.quarantines
+        return any({f"toolkit:{one}", release_tag(one)} & set(self.tags) for one in worker.quarantines)
 
 
 class Ticket(Frozen):
@@ -480,7 +497,8 @@ class QueueInfo(BaseModel):
 
 
 def describe_needs(needs: Needs) -> str:
-    parts = [tag.partition("@")[0].replace(":", " ") if ":" in tag else f"label {tag}" for tag in needs.tags]
+    tags = (tag.replace("release:", "toolkit:") for tag in needs.tags)
+    parts = [tag.partition("@")[0].replace(":", " ") if ":" in tag else f"label {tag}" for tag in tags]
     parts += [
         f"{number} {unit}" for number, unit in ((needs.cores, "cores"), (needs.devices, "devices")) if number
     ]
@@ -509,6 +527,6 @@ def _describe(worker: WorkerInfo) -> str:
         f"{worker.cores} cores, {worker.devices} devices, {worker.memory / (1 << 30):.1f} GiB",
         "" if ISOLATED in worker.tags else "not isolated",
         worker.trouble,
-        *(f"it does not serve {script}: {why}" for script, why in worker.unserved.items()),
+        *(f"it {text}" for text in worker.unserved_texts),
     ]
     return "; ".join(filter(None, parts))

@@ -19,6 +19,7 @@ from farm.nightly.config import Nightly, load_nightly
 from farm.services import Services
 from farm.settings import Settings
 from farm.system.crashes import as_farm_error
+from farm.system.own_process import keep_memory_private
 from farm.system.text import printable
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ def command(**flags: Any) -> None:
     if flags["dry_run"]:
         _list(*_load(nightly, flags), as_json=flags["as_json"])
         return
+    # Under the systemd unit it runs as the same user as the jobs, and knows the password.
+    keep_memory_private()
     # Whoever runs a part is watching it.
     alert = Alert(
         nightly.model_copy(update={"on_failure": None}) if flags["only"] else nightly, flags["file"], say

@@ -18,11 +18,11 @@ from farm.settings import NPU_LABEL, Settings
 from farm.system import host
 from farm.system.logging import redact, redact_url
 from farm.system.text import counted, size
-from workers.capabilities import failed_probes
 from workers.capacity import Capacity
 from workers.devices import Devices
 from workers.execute.isolation import SETTINGS_FOLDER, Isolation
 from workers.execute.open_watcher import OpenWatcher
+from workers.probes import failed_probes
 from workers.scratch import scratch_root, take_scratch
 
 
@@ -92,9 +92,9 @@ def check_scratch(settings: Settings) -> Iterator[CheckResult]:
 
 def check_isolation(settings: Settings) -> Iterator[CheckResult]:
     isolation = Isolation(settings)
-    if isolation.tools:
-        yield ok("isolation", f"steps run under {isolation.tools.make[0]}")
-    elif lack := isolation.lack:
+    if isolation.commands:
+        yield ok("isolation", f"steps run under {isolation.commands.create[0]}")
+    elif lack := isolation.unavailable:
         yield warning("isolation", f"steps run in plain folders, since {lack.cause}", lack.fix)
     else:
         yield ok("isolation", 'steps run in plain folders, as isolation is "off"')
@@ -103,7 +103,7 @@ def check_isolation(settings: Settings) -> Iterator[CheckResult]:
             yield warning(
                 "isolation.folders", f"{path} does not exist", "Correct sandbox_read or sandbox_write."
             )
-    has_plain_jobs = not isolation.tools or host.has_ascend_driver()
+    has_plain_jobs = not isolation.commands or host.has_ascend_driver()
     files = filter(
         None, (settings.file, *Path(SETTINGS_FOLDER).glob("*.env"), Path.home() / ".aws/credentials")
     )

@@ -13,7 +13,7 @@ from farm.settings import Settings
 from farm.system.text import counted
 from farm.toolkits import listed_scripts, toolkit_of
 from workers.execute.isolation import Isolation
-from workers.toolkit_source import defect_of
+from workers.probes import defect_of
 
 SOURCE_IT = "Source the toolkit's set_env.sh, or name it with --toolkit-env or FARM_TOOLKIT_ENV."
 
@@ -34,6 +34,10 @@ def check_toolkit(env: Mapping[str, str], toolkit: Toolkit | None) -> Iterator[C
         folders = sorted({os.path.dirname(path) for path in toolkit.host_headers})
         text = f"an empty kernel reads {counted(len(toolkit.host_headers), 'header')} of this host, in"
         yield ok("toolkit.host-headers", "\n".join([text, *folders]))
+    elif program := toolkit.programs.get("bisheng") or toolkit.programs.get("ccec"):
+        text = f"`{program} -M` has listed no header of this host, so the id does not cover them"
+        fix = "Give all workers the same g++ and libc packages, and build with --no-cache after they change."
+        yield warning("toolkit.host-headers", text, fix)
     if toolkit.version == UNKNOWN_VERSION:
         text = f"no version in any of {', '.join(VERSION_FILES)}"
         yield warning("toolkit.version", text, "Point ASCEND_HOME_PATH at the folder that has them.")

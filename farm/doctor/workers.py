@@ -1,13 +1,15 @@
 """Checks the workers of a farm, and whether they can serve this host."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from farm.action import without_host_headers
 from farm.board.messages import ISOLATED, PROTOCOL, WorkerInfo
-from farm.cann.compiler.toolkit import Toolkit, without_host_headers
+from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.output.lists import RULES_VERSION
 from farm.doctor.findings import CheckResult, ok, problem, warning
-from farm.kernels.toolkit_choice import most_offered
+from farm.kernels.toolkit_choice import with_most_slots
 from farm.services import Services
 from farm.system.text import counted, listed
 
@@ -20,9 +22,9 @@ def check_workers(services: Services, socs: Sequence[str], own: Toolkit | None) 
             yield warning(
                 "worker.isolation", f"{worker.name} does not isolate steps, since {worker.not_isolated}", ""
             )
-        for script, why in worker.unserved.items():
+        for text in worker.unserved_texts:
             fix = "If no installer is running, run `farm doctor` on that host."
-            yield warning("worker.toolkit", f"{worker.name} does not serve {script}: {why}", fix)
+            yield warning("worker.toolkit", f"{worker.name} {text}", fix)
     ready = [worker for worker in workers if _can_compile(worker)]
     if not ready:
         text = "no worker can compile" if workers else "no worker is connected"
@@ -44,15 +46,16 @@ def _releases(workers: Sequence[WorkerInfo]) -> list[str]:
 
 
 def _splits(workers: Sequence[WorkerInfo]) -> Iterator[CheckResult]:
-    for release in _releases(workers):
-        names = defaultdict(list)
-        for worker in workers:
+    socs = sorted({soc for worker in workers for soc in worker.tagged("soc")})
+    for soc, release in itertools.product(socs, _releases(workers)):
+        able, names = [worker for worker in workers if soc in worker.tagged("soc")], defaultdict(list)
+        for worker in able:
             for toolkit in (one for one in worker.toolkits if without_host_headers(one) == release):
                 names[toolkit].append(worker.name)
         if len(names) > 1:
             lines = [f"{toolkit} on {listed(names[toolkit])}" for toolkit in sorted(names)]
-            chosen = most_offered(list(names), workers)
-            text = f"the hosts' C++ headers differ, so builds use only the workers of {chosen}"
+            chosen = with_most_slots(list(names), able)
+            text = f"the hosts' C++ headers differ, so for {soc} builds use only the workers of {chosen}"
             fix = (
                 "Give the hosts the same g++ and libc packages. If you know that the difference changes no "
                 "kernel, set FARM_IGNORE_HOST_HEADERS=true on all of them."

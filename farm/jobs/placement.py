@@ -4,7 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from farm.board.messages import CANN_LABEL, ISOLATED, PROTOCOL, CacheUse, Needs, WorkerInfo, describe_needs
+from farm.action import without_host_headers
+from farm.board.messages import (
+    CANN_LABEL,
+    ISOLATED,
+    PROTOCOL,
+    CacheUse,
+    Needs,
+    WorkerInfo,
+    describe_needs,
+    release_tag,
+)
 from farm.coordinator.build import Build
 from farm.errors import FarmError, InputError
 from farm.jobs.job import Job
@@ -39,7 +49,7 @@ class Hosts:
     def places(self, job: Job) -> dict[str | None, Needs]:
         # No worker has the tag of a name that was not found, so the job fails or is skipped.
         toolkit = self.toolkit_for(job) or job.toolkit
-        tags = (*job.requires, *([f"toolkit:{toolkit}"] if toolkit else []))
+        tags = (*job.requires, *([release_tag(toolkit)] if toolkit else []))
         tags += (ISOLATED,) if self._build.settings.isolation == "required" else ()
         needs = Needs(
             kind="job",
@@ -84,13 +94,14 @@ class Hosts:
     def _choose(self, wanted: str | None) -> str:
         """Empty if there is none. Then only the jobs that require it fail, for want of a worker."""
         try:
-            toolkit = choose_toolkit(self._services, [], self._build.say_and_accept_input, wanted).id
+            choice = choose_toolkit(self._services, [], self._build.say_and_accept_input, wanted)
         except InputError:
             raise
         except FarmError:
             if not self._services.is_remote:
                 self._build.warn(NO_TOOLKIT)
             return ""
+        toolkit = without_host_headers(choice.id)
         self._build.describe(toolkits=[toolkit])
         return toolkit
 

@@ -22,7 +22,7 @@ def verify(
     build: Build, plans: Sequence[Plan], options: CompileOptions, state: TreeState, sample: int | None
 ) -> None:
     toolkit = choose_toolkit(build.services, [plan.soc for plan in plans], build.say)
-    build.describe(toolkits=[toolkit.id])
+    build.describe(toolkits=[toolkit.id_for(plan.soc) for plan in plans])
     kernels = preview_kernels(build.services, build.snapshot, plans, toolkit, options, state)
     cached = [(kernel, kernel.result) for kernel in kernels if kernel.result]
     if not cached:

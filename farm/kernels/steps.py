@@ -72,18 +72,19 @@ class KernelSteps:
         self._scanner = SourceScanner(
             tree, snapshot, settings.extra_inputs, toolkit.home, caller, toolkit.includes
         )
-        self._snapshot, self._settings, self._toolkit, self._options = snapshot, settings, toolkit, options
-        tags = (f"soc:{soc}", f"toolkit:{toolkit.id}")
+        self._snapshot, self._settings, self._options = snapshot, settings, options
+        self._toolkit = toolkit.id_for(soc)
+        tags = (f"soc:{soc}", f"toolkit:{self._toolkit}")
         isolation = [ISOLATED] if settings.isolation == "required" else []
         self._compile_needs = Needs(
-            kind="compile", tags=(*tags, compiler_tag(options.compiler, toolkit.id), *isolation)
+            kind="compile", tags=(*tags, compiler_tag(options.compiler, self._toolkit), *isolation)
         )
         self._list_needs = Needs(kind="output_json", tags=(*tags, f"rules:{RULES_VERSION}"))
         self.tolerated: list[Stale] = []
 
     def recipe(self, script: Path) -> Recipe:
         sources = self._scanner.sources(script)
-        return Recipe.of(self._options.compiler, sources, self._library, self._toolkit.id, self._snapshot)
+        return Recipe.of(self._options.compiler, sources, self._library, self._toolkit, self._snapshot)
 
     def user_paths(self, script: Path) -> UserPaths:
         return UserPaths(self._scanner.mounts(script), self._originals)

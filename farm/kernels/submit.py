@@ -79,14 +79,14 @@ def add_plan(
         plan,
         services.store,
         simulated=services.simulate,
-        toolkit=toolkit.id,
+        toolkit=toolkit.id_for(plan.soc),
         flags=noted_flags(flags),
         kept=unconfigured_operators(state, path, plan),
     )
     root.refuse_misuse(
         one for one in plan.operators if options.publishes_parts or not _is_partial(one, options)
     )
-    build.describe(toolkits=[toolkit.id])
+    build.describe(toolkits=[toolkit.id_for(plan.soc)])
     for warning in plan.warnings:
         build.warn(warning)
     kernel_steps = KernelSteps(

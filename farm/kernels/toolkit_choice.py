@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from farm.action import without_host_headers
 from farm.board.messages import WorkerInfo, describe_workers
-from farm.cann.compiler.toolkit import Toolkit, is_simulated, named_by, without_host_headers
+from farm.cann.compiler.toolkit import Toolkit, is_simulated, named_by
 from farm.cann.inputs.toolkit_includes import ToolkitIncludes, toolkit_includes
 from farm.coordinator.placement import FIRST_WAIT_SECONDS
 from farm.errors import FarmError, InputError
@@ -22,6 +22,11 @@ class ToolkitChoice(NamedTuple):
     # Where this host has a toolkit, if it has one, so that paths into it can be told from inputs.
     home: Path | None
     includes: ToolkitIncludes = ToolkitIncludes()
+    # The workers of each SOC may have other C++ headers, and so another id for the same toolkit.
+    ids_by_soc: Mapping[str, str] = {}
+
+    def id_for(self, soc: str) -> str:
+        return self.ids_by_soc.get(soc, self.id)
 
 
 def choose_toolkit(
@@ -32,15 +37,17 @@ def choose_toolkit(
     _, own = local_toolkit(settings, simulate=services.simulate)
     if own and own.simulated and not services.simulate:
         raise InputError(f"{own.compiler} is the simulated compiler. Pass --simulate, or take it off PATH.")
-    if own and (services.simulate or not settings.toolkit or named_by(settings.toolkit, [own.id])):
-        if services.is_remote and own.programs and not own.simulated and "+" not in (settings.toolkit or ""):
-            # Without workers, the cache may still have all that the build needs.
-            with contextlib.suppress(FarmError):
-                return _workers_copy_of(own, services, socs, say)
-        return ToolkitChoice(own.id, own.home, toolkit_includes(own))
-    if not services.is_remote:
-        raise _lacking(settings, own)
-    return _offered(services, settings, socs, say)._replace(home=own.home if own else None)
+    if not (own and (services.simulate or not settings.toolkit or named_by(settings.toolkit, [own.id]))):
+        if not services.is_remote:
+            raise _lacking(settings, own)
+        return _offered(services, socs, say, settings.toolkit)._replace(home=own.home if own else None)
+    names_headers = settings.toolkit and settings.toolkit != without_host_headers(settings.toolkit)
+    if services.is_remote and own.programs and not own.simulated and not names_headers:
+        # This host compiles nothing, so the workers' headers count. With no worker, the cache may suffice.
+        with contextlib.suppress(FarmError):
+            name = without_host_headers(own.id)
+            return _offered(services, socs, say, name, waits=bool(own.host_headers))._replace(home=own.home)
+    return ToolkitChoice(own.id, own.home, toolkit_includes(own))
 
 
 def check_toolkit(services: Services) -> None:
@@ -49,12 +56,15 @@ def check_toolkit(services: Services) -> None:
         choose_toolkit(services, services.socs, lambda _: None)
 
 
-def most_offered(toolkits: Sequence[str], workers: Sequence[WorkerInfo]) -> str:
-    """Of those that differ only in the hosts' headers. All submitters choose alike, and so share a cache."""
-    slots = Counter[str]()
-    for worker in workers:
-        slots.update(dict.fromkeys(worker.toolkits, worker.slots))
-    return max(sorted(toolkits), key=slots.__getitem__)
+def with_most_slots(toolkits: Sequence[str], workers: Sequence[WorkerInfo]) -> str | None:
+    """The id that these workers serve best, if they serve any. So all submitters share a cache."""
+
+    def slots(toolkit: str) -> tuple[int, int]:
+        serving = [worker for worker in workers if toolkit in worker.toolkits]
+        sound = [worker for worker in serving if toolkit not in worker.quarantines]
+        return sum(worker.slots for worker in sound), len(serving)
+
+    return max((one for one in sorted(toolkits) if any(slots(one))), key=slots, default=None)
 
 
 def _lacking(settings: Settings, own: Toolkit | None) -> FarmError:
@@ -67,43 +77,43 @@ def _lacking(settings: Settings, own: Toolkit | None) -> FarmError:
     return InputError(f"This host has several toolkits: {has}. Choose one with --toolkit.")
 
 
-def _workers_copy_of(
-    own: Toolkit, services: Services, socs: Sequence[str], say: Callable[[str], None]
-) -> ToolkitChoice:
-    """Their C++ headers may differ from this host's, which compiles nothing."""
-    settings = with_toolkit(services.settings, without_host_headers(own.id))
-    if not own.host_headers:
-        settings = settings.model_copy(update={"wait": False, "worker_grace": 0})
-    return _offered(services, settings, socs, say)._replace(home=own.home)
-
-
 def _offered(
-    services: Services, settings: Settings, socs: Sequence[str], say: Callable[[str], None]
+    services: Services,
+    socs: Sequence[str],
+    say: Callable[[str], None],
+    name: str | None,
+    *,
+    waits: bool = True,
 ) -> ToolkitChoice:
-    deadline, told = time.monotonic() + min(FIRST_WAIT_SECONDS, settings.worker_grace), False
+    """The workers' toolkit of that name, or their only one."""
+    settings, began, told = services.settings, time.monotonic(), False
+    deadline = began + (min(FIRST_WAIT_SECONDS, settings.worker_grace) if waits else 0)
+    waits_for_ever = waits and settings.wait
+    wanted = (f"soc {' or '.join(socs)} and " if socs else "") + (f"toolkit {name}" if name else "a toolkit")
     while True:
         workers = services.board.workers()
         able = [w for w in workers if not w.paused and (not socs or set(socs) & set(w.tagged("soc")))]
         offered = sorted({one for worker in able for one in worker.toolkits if not is_simulated(one)})
-        offered = named_by(settings.toolkit, offered) if settings.toolkit else offered
+        offered = named_by(name, offered) if name else offered
         if len(set(map(without_host_headers, offered))) > 1:
             raise InputError(
                 f"The workers offer several toolkits: {', '.join(offered)}. Choose one with --toolkit. "
                 + describe_workers(workers)
             )
-        if offered:
+        if chosen := with_most_slots(offered, able):
             # A worker describes its toolkit just after it has announced it.
-            if text := services.board.includes_of(chosen := most_offered(offered, able)):
-                return ToolkitChoice(chosen, None, ToolkitIncludes.model_validate_json(text))
-            deadline += settings.tick / 4
-        wanted = f"toolkit {settings.toolkit}" if settings.toolkit else "a toolkit"
-        if socs:
-            wanted = f"soc {' or '.join(socs)} and {wanted}"
-        if not settings.wait and time.monotonic() > deadline:
+            if text := services.board.includes_of(chosen):
+                of_soc = {soc: [worker for worker in able if soc in worker.tagged("soc")] for soc in socs}
+                ids = {soc: with_most_slots(offered, of_soc[soc]) or chosen for soc in socs}
+                return ToolkitChoice(chosen, None, ToolkitIncludes.model_validate_json(text), ids)
+            deadline = max(deadline, began + FIRST_WAIT_SECONDS)
+        if not waits_for_ever and time.monotonic() > deadline:
+            if chosen:
+                raise FarmError(f"The workers have not described toolkit {chosen}. Read their logs.")
             simulate = any(is_simulated(one) for worker in workers for one in worker.toolkits)
             fix = "Start one, or pass --wait." + " To use the simulated ones, pass --simulate." * simulate
             raise FarmError(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
-        if settings.wait and not (told or offered):
+        if waits_for_ever and not (told or chosen):
             told = True
             say(f"Waiting for a worker with {wanted}. {describe_workers(workers)}")
         time.sleep(settings.tick / 2)

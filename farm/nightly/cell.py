@@ -106,7 +106,7 @@ class Cell:
         settings = self._settings
         state = TreeState(plan.tree, settings.home, toolkit_script(settings), settings.cmake_args)
         self.root = add_plan(build, plan, path, toolkit, options, targets.append, state)
-        self.plan, self.operators, self.toolkit = plan, targets, toolkit.id
+        self.plan, self.operators, self.toolkit = plan, targets, toolkit.id_for(self.soc)
         if flags := self.root.origin.flags:
             build.warn(f"{self.scope} is built with {' '.join(flags)}, as its {CMAKE_CACHE} asks.")
         for target in targets:

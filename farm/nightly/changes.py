@@ -52,7 +52,7 @@ class NightComparison:
         ran = {key for key, result in earlier.standings if result.passed is not None} - set(earlier.idle)
         self._no_longer_run = [key for key in self.results.idle if key in ran]
         manifests = [run.manifest for run in runs if run.manifest]
-        self._toolkit_before = next((one.toolkits for one in manifests if one.toolkits), None)
+        self._toolkit_before = next((one.toolkit_summary for one in manifests if one.toolkit_summary), None)
         self._changed_operators = list(self._find_changed_operators(manifests))
         self._unknown_commits: list[str] = []
         commits = self._find_commits(self._green, matrix.cells) if self._green else ()
@@ -101,7 +101,7 @@ class NightComparison:
         }
 
     def _toolkit_change(self) -> dict[str, str] | None:
-        before, now = self._toolkit_before, self._tonight.toolkits
+        before, now = self._toolkit_before, self._tonight.toolkit_summary
         return {"before": before, "now": now} if before and now and before != now else None
 
     def _find_changed_operators(self, earlier: Sequence[RunManifest]) -> Iterator[tuple[str, str]]:

@@ -25,8 +25,8 @@ def compare_runs(a: RunManifest, b: RunManifest) -> list[Difference]:
 
 def describe_origins(a: RunManifest, b: RunManifest) -> Iterator[str]:
     """What may explain the differences."""
-    if a.toolkits != b.toolkits:
-        yield f"toolkit: {a.toolkits or None} in A, {b.toolkits or None} in B"
+    if a.toolkit_summary != b.toolkit_summary:
+        yield f"toolkit: {a.toolkit_summary or None} in A, {b.toolkit_summary or None} in B"
     commits = {cell.scope: cell.commit for cell in a.cells}
     for cell in b.cells:
         if commits.get(cell.scope, cell.commit) != cell.commit:

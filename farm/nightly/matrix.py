@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from farm.action import without_host_headers
 from farm.cann.plan.plan import shared_script_warnings
 from farm.coordinator.build import Build
 from farm.coordinator.graph import Target
@@ -107,7 +108,7 @@ class Matrix:
         """Returns those that do not wait for a package, even through others."""
         early: list[Target] = []
         steps, no_cache = {one.step.name: one for one in self._awaitable}, self._options.cache != "use"
-        chosen = {wanted: toolkit.id for wanted, toolkit in self._toolkits.items()}
+        chosen = {wanted: without_host_headers(toolkit.id) for wanted, toolkit in self._toolkits.items()}
         # If all trees have one toolkit, the jobs that test them get it too.
         if len(set(chosen.values())) == 1 and not self._build.settings.toolkit:
             chosen[None] = next(iter(chosen.values()))

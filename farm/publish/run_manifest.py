@@ -57,7 +57,7 @@ class RunManifest(BaseModel):
     only: list[str] = []
 
     @property
-    def toolkits(self) -> str:
+    def toolkit_summary(self) -> str:
         """Each that its cells have used. If there are several, each is followed by its trees."""
         trees = defaultdict(list)
         for cell in self.cells:

@@ -86,7 +86,7 @@ def workers_table(workers: Sequence[WorkerInfo]) -> str:
 
 
 def toolkit_line(build: BuildRecord) -> list[str]:
-    """None if it has used no toolkit."""
+    """The summary's line about toolkits, if the build has used any."""
     toolkits = build.all_toolkits
     return [f"Toolkit{'s' * (len(toolkits) > 1)}: {', '.join(toolkits)}"] if toolkits else []
 

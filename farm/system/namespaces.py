@@ -25,6 +25,11 @@ _FEW_DEVICES = (
     *("--symlink", "/proc/self/fd", "/dev/fd", "--symlink", "fd/0", "/dev/stdin"),
     *("--symlink", "fd/1", "/dev/stdout", "--symlink", "fd/2", "/dev/stderr"),
 )
+# Those of a crash, a limit or a kill. Any other status above 128 is taken for the program's own.
+_FATAL_SIGNALS = {
+    signal.Signals[f"SIG{name}"]
+    for name in ("ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "SEGV", "TERM", "XCPU", "XFSZ")
+}
 _INSTALL = "Install it with `apt-get install bubblewrap` or `dnf install bubblewrap`."
 _ALLOW = (
     "Allow user namespaces: `sysctl user.max_user_namespaces=15000`, and on Ubuntu also "
@@ -40,51 +45,55 @@ class NoNamespaces(FarmError):
         self.cause, self.fix = cause, fix
 
 
-class Tools(NamedTuple):
+class NamespaceCommands(NamedTuple):
     """The starts of two commands that work on this host."""
 
-    make: Sequence[str]
+    create: Sequence[str]
     # Empty if the host lets no program join namespaces, as where bubblewrap is setuid.
     join: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Namespaces:
-    """One program's. If its view shows the rest of the host, it also keeps the network and devices."""
+    """Those in which one program runs. If they show the whole host, it keeps the network and devices."""
 
-    tools: Tools
+    commands: NamespaceCommands
     view: View
     mounts: Sequence[Mount] = ()
     # The first process of those that it joins. With none, it gets new ones.
-    joins: int = 0
+    target_pid: int = 0
 
     def adding(self, *mounts: Mount) -> "Namespaces":
         return replace(self, mounts=[*self.mounts, *mounts])
 
     def command(self, args: Sequence[str], cwd: str, variables: Mapping[str, str]) -> list[str]:
         """It passes its environment on, with these variables added. Other users can read their values."""
-        if self.joins:
-            nsenter, *rest = self.tools.join
-            return [nsenter, f"--target={self.joins}", *rest, *map("=".join, variables.items()), *args]
+        if self.target_pid:
+            nsenter, *rest = self.commands.join
+            return [nsenter, f"--target={self.target_pid}", *rest, *map("=".join, variables.items()), *args]
         settings = (word for name, value in variables.items() for word in ("--setenv", name, value))
         # The others are killed when the program ends. But those of a job may first finish.
         ending = ["--die-with-parent"] if self.view.rest == "hidden" else []
         return [*self.start, *ending, *settings, "--chdir", cwd, "--", *args]
+
+    def status_of_program(self, status: int) -> int:
+        """As a shell does, bubblewrap exits with 128 more than the signal that has ended its program."""
+        return 128 - status if status - 128 in _FATAL_SIGNALS and not self.target_pid else status
 
     @cached_property
     def start(self) -> list[str]:
         own = (word for mount in self.mounts for word in mount.flags())
         files = [*self.view.flags(), *own, "--proc", "/proc"]
         if self.view.rest != "hidden":
-            return [*self.tools.make, "--unshare-pid", "--dev-bind", "/", "/", *files]
+            return [*self.commands.create, "--unshare-pid", "--dev-bind", "/", "/", *files]
         alone = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--tmpfs", "/tmp", *_FEW_DEVICES]
-        # Root keeps only the right to read other users' files, as a toolkit's may be.
+        # Root keeps only the right to ignore file modes, since a toolkit may be another user's.
         rights = [] if os.geteuid() else ["--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE"]
-        return [*self.tools.make, *alone, *rights, *files, "--remount-ro", "/"]
+        return [*self.commands.create, *alone, *rights, *files, "--remount-ro", "/"]
 
 
 class SharedNamespaces:
-    """Keeps one set open for many short programs in one folder. Joining costs a third of making them."""
+    """Keeps one set open for many short programs in one folder. Joining costs less than making them."""
 
     def __init__(self, namespaces: Namespaces, cwd: str, starting: AbstractContextManager[object]) -> None:
         """`starting` is held while a process is started."""
@@ -95,7 +104,7 @@ class SharedNamespaces:
     def for_program(self, program: str) -> Namespaces:
         """Where they cannot be shared, the program gets its own, and so its own words for any failure."""
         # `env` would take such a program for a variable.
-        if not self._namespaces.tools.join or "=" in program:
+        if not self._namespaces.commands.join or "=" in program:
             return self._namespaces
         with self._lock:
             if not self._holder or self._holder.poll() is not None:
@@ -107,8 +116,8 @@ class SharedNamespaces:
         """Kills all that is left in them."""
         if holder := self._holder:
             with holder, contextlib.suppress(ProcessLookupError):
-                if self._joined.joins and holder.poll() is None:
-                    os.kill(self._joined.joins, signal.SIGKILL)
+                if self._joined.target_pid and holder.poll() is None:
+                    os.kill(self._joined.target_pid, signal.SIGKILL)
         self._holder, self._joined = None, self._namespaces
 
     def _open(self) -> None:
@@ -130,21 +139,21 @@ class SharedNamespaces:
             while not text.endswith(b"ready\n") and (line := said.readline()):
                 text += line
         if found := re.search(rb'(?s)"child-pid": *(\d+).*ready', text):
-            self._joined = replace(self._namespaces, joins=int(found[1]))
+            self._joined = replace(self._namespaces, target_pid=int(found[1]))
 
 
-def find_tools() -> Tools:
+def find_commands() -> NamespaceCommands:
     if not (program := shutil.which(PROGRAM) or shutil.which(PROGRAM, path=os.defpath)):
         raise NoNamespaces("bubblewrap is not installed", _INSTALL)
     system = View((folder, "read") for folder in SYSTEM_FOLDERS)
     # Root in a container may have to make a user namespace, as other users always do.
     for flags in ([], ["--unshare-user"]):
-        tools = Tools([os.path.abspath(program), *flags])
-        if not (cause := _failure_in(Namespaces(tools, system))):
-            joining = tools._replace(join=_join_command(has_own_users=bool(flags or os.geteuid())))
+        commands = NamespaceCommands([os.path.abspath(program), *flags])
+        if not (cause := _failure_in(Namespaces(commands, system))):
+            joining = commands._replace(join=_join_command(has_own_users=bool(flags or os.geteuid())))
             shared = SharedNamespaces(Namespaces(joining, system), "/", contextlib.nullcontext())
             with contextlib.closing(shared):
-                return tools if _failure_in(shared.for_program("")) else joining
+                return commands if _failure_in(shared.for_program("")) else joining
     raise NoNamespaces(f"the host forbids namespaces ({cause})", _ALLOW)
 
 
@@ -163,11 +172,6 @@ def _failure_in(namespaces: Namespaces) -> str:
         return str(error)
     said = done.stderr.decode(errors="replace").strip().partition("\n")[0].rstrip(".")
     return (said or f"{PROGRAM} exited {done.returncode}") if done.returncode else ""
-
-
-def status_within(status: int) -> int:
-    """As a shell does, bubblewrap exits with 128 more than the signal that has ended its program."""
-    return 128 - status if 128 < status < 128 + signal.SIGRTMIN else status
 
 
 def own_error(status: int, log: str) -> str:

@@ -16,7 +16,7 @@ def keep_memory_private() -> None:
 
 
 def adopt_orphans() -> None:
-    """Each bubblewrap leaves one. Only its parent learns its memory, and a container may reap none."""
+    """Makes this process the parent of orphans, so that it reaps bubblewrap's and learns their memory."""
     _prctl(PR_SET_CHILD_SUBREAPER, 1)
 
 

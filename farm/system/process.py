@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 import psutil
 
 from farm.system.guardian import RLIMIT_LOCKS, Guardian, kill_group, kill_where, mark_of
-from farm.system.namespaces import PROGRAM, Namespaces, SharedNamespaces, status_within
+from farm.system.namespaces import PROGRAM, Namespaces, SharedNamespaces
 
 SWEEP_SECONDS = 0.5
 POLL_SECONDS = 0.01
@@ -78,7 +78,7 @@ class ProcessGroup:
         self, launch: Launch, guardian: Guardian, output: Stream, stdin: Stream = subprocess.DEVNULL
     ) -> None:
         self._guardian, self._started = guardian, time.monotonic()
-        self._has_namespaces = bool(launch.namespaces)
+        self._namespaces = launch.namespaces
         self._process = _spawn(launch.as_started(), stdin, output)
         self.id, self.stdin = self._process.pid, self._process.stdin
         guardian.watch(self.id)
@@ -139,8 +139,8 @@ class ProcessGroup:
             self._guardian.forget(self.id)
             _, status, usage = os.wait4(self.id, 0)
             self._process.returncode = code = os.waitstatus_to_exitcode(status)
-        if self._has_namespaces:
-            code = status_within(code)
+        if self._namespaces:
+            code = self._namespaces.status_of_program(code)
             # Their first process ends after all the others. It is a child of a process that adopts orphans.
             with contextlib.suppress(ChildProcessError):
                 usage = os.wait4(-self.id, 0)[2]

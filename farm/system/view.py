@@ -17,7 +17,7 @@ class Mount(NamedTuple):
     access: Access
 
     def flags(self) -> list[str]:
-        """For bubblewrap. What is to be hidden must exist, so they hold only for a while."""
+        """bubblewrap's flags for this mount. Those that hide a path are valid only while it exists."""
         if self.access != "hidden":
             return ["--ro-bind-try" if self.access == "read" else "--bind-try", self.host, self.inside]
         if os.path.isdir(self.host):

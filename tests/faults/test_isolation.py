@@ -89,6 +89,15 @@ def start_worker(site, cv, before=(), **env):
     return worker
 
 
+def test_a_program_outside_farm_gets_all_that_is_forbidden(site, cv, forbidden):
+    """Otherwise a slip in an attempt would pass for a guard."""
+    write(site.folder / "a/scratch/of/this/worker/inputs/copy", "copy")
+    (site.folder / "output").mkdir(exist_ok=True)
+    attempts, env = forbidden
+    got = json.loads(site.spawn(["unshare", "--map-root-user", "sh", "-c", attempts], **env).wait().stdout)
+    assert got == sorted([*EVERYTHING, "rights", "variables"])
+
+
 EVERYTHING = [
     "abstract socket",
     "cache",
@@ -110,11 +119,9 @@ def test_a_compile_and_a_key_get_nothing_that_is_forbidden(
     site, farm, cv, gate, forbidden, isolation, before
 ):
     attempts, env = forbidden
-    inputs = "for file in ../kernel.json ../new; do (: >> $file) 2> /dev/null && echo input; done"
+    inputs = "for file in ../kernel.json ../new; do (: >> $file) 2> /dev/null && echo $file; done"
     for one in (gate, Gate(site, cv, "bisheng")):
-        one.spoil(
-            "a", f"{attempts} > {one.folder}/got" + f"; {inputs} >> {one.folder}/got" * (isolation != "off")
-        )
+        one.spoil("a", f"{attempts} > {one.folder}/got; {inputs} > {one.folder}/wrote")
     start_worker(site, cv, before, FARM_ISOLATION=isolation, **env)
     farm.finish(farm.submit(ONE), ONE)
     for program in ("asc_opc", "bisheng"):
@@ -122,6 +129,8 @@ def test_a_compile_and_a_key_get_nothing_that_is_forbidden(
         assert set(got) - ({"rights"} if isolation == "off" else set()) == set(
             EVERYTHING if isolation == "off" else []
         )
+        wrote = (site.folder / f"{program}-gate/wrote").read_text()
+        assert "../new" in wrote if isolation == "off" else not wrote
 
 
 @pytest.mark.parametrize(
@@ -136,6 +145,15 @@ def test_a_job_keeps_the_host_but_not_the_workers_secrets(site, farm, cv, forbid
     got = json.loads(contents(output_of(file) / "try")["got"])
     kept = ["abstract socket", "network", "other file", "other folder", "toolkit"]
     assert got == (EVERYTHING if isolation == "off" else kept)
+
+
+def test_a_job_gets_a_listed_folder_within_a_hidden_one_with_the_listed_rights(site):
+    hidden = write(site.folder / "hidden/notes", "notes").parent
+    shown = write(hidden / "tools/file", "tool").parent
+    script = f"cat {shown}/file {hidden}/notes > seen; ! touch {shown}/file"
+    file = write_jobs(site.folder / "jobs/jobs.toml", shell("try", f"set +e; {script}", outputs=["seen"]))
+    site.farm("run", file, FARM_SANDBOX_HIDE=hidden, FARM_SANDBOX_READ=shown)
+    assert contents(output_of(file) / "try")["seen"] == b"tool"
 
 
 def test_an_embedded_job_cannot_read_the_submitters_key_or_settings(site, bucket):
@@ -296,7 +314,7 @@ def test_a_job_that_uses_real_cards_stays_in_the_workers_mount_namespace(namespa
     ]
     file = write_jobs(site.folder / "jobs/jobs.toml", *jobs)
     command = with_cards(site, "sh", "-c", f'{script}; exec "$@"', "sh", FARM, "run", file, manager="null")
-    site.spawn(command).wait()
+    assert "since a job uses Ascend cards" in site.spawn(command).wait().stdout
     found, own = contents(output_of(file), "namespace"), (site.folder / "namespace").read_bytes()
     assert found["card/namespace"] == own != found["none/namespace"]
 

@@ -179,14 +179,36 @@ def test_a_host_with_several_toolkits_must_be_told_which(site, cv, shelf):
     assert "this host has 9.1.0-" in site.farm(*command, "--toolkit", "9.2", code=2, **cv.env).stderr
 
 
-def test_the_hosts_headers_are_part_of_the_id_and_a_submitter_may_differ_in_them(site, farm, cv, shelf):
-    def host(name, text):
-        """A bisheng that finds this host's own <cstdint>."""
+@pytest.fixture
+def host(site, shelf):
+    """Gives the variables of a host whose bisheng finds its own <cstdint>, and that header."""
+
+    def make(name, text):
         header = write(site.folder / f"{name}-headers/include/cstdint", text)
         return {"PATH": f"{site.env['PATH']}:{header.parent}"}, header
 
     reporter = ["sh", "-c", 'exec g++ -isystem "${PATH##*:}" "$@"', "g++"]
     site.env["FARM_TOOLKIT_ENV"] = str(shelf.install("9.1.0", reports_headers=reporter).set_env)
+    return make
+
+
+def test_each_soc_and_each_job_gets_workers_whatever_headers_the_others_have(site, farm, cv, host):
+    (small, _), (large, _) = host("a", "// one"), host("b", "// two")
+    cv.add_for("ascend910b", "Other")
+    farm.worker("a", "--label", "small", **small)
+    site.worker("b", "--soc", "ascend910b", "--slots", 4, **large)
+    build = farm.submit(f"{ONE},Other", "--soc", f"{cv.soc},ascend910b", "--json", **large).wait().json
+    assert sorted(build["toolkits"]) == sorted({worker.toolkits[0] for worker in farm.board.workers()})
+    assert len(build["toolkits"]) == build["counts"]["built"] == 2
+    everywhere = shell("all", 'test -n "$ASCEND_HOME_PATH"', requires=["cann"], on="every-host")
+    jobs = write_jobs(
+        site.folder / "jobs/jobs.toml", everywhere, shell("one", "true", requires=["cann", "small"])
+    )
+    assert site.farm("run", jobs, "--json", **large).json["counts"]["built"] == 3
+    assert "headers differ" not in site.farm("doctor", **small).stdout
+
+
+def test_the_hosts_headers_are_part_of_the_id_and_a_submitter_may_differ_in_them(site, farm, cv, host):
     (small, _), (large, header), (own, _) = host("a", "// one"), host("b", "// two"), host("own", "// three")
     farm.worker("a", **small)
     b = farm.worker("b", slots=2, **large)

@@ -36,8 +36,8 @@ class KeyFailed(Failed):
         self.status, self.log = status, log
 
 
-class KeyPlace:
-    """A sandbox in which keys are compiled. They share its namespaces, as they would under make."""
+class KeyLauncher:
+    """Starts the keys of one sandbox. They share its namespaces, as they would under make."""
 
     def __init__(self, sandbox: Sandbox, workplace: Workplace) -> None:
         self.sandbox, self.workplace = sandbox, workplace
@@ -112,15 +112,15 @@ def _is_left_out(action: Action, ended: Ended, log: str) -> bool:
 
 
 def compile_key(
-    recipe: KeyRecipe, launch: Launch, place: KeyPlace, watch: Watch, new_log: NewLog
+    recipe: KeyRecipe, launch: Launch, launcher: KeyLauncher, watch: Watch, new_log: NewLog
 ) -> CompiledKey:
     """Does what make would do for one key. `launch` gives the folder and the variables."""
-    sandbox, workplace = place.sandbox, place.workplace
+    sandbox, workplace = launcher.sandbox, launcher.workplace
     with contextlib.suppress(FileNotFoundError):
         os.unlink(sandbox.on_host(recipe.object))
     seconds, began = 0.0, time.monotonic()
     for command in recipe.commands:
-        ended = workplace.run(sandbox, place.launch(launch, command), output := new_log(sandbox), watch)
+        ended = workplace.run(sandbox, launcher.launch(launch, command), output := new_log(sandbox), watch)
         log, seconds = sandbox.anonymise(output.text), seconds + ended.seconds
         # A fallback gives other bytes, so a kill must not lead to it.
         if ended.status <= 0 or read_log(log).killed:

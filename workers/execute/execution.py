@@ -22,7 +22,7 @@ from farm.system.process import Ended, Launch, Supervisor, Watch
 from farm.system.text import size
 from workers.execute.growing_log import GrowingLog
 from workers.execute.input_cache import InputCache
-from workers.execute.isolation import Installation
+from workers.execute.installation import Installation
 from workers.execute.run_folders import RunFolders
 from workers.execute.sandbox import Failed, Sandbox
 from workers.execute.scratch_disk import ScratchDisk
@@ -69,9 +69,9 @@ class Workplace(NamedTuple):
             text = f"cannot run {launch.args[0]!r}: {cause.rpartition(': ')[2]}"
             raise Failed("source" if is_job else "host", sandbox.anonymise(text))
         self.disk.look()
-        if folder.bytes_too_many:
+        if folder.bytes_when_stopped:
             raise Failed(
-                "host", f"the scratch disk is full, after it wrote {size(folder.bytes_too_many)} there"
+                "host", f"the scratch disk is full, after it wrote {size(folder.bytes_when_stopped)} there"
             )
         return ended
 
@@ -185,5 +185,7 @@ class Execution:
         )
 
     def _check_still_valid(self, action: Action, *, until: float) -> None:
-        if self.abort.is_set() or (action.toolkit and not self.installation.has(action.toolkit, until=until)):
+        if self.abort.is_set() or (
+            action.toolkit and not self.installation.has_toolkit_of(action, until=until)
+        ):
             raise Abandoned

@@ -3,21 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from farm.action import Action
-from farm.cann.compiler.environment import job_environment
 from farm.cann.compiler.needed_folders import needed_folders
 from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.inputs.toolkit_includes import ToolkitIncludes, toolkit_includes
 from farm.errors import FarmError
-from farm.settings import NPU_LABEL, Settings, kind_of
+from farm.settings import Settings, kind_of
 from farm.store.backend import FORMAT
-from farm.system import credentials, host
-from farm.system.namespaces import Namespaces, NoNamespaces, Tools, find_tools
+from farm.system import credentials
+from farm.system.namespaces import NamespaceCommands, Namespaces, NoNamespaces, find_commands
 from farm.system.view import Access, View
+from workers.execute.installation import Installation
 from workers.scratch import host_folders
 
 # Where deploy/setup.sh keeps the password and Redis's data.
@@ -28,60 +26,34 @@ _FILE_ERROR = re.compile(
 _PATH = re.compile(r"""(?<![\w@./-])/[^\s:'"`,;()<>\[\]‘’]+""")  # noqa: RUF001 - as gcc quotes
 
 
-@dataclass(frozen=True, eq=False)
-class Installation:
-    """A toolkit, or the lack of one, with all else that its steps get from the host."""
-
-    env: Mapping[str, str]
-    toolkit: Toolkit | None = None
-    includes: ToolkitIncludes = field(default_factory=ToolkitIncludes)
-    # None if they are not isolated.
-    for_compiles: Namespaces | None = None
-    for_jobs: Namespaces | None = None
-    # As in `WorkerInfo`.
-    not_isolated: str = ""
-
-    def for_action(self, action: Action, pass_env: Sequence[str]) -> "Installation":
-        if action.kind != "job":
-            return self
-        uses_cards = "devices" in action.notes or NPU_LABEL in action.notes.get("requires", "").split(",")
-        # Ascend's driver takes each mount namespace for a container, which claims all cards that it sees.
-        namespaces = None if uses_cards and host.has_ascend_driver() else self.for_jobs
-        return replace(self, env=job_environment(self.env, pass_env), for_jobs=namespaces)
-
-    def has(self, toolkit: str, *, until: float) -> bool:
-        """Whether that toolkit stayed on disk as it was when probed, at least until that monotonic time."""
-        if self.toolkit is None or self.toolkit.id != toolkit:
-            return False
-        return not self.toolkit.changed(until=until)
-
-
 class Isolation:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.tools: Tools | None = None
+        self.commands: NamespaceCommands | None = None
         # Why "auto" has had no effect.
-        self.lack: NoNamespaces | None = None
+        self.unavailable: NoNamespaces | None = None
         try:
-            self.tools = None if settings.isolation == "off" else find_tools()
+            self.commands = None if settings.isolation == "off" else find_commands()
         except NoNamespaces as lack:
             if settings.isolation == "required":
                 raise FarmError(f'isolation is "required", but {lack}') from None
-            self.lack = lack
+            self.unavailable = lack
 
     def installation(self, env: Mapping[str, str], toolkit: Toolkit | None) -> Installation:
         includes = toolkit_includes(toolkit) if toolkit else ToolkitIncludes()
-        if not self.tools:
-            return Installation(env, toolkit, includes, not_isolated=str(self.lack or ""))
+        if not self.commands:
+            return Installation(env, toolkit, includes, not_isolated=str(self.unavailable or ""))
         settings = self._settings
         needed = [*needed_folders(env, toolkit), *_own_python()] if toolkit else []
         shown: dict[str, Access] = dict.fromkeys([*needed, *map(str, settings.sandbox_read)], "read")
         shown |= dict.fromkeys(map(str, settings.sandbox_write), "write")
         hidden: list[tuple[str, Access]] = [(path, "hidden") for path in private_paths(settings)]
         compiles = View([*shown.items(), *hidden])
-        jobs = View([*((path, "write") for path in shown), *hidden], rest="write")
+        all_else = View(hidden, rest="write")
+        within_hidden = (rule for rule in shown.items() if all_else.access(rule[0]) == "hidden")
+        jobs = View([*within_hidden, *hidden], rest="write")
         return Installation(
-            env, toolkit, includes, Namespaces(self.tools, compiles), Namespaces(self.tools, jobs)
+            env, toolkit, includes, Namespaces(self.commands, compiles), Namespaces(self.commands, jobs)
         )
 
 
@@ -115,6 +87,7 @@ def advice_on_files(view: View, log: str) -> str:
 
 
 def _own_python() -> list[str]:
-    """It runs the stand-in for make, and the simulator. A virtualenv's copy of it needs the last file."""
+    """The paths of the Python that runs the stand-in for make, and the simulator."""
+    # A virtualenv's copy of it finds the rest by the last file.
     is_copy = sys.prefix != sys.base_prefix and not os.path.islink(sys.executable)
     return [sys.base_prefix, sys.executable, *[f"{sys.prefix}/pyvenv.cfg"] * is_copy]

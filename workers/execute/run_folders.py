@@ -31,7 +31,7 @@ class RunFolder:
     # Those of the programs that run in it.
     watches: set[Watch] = field(default_factory=set)
     # What its programs had written when they were stopped for filling the disk.
-    bytes_too_many: int = 0
+    bytes_when_stopped: int = 0
 
     @property
     def sandbox(self) -> Path:
@@ -81,9 +81,10 @@ class RunFolders:
         return folder
 
     def release(self, folder: RunFolder, *, reusable: bool) -> None:
-        if reusable and not folder.bytes_too_many:
+        if reusable and not folder.bytes_when_stopped:
             self.in_use.discard(folder)
-            self._spare.append(folder)
+            # A new record, so that a late verdict on the last step cannot stop the next.
+            self._spare.append(RunFolder(folder.path, folder.copies))
         else:
             remove_tree(folder.path)
             self.in_use.discard(folder)

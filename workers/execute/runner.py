@@ -79,7 +79,8 @@ class Runner:
 
     def _run(self, execution: Execution, folder: RunFolder) -> Outcome:
         action = self._store.get_model(Action, execution.ticket.action)
-        sandbox = Sandbox(action, folder, execution.installation.for_action(action, self._settings.pass_env))
+        execution.installation = execution.installation.for_action(action, self._settings.pass_env)
+        sandbox = Sandbox(action, folder, execution.installation)
         action, make = self._prepare(execution, sandbox)
         if execution.ticket.cache == "use" and (hit := self._look_up(action)):
             return Outcome(result=hit.result, reused=True, cache_from=hit.source)

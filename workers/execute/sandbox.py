@@ -21,7 +21,7 @@ from farm.system.process import Launch
 from farm.system.removal import remove_path
 from farm.system.view import Access, Mount
 from workers.execute.input_cache import InputCache
-from workers.execute.isolation import Installation
+from workers.execute.installation import Installation
 from workers.execute.run_folders import Copy, RunFolder
 
 LATEST_FILE_TIME = 1_000_000_000
@@ -72,6 +72,11 @@ def _clear(root: str, prefix: str, wanted: set[str], kept_files: Set[str]) -> No
             _clear(root, f"{name}/", wanted, kept_files)
         else:
             remove_path(entry.path)
+
+
+def as_compiles_see_it(folder: RunFolder, installation: Installation) -> str:
+    """The path of that folder's sandbox."""
+    return FIXED_SANDBOX if installation.for_compiles else str(folder.sandbox)
 
 
 class Sandbox:

@@ -50,12 +50,12 @@ class ScratchDisk:
                 self._stop_largest(free)
 
     def was_full(self, since: float) -> bool:
-        """Even if room has been made since."""
+        """Whether the disk has been full after that monotonic time, even if it has room now."""
         self.look()
         return self._last_full >= since
 
     def was_filled_by_another(self, folder: RunFolder, since: float) -> bool:
-        return self.was_full(since) and self._last_stop >= since and not folder.bytes_too_many
+        return self.was_full(since) and self._last_stop >= since and not folder.bytes_when_stopped
 
     def _free(self) -> int:
         if (free := host.free_disk(self._scratch)) < NEARLY_FULL_BYTES:
@@ -63,16 +63,18 @@ class ScratchDisk:
         return free
 
     def _stop_largest(self, free: int) -> None:
-        """But only if the steps have taken the room. It stays the largest until its folder is removed."""
+        """Stops the step that has written most, if the steps have taken the room."""
+        # A stopped one stays the largest until its folder is removed.
         written = {
-            folder: max(folder.bytes_too_many, folder.bytes_written()) for folder in set(self._folders.in_use)
+            folder: max(folder.bytes_when_stopped, folder.bytes_written())
+            for folder in set(self._folders.in_use)
         }
         if (total := sum(written.values())) <= free or total + free < self._min_free:
             return
         largest, self._last_stop = max(written, key=written.__getitem__), time.monotonic()
-        if not largest.bytes_too_many:
+        if not largest.bytes_when_stopped:
             log.warning("disk_filled_by_step", folder=str(largest.path), bytes=written[largest])
-        largest.bytes_too_many = written[largest]
+        largest.bytes_when_stopped = written[largest]
         for watch in set(largest.watches):
             watch.stopped = True
         self._supervisor.enforce()

@@ -22,7 +22,7 @@ from farm.cann.key_actions import HostPaths, changed_variables, key_batch
 from farm.system.files import read_file
 from farm.system.logging import log
 from farm.system.process import Ended, Launch, Watch
-from workers.execute.compile import REFUSALS, KeyFailed, KeyPlace
+from workers.execute.compile import REFUSALS, KeyFailed, KeyLauncher
 from workers.execute.execution import Abandoned, Execution
 from workers.execute.sandbox import Failed, Sandbox
 from workers.keys.context import KeyServices, lending_slots
@@ -54,8 +54,8 @@ class KeyCalls:
         # A kernel has one batch at a time.
         self._answering = threading.Lock()
         self._resources = contextlib.ExitStack()
-        self._place = KeyPlace(self._sandbox, services.workplace)
-        self._resources.callback(self._place.close)
+        self._launcher = KeyLauncher(self._sandbox, services.workplace)
+        self._resources.callback(self._launcher.close)
         self._jobserver: Jobserver | None = None
         self._error: Exception | None = None
 
@@ -158,7 +158,7 @@ class KeyCalls:
         if path := keys.outside_path:
             execution.add_to_log(f"farm: these tiling keys stayed on one worker, since they name {path}.\n")
             self._note_unhashed(path if self._paths.is_unhashed(path) else "")
-        return OwnBatchRunner(self._services, execution, self._place, keys, recipes, launch)
+        return OwnBatchRunner(self._services, execution, self._launcher, keys, recipes, launch)
 
     def _compile(self, batch: OwnBatchRunner) -> None:
         self.batches.append(batch)

@@ -15,7 +15,7 @@ from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys
 from farm.system.content import digest_of_content, write_content
 from farm.system.logging import log
 from farm.system.process import Launch, Watch
-from workers.execute.compile import KeyPlace, NewLog, compile_key
+from workers.execute.compile import KeyLauncher, NewLog, compile_key
 from workers.execute.execution import Abandoned, Execution
 from workers.keys.attempt import KeyEnd
 from workers.keys.context import KeyServices
@@ -29,7 +29,7 @@ class OwnBatchRunner:
         self,
         services: KeyServices,
         execution: Execution,
-        place: KeyPlace,
+        launcher: KeyLauncher,
         keys: KeyBatch,
         recipes: Sequence[KeyRecipe],
         launch: Launch,
@@ -46,7 +46,7 @@ class OwnBatchRunner:
         # What one of the keys has printed.
         self.last_log = ""
         self._services, self._workplace, self._execution = services, services.workplace, execution
-        self._place, self._sandbox = place, place.sandbox
+        self._launcher, self._sandbox = launcher, launcher.sandbox
         self._key_batch, self._recipes, self._launch = keys, recipes, launch
         self._key_sandbox: KeySandbox | None = None
         # For the thread that answers make, until None.
@@ -172,7 +172,7 @@ class OwnBatchRunner:
             key = self._key_sandbox.compile(index, watch, new_log)
             write_content(self._object(index), key.object)
         else:
-            key = compile_key(self._recipes[index], self._launch, self._place, watch, new_log)
+            key = compile_key(self._recipes[index], self._launch, self._launcher, watch, new_log)
         self.origins[index] = self._workplace.worker, digest_of_content(key.object)
         return key
 

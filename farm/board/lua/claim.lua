@@ -22,7 +22,9 @@ local function meets(worker, needs)
 end
 
 local function is_quarantined(worker, needs)
-  for toolkit in pairs(worker.quarantines) do if has(needs.tags, 'toolkit:' .. toolkit) then return true end end
+  for toolkit in pairs(worker.quarantines) do
+    if has(needs.tags, 'toolkit:' .. toolkit) or has(needs.tags, 'release:' .. toolkit:match('[^+]*')) then return true end
+  end
   return false
 end
 

@@ -7,7 +7,7 @@ call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)
 
 local revoked, others, undescribed = {}, {}, {}
 for _, toolkit in ipairs(arg.toolkits) do
-  if call('EXPIRE', P .. 'toolkit:' .. toolkit, 3600) == 0 then undescribed[#undescribed + 1] = cjson.encode(toolkit) end
+  if call('EXPIRE', P .. 'toolkit:' .. toolkit, arg.toolkit_seconds) == 0 then undescribed[#undescribed + 1] = cjson.encode(toolkit) end
 end
 for _, lease in ipairs(arg.leases) do
   local id, token = unpack(lease)

@@ -100,14 +100,15 @@ class FileDigests:
     def found_files(
         self, place: str, mark: str, folders: Iterable[str], find: Callable[[], list[str]]
     ) -> list[str]:
-        """What a slow search finds. It is repeated if one of those files or of these folders has changed."""
+        """What a slow search finds. It is repeated if one of those files or of these folders has changed.
 
-        def state(files: Iterable[str]) -> list[object]:
-            paths = sorted({*folders, *files, *map(os.path.dirname, files)})
-            return [
-                mark,
-                digest_of(json.dumps([self._stamps.setdefault(p, stamp(p)) for p in paths]).encode()),
-            ]
+        `changed` takes no notice of that, since any new package changes the folders.
+        """
+        before = [mark, *map(stamp, sorted(folders))]
+
+        def state(files: Sequence[str]) -> str:
+            paths = sorted({*files, *map(os.path.dirname, files)})
+            return digest_of(json.dumps([*before, *map(stamp, paths)]).encode())
 
         match self._remembered.get(place):
             case [known, str(text)] if known == state(text.splitlines()):

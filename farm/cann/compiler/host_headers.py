@@ -78,5 +78,10 @@ def _dependencies(command: Sequence[str], env: Mapping[str, str], folder: str) -
         return []
     except subprocess.TimeoutExpired:
         raise FarmError(f"{failure} within {SECONDS} s. Check that it runs on this host.") from None
+    # An `#error` gives status 1 and a whole list. But the answer of a killed compiler must not be remembered.
+    if done.returncode < 0:
+        raise FarmError(
+            f"{failure}, since it died of signal {-done.returncode}. Check that it runs on this host."
+        )
     words = (re.sub(r"\\(.)", r"\1", word) for word in _WORD.findall(os.fsdecode(done.stdout)))
     return [word for word in words if word.startswith("/")]

@@ -25,7 +25,7 @@ def python_of(env: Mapping[str, str]) -> str:
 
 
 def needed_folders(env: Mapping[str, str], toolkit: Toolkit) -> list[str]:
-    """Some are files. None is the user's home or lies above it, whatever a variable says."""
+    """The paths that a compile must see. None is the user's home or above it, whatever a variable says."""
     named = (path for name, value in env.items() if name != "PYTHONUSERBASE" for path in value.split(":"))
     # Above these lies what the compiler has found them by, such as the rest of a GCC in /opt.
     headers = {re.sub(r"/(?:include|lib(?:64)?/gcc)/.*", "", path) for path in toolkit.host_headers}

@@ -100,25 +100,26 @@ def is_simulated(toolkit_id: str) -> bool:
     return toolkit_id.startswith(f"{SIMULATOR_VERSION}-")
 
 
-def without_host_headers(toolkit_id: str) -> str:
-    return toolkit_id.partition("+")[0]
-
-
 def named_by(wanted: str, toolkit_ids: Iterable[str]) -> list[str]:
     """A toolkit is named by its version, or by its id or fingerprint. Each may be cut short."""
     parts = {one: one.rpartition("-")[::2] for one in toolkit_ids}
     by_version = set(versions_named_by(wanted, (version for version, _ in parts.values())))
 
     def by_fingerprint(version: str, fingerprint: str) -> bool:
-        # Without the minimum, a version such as 8 could be taken for the start of a fingerprint.
-        start = wanted.removeprefix(f"{version}-")
-        return len(start) >= SHORTEST_FINGERPRINT and fingerprint.startswith(start)
+        return bool(start := fingerprint_in(wanted, version)) and fingerprint.startswith(start)
 
     return [
         one
         for one, (version, rest) in parts.items()
         if version in by_version or by_fingerprint(version, rest)
     ]
+
+
+def fingerprint_in(wanted: str, version: str) -> str:
+    """The start of a fingerprint that the name gives for that version, if it gives one."""
+    start = wanted.removeprefix(f"{version}-")
+    # Without the minimum, a version such as 8 could be taken for one.
+    return start if re.match(rf"[0-9a-f]{{{SHORTEST_FINGERPRINT}}}", start) else ""
 
 
 def versions_named_by(wanted: str, versions: Iterable[str]) -> list[str]:
@@ -129,14 +130,14 @@ def versions_named_by(wanted: str, versions: Iterable[str]) -> list[str]:
 
 
 def toolkit_version(env: Mapping[str, str], memo: Path) -> str | None:
-    """That of `find_toolkit`, in far less time."""
+    """The version that `find_toolkit` would give, in far less time."""
     digests = FileDigests(memo)
     on_path = _compilers(digests, env)
     return _release_name(digests, env, *next(iter(on_path.items()))) if on_path else None
 
 
 def toolkit_homes(env: Mapping[str, str]) -> tuple[str, ...]:
-    """Its `real_homes`, as far as it has been installed."""
+    """The `real_homes` of a toolkit that may be only half installed."""
     compilers = filter(None, (shutil.which(name, path=env.get("PATH")) for name in COMPILERS))
     return _distinct(list(filter(None, [env.get("ASCEND_HOME_PATH"), *map(_home_of, compilers)])))
 

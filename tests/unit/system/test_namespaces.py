@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from farm.system.namespaces import Namespaces, find_tools, status_within
+from farm.system.namespaces import Namespaces, find_commands
 from farm.system.view import SYSTEM_FOLDERS, View
 
 TRY_EACH = (
@@ -30,7 +30,7 @@ def test_a_program_has_exactly_the_access_that_its_view_gives(tmp_path, seed, re
     # What is shown can also be reached by the path that its rule has.
     shown = [f"{path}/file" for path, access in rules if access != "hidden" and os.path.isdir(path)]
     files = [*(f"{folder}/file" for folder in folders[1:]), *shown]
-    command = Namespaces(find_tools(), view).command(["/bin/sh", "-c", TRY_EACH, "sh", *files], "/", {})
+    command = Namespaces(find_commands(), view).command(["/bin/sh", "-c", TRY_EACH, "sh", *files], "/", {})
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.split() == list(map(view.access, files))
 
@@ -46,4 +46,5 @@ def test_the_nearest_rule_counts_and_the_later_of_two():
 
 
 def test_a_signal_is_told_from_an_exit_status():
-    assert list(map(status_within, [0, 1, 128, 137, 139, 255, -9])) == [0, 1, 128, -9, -11, 255, -9]
+    status = Namespaces(find_commands(), View([])).status_of_program
+    assert list(map(status, [0, 1, 128, 130, 137, 139, 255, -9])) == [0, 1, 128, 130, -9, -11, 255, -9]

@@ -6,7 +6,7 @@ from farm.action import Action, File, Inputs
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
 from workers.execute.input_cache import InputCache
-from workers.execute.isolation import Installation
+from workers.execute.installation import Installation
 from workers.execute.run_folders import RunFolder
 from workers.execute.sandbox import Failed, Sandbox
 
