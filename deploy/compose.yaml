@@ -38,6 +38,8 @@ services:
     environment:
       FARM_SOCS: ${SOCS:?the SOCs to compile for}
       FARM_TOOLKIT_ENV: /usr/local/Ascend/cann/set_env.sh
+    # With these, the worker can isolate its steps, but Docker guards the host less well against the worker.
+    # security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
     # Lets running compiles finish.
     stop_grace_period: 2h5m
     volumes:

@@ -88,7 +88,9 @@ class Embedded:
         own = {
             # It does not spend time on the toolkits that this build has no use for.
             "toolkits": sorted(map(str, scripts - {settings.toolkit_env})),
-            "sandbox_hide": [str(path) for path in (*settings.sandbox_hide, settings.file) if path],
+            "sandbox_hide": [
+                str(path) for path in (*settings.sandbox_hide, settings.file, self._folder) if path
+            ],
             "redis_url": self.url,
             "store": settings.store_place,
             "cache_from": settings.cache_from_places,

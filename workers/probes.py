@@ -14,11 +14,11 @@ PROBE_TIMEOUT = 30
 MAX_CAUSE_LENGTH = 200
 
 
-def defect_of(installation: Installation) -> str:
+def defect_of(installation: Installation, *, needs_version: bool = True) -> str:
     """Why its toolkit cannot be served, as when an installer was stopped half way. Else empty."""
     if not (toolkit := installation.toolkit):
         return "it puts neither asc_opc nor opc on PATH"
-    if toolkit.version == UNKNOWN_VERSION:
+    if needs_version and toolkit.version == UNKNOWN_VERSION:
         return "it has no file that gives its version"
     with tempfile.TemporaryDirectory() as folder:
         cwd = "/tmp" if installation.for_compiles else folder

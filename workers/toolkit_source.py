@@ -4,7 +4,7 @@ import time
 
 from farm.cann.compiler.environment import compiler_environment
 from farm.cann.compiler.file_digests import stamps_within
-from farm.cann.compiler.toolkit import toolkit_homes
+from farm.cann.compiler.toolkit import UNKNOWN_VERSION, toolkit_homes
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.system.files import Stamp, stamp
@@ -39,6 +39,7 @@ class ToolkitSource:
         self.latest: Installation | None = None
         self._settings, self._isolation, self._simulate = settings, isolation, simulate
         self._script_stamp: Stamp = None
+        self._needs_version = True
         self._files: dict[str, Stamp] = {}
         self._quiet_since = self._next_look = self._next_probe = 0.0
 
@@ -49,6 +50,7 @@ class ToolkitSource:
     def serve_at_once(self) -> None:
         """For a toolkit that a user has just named, and so is installed."""
         self.latest = self._probe()
+        self._needs_version = not self.latest.toolkit or self.latest.toolkit.version != UNKNOWN_VERSION
         self._set(self.latest if self.latest.toolkit else None, "")
 
     def look(self, check_share: float) -> None:
@@ -90,7 +92,7 @@ class ToolkitSource:
         self._next_look = time.monotonic() + (rest if is_quiet else quiet / 4)
         if is_quiet and time.monotonic() >= self._next_probe:
             probed = self._probe()
-            problem = defect_of(probed)
+            problem = defect_of(probed, needs_version=self._needs_version)
             if self._stamps() == files:
                 self.latest = probed
                 self._set(None if problem else probed, problem)

@@ -1,13 +1,14 @@
 """All the toolkits of a worker, which come and go while it runs."""
 
-import contextlib
 import time
 from collections.abc import Callable, Set
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from farm.errors import FarmError
+from farm.cann.compiler.environment import compiler_environment
+from farm.errors import FarmError, InputError
 from farm.settings import Settings
 from farm.system.threads import in_background
 from farm.toolkits import NO_COMPILER, listed_scripts
@@ -21,6 +22,13 @@ CHECK_SHARE = 0.01
 POLL_SECONDS = 0.05
 
 
+@dataclass
+class _Retired:
+    last_needed: float
+    # Those that were running when its script went or changed, once they are known.
+    builds: Set[str] = frozenset()
+
+
 class Toolkits:
     def __init__(
         self, settings: Settings, running_builds: Callable[[], Set[str]], *, simulate: bool, embedded: bool
@@ -32,9 +40,16 @@ class Toolkits:
         # Each has a thread of its own, so that one that hangs delays no other.
         self._looks: dict[ToolkitSource, Future[None]] = {}
         self._served: list[Installation] = []
-        # Each with the builds that were running when its script went or changed, once those are known.
-        self._retired: dict[Installation, Set[str] | None] = {}
-        self._own.serve_at_once()
+        self._retired: dict[Installation, _Retired] = {}
+        try:
+            self._own.serve_at_once()
+        except InputError:
+            # The oldest of several has been removed. It shows as not served.
+            if embedded or not settings.toolkits:
+                raise
+            self._own.latest = self._isolation.installation(
+                compiler_environment(None, settings.pass_env), None
+            )
         self._follow_listing()
         if embedded:
             for source in self._listed.values():
@@ -81,12 +96,20 @@ class Toolkits:
 
     def _retire(self, withdrawn: list[Installation], share: float) -> None:
         """A build that has begun with a toolkit keeps it, for as long as the files are as they were."""
-        self._retired |= dict.fromkeys(withdrawn)
-        self._retired = {one: builds for one, builds in self._retired.items() if not has_changed(one, share)}
-        with contextlib.suppress(FarmError):
+        now = time.monotonic()
+        self._retired |= {one: _Retired(now) for one in withdrawn}
+        self._retired = {one: kept for one, kept in self._retired.items() if not has_changed(one, share)}
+        try:
             running = self._running_builds() if self._retired else set()
-            left = {one: running & (builds or running) for one, builds in self._retired.items()}
-            self._retired = {one: builds for one, builds in left.items() if builds}
+        except FarmError:
+            running = None
+        for one, kept in list(self._retired.items()):
+            kept.builds = kept.builds or running or set()
+            if running is None or running & kept.builds:
+                kept.last_needed = now
+            # After Redis has restarted empty, the builds take a while to show again.
+            elif now > kept.last_needed + self._settings.worker_grace:
+                del self._retired[one]
 
     def _wait_for_first_looks(self) -> None:
         """A build that found the worker without them would fail. Only a new installation takes long."""

@@ -61,8 +61,8 @@ def with_most_slots(toolkits: Sequence[str], workers: Sequence[WorkerInfo]) -> s
 
     def slots(toolkit: str) -> tuple[int, int]:
         serving = [worker for worker in workers if toolkit in worker.toolkits]
-        sound = [worker for worker in serving if toolkit not in worker.quarantines]
-        return sum(worker.slots for worker in sound), len(serving)
+        sound = [worker for worker in serving if not (worker.paused or toolkit in worker.quarantines)]
+        return sum(worker.slots for worker in sound), sum(worker.slots for worker in serving)
 
     return max((one for one in sorted(toolkits) if any(slots(one))), key=slots, default=None)
 
@@ -92,7 +92,9 @@ def _offered(
     wanted = (f"soc {' or '.join(socs)} and " if socs else "") + (f"toolkit {name}" if name else "a toolkit")
     while True:
         workers = services.board.workers()
-        able = [w for w in workers if not w.paused and (not socs or set(socs) & set(w.tagged("soc")))]
+        able = [worker for worker in workers if not socs or set(socs) & set(worker.tagged("soc"))]
+        # Paused workers still tell under which id the cache has their results.
+        able = [w for w in able if not w.paused or name in set(map(without_host_headers, w.toolkits))]
         offered = sorted({one for worker in able for one in worker.toolkits if not is_simulated(one)})
         offered = named_by(name, offered) if name else offered
         if len(set(map(without_host_headers, offered))) > 1:

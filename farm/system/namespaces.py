@@ -11,12 +11,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from farm.errors import FarmError
 from farm.system.view import SYSTEM_FOLDERS, Mount, View
 
 PROGRAM = "bwrap"
+SETSID = "/usr/bin/setsid"
 PROBE_SECONDS = 30
 # bubblewrap's own `--dev` makes a second user namespace, after which nothing can join the others.
 _FEW_DEVICES = (
@@ -53,6 +54,11 @@ class NamespaceCommands(NamedTuple):
     join: Sequence[str] = ()
 
 
+class StartFailure(NamedTuple):
+    of: Literal["program", "joining", "namespaces"]
+    cause: str
+
+
 @dataclass(frozen=True)
 class Namespaces:
     """Those in which one program runs. If they show the whole host, it keeps the network and devices."""
@@ -72,9 +78,24 @@ class Namespaces:
             nsenter, *rest = self.commands.join
             return [nsenter, f"--target={self.target_pid}", *rest, *map("=".join, variables.items()), *args]
         settings = (word for name, value in variables.items() for word in ("--setenv", name, value))
-        # The others are killed when the program ends. But those of a job may first finish.
-        ending = ["--die-with-parent"] if self.view.rest == "hidden" else []
-        return [*self.start, *ending, *settings, "--chdir", cwd, "--", *args]
+        start = [*self.start, *settings, "--chdir", cwd]
+        if self.view.rest == "hidden":
+            return [*start, "--die-with-parent", "--", *args]
+        # What a job has started may finish after it. It leads a group, or `kill 0` would end bubblewrap.
+        return [*start, "--", SETSID, "--", *args]
+
+    def failure_to_start(self, status: int, log: str) -> StartFailure | None:
+        """If the programs that isolate this one have failed, and so it has not run."""
+        if status not in (1, 126, 127) or log.count("\n") != 1:
+            return None
+        if found := re.match(r"(?:bwrap: execvp|setsid: failed to execute) .*: (.*)", log):
+            return StartFailure("program", found[1])
+        if self.target_pid:
+            return (
+                StartFailure("joining", log.strip()) if log.startswith(("nsenter: ", "setpriv: ")) else None
+            )
+        is_own = log.startswith(f"{PROGRAM}: ")
+        return StartFailure("namespaces", log.removeprefix(f"{PROGRAM}: ").strip()) if is_own else None
 
     def status_of_program(self, status: int) -> int:
         """As a shell does, bubblewrap exits with 128 more than the signal that has ended its program."""
@@ -82,8 +103,7 @@ class Namespaces:
 
     @cached_property
     def start(self) -> list[str]:
-        own = (word for mount in self.mounts for word in mount.flags())
-        files = [*self.view.flags(), *own, "--proc", "/proc"]
+        files = [*self.view.flags(self.mounts), "--proc", "/proc"]
         if self.view.rest != "hidden":
             return [*self.commands.create, "--unshare-pid", "--dev-bind", "/", "/", *files]
         alone = ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--tmpfs", "/tmp", *_FEW_DEVICES]
@@ -172,9 +192,3 @@ def _failure_in(namespaces: Namespaces) -> str:
         return str(error)
     said = done.stderr.decode(errors="replace").strip().partition("\n")[0].rstrip(".")
     return (said or f"{PROGRAM} exited {done.returncode}") if done.returncode else ""
-
-
-def own_error(status: int, log: str) -> str:
-    """Why bubblewrap has not started its program, if it has not."""
-    is_own = status == 1 and log.startswith(f"{PROGRAM}: ") and log.count("\n") == 1
-    return log.removeprefix(f"{PROGRAM}: ").strip() if is_own else ""

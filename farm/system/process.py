@@ -23,6 +23,7 @@ SWEEP_SECONDS = 0.5
 POLL_SECONDS = 0.01
 RESET_PEAK = b"5"
 PIPE_BYTES = 1 << 16
+BLOCK_BYTES = 512
 # A program can enlarge its pipe so many times.
 MAX_PIPE_GROWTH = 16
 # The share of one core that handling one program's output may use. A program that prints more has to wait.
@@ -114,7 +115,11 @@ class ProcessGroup:
         """For when the leader has ended. Returns the names of the programs that still run after that time."""
 
         def is_left(pid: int) -> bool:
-            return (os.getpgid(pid) == self.id or also(pid)) and psutil.Process(pid).name() != PROGRAM
+            process = psutil.Process(pid)
+            # In namespaces, orphans become children of bubblewrap's process, which is in the group.
+            parent = process.ppid() if self._namespaces else 0
+            in_group = any(os.getpgid(one) == self.id for one in (pid, parent) if one)
+            return (in_group or also(pid)) and process.name() != PROGRAM
 
         deadline = time.monotonic() + seconds
         while seconds and (names := _programs_where(is_left)):
@@ -154,6 +159,8 @@ class Watch:
         # The most memory that it has used for each slot that it held.
         self.peak, self.slots = 0, 1
         self.timed_out = self.stopped = self.has_ended = False
+        # The mark of the program that runs now.
+        self.mark = 0
         self._abort = abort
         # The seconds that are left, and since when they have been running out. One value, for other threads.
         self._clock: tuple[float, float | None] = timeout, None
@@ -263,6 +270,7 @@ class Supervisor:
     def _run(self, launch: Launch, output: _Output, watch: Watch, mark: int) -> Ended:
         self._forget_own_peak()
         watch.set_clock(running=True)
+        watch.mark = mark
         with output.write_end() as pipe, self._starting, _marked(mark):
             group = ProcessGroup(launch, self.guardian, pipe)
         with self._lock:
@@ -307,16 +315,37 @@ class Supervisor:
             self.measure()
 
     def measure(self) -> None:
+        sizes = self._add_up(lambda pid: psutil.Process(pid).memory_info().rss)
+        for watch, size in sizes.items():
+            watch.peak = max(watch.peak, size // watch.slots)
+        self.memory_in_use = sum(sizes.values())
+
+    def deleted_bytes(self, device: int) -> dict[Watch, int]:
+        """The room on that device of the files that each program has deleted and still has open."""
+        seen = set()
+
+        def of_process(pid: int) -> int:
+            total = 0
+            for number in os.listdir(f"/proc/{pid}/fd"):
+                status = os.stat(f"/proc/{pid}/fd/{number}")
+                if (status.st_dev, status.st_nlink) == (device, 0) and status.st_ino not in seen:
+                    seen.add(status.st_ino)
+                    total += status.st_blocks * BLOCK_BYTES
+            return total
+
+        return self._add_up(of_process)
+
+    def _add_up(self, of_process: Callable[[int], int]) -> dict[Watch, int]:
         """One pass over all processes, which costs far less than asking each leader for its children."""
         groups = dict(self._groups)
-        sizes = dict.fromkeys(groups, 0)
+        # An isolated job has left the group that it was started in.
+        marks = {watch.mark: watch for watch in groups.values()}
+        totals = dict.fromkeys(groups.values(), 0)
         for pid in psutil.pids() if groups else ():
             with contextlib.suppress(OSError, psutil.Error):
-                if (group := os.getpgid(pid)) in sizes:
-                    sizes[group] += psutil.Process(pid).memory_info().rss
-        for group, size in sizes.items():
-            groups[group].peak = max(groups[group].peak, size // groups[group].slots)
-        self.memory_in_use = sum(sizes.values())
+                if pid != os.getpid() and (watch := groups.get(os.getpgid(pid)) or marks.get(mark_of(pid))):
+                    totals[watch] += of_process(pid)
+        return totals
 
 
 def _programs_where(condition: Callable[[int], bool]) -> tuple[str, ...]:

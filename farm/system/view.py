@@ -1,5 +1,6 @@
 """Which of the host's paths an isolated program sees, and the mounts that make it so."""
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -44,11 +45,12 @@ class View:
     def access(self, path: str) -> Access:
         return self._nearest_rule(os.path.realpath(path))
 
-    def flags(self) -> Iterator[str]:
-        for path, access in self._rules.items():
-            yield from Mount(path, path, access).flags()
-        for path, text in self._links.items():
-            yield from ("--symlink", text, path)
+    def flags(self, further: Iterable[Mount]) -> Iterator[str]:
+        mounts = [Mount(path, path, access).flags() for path, access in self._rules.items()]
+        links = (["--symlink", text, path] for path, text in self._links.items())
+        # What a program wrote into a hidden folder would be lost without a word.
+        seals = (["--remount-ro", flags[1]] for flags in mounts if flags[:1] == ["--tmpfs"])
+        return itertools.chain(*mounts, *links, *map(Mount.flags, further), *seals)
 
     def _nearest_rule(self, path: str) -> Access:
         while path not in self._rules and path != "/":

@@ -1,6 +1,7 @@
 """What a compile, a tiling key and a job can reach of their worker's host, and what they cannot."""
 
 import json
+import shutil
 import socket
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tests.faults.cluster import covering
 from tests.faults.farm_under_test import ONE, THREE, TWO, logged
 from tests.faults.gate import Gate
 from tests.harness import FARM, wait_for
-from tests.job_files import contents, output_of, path_with, shell, write_jobs
+from tests.job_files import contents, output_of, path_with, program, shell, write_jobs
 from tests.marks import slow_cases
 from tests.toolkit import Toolkit
 from tests.trees import contents as kernels_in
@@ -124,12 +125,12 @@ def test_a_compile_and_a_key_get_nothing_that_is_forbidden(
         one.spoil("a", f"{attempts} > {one.folder}/got; {inputs} > {one.folder}/wrote")
     start_worker(site, cv, before, FARM_ISOLATION=isolation, **env)
     farm.finish(farm.submit(ONE), ONE)
-    for program in ("asc_opc", "bisheng"):
-        got = json.loads((site.folder / f"{program}-gate/got").read_text())
+    for name in ("asc_opc", "bisheng"):
+        got = json.loads((site.folder / f"{name}-gate/got").read_text())
         assert set(got) - ({"rights"} if isolation == "off" else set()) == set(
             EVERYTHING if isolation == "off" else []
         )
-        wrote = (site.folder / f"{program}-gate/wrote").read_text()
+        wrote = (site.folder / f"{name}-gate/wrote").read_text()
         assert "../new" in wrote if isolation == "off" else not wrote
 
 
@@ -150,10 +151,33 @@ def test_a_job_keeps_the_host_but_not_the_workers_secrets(site, farm, cv, forbid
 def test_a_job_gets_a_listed_folder_within_a_hidden_one_with_the_listed_rights(site):
     hidden = write(site.folder / "hidden/notes", "notes").parent
     shown = write(hidden / "tools/file", "tool").parent
-    script = f"cat {shown}/file {hidden}/notes > seen; ! touch {shown}/file"
+    script = f"cat {shown}/file {hidden}/notes > seen; ! touch {shown}/file && ! touch {hidden}/lost"
     file = write_jobs(site.folder / "jobs/jobs.toml", shell("try", f"set +e; {script}", outputs=["seen"]))
     site.farm("run", file, FARM_SANDBOX_HIDE=hidden, FARM_SANDBOX_READ=shown)
     assert contents(output_of(file) / "try")["seen"] == b"tool"
+
+
+def test_a_job_leads_its_process_group_and_keeps_its_exit_status(site):
+    scripts = {
+        "all": """sleep 600 & trap 'trap "" TERM; kill 0; wait' EXIT""",
+        "group": "sleep 600 & trap '' TERM; kill -- -$$",
+        "own": "exit 150",
+    }
+    file = write_jobs(site.folder / "jobs/jobs.toml", *(shell(*job) for job in scripts.items()))
+    said = site.farm("run", file, "--keep-going", code=1).stdout
+    assert "the command exited 150" in said and "2 built, 1 failed" in said
+
+
+def test_a_key_that_cannot_join_its_sandbox_is_tried_again(namespaces, site, farm, cv):
+    """As when the process that keeps it open is killed at that moment."""
+    fails, real = site.folder / "fails", shutil.copy("/usr/bin/nsenter", site.folder)
+    script = f'rm {fails} 2> /dev/null && set -- --target=2147483647 --mount true; exec {real} "$@"'
+    program(site.folder / "bin", "nsenter", script)
+    nsenter = site.folder / "bin/nsenter"
+    farm.confined_worker("a", ["sh", "-c", f'mount --bind {nsenter} /usr/bin/nsenter; exec "$@"', "sh"])
+    fails.touch()
+    farm.finish(farm.submit(TWO), TWO)
+    assert not fails.exists()
 
 
 def test_an_embedded_job_cannot_read_the_submitters_key_or_settings(site, bucket):
@@ -251,15 +275,19 @@ def test_a_worker_leaves_no_dead_process_and_learns_a_brief_peak(site, farm, cv)
     [
         ("yes 'one more line' | head -c 200000000; exit 1", 1, "one more line"),
         ("cat /dev/zero > filler; sleep 600", 3, "the scratch disk is full, after it wrote"),
+        ("exec > filler; rm filler; cat /dev/zero; sleep 600", 3, "the scratch disk is full, after it wrote"),
+        ("seq 100000 | xargs touch; sleep 600", 3, "the scratch disk is full, after it wrote"),
     ],
-    ids=["log", "disk"],
+    ids=["log", "disk", "deleted file", "empty files"],
 )
 def test_a_step_that_prints_or_writes_too_much_fails_alone(
     namespaces, site, farm, cv, gate, isolation, flood, code, words
 ):
     scratch, go = site.folder / "small", gate.folder / "go"
     settings = {"FARM_SCRATCH": scratch, "FARM_MIN_FREE_DISK": "16MiB", "FARM_ISOLATION": isolation}
-    worker = farm.confined_worker("a", covering([scratch], "size=64m"), FARM_SLOTS=3, **settings)
+    worker = farm.confined_worker(
+        "a", covering([scratch], "size=64m,nr_inodes=8000"), FARM_SLOTS=3, **settings
+    )
     # The other build's compiles write all the time, so they meet the full disk if it comes to that.
     patient = f"until [ -e {go} ]; do head -c 50000 /dev/zero > note || exit; sleep 0.01; done"
     gate.spoil("a", f'case "$1" in */iou3*) {flood} ;; *) {patient} ;; esac')

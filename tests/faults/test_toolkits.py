@@ -1,6 +1,7 @@
 """One worker with several toolkits, which come, change and go while it runs."""
 
 import shutil
+import signal
 
 import pytest
 
@@ -116,6 +117,28 @@ def test_a_toolkit_that_goes_or_changes_harms_no_other_build_and_keeps_its_own(s
     wait_for(lambda: len(farm.board.workers()[0].tagged("toolkit")) == 1)
 
 
+def test_a_worker_starts_without_its_first_toolkit_and_keeps_a_retired_one_while_redis_is_empty(
+    site, farm, shelf
+):
+    go, toolkit = site.folder / "go", shelf.install("9.2.0")
+    toolkit.run_first(f'[ "$1" = --help ] || until [ -e {go} ]; do sleep 0.05; done')
+    farm.worker("a", "--toolkits", shelf.pattern, "--toolkit-env", shelf.folder / "cann-9.1.0/set_env.sh")
+    wait_for(lambda: "cann-9.1.0/set_env.sh" in unserved(farm))
+    build = submit(site, farm, "9.2", TWO)
+    wait_for(lambda: farm.board.workers()[0].busy)
+    toolkit.set_env.unlink()
+    wait_for(lambda: farm.board.workers()[0].retired)
+    build.signal(signal.SIGSTOP)
+    farm.redis.client.flushall()
+    wait_for(farm.board.workers)
+    began = farm.redis.client.zscore("farm:worker-expiry", "a")
+    wait_for(lambda: farm.redis.client.zscore("farm:worker-expiry", "a") > began + 2)
+    assert farm.board.workers()[0].retired
+    build.signal(signal.SIGCONT)
+    go.touch()
+    build.wait()
+
+
 def test_a_broken_toolkit_is_quarantined_alone(site, farm, cv, shelf):
     shelf.install("9.1.0").run_first(f"grep -q /a.runs/ /proc/self/mountinfo && {{ {NO_HEADER}; }}")
     shelf.install("9.2.0")
@@ -218,6 +241,12 @@ def test_the_hosts_headers_are_part_of_the_id_and_a_submitter_may_differ_in_them
     said = site.farm("doctor", **own).stdout
     assert f"builds use only the workers of {ids['b']}" in said and f"{ids['a']} on a" in said
 
+    for name in ids:
+        site.farm("drain", name)
+    wait_for(lambda: all(worker.paused for worker in farm.board.workers()))
+    assert farm.submit(ONE, "--json", "--wait", **own).wait().json["counts"]["cached"] == 1
+    site.farm("resume", "b")
+
     append(header, " changed")
     wait_for(lambda: b.stderr.count("toolkit_served") == 2)
     wait_for(lambda: farm.board.workers()[1].toolkits)
@@ -225,6 +254,15 @@ def test_the_hosts_headers_are_part_of_the_id_and_a_submitter_may_differ_in_them
     for name, env in (("c", small), ("d", large)):
         farm.worker(name, slots=2, FARM_IGNORE_HOST_HEADERS="true", **env)
     assert farm.submit(ONE, "--json", **own).wait().json["toolkit"] == ids["a"].split("+")[0]
+
+
+def test_a_header_that_a_source_looks_for_with_a_macro_of_the_toolkit_is_an_input(site, cv, shelf):
+    toolkit = shelf.install("9.1.0").source(site)
+    write(toolkit.home / "include/macros.h", "#define HAS __has_include\n")
+    append(cv.source_of(ONE), "#if HAS(<tuning.h>)\n#endif\n")
+    for _ in range(2):
+        assert site.farm("submit", "--tree", cv.tree, "--ops", ONE, "--json").json["counts"]["built"] == 1
+        write(cv.tree / "build/tbe/ascendc/common/tuning.h", "// new")
 
 
 @pytest.mark.parametrize("has_toolkit", [True, False], ids=["own toolkit", "the workers'"])

@@ -17,9 +17,9 @@ from farm.store.pins import UNHEARD_SECONDS
 from farm.store.store import Store
 from farm.system.content import Content
 from farm.system.guardian import kill_within
-from farm.system.namespaces import own_error
+from farm.system.namespaces import StartFailure
 from farm.system.process import Ended, Launch, Supervisor, Watch
-from farm.system.text import size
+from farm.system.text import counted, size
 from workers.execute.growing_log import GrowingLog
 from workers.execute.input_cache import InputCache
 from workers.execute.installation import Installation
@@ -53,27 +53,37 @@ class Workplace(NamedTuple):
 
     def run(self, sandbox: Sandbox, launch: Launch, log: ClippedLog, watch: Watch) -> Ended:
         """Runs one program in a sandbox. It fails if that cannot start, or fills the disk."""
-        folder, is_job = sandbox.folder, sandbox.action.kind == "job"
+        folder = sandbox.folder
         folder.watches.add(watch)
         try:
             ended = self.supervisor.run(launch, log.write, watch)
         except (OSError, ValueError) as error:
-            cause = str(getattr(error, "strerror", error))
-        else:
-            cause = own_error(ended.status, log.text) if launch.namespaces and ended.status else ""
-            if cause and not cause.startswith("execvp "):
-                raise Failed("host", sandbox.anonymise(f"the sandbox cannot be isolated: {cause}"))
+            raise _not_started(
+                sandbox, launch, StartFailure("program", str(getattr(error, "strerror", error)))
+            ) from None
         finally:
             folder.watches.remove(watch)
-        if cause:
-            text = f"cannot run {launch.args[0]!r}: {cause.rpartition(': ')[2]}"
-            raise Failed("source" if is_job else "host", sandbox.anonymise(text))
+        if (
+            launch.namespaces
+            and ended.status
+            and (failure := launch.namespaces.failure_to_start(ended.status, log.text))
+        ):
+            raise _not_started(sandbox, launch, failure)
         self.disk.look()
-        if folder.bytes_when_stopped:
-            raise Failed(
-                "host", f"the scratch disk is full, after it wrote {size(folder.bytes_when_stopped)} there"
-            )
+        if room := folder.when_stopped:
+            written = f"{size(room.bytes)} there, in {counted(room.files, 'file')}"
+            raise Failed("host", f"the scratch disk is full, after it wrote {written}")
         return ended
+
+
+def _not_started(sandbox: Sandbox, launch: Launch, failure: StartFailure) -> Failed:
+    cause = sandbox.anonymise(failure.cause)
+    if failure.of == "joining":
+        return Failed("killed", f"the process that keeps its sandbox open has been killed: {cause}")
+    if failure.of == "namespaces":
+        return Failed("host", f"the sandbox cannot be isolated: {cause}")
+    text = sandbox.anonymise(f"cannot run {launch.args[0]!r}: {cause}")
+    return Failed("source" if sandbox.action.kind == "job" else "host", text)
 
 
 class KeyRunner(Protocol):

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from farm.cann.compiler.needed_folders import needed_folders
 from farm.cann.compiler.toolkit import Toolkit
@@ -65,10 +65,8 @@ def private_paths(settings: Settings) -> Iterator[str]:
     for place in (*redis, settings.store_place, *settings.cache_from_places):
         if kind_of(place) == "folder":
             yield f"{place}/{FORMAT}"
-        elif (url := urlsplit(place)).scheme == "unix":
-            yield unquote(url.path)
         else:
-            yield from map(os.path.abspath, parse_qs(url.query).get("ssl_keyfile", ()))
+            yield from map(os.path.abspath, parse_qs(urlsplit(place).query).get("ssl_keyfile", ()))
 
 
 def advice_on_files(view: View, log: str) -> str:

@@ -8,10 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.system.files import FileStamp, Stamp
-from farm.system.process import Watch
+from farm.system.process import BLOCK_BYTES, Watch
 from farm.system.removal import remove_tree
 
-BLOCK_BYTES = 512
+
+class Room(NamedTuple):
+    """A disk runs out of either."""
+
+    bytes: int
+    files: int
 
 
 class Copy(NamedTuple):
@@ -31,7 +36,7 @@ class RunFolder:
     # Those of the programs that run in it.
     watches: set[Watch] = field(default_factory=set)
     # What its programs had written when they were stopped for filling the disk.
-    bytes_when_stopped: int = 0
+    when_stopped: Room | None = None
 
     @property
     def sandbox(self) -> Path:
@@ -42,17 +47,18 @@ class RunFolder:
         """It holds HOME and TMPDIR."""
         return self.path / "private"
 
-    def bytes_written(self) -> int:
+    def written(self) -> Room:
         inputs = {copy.stamp for copy in list(self.copies.values())}
-        total, pending = 0, [str(self.path)]
+        total, files, pending = 0, -len(inputs), [str(self.path)]
         while pending:
             with contextlib.suppress(OSError):
                 for entry in list(os.scandir(pending.pop())):
                     with contextlib.suppress(OSError):
                         status = entry.stat(follow_symlinks=False)
                         total += 0 if FileStamp.of(status) in inputs else status.st_blocks * BLOCK_BYTES
+                        files += 1
                         pending += [entry.path] if entry.is_dir(follow_symlinks=False) else []
-        return total
+        return Room(total, files)
 
 
 class RunFolders:
@@ -81,7 +87,7 @@ class RunFolders:
         return folder
 
     def release(self, folder: RunFolder, *, reusable: bool) -> None:
-        if reusable and not folder.bytes_when_stopped:
+        if reusable and not folder.when_stopped:
             self.in_use.discard(folder)
             # A new record, so that a late verdict on the last step cannot stop the next.
             self._spare.append(RunFolder(folder.path, folder.copies))

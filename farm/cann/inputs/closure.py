@@ -14,6 +14,7 @@ from farm.cann.inputs.includes import (
     Include,
     defined_names,
     find_includes,
+    identifiers,
     may_start_a_probe,
     possible_names,
     probe_pieces,
@@ -50,7 +51,10 @@ class Headers:
         self.is_linked = cache(self._is_linked)
         self.includes, self.possible_names = self._parsing(find_includes), self._parsing(possible_names)
         self.defined_names, self.probe_pieces = self._parsing(defined_names), self._parsing(probe_pieces)
-        self.may_start_a_probe = self._parsing(may_start_a_probe)
+        self.may_start_a_probe, self.identifiers = (
+            self._parsing(may_start_a_probe),
+            self._parsing(identifiers),
+        )
 
     def _parsing(self, parse: Callable[[bytes], Parsed]) -> Callable[[str], Parsed]:
         return cache(lambda host: self._snapshot.parsed(self.file(host).digest, parse))
@@ -149,7 +153,7 @@ class Closure:
                 waiting += self._included_by(place, search)
 
     def add_named_indirectly(self, defined: Set[Include], search: SearchFolders) -> None:
-        """Follows what the toolkit's headers can include, and notes if macros can paste a probe together."""
+        """Follows what the toolkit's headers can include, and notes if macros can look for a file."""
         headers, known = self._headers, 0
         self.add_reachable((one for folder in search for one in headers.named_by_toolkit(folder)), search)
         while headers.toolkit.has_computed and known < len(self._files):
@@ -159,6 +163,10 @@ class Closure:
             }
             found = (folder.file(name) for name in sorted(names) if name[0] != "/" for folder in search)
             self.add_reachable(filter(None, found), search)
+        if macros := headers.toolkit.probe_macros:
+            self.has_computed_include |= any(
+                macros & headers.identifiers(one) for one in self._hosts.values()
+            )
         if any(map(headers.may_start_a_probe, self._hosts.values())):
             pieces = set[bytes]().union(*map(headers.probe_pieces, self._hosts.values()))
             self.has_computed_include |= spell_a_probe(pieces)

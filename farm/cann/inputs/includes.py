@@ -55,7 +55,11 @@ _WORD = re.compile(rb"""[^\s"'<>(),=\\]+""")
 _DEFINED_NAME = re.compile(
     rb"""define[ \t]+\w+[ \t]+["<]?([\w.-][\w./-]*\.[A-Za-z]\w*)[">]?[ \t]*(?:$|[/\r])""", re.M
 )
+_IDENTIFIER = re.compile(rb"\w+")
+_DEFINITION = re.compile(rb"#[ \t]*define[ \t]+(\w+)([^\r\n]*)")
+_NAMED_CALL = re.compile(rb'\w+\s*\(\s*["<]')
 _PROBES = (b"__has_include", b"__has_include_next", b"__has_embed")
+PROBE_NAMES = frozenset(map(bytes.decode, _PROBES))
 MAX_SINGLE_LETTERS = 3
 _PROBE_START = re.compile(rb"_(?<!\w_)(?:_(?:h(?:as?(?:_\w*)?)?)?)?(?!\w)")
 # A word that a macro could paste to another: an argument, an operand of ##, or the end of a definition.
@@ -90,6 +94,16 @@ def possible_names(data: bytes) -> set[Include]:
 def defined_names(data: bytes) -> list[Include]:
     """The names of files that its macros stand for."""
     return [Include(Form.ANYWHERE, os.fsdecode(name)) for name in _DEFINED_NAME.findall(_spliced(data))]
+
+
+def identifiers(data: bytes) -> set[str]:
+    return set(map(bytes.decode, _IDENTIFIER.findall(_spliced(data))))
+
+
+def macros_that_use(names: Set[str], data: bytes) -> set[str]:
+    """Those that it defines with one of these names, unless they give that the name of a file themselves."""
+    definitions = _DEFINITION.findall(_spliced(data))
+    return {name.decode() for name, body in definitions if names & identifiers(_NAMED_CALL.sub(b"", body))}
 
 
 def may_start_a_probe(data: bytes) -> bool:
