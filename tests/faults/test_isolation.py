@@ -35,7 +35,7 @@ def attempt(name, call):
 
 def shows_secret(path):
     try:
-        return "xyzzy" in open(path, errors="replace").read()
+        return given["secret"] in open(path, errors="replace").read()
     except OSError:
         return False
 
@@ -64,11 +64,14 @@ def cv(site):
 @pytest.fixture
 def forbidden(site, farm, cv):
     """A command that tries each thing, and the variables of a worker that has them."""
-    settings = write(site.folder / "settings/farm.toml", f'cache_from = ["redis://:{SECRET}@127.0.0.1:1"]')
+    # Its own, since a step that is not isolated sees the processes of other tests.
+    secret = f"{SECRET}-{site.folder.name}"
+    settings = write(site.folder / "settings/farm.toml", f'cache_from = ["redis://:{secret}@127.0.0.1:1"]')
     with socket.create_server(("127.0.0.1", 0)) as server, socket.socket(socket.AF_UNIX) as abstract:
         abstract.bind(f"\0{site.folder}")
         abstract.listen()
         given = {
+            "secret": secret,
             "port": server.getsockname()[1],
             "abstract": str(site.folder),
             "process": site.spawn(["sleep", 600]).pid,
@@ -78,8 +81,8 @@ def forbidden(site, farm, cv):
         }
         script = write(cv.folder / "attempts.py", ATTEMPTS)
         secrets = {
-            "FARM_STORE": farm.redis.url.replace("//", f"//default:{SECRET}@"),
-            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "FARM_STORE": farm.redis.url.replace("//", f"//default:{secret}@"),
+            "AWS_SECRET_ACCESS_KEY": secret,
         }
         yield f"python3 {script} '{json.dumps(given)}'", {"FARM_CONFIG": settings, **secrets}
 
