@@ -104,7 +104,12 @@ def test_a_toolkit_that_goes_or_changes_harms_no_other_build_and_keeps_its_own(s
     site.env["FARM_WORKER_GRACE"] = "3"
     farm.worker("a", "--toolkits", shelf.pattern, slots=3)
     builds = {version: submit(site, farm, version, THREE) for version in toolkits}
-    wait_for(lambda: len({queue.build for queue in farm.board.queues()}) == 3)
+
+    def chosen():
+        running = site.farm("status", "--json").json["builds"]
+        return {site.farm("status", one["build"], "--json").json["toolkit"] for one in running} - {None}
+
+    wait_for(lambda: len(chosen()) == 3)
     toolkits["9.2.0"].set_env.unlink()
     shutil.rmtree(toolkits["9.3.0"].home)
     wait_for(lambda: versions(farm) == ["9.1.0"])
