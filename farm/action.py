@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
+from pydantic import AfterValidator, BaseModel, ConfigDict, FiniteFloat, StringConstraints
 
 # Stands for the sandbox's absolute path, so that no key and no log depends on where an action ran.
 SANDBOX = "@FARM_SANDBOX@"
@@ -75,6 +75,9 @@ class CacheKeys(NamedTuple):
     # For a result that never opened a watched file, and so holds whatever they contain.
     unopened: str
     exact: str
+
+    def of(self, result: "Result") -> str:
+        return self.exact if result.opened_watched else self.unopened
 
 
 class Action(Frozen):
@@ -160,6 +163,10 @@ class Result(Frozen):
     seconds: float
     memory: int
     tiling_keys: TilingKeyCounts | None = None
+    # The name of the pack that has its tiling keys in a bucket.
+    key_pack: Digest | None = None
+    # When its build had last read the evictions, which `store/evictions.py` describes.
+    made_at: FiniteFloat = 0
 
     @property
     def makers(self) -> set[str]:

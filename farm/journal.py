@@ -122,6 +122,8 @@ class StepRecord(BaseModel):
     message: Text = ""
     diagnostics: Text = ""
     log: str | None = None
+    # The pack in a bucket that has its log and its action.
+    pack: str = ""
     # Where its log grows while it runs: in its ticket on the board, or for a local step in a file.
     ticket: str = ""
     log_file: Text = ""
@@ -256,6 +258,9 @@ class BuildRecord(BaseModel):
     socket: str | None = None
     outputs: list[Text] = []
     cache_from: list[Text] = []
+    # Its store, if that is a bucket. And what did not reach it, as in "the results of Add, Mul".
+    bucket: Text = ""
+    not_saved: list[Text] = []
     # A nightly's folder in its archive.
     run: Text = ""
     # Kernels and jobs by state. Auxiliary steps are left out.

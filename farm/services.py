@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.cann.compiler.environment import describe_withheld, withheld_variables
-from farm.errors import InputError
 from farm.settings import Settings, kind_of
 from farm.store.backend import Backend
-from farm.store.caches import Caches, Source
+from farm.store.bucket_writer import BucketWriter
+from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
-from farm.store.journals import Journals
+from farm.store.journals import BucketJournals, Journals
+from farm.store.local_tier import FetchingTier, tier_folder
+from farm.store.sources import Source
 from farm.store.store import Store
 from farm.store.timed import TimedBackend
 from farm.system.logging import redact_url
@@ -21,6 +23,7 @@ from farm.toolkits import toolkit_script
 if TYPE_CHECKING:
     from farm.board.board import Board
     from farm.embedded import Embedded
+    from farm.store.bucket import BucketBackend
     from farm.system.redis_client import RedisClient
     from farm.system.s3_client import S3Client
 
@@ -33,8 +36,15 @@ class Services:
         *,
         simulate: bool = False,
         toolkits: Iterable[str] = (),
+        is_embedded: bool = False,
+        only_reads: bool = False,
     ) -> None:
-        """The rest is for an embedded worker. `toolkits` names what it needs besides the build's own."""
+        """`socs`, `simulate` and `toolkits` are for the embedded worker, whose own services `is_embedded`.
+
+        `toolkits` names what it needs besides the build's own. A command that looks at builds `only_reads`.
+        """
+        self.is_remote = settings.redis_url is not None and not is_embedded
+        self._only_reads = only_reads
         self.settings = settings
         self.socs = list(socs)
         self.simulate = simulate
@@ -43,59 +53,105 @@ class Services:
         self._clients: dict[str, RedisClient] = {}
         self._buckets: list[S3Client] = []
 
-    @property
-    def is_remote(self) -> bool:
-        return self.settings.redis_url is not None
-
     @cached_property
     def store(self) -> Store:
-        return Store(self.backend_at(self.settings.store_place))
+        """Where this process reads and writes files. A bucket has a local tier for that."""
+        if not self.bucket:
+            return self.tier
+        return (
+            FetchingTier(self.tier.backend, self.bucket) if self.is_remote or self._only_reads else self.tier
+        )
+
+    @cached_property
+    def tier(self) -> Store:
+        """The nearest cache: the store itself, or the local tier of a bucket."""
+        place = self.settings.store_place
+        return Store(
+            DirectoryBackend(tier_folder(self.settings.home, place))
+            if self.bucket
+            else self.backend_at(place)
+        )
+
+    @cached_property
+    def lasting_store(self) -> Store:
+        """The one that the settings name."""
+        return Store(self.bucket) if self.bucket else self.tier
+
+    @property
+    def carrier(self) -> Store:
+        """It carries files between the submitter and the workers."""
+        return self.lasting_store if self.is_remote else self.tier
+
+    @cached_property
+    def bucket(self) -> "BucketBackend | None":
+        """The store, if it is a bucket."""
+        place = self.settings.store_place
+        if kind_of(place) != "bucket":
+            return None
+        return self._bucket_at(place, only_reads=self._only_reads, may_be_empty=not self._only_reads)
+
+    @cached_property
+    def bucket_writer(self) -> BucketWriter | None:
+        if not (self.bucket and (source := self.caches.sources.bucket)):
+            return None
+        return BucketWriter(self.bucket, self.settings.home, lambda: source.reader.corrupt_keys)
 
     @cached_property
     def records(self) -> Store:
         """It has the journals, pins and cancel marks. Unless the store is a bucket, it is the store."""
-        place = self.settings.records_place
-        return self.store if place == self.settings.store_place else Store(self.backend_at(place))
+        return Store(self.backend_at(self.settings.records_place)) if self.bucket else self.tier
 
     @cached_property
     def caches(self) -> Caches:
-        return Caches(self.store, self.sources)
+        return Caches(self.tier, [*self._own_source(), *self.sources], self.settings.home)
 
     @cached_property
     def sources(self) -> list[Source]:
+        """Those of `cache_from`."""
         return list(map(self._source, self.settings.cache_from_places))
 
     @cached_property
     def journals(self) -> Journals:
-        return Journals(self.records)
+        if not (self.bucket and self._only_reads):
+            return Journals(self.records)
+        # A farm's Redis has the recent ones, and its web page must not wait for a bucket.
+        ended = BucketJournals(self.bucket, self.settings.cache_from_timeout, is_listed=not self.is_remote)
+        return Journals(self.records, ended)
 
-    def backend_at(self, place: str, *, is_only_read: bool = False) -> Backend:
+    def backend_at(self, place: str, *, only_reads: bool = False) -> Backend:
         if (kind := kind_of(place)) == "redis":
             from farm.store.redis import RedisBackend
 
             return RedisBackend(self.client(place))
         if kind == "bucket":
-            from farm.store.bucket import BucketBackend
-            from farm.system.s3_client import S3Client
-
-            self._buckets.append(
-                client := S3Client(place, self.settings.bucket_grace, may_be_public=is_only_read)
-            )
-            return BucketBackend(client)
-        if kind == "unknown":
-            raise InputError(
-                f"{redact_url(place)} cannot be a store. Name a folder, a Redis URL or s3://BUCKET/PREFIX."
-            )
+            return self._bucket_at(place, only_reads=only_reads)
         return DirectoryBackend(Path(place), is_shared=self.is_remote)
+
+    def _bucket_at(self, url: str, *, only_reads: bool, may_be_empty: bool = False) -> "BucketBackend":
+        from farm.store.bucket import BucketBackend
+        from farm.system.s3_client import S3Client
+
+        self._buckets.append(client := S3Client(url, self.settings.bucket_grace, may_be_public=only_reads))
+        return BucketBackend(client, may_be_empty=may_be_empty, only_reads=only_reads)
+
+    def _own_source(self) -> list[Source]:
+        if not (bucket := self.bucket):
+            return []
+        # A farm cannot build without its bucket, and so may as well wait for the hits.
+        setting = "bucket_grace" if self.is_remote else "cache_from_timeout"
+        timeout = max(getattr(self.settings, setting), self.settings.cache_from_timeout)
+        timed = TimedBackend(bucket.address, lambda: bucket, timeout, setting)
+        return [Source(timed, has_packs=True, is_own=True, has_workers=self.is_remote)]
 
     def _source(self, place: str) -> Source:
         def connect() -> Backend:
             # Its own connection, which waits out no outage.
             impatient = Services(self.settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0}))
-            return impatient.backend_at(place, is_only_read=True)
+            return impatient.backend_at(place, only_reads=True)
 
         address = place if kind_of(place) == "folder" else redact_url(place).partition("?")[0]
-        return Source(TimedBackend(address, connect, self.settings.cache_from_timeout))
+        timed = TimedBackend(address, connect, self.settings.cache_from_timeout, "cache_from_timeout")
+        return Source(timed, has_packs=kind_of(place) == "bucket")
 
     @cached_property
     def board(self) -> "Board":

@@ -7,7 +7,7 @@ import shlex
 import stat
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -31,12 +31,19 @@ Priority = Literal["interactive", "nightly"]
 KeyMode = Literal["serial", "host", "farm"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 NPU_LABEL = "npu"
-StoreKind = Literal["folder", "redis", "bucket", "unknown"]
+StoreKind = Literal["folder", "redis", "bucket"]
+# It never shows the value, since no rule could find the password in it.
+NOT_A_STORE = (
+    "looks like a URL, but not one of a store. Write redis://HOST:PORT/DB or s3://BUCKET/PREFIX, with both "
+    "slashes. For a folder whose name has a colon or an @, start with / or ./"
+)
+_LIKE_URL = re.compile(r"[^/]*[:@]|\s*(rediss?|s3|unix)//", re.IGNORECASE)
 # `${soc}` is a shell's variable.
 _SOC = re.compile(r"(?<!\$)\{soc\}")
 LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
 # The flags that are not spelled like their settings.
 _FLAGS = {"slots": "-j or --slots", "socs": "--soc", "worker_name": "--name", "labels": "--label"}
+_STORES = ("store", "cache_from")
 _PATH_LISTS = {"extra_inputs", "cache_from", "toolkits", "sandbox_read", "sandbox_write", "sandbox_hide"}
 
 
@@ -97,6 +104,13 @@ def _user_folder(variable: str, default: str) -> Path:
     return Path(os.environ.get(variable) or Path.home() / default) / "farm"
 
 
+def _place(named: SecretStr) -> SecretStr:
+    if is_broken_url(named.get_secret_value()):
+        raise ValueError(NOT_A_STORE)
+    return named
+
+
+Place = Annotated[SecretStr, AfterValidator(_place)]
 Commas = BeforeValidator(_split_commas)
 AnyCase = BeforeValidator(_lower)
 AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
@@ -109,6 +123,15 @@ PerSocCommand = Annotated[Command, AfterValidator(_per_soc)]
 Probes = dict[Name, Annotated[list[str], Field(min_length=1)]]
 
 
+class WantedLimit(NamedTuple):
+    """What the settings say of the store's size."""
+
+    size: int
+    setting: str
+    is_default: bool
+    is_shared: bool
+
+
 class Settings(BaseModel):
     """`docs/reference/settings.md` says what each one does."""
 
@@ -116,10 +139,10 @@ class Settings(BaseModel):
 
     home: AbsolutePath = Field(default_factory=lambda: _user_folder("XDG_CACHE_HOME", ".cache"))
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
-    store: SecretStr | None = None
+    store: Place | None = None
     store_limit: ByteSize = ByteSize(20 << 30)
     bucket_limit: ByteSize | None = None
-    cache_from: Annotated[list[SecretStr], Commas] = []
+    cache_from: Annotated[list[Place], Commas] = []
     log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, AnyCase] = None
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
@@ -186,7 +209,7 @@ class Settings(BaseModel):
 
     @property
     def records_place(self) -> str:
-        """Journals, pins and cancel marks are rewritten and polled, which does not suit a bucket."""
+        """Running journals, pins and cancel marks are rewritten and polled, which does not suit a bucket."""
         is_bucket = kind_of(self.store_place) == "bucket"
         return (self.model_copy(update={"store": None}) if is_bucket else self).store_place
 
@@ -196,9 +219,19 @@ class Settings(BaseModel):
         return [place for place in places if place != self.store_place]
 
     @property
-    def size_limit(self) -> int | None:
+    def board_url(self) -> str | None:
+        return self.redis_url.get_secret_value() if self.redis_url else None
+
+    @property
+    def store_is_shared(self) -> bool:
+        return self.store_place != str(self.home / "store")
+
+    @property
+    def wanted_limit(self) -> WantedLimit | None:
         """A limit that suits a disk or a Redis must not empty a company's bucket, so that has its own."""
-        return self.bucket_limit if kind_of(self.store_place) == "bucket" else self.store_limit
+        setting = "bucket_limit" if kind_of(self.store_place) == "bucket" else "store_limit"
+        limit, is_default = getattr(self, setting), setting not in self.model_fields_set
+        return None if limit is None else WantedLimit(int(limit), setting, is_default, self.store_is_shared)
 
     def hide_credentials(self) -> None:
         if "bucket" in map(kind_of, (self.store_place, *self.cache_from_places)):
@@ -219,7 +252,11 @@ def place_of(store: str) -> str:
 def kind_of(place: str) -> StoreKind:
     if place.startswith(REDIS_SCHEMES):
         return "redis"
-    return "bucket" if place.startswith("s3://") else "unknown" if "://" in place else "folder"
+    return "bucket" if place.startswith("s3://") else "folder"
+
+
+def is_broken_url(place: str) -> bool:
+    return kind_of(place) == "folder" and bool("://" in place or _LIKE_URL.match(place))
 
 
 def load_settings(near: Path | None = None, **flags: Any) -> Settings:
@@ -269,14 +306,16 @@ def _saved(file: Path) -> dict[str, Any]:
 def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Makes the file's relative paths relative to the file, wherever the command is typed."""
 
-    def anchor(value: Any) -> Any:
+    def anchor(key: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [anchor(item) for item in value]
-        is_path = isinstance(value, str) and "://" not in value
+            return [anchor(key, item) for item in value]
+        is_path = (
+            isinstance(value, str) and "://" not in value and not (key in _STORES and is_broken_url(value))
+        )
         return str(folder / os.path.expanduser(value)) if is_path else value
 
     paths = values.keys() & {"home", "store", "toolkit_env", "scratch", *_PATH_LISTS}
-    return values | {key: anchor(values[key]) for key in paths}
+    return values | {key: anchor(key, values[key]) for key in paths}
 
 
 def _variables() -> dict[str, str]:

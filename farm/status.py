@@ -10,6 +10,7 @@ from farm.journal import BuildRecord, Journal, StepRecord
 from farm.report.tables import BUILD_WORDS, describe_counts
 from farm.services import Services
 from farm.settings import Settings
+from farm.store.local_tier import FetchingTier
 from farm.store.store import Store
 
 if TYPE_CHECKING:
@@ -25,13 +26,14 @@ class FarmStatus:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0})
         self._outage_seconds = settings.redis_grace
-        self._services = Services(self.settings)
+        self._services = Services(self.settings, only_reads=True)
         self.is_remote = self._services.is_remote
-        self.records = self._services.records
         self.journals = self._services.journals
 
-    @property
-    def store(self) -> Store:
+    def store_with(self, digest: str | None, pack: str) -> Store:
+        """The store, after that file has been fetched from a bucket's pack if need be."""
+        if digest and isinstance(store := self._services.store, FetchingTier):
+            store.fetch_from_pack(digest, pack)
         return self._services.store
 
     def builds(self, limit: int) -> list[BuildRecord]:

@@ -25,7 +25,8 @@ class BucketServer:
 
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.requests = Counter()
+        # By method, and by the store's namespace.
+        self.requests, self.requests_for = Counter(), Counter()
         # Seconds before each answer; a status with which to refuse all; seconds that its clock is ahead.
         self.delay, self.failure, self.ahead = 0, None, 0
         self.on_answer = lambda method, name, size: None
@@ -85,6 +86,7 @@ class BucketServer:
             request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
         )
         self.requests[method] += 1
+        self.requests_for[request["PATH_INFO"].partition("/v1/")[2].partition("/")[0]] += 1
         self._closed.wait(self.delay)
         if self.failure:
             return refuse(self.failure, "SlowDown")

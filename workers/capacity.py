@@ -113,7 +113,9 @@ class Capacity:
         share.slot, share.waiting_memory, self._is_filling_with_keys = None, memory, False
 
     def release(self, share: Share) -> None:
-        self.shares.remove(share)
+        """A share may be released twice."""
+        if share in self.shares:
+            self.shares.remove(share)
         self._is_filling_with_keys = False
 
     def _free_number(self) -> int:

@@ -30,6 +30,7 @@ from workers.presence import Presence
 from workers.probation import Probation
 from workers.scratch import Scratch
 from workers.slots import Slots
+from workers.store_check import StoreCheck
 from workers.tasks import CeleryWorker
 
 HAND_BACK_SECONDS = 3
@@ -53,7 +54,7 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
 
 
 def _prepared(settings: Settings, *, simulate: bool, embedded: bool) -> "Daemon":
-    services = Services(settings)
+    services = Services(settings, is_embedded=embedded)
     capacity = Capacity(settings)
     files = FILES_BESIDES + FILES_PER_SLOT * capacity.slots
     if (allowed := host.allow_open_files(files)) < files:
@@ -81,9 +82,10 @@ class Daemon:
         self._guardian = Guardian(scratch.folder)
         self._supervisor = Supervisor(self._guardian)
         own_process.keep_memory_private()
-        self._runner = Runner(
-            self._settings, scratch.name, services.caches, scratch.folder, self._supervisor, capacity
-        )
+        # An embedded worker's build has no other worker to wait for.
+        self._store_check = None if embedded else StoreCheck(self._settings)
+        store_fails = self._store_check.fails if self._store_check else lambda: False
+        self._runner = Runner(services, scratch.name, scratch.folder, self._supervisor, capacity, store_fails)
         self._slots = Slots(
             self._settings, self._board, self._runner, capacity, maintenance.capabilities, self._note_crash
         )
@@ -105,6 +107,8 @@ class Daemon:
             self._slots.start()
             self._celery.start()
             self._maintenance.start(self._scratch)
+            if self._store_check:
+                self._store_check.start()
             self._runner.workplace.disk.start()
             self._probation.start(lambda: self._reply.suspicions)
             start_sending_logs(self._board, self._slots, self._settings.tick)
@@ -204,7 +208,7 @@ class Daemon:
             return "drained"
         if host.free_disk(self._scratch.folder) < self._settings.min_free_disk:
             return f"low on disk in {self._scratch.root} (min_free_disk)"
-        return ""
+        return self._store_check.problem if self._store_check else ""
 
     def _note_trouble(self, reason: str) -> None:
         if reason and reason != self._paused:

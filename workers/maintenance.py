@@ -9,20 +9,21 @@ from dataclasses import replace
 from farm.errors import FarmError
 from farm.services import Services
 from farm.system.logging import log
+from farm.upkeep import sweep_tiers
 from workers.capabilities import Capabilities
 from workers.probes import PROBE_EVERY_SECONDS, failed_probes
 from workers.scratch import Scratch
 from workers.toolkits import Toolkits
 
-# Labels come and go, as when a device fails.
 RENEW_SCRATCH_EVERY_TICKS = 30
+SWEEP_EVERY_TICKS = 600
 
 
 class Maintenance:
     def __init__(self, services: Services, *, simulate: bool, embedded: bool) -> None:
         self._settings = services.settings
         # Its own connections, which wait out no outage.
-        self._services = Services(self._settings.model_copy(update={"redis_grace": 0}))
+        self._services = Services(self._settings.model_copy(update={"redis_grace": 0}), is_embedded=embedded)
         self._toolkits = Toolkits(self._settings, self._running_builds, simulate=simulate, embedded=embedded)
         self._failed_probes: dict[str, str] = {}
         self._next_probe = 0.0
@@ -39,7 +40,17 @@ class Maintenance:
                 except (FarmError, OSError) as error:
                     log.warning("upkeep_failed", cause=str(error))
 
+        def sweep_forever() -> None:
+            while True:
+                time.sleep(SWEEP_EVERY_TICKS * self._settings.tick)
+                try:
+                    sweep_tiers(self._services)
+                except (FarmError, OSError) as error:
+                    log.warning("upkeep_failed", cause=str(error))
+
         threading.Thread(target=forever, name="maintenance", daemon=True).start()
+        if self._services.is_remote and self._services.bucket:
+            threading.Thread(target=sweep_forever, name="sweeping", daemon=True).start()
 
     def _look(self) -> Capabilities:
         found = self._toolkits.look()

@@ -70,7 +70,7 @@ class Slots:
         self._settings, self._board, self._runner, self._capacity = settings, board, runner, capacity
         self._name, self._on_crash = runner.workplace.worker, on_crash
         self.loop = SlotLoop(self._name, settings, board, capacity, self)
-        self._key_services = KeyServices(runner.workplace, self.loop, KeySaver(runner.workplace.store))
+        self._key_services = KeyServices(runner.workplace, self.loop, KeySaver())
         self._shims = ShimCalls(runner.workplace.scratch / "bin")
         self._abort_others_keys = threading.Event()
         # Every leased ticket, by (ticket id, token).
@@ -183,6 +183,8 @@ class Slots:
             if not self._board.begin(lease.ticket.id, claim.token, slot):
                 return None
             execution.began = time.monotonic()
+        if share and lease is claim.leases[-1]:
+            execution.leave_slot = partial(self.loop.send, partial(self._capacity.release, share))
         if share and claim.needs.kind == "compile":
             mode = self._settings.tiling_keys
             execution.keys = KernelRun(self._key_services, self._shims, mode, execution, claim.token, share)

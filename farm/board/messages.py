@@ -195,6 +195,9 @@ class Ticket(Frozen):
     tiling_keys: KeyMode = "farm"
     # The id of the build that has posted it.
     build: str = ""
+    # The marks about it, and the time for what it makes, as `store/evictions.py` has them.
+    evictions: tuple[tuple[str, float], ...] = ()
+    made_at: float = 0
 
 
 class Shard(BaseModel):
@@ -425,6 +428,9 @@ class Outcome(BaseModel):
     # Of a job: the programs that it left and that were killed, and what it had made if it failed.
     leftovers: list[str] = []
     partial_outputs: dict[InnerPath, File] = {}
+    # The result's name in the store, if it is cached. And the name of the pack for the kernel's tiling keys.
+    cached_as: str = ""
+    key_pack: Digest | None = None
     # Where a result that was reused came from, as in `Hit`.
     cache_from: str = ""
     # Variables of the worker that compiles do not get, if their lack could explain the fault.

@@ -11,10 +11,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from farm.action import SANDBOX, Action, Frozen, Inputs, digest_of
+from farm.action import SANDBOX, Action, Digest, Frozen, Inputs, digest_of
 from farm.cann.compiler.makefile import KeyRecipe, OtherShape
 from farm.cann.compiler.toolkit import Toolkit
-from farm.store.tiling_keys import key_group
+from farm.store.evictions import key_group
 from farm.system.files import read_file
 
 # Left out of a tiling key's digest, or it would change with the year that a script holds, and with every
@@ -41,6 +41,8 @@ class KeyBatch(Frozen):
     recipes: list[tuple[str, KeyRecipe]]
     # A path in a command that only this host is known to have. If there is one, the keys stay here.
     outside_path: str
+    # As in `Result`.
+    key_pack: Digest | None = None
 
 
 class HostPaths:
@@ -116,6 +118,7 @@ def key_batch(
     paths: HostPaths,
     root: Path,
     salt: str = "",
+    key_pack: str | None = None,
 ) -> KeyBatch:
     """`variables` are those that asc_opc has changed, and `root` is the sandbox on this host.
 
@@ -149,7 +152,16 @@ def key_batch(
     named = [(entry(recipe), recipe) for recipe in hidden]
     # Validation would copy every word of every command.
     outside = max(files.outside_paths, key=paths.is_unhashed, default="")
-    return KeyBatch.model_construct(shared=shared, sources=sources, recipes=named, outside_path=outside)
+    return KeyBatch.model_construct(
+        shared=shared, sources=sources, recipes=named, outside_path=outside, key_pack=key_pack
+    )
+
+
+def key_pack_of(kernel: Action, inputs: Inputs) -> str:
+    """The name of the pack with its keys. Like them, it does not depend on the script or the library."""
+    args = [arg for arg in kernel.args if not arg.startswith("--tiling_key=")]
+    sources = digest_of(_sources(kernel, inputs).encode())
+    return digest_of(repr([kernel.name, args, sources, kernel.toolkit]).encode())
 
 
 def changed_variables(given: Mapping[str, str], seen: Mapping[str, str]) -> dict[str, str]:

@@ -1,24 +1,27 @@
 """`farm cache`: shows, trims and copies the store."""
 
+import dataclasses
 import json
-import math
 from typing import Any, get_args
 
 import click
+from pydantic import ByteSize, SecretStr, TypeAdapter, ValidationError
 
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
-from farm.cli.common.selection import preview_cache, select, services_for
-from farm.errors import FarmError
+from farm.cli.common.sweeps import report_sweep
+from farm.cli.evict import evict
+from farm.errors import FarmError, InputError
 from farm.services import Services
-from farm.settings import kind_of, place_of
+from farm.settings import NOT_A_STORE, is_broken_url, place_of
 from farm.store.backend import UNFINISHED, Namespace
-from farm.store.copying import copy_store
-from farm.store.eviction import CACHE, JOURNALS, Swept, sweep, sweep_journals_beside
-from farm.store.origin import read_origins, remove_made
-from farm.store.store import Store
-from farm.store.tiling_keys import StoredKeys
-from farm.system.text import counted, listed, printable, size
+from farm.store.copying import StoreCopy
+from farm.store.evictions import Evictions
+from farm.store.packs import PACK_NAMESPACES, PACKED_NAMESPACES
+from farm.store.sweeping import sweep
+from farm.store_limit import SavedLimit, limit_of, save_limit
+from farm.system.text import counted, printable, size
+from farm.upkeep import sweep_beside_bucket, sweep_to_its_limit
 
 
 @click.group("cache")
@@ -41,16 +44,13 @@ def stats(as_json: bool) -> None:
       farm cache stats --json
     """
     services = Services(options.settings_from())
-    backend, limit = services.store.backend, services.settings.size_limit
-    listings = {
-        namespace: (
-            services.records if namespace in (*JOURNALS, "marks") else services.store
-        ).backend.entries(namespace)
-        for namespace in get_args(Namespace)
-    }
+    store, wanted = services.lasting_store, services.settings.wanted_limit
+    backend = store.backend
+    listings = {namespace: backend.entries(namespace) for namespace in get_args(Namespace)}
     everything = [entry for namespace in listings.values() for entry in namespace]
     used = sum(entry.size for entry in everything)
     unfinished = sum(entry.size for entry in everything if entry.key.endswith(UNFINISHED))
+    limit = agreed.size if wanted and (agreed := limit_of(store, wanted, used)) else None
     entries = {
         name: [one for one in found if not one.key.endswith(UNFINISHED)] for name, found in listings.items()
     }
@@ -58,7 +58,8 @@ def stats(as_json: bool) -> None:
         "results": len(entries["results"]),
         "tiling_keys": len(entries["keys"]),
         "files": len(entries["blobs"]),
-        "builds": len(entries["builds"]),
+        "builds": len({one.key for one in entries["builds"]}.union(services.journals.ids())),
+        "packs": sum(len(entries[namespace]) for namespace in PACK_NAMESPACES),
     }
     if as_json:
         echo_json(
@@ -72,13 +73,19 @@ def stats(as_json: bool) -> None:
         )
         return
     click.echo(f"{backend.address}: {size(used)}" + ("" if limit is None else f" of {size(limit)}"))
-    click.echo(", ".join(counted(number, noun[:-1].replace("_", " ")) for noun, number in counts.items()))
+    packs = counts.pop("packs")
+    loose = ", ".join(counted(number, noun[:-1].replace("_", " ")) for noun, number in counts.items())
+    click.echo(
+        f"{counted(packs, 'pack')}, each with many entries. Outside of them: {loose}" if packs else loose
+    )
     if unfinished:
         click.echo(f"{size(unfinished)} of that is unfinished uploads. A sweep removes any that has stalled.")
 
 
 @command.command("gc")
-@click.option("--limit", "store_limit", metavar="SIZE", help="Such as 5GiB. [store_limit, or bucket_limit]")
+@click.option(
+    "--limit", "store_limit", metavar="SIZE", help="Such as 5GiB, for this once. [the store's limit]"
+)
 @options.as_json
 def gc(**flags: Any) -> None:
     """Remove what was least recently used until the store is within its limit. Builds also do this.
@@ -88,10 +95,42 @@ def gc(**flags: Any) -> None:
       farm cache gc --limit 5GiB
     """
     services = Services(settings := options.settings_from(flags))
-    limit = settings.store_limit if flags["store_limit"] else settings.size_limit
-    sweep_journals_beside(services.store, services.records)
-    swept = sweep(services.store, services.records, math.inf if limit is None else limit)
-    _report(swept, swept.remaining if limit is None else limit, flags)
+    store = services.lasting_store
+    sweep_beside_bucket(services)
+    if flags["store_limit"]:
+        limit: float = settings.store_limit
+        swept = sweep(store, services.records, lambda _: limit)
+    else:
+        swept, limit = sweep_to_its_limit(
+            services, lambda text: click.echo(f"warning: {printable(text)}", err=True)
+        )
+    # This repairs a damaged list.
+    store.add_evictions(Evictions())
+    if (bucket := services.bucket) and not any(map(store.names, PACKED_NAMESPACES)):
+        bucket.set_loose_entries(has_some=False)
+    report_sweep(swept, limit, flags)
+
+
+@command.command("limit")
+@click.argument("given", metavar="SIZE")
+def set_limit(given: str) -> None:
+    """Give a shared store a size limit of its own, which then holds whatever its users' settings say.
+
+    \b
+    Example:
+      farm cache limit 500GiB
+    """
+    try:
+        limit = TypeAdapter(ByteSize).validate_python(given)
+    except ValidationError:
+        raise click.UsageError("SIZE must be a number of bytes, or such as 500GiB.") from None
+    services = Services(settings := options.settings_from())
+    address = services.lasting_store.backend.address
+    if not settings.store_is_shared:
+        raise InputError(f"{address} is this user's own store. Set store_limit for it.")
+    save_limit(services.lasting_store, SavedLimit(size=limit, given_by="command"))
+    sweepers = "Builds that have a bucket_limit" if services.bucket else "Builds"
+    click.echo(f"{sweepers} will keep {address} within {size(limit)}.")
 
 
 @command.command("copy")
@@ -107,10 +146,15 @@ def copy(source: str, target: str, as_json: bool) -> None:
     """
     if not (source and target) or place_of(source) == place_of(target):
         raise click.UsageError("FROM and TO must name two different stores.")
-    services = Services(options.settings_from())
-    old, new = services.backend_at(place_of(source), is_only_read=True), services.backend_at(place_of(target))
+    for name, place in {"FROM": source, "TO": target}.items():
+        if is_broken_url(place):
+            raise InputError(f"{name} {NOT_A_STORE}.")
+    settings = options.settings_from()
+    old = Services(settings).backend_at(place_of(source), only_reads=True)
     old.check_exists()
-    done = copy_store(old, Store(new), with_journals="bucket" not in map(kind_of, (source, target)))
+    services = Services(settings.model_copy(update={"store": SecretStr(target)}))
+    new = services.lasting_store.backend
+    done = StoreCopy(old, services.bucket_writer or services.lasting_store, settings.home).run()
     had = f", which had {done.already_there:,}" if done.already_there else ""
     corrupt = f" Left out as corrupt: {done.corrupt:,}." if done.corrupt else ""
     said = f"Copied {done.copied:,} entries ({size(done.bytes)}) to {new.address}{had}.{corrupt}"
@@ -119,70 +163,7 @@ def copy(source: str, target: str, as_json: bool) -> None:
             f"{said} But {done.missed:,} more left {old.address} meanwhile, or could not be read. "
             "Check that store, and run this again."
         )
-    click.echo(json.dumps(done._asdict()) if as_json else said)
+    click.echo(json.dumps(dataclasses.asdict(done)) if as_json else said)
 
 
-@command.command("evict")
-@click.option("--all", "everything", is_flag=True, help="Every result, tiling key and file, of every tree.")
-@click.option("--worker", metavar="NAME", help="All that this worker has had a part in, of every tree.")
-@options.selection
-@options.allow_stale
-@options.toolkit
-@options.debugging
-@options.as_json
-def evict(everything: bool, worker: str | None, **flags: Any) -> None:
-    """Forget the results and tiling keys of a tree's operators, so that the next build compiles them.
-
-    \b
-    Example:
-      farm cache evict MatMulV3 --tree ops-nn
-      farm cache evict --worker build-07
-    """
-    selecting = ("operators", "ops", "soc", "tree", "exclude", "kernels", "dtype", "changed")
-    if everything + bool(worker) + any(flags[name] for name in selecting) != 1:
-        raise click.UsageError("Say what to evict: either operators, --soc or --tree; or --worker; or --all.")
-    settings = options.settings_from(flags).model_copy(update={"cache_from": []})
-    if everything:
-        services = Services(settings)
-        _report(sweep(services.store, services.records, 0, CACHE), None, flags)
-        return
-    if worker:
-        _evict_made_by(Services(settings).store, worker, flags)
-        return
-    selection, selected = select(flags, settings)
-    services = services_for(selected.plans, flags, settings)
-    kernels = preview_cache(services, selection, selected, flags)
-    cached = [kernel.action for kernel in kernels if kernel.action and kernel.result]
-    services.store.delete_results(cached)
-    keys = StoredKeys(services.store).remove_those_of(kernel.action for kernel in kernels if kernel.action)
-    said = f"Evicted {counted(len(cached), 'kernel')}" + (
-        f" and {counted(keys, 'tiling key')}." if keys else "."
-    )
-    click.echo(json.dumps({"removed": len(cached), "tiling_keys": keys}) if flags["as_json"] else said)
-
-
-def _evict_made_by(store: Store, worker: str, flags: options.Flags) -> None:
-    everything = read_origins(store)
-    known = sorted(everything.workers - {""})
-    # What has no name may be this worker's too. But a misspelled name must remove nothing.
-    made = everything.by(worker, "") if worker in known else everything.by()
-    remove_made(store, made)
-    said = f"Evicted {counted(len(made.results), 'result')} and {counted(len(made.keys), 'tiling key')}."
-    if unknown := made.entries - made.by(worker).entries:
-        said += f" That includes {unknown:,} for which an earlier release did not keep every worker's name."
-    if worker not in known:
-        warning = f"warning: nothing in the cache names the worker {worker!r}."
-        warning += f" It names {listed(known)}." if known else ""
-        warning += " Some entries name no worker, and only --all removes those." * ("" in everything.workers)
-        click.echo(printable(warning), err=True)
-    figures = {"removed": len(made.results), "tiling_keys": len(made.keys)}
-    click.echo(json.dumps(figures) if flags["as_json"] else said)
-
-
-def _report(swept: Swept, limit: int | None, flags: options.Flags) -> None:
-    if flags["as_json"]:
-        click.echo(json.dumps(swept._asdict()))
-        return
-    click.echo(f"Freed {size(swept.freed)}.")
-    if swept.remaining > (limit or 0):
-        click.echo(f"{size(swept.remaining)} stays, since running builds may need it.")
+command.add_command(evict)

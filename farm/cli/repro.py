@@ -44,10 +44,10 @@ def command(build: str, kernel: str, folder: Path) -> None:
             f"{step.name} came from {step.cache_from}, without its inputs. Build it with --no-cache."
         )
     try:
-        action = status.store.get_model(Action, step.action)
+        action = status.store_with(step.action, step.pack).get_model(Action, step.action)
         installation = installation_for(action, status.settings)
         sandbox = Sandbox(action, RunFolder(empty_folder(folder)), installation)
-        fill_sandbox(sandbox, status.store)
+        fill_sandbox(sandbox, status.store_with(action.inputs, action.inputs))
     except MissingBlob as error:
         raise FarmError(
             f"The inputs of {full_name(step)} were removed from the store. Build it again with --no-cache."

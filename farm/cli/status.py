@@ -59,7 +59,7 @@ def command(build: str | None, limit: int, as_json: bool) -> None:
     elif builds := status.builds(limit):
         click.echo(builds_table(builds))
     else:
-        click.echo(f"No build is in the store at {status.records.backend.address}. Try `farm demo`.")
+        click.echo(f"No build is in the store at {status.journals.address}. Try `farm demo`.")
 
 
 def _show(journal: Journal, as_json: bool) -> None:

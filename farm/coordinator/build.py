@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+from farm.coordinator.bucket_uploads import BucketUploads
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.local_step import LocalStep
 from farm.coordinator.recorder import Observer, Recorder
@@ -14,17 +15,19 @@ from farm.coordinator.scheduler import Scheduler
 from farm.errors import Cancelled, Crash, FarmError
 from farm.journal import Journal
 from farm.services import Services
-from farm.store.eviction import sweep_if_due
 from farm.store.history import History
 from farm.store.pins import Pin
 from farm.store.snapshot import Snapshot
 from farm.system.crashes import as_farm_error
+from farm.system.retrying import tolerating
 from farm.system.threads import briefly
+from farm.upkeep import sweep_if_due
 
 Producer = Callable[["Build"], object]
 # A call that the build's loop makes for another thread.
 Message = Callable[[], object]
 HISTORY_SECONDS = 10
+_HISTORY_LOST = "The history was not saved"
 
 
 class BuildOver(Exception):
@@ -46,10 +49,16 @@ class Build:
         self.record, self.journal = self._recorder.build, self._recorder.journal
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._pin = Pin(services.records, self.record.id)
+        services.caches.sources.warn = self.warn
+        self._bucket: BucketUploads | None = None
+        if writer := services.bucket_writer:
+            self._bucket = BucketUploads(
+                services, writer, self.record.id, self.snapshot, self.history, self.warn
+            )
         self._scheduler = Scheduler(
-            services, self._recorder, self.snapshot, self.history, self._pin, self._inbox.put
+            services, self._recorder, self.snapshot, self.history, self._pin, self._bucket, self._inbox.put
         )
-        services.caches.warn = self.warn
+        self._cancel: Cancelled | None = None
         self._next_history = time.monotonic() + HISTORY_SECONDS
         self._endings: list[Callable[[], object]] = []
         self._errors: list[FarmError] = []
@@ -131,8 +140,9 @@ class Build:
         watcher = threading.Thread(target=self._watch, args=[concluded], name="watcher", daemon=True)
         watcher.start()
         with self._collecting_errors():
-            self._pin.renew()
-            self._endings.append(self._tidy)
+            with self._keeping_pin():
+                self._pin.renew()
+            self._endings += [self._tidy, self._finish_uploads]
             threading.Thread(target=self._produce, args=[producer], name="producer", daemon=True).start()
             self._loop()
         self.over.set()
@@ -158,8 +168,13 @@ class Build:
         finally:
             concluded.set()
             watcher.join()
-            self._recorder.save_conclusion()
+            self.save_conclusion()
         return self.journal
+
+    def save_conclusion(self) -> None:
+        if self._bucket:
+            self._end_with(partial(self._bucket.save_journal, self.journal, is_hurried=bool(self._errors)))
+        self._recorder.save_conclusion()
 
     def _produce(self, producer: Producer) -> None:
         try:
@@ -197,20 +212,29 @@ class Build:
         self._scheduler.update_estimates()
         # While the store thread works, the build uses entries that it has not yet pinned.
         if self._scheduler.store_thread.is_idle:
-            self._pin.save()
+            with self._keeping_pin():
+                self._pin.save()
+            self._scheduler.make_room()
         self._recorder.save()
+        if self._bucket:
+            self._bucket.tick()
         if time.monotonic() >= self._next_history:
-            self._scheduler.store_thread.add(self.history.save_later())
+            self._scheduler.store_thread.add(partial(self._try, _HISTORY_LOST, self.history.save_later()))
             self._next_history = time.monotonic() + HISTORY_SECONDS
 
     def _watch(self, concluded: threading.Event) -> None:
         """Shows that the build is alive until its reports are written, and tells the loop of a cancel."""
         while not concluded.wait(self.settings.tick):
             try:
-                self.services.journals.keep_alive(self.record.id)
-                self._pin.renew()
-                if by := self.services.journals.cancelled_by(self.record):
-                    raise Cancelled(f"Cancelled by {by}.")
+                by = None
+                with self._keeping_pin():
+                    self.services.journals.keep_alive(self.record.id)
+                    self._pin.renew()
+                with self._keeping_pin():
+                    by = self.services.journals.cancelled_by(self.record)
+                if by:
+                    self._cancel = Cancelled(f"Cancelled by {by}.")
+                    raise self._cancel
             except Exception as error:
                 if not self.over.is_set():
                     self._inbox.put(partial(self._end_for, as_farm_error(error)))
@@ -235,21 +259,44 @@ class Build:
         finally:
             self.services.close()
 
-    def _tidy(self) -> None:
-        """The build's work is done by now, so trouble here is only worth a warning."""
-        # The sweep comes first, since in a full store it makes the room for all else.
-        for task in (self._sweep, self._pin.release, self.history.save_later()):
+    def _finish_uploads(self) -> None:
+        def is_hurried() -> bool:
+            if self._cancel and not self._errors:
+                raise self._cancel
+            return bool(self._errors)
+
+        if self._bucket:
             try:
-                # The store may be what has failed, or what the user would not wait for.
-                briefly(task) if self._errors else task()
-            except FarmError as error:
-                self._recorder.warn(f"Old entries were not removed from the store. {error}")
+                self._bucket.finish(self._scheduler.graph.open_targets, is_hurried, self._recorder.say)
+            finally:
+                self.record.not_saved = self._bucket.not_saved()
+
+    def _tidy(self) -> None:
+        # The sweep comes first, since in a full store it makes the room for all else.
+        tasks = {
+            "Old entries were not removed from the store": self._sweep,
+            "Sweeps will spare this build's files for ten minutes": self._pin.release,
+            _HISTORY_LOST: self.history.save_later(),
+        }
+        for effect, task in tasks.items():
+            # The store may be what has failed, or what the user would not wait for.
+            briefly(task) if self._errors else self._try(effect, task)
 
     def _sweep(self) -> None:
         if self._scheduler.has_added_to_store:
             with contextlib.suppress(FarmError):
                 self._pin.save()
-            sweep_if_due(self.services.store, self.services.records, self.settings.size_limit)
+            sweep_if_due(self.services, self.warn, bucket_is_away=bool(self.record.not_saved))
+
+    def _try(self, effect: str, upkeep: Callable[[], object]) -> None:
+        """Upkeep never fails a build."""
+        try:
+            upkeep()
+        except (FarmError, OSError) as error:
+            self.warn(f"{effect}. {as_farm_error(error)}")
+
+    def _keeping_pin(self) -> contextlib.AbstractContextManager[None]:
+        return tolerating("Other users cannot see that this build is running", self.warn)
 
     @contextlib.contextmanager
     def _collecting_errors(self) -> Iterator[None]:

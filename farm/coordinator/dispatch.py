@@ -122,7 +122,9 @@ class Dispatcher:
         """None if the step joins a ticket that this build has already posted."""
         key = action.key
         # One build's short time limit must not fail another's step, nor its other settings apply to it.
-        shared = digest_of(f"{key} {step.timeout:g} {step.tiling_keys} ".encode() + step.needs.encode())[:32]
+        evictions, made_at = self._services.caches.evictions.reading.for_action(action)
+        terms = f"{key} {step.timeout:g} {step.tiling_keys} {evictions} "
+        shared = digest_of(terms.encode() + step.needs.encode())[:32]
         if step.cache == "use" and shared in self._waiting:
             self._waiting[shared].append(step)
             step.record.ticket, step.attempts_heard = shared, 0
@@ -141,6 +143,8 @@ class Dispatcher:
             cache=step.cache,
             tiling_keys=step.tiling_keys,
             build=self._build,
+            evictions=evictions,
+            made_at=made_at,
         )
 
     def _shard(self, pairs: Iterable[tuple[Step, Ticket]], sampled: set[Target]) -> _Posted:

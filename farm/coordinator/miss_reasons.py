@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from farm.action import SANDBOX, Action, Inputs
 from farm.store.caches import Caches
-from farm.store.history import PastRun
+from farm.store.documents import Documents
+from farm.store.history import PastRun, TargetHistory
 from farm.store.snapshot import Snapshot
 
 MAX_REASONS = 4
@@ -23,13 +24,16 @@ class Miss(NamedTuple):
 class MissReasons:
     def __init__(self, snapshot: Snapshot, caches: Caches) -> None:
         self._snapshot = snapshot
-        self._caches = caches
+        self._documents = Documents(caches)
         self._last_actions: dict[str, Action] = {}
         self._input_changes = lru_cache(maxsize=64)(self._compare_inputs)
 
-    def load(self, runs: Iterable[PastRun | None]) -> None:
-        """Fetches at once what the next calls of `miss` need."""
-        self._last_actions = self._caches.load_models(Action, "blobs", (run.action for run in runs if run))
+    def load(self, steps: Iterable[tuple[TargetHistory, str]]) -> None:
+        """Fetches at once what the next calls of `miss` need, for the steps of these names."""
+        packs = {
+            past.runs[name].action: past.packs.get(name, "") for past, name in steps if name in past.runs
+        }
+        self._last_actions = self._documents.load(Action, "blobs", packs)
 
     def miss(self, action: Action, last: PastRun | None, name_input: Callable[[str], str]) -> Miss:
         if last is None:
@@ -49,7 +53,7 @@ class MissReasons:
     def _compare_inputs(self, before: str, after: str) -> list[tuple[str, str]] | None:
         if before == after:
             return []
-        if not (old := self._caches.load_models(Inputs, "blobs", [before]).get(before)):
+        if not (old := self._documents.load(Inputs, "blobs", {before: before}).get(before)):
             return None
         new = Inputs.model_validate_json(self._snapshot.read(after))
         folders = _changes(dict.fromkeys(old.folders), dict.fromkeys(new.folders))

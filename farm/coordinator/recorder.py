@@ -23,6 +23,7 @@ from farm.journal import (
     TargetRecord,
 )
 from farm.services import Services
+from farm.system.retrying import tolerating
 from farm.system.user import owner
 
 # Only work counts as a kernel or a job. `StepRecord` says how reports show the others.
@@ -66,6 +67,7 @@ class Recorder:
             updated=now,
             simulated=services.simulate,
             cache_from=[source.address for source in services.sources],
+            bucket=services.bucket.address if services.bucket else "",
         )
         self.journal = Journal(self.build)
         self._services = services
@@ -159,10 +161,11 @@ class Recorder:
             observer.ticked(self.journal)
         targets = self.journal.targets[self._saved_targets :]
         saved_uses = {} if anew else {number: uses.saved for number, uses in self._uses.items()}
-        self._services.journals.append(self.build, self._changed.values(), targets, saved_uses, anew=anew)
-        for uses in self._uses.values():
-            uses.saved = uses.in_record
-        self._changed, self._saved_targets = {}, self._saved_targets + len(targets)
+        with tolerating("`farm status` and `farm cancel` cannot see this build", self.warn):
+            self._services.journals.append(self.build, self._changed.values(), targets, saved_uses, anew=anew)
+            for uses in self._uses.values():
+                uses.saved = uses.in_record
+            self._changed, self._saved_targets = {}, self._saved_targets + len(targets)
 
     def accept_input(self) -> None:
         self.save()

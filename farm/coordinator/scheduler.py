@@ -30,6 +30,7 @@ not_run    waiting, running  the build has ended                                
 """
 
 import contextlib
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence, Set
@@ -39,6 +40,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from farm.action import Action, File, Result
 from farm.board.messages import POSSIBLE_HOST_FAULTS, PROTOCOL, Event, Fault, Outcome, WorkerInfo
+from farm.coordinator.bucket_uploads import BucketUploads
 from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Graph, LocalOutcome, Step, Target
@@ -54,6 +56,7 @@ from farm.services import Services
 from farm.settings import kind_of
 from farm.store.caches import Hit
 from farm.store.history import History
+from farm.store.packs import pack_of
 from farm.store.pins import Pin
 from farm.store.reader import MissingBlob
 from farm.store.snapshot import Snapshot
@@ -89,6 +92,7 @@ class Scheduler:
         snapshot: Snapshot,
         history: History,
         pin: Pin,
+        bucket: BucketUploads | None,
         send: Callable[[Callable[[], None]], None],
     ) -> None:
         """`send` has the build's loop make a call. All that can take long runs in other threads."""
@@ -102,8 +106,8 @@ class Scheduler:
         self._is_over = False
         self._services, self._recorder, self._history = services, recorder, history
         self._settings, self._store = services.settings, services.store
-        self._pin = pin
-        self._uploads = Uploads(snapshot, self._store, pin)
+        self._pin, self._bucket = pin, bucket
+        self._uploads = Uploads(snapshot, services, pin, services.caches.sources.warn)
         self._estimates = Estimates(history, self._settings.default_memory)
         self._lookup = Lookup(services.caches, snapshot, history)
         self._dispatcher = Dispatcher(
@@ -158,8 +162,12 @@ class Scheduler:
 
     @property
     def has_added_to_store(self) -> bool:
-        steps = self._recorder.journal.steps.values()
-        return self._dispatcher.session is not None or any(step.cache_from for step in steps)
+        return self._dispatcher.session is not None or self._services.caches.has_copied
+
+    def make_room(self) -> None:
+        """For what the workers will save."""
+        if self._dispatcher.session:
+            self.store_thread.add(self._uploads.make_room)
 
     def leave_board(self) -> None:
         if session := self._dispatcher.session:
@@ -200,8 +208,7 @@ class Scheduler:
                 continue
             if isinstance(answer, Hit):
                 del self._batch[step]
-                step.record.cache_from = answer.source
-                self._succeed(step, "cached", answer.result)
+                self._note_hit(step, action, answer)
             elif not self._drop_if_halted(step):
                 self._note_miss(step, action, answer)
         if self._batch:
@@ -259,7 +266,17 @@ class Scheduler:
             self._fail(step, "failed", str(error))
             return None
 
+    def _note_hit(self, step: Step, action: Action, hit: Hit) -> None:
+        step.record.cache_from = hit.source
+        if self._services.caches.sources.have_packs:
+            step.record.pack = sys.intern(pack_of(action, opened_watched=hit.result.opened_watched))
+        if self._bucket:
+            self._bucket.note_result(step, step.record.pack, hit.key, hit.result, action.inputs)
+        self._succeed(step, "cached", hit.result)
+
     def _note_miss(self, step: Step, action: Action, miss: Miss) -> None:
+        if self._bucket:
+            self._bucket.note_sent(step, action)
         record, last = step.record, self._estimates.last_run(step)
         record.action, record.reason, step.keys_are_cached = action.key, miss.reason, miss.only_watched
         record.usual_seconds = last.seconds if last else 0
@@ -322,6 +339,8 @@ class Scheduler:
             self._recorder.build.not_isolated = self._recorder.build.not_isolated | {
                 record.worker: outcome.not_isolated
             }
+        if self._bucket:
+            self._bucket.note_outcome(step, outcome.result, outcome.cached_as, outcome.key_pack)
         if outcome.result:
             record.cache_from = outcome.cache_from
             self._succeed(step, "cached" if outcome.reused else "built", outcome.result)
@@ -352,7 +371,7 @@ class Scheduler:
         else:
             self._estimates.note_built(record.usual_seconds, result.seconds)
         if not step.needs.is_auxiliary:
-            self._history.note(step.target.history_scope, step.target.name, step.name, result)
+            self._history.note(step.target.history_scope, step.target.name, step.name, result, record.pack)
         record.message = record.diagnostics = ""
         self.graph.finish(step, state, result)
 
@@ -403,6 +422,8 @@ class Scheduler:
     def _settle(self, target: Target, delivery: Delivery | None) -> None:
         if self.graph.end_delivery(target):
             self.graph.settle(target)
+        if self._bucket:
+            self._bucket.save_target(target)
         target.record = self._recorder.settle(target.name, target.scope, delivery, target.record)
 
     def _find_lost(self, steps: Sequence[Step], then: Callable[[list[Step]], None]) -> None:

@@ -23,7 +23,7 @@ from farm.doctor.toolkit import check_listed_toolkits, check_toolkit
 from farm.doctor.workers import check_workers
 from farm.services import Services
 from farm.settings import Settings, kind_of
-from farm.store.caches import Source
+from farm.store.sources import Source
 from farm.store.store import Store
 from farm.store.timed import SourceFailed
 from farm.toolkits import listed_scripts, local_toolkit, toolkit_script
@@ -64,7 +64,7 @@ class Checks:
 
     def _farm(self) -> Iterator[CheckResult]:
         """A Redis that does not answer is reported once, and what lies in it is not tried."""
-        board = self._settings.redis_url.get_secret_value() if self._settings.redis_url else None
+        board = self._settings.board_url
         store = self._settings.store_place
         names = {board: "redis"} if board else {}
         if kind_of(store) == "redis":
@@ -91,7 +91,7 @@ class Checks:
 
 
 def check_store(services: Services) -> Iterator[CheckResult]:
-    store, settings = services.store, services.settings
+    store, settings = services.lasting_store, services.settings
     kind = kind_of(settings.store_place)
     # Services differ most in how they take a file of several parts.
     (digest,) = store.put(secrets.token_bytes(6 << 20 if kind == "bucket" else 1024))
@@ -121,6 +121,7 @@ def _check_renewal(store: Store, digest: str) -> Iterator[CheckResult]:
 def check_source(source: Source) -> CheckResult:
     try:
         source.open()
+        source.evictions()
     except SourceFailed as failure:
         return warning("cache_from", f"{source.address} gives no hits", str(failure))
     return ok("cache_from", f"{source.address} can be read")

@@ -1,7 +1,8 @@
 """What a build would find in the cache, learned without running one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from farm.action import Action, Result
 from farm.cann.plan.plan import Operator, Plan
@@ -12,7 +13,9 @@ from farm.coordinator.miss_reasons import Miss, MissReasons
 from farm.kernels.steps import CompileOptions, KernelSteps, KernelTarget
 from farm.kernels.toolkit_choice import ToolkitChoice
 from farm.services import Services
+from farm.store.caches import Caches, Hit
 from farm.store.history import Duration, History, mean_duration, seconds_on
+from farm.store.reader import Query
 from farm.store.snapshot import Snapshot
 
 
@@ -50,7 +53,12 @@ def preview_kernels(
     for plan in (plan for plan in plans if plan.operators):
         kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
         history.load((plan.soc, operator.type) for operator in plan.operators)
-        for operator, steps, outdated in _operators(kernel_steps, plan, state, will_prepare=will_prepare):
+        operators = list(_operators(kernel_steps, plan, state, will_prepare=will_prepare))
+        actions_of = {
+            one.type: [s.action() for s in steps] for one, steps, outdated in operators if not outdated
+        }
+        looked_up = _look_up(services.caches, actions_of)
+        for operator, steps, outdated in operators:
             target = KernelTarget(operator.type, plan.soc, steps, kernel_steps.user_paths(operator.script))
             past = history.of(plan.soc, operator.type)
             typical = past.typical_duration(mode)
@@ -58,9 +66,9 @@ def preview_kernels(
                 unknown = Miss(outdated.replace(f"{plan.tree.root}/", "").removesuffix("."))
                 found += (KernelPreview(target, step, None, None, *unknown, typical, None) for step in steps)
                 continue
-            actions = [step.action() for step in steps]
-            results = [hit.result if hit else None for hit in services.caches.look_up(actions, copy=False)]
-            miss_reasons.load(past.runs.get(s.name) for s, one in zip(steps, results, strict=True) if not one)
+            actions = actions_of[operator.type]
+            results = [hit.result if hit else None for hit in looked_up[operator.type]]
+            miss_reasons.load((past, s.name) for s, one in zip(steps, results, strict=True) if not one)
             for step, action, result in zip(steps, actions, results, strict=True):
                 last, keys = past.runs.get(step.name), past.keys.get(step.name)
                 miss = Miss("") if result else miss_reasons.miss(action, last, target.name_input)
@@ -71,6 +79,14 @@ def preview_kernels(
                     KernelPreview(target, step, action, result, *miss, duration, keys.total if keys else None)
                 )
     return found
+
+
+def _look_up(caches: Caches, actions_of: Mapping[str, list[Action]]) -> dict[str, list[Hit | None]]:
+    """All operators at once, so that the requests to a bucket overlap."""
+    evictions = caches.evictions.current()
+    queries = [Query.of(action, evictions) for actions in actions_of.values() for action in actions]
+    hits = iter(caches.look_up(queries, copy=False))
+    return {operator: list(islice(hits, len(actions))) for operator, actions in actions_of.items()}
 
 
 def _operators(

@@ -1,5 +1,6 @@
 """The closing words on a build: text for people, and one JSON object for programs."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -38,6 +39,7 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "preparing_seconds": journal.preparation.seconds if journal.preparation else 0,
         "extent": build.extent or None,
         "cache_from": _hits_by_source(journal),
+        "not_saved": build.not_saved,
         "tiling_keys": keys_json(key_totals(journal.work)),
         "targets": [target.model_dump() for target in journal.targets],
         "failures": [_step_json(journal, step) for step in journal.failures],
@@ -57,6 +59,7 @@ def summary_text(journal: Journal) -> str:
     lines = [
         *_note_lines(journal),
         *_failure_lines(journal),
+        *_elsewhere_lines(journal),
         *_stopped_lines(journal),
         *_skipped_lines(journal),
         *_leftover_lines(journal),
@@ -80,6 +83,8 @@ def summary_text(journal: Journal) -> str:
     lines += filter(None, [journal.build.extent, _headline(journal)])
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
         lines += [f"Output: {output}" for output in journal.build.outputs]
+    if journal.build.not_saved:
+        lines.append(f"NOT SAVED in {journal.build.bucket}: {'; '.join(journal.build.not_saved)}.")
     if journal.build.simulated:
         lines.append("SIMULATED: these kernels come from the simulated compiler, and do not run.")
     if journal.build.not_in_index:
@@ -142,6 +147,12 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
 
 def _failure_lines(journal: Journal) -> Iterator[str]:
     return (failure_text(journal.build.id, steps) for steps in alike(journal.failures))
+
+
+def _elsewhere_lines(journal: Journal) -> Iterator[str]:
+    if journal.failures and journal.build.bucket and not journal.build.not_saved:
+        store = shlex.quote(journal.build.bucket)
+        yield f"On another host, set FARM_STORE={store} for `farm logs` and `farm repro`."
 
 
 def _stopped_lines(journal: Journal) -> Iterator[str]:

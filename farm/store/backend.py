@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from pydantic import BaseModel
+
 # Part of every path and key, so that a later format can lie beside this one.
 FORMAT = "v1"
 # A value moves in chunks of this size, and a batch of small values is a few chunks at most.
@@ -12,9 +14,41 @@ CHUNK_BYTES = 1 << 20
 UNFINISHED = ".tmp"
 # An unfinished write that makes no progress for so long may be removed.
 UNFINISHED_SECONDS = 60
+# An object in a bucket has no time of last use. One that is used when it is older is copied onto itself.
+RENEW_AFTER_SECONDS = 3 * 86400
 KEY = re.compile(r"\.?[\w-][\w.-]*")
 
-Namespace = Literal["blobs", "results", "keys", "history", "builds", "journals", "marks"]
+Namespace = Literal[
+    "blobs",
+    "results",
+    "keys",
+    "history",
+    "builds",
+    "journals",
+    "marks",
+    "evictions",
+    # Only a bucket has these three, and only its local tier has the last.
+    "packs",
+    "key-packs",
+    "history-packs",
+    "pack-notes",
+]
+
+
+class Dated(NamedTuple):
+    data: bytes
+    # On the back end's own clock.
+    written_at: float
+
+
+class Label(BaseModel):
+    """Marks a place in a bucket as a store."""
+
+    version: Literal[1] = 1
+    # A bucket that was emptied gets a new one, and so local tiers know that it lacks what they had saved.
+    id: str
+    # It has results, tiling keys or history outside packs, which cost a request for each miss.
+    has_loose_entries: bool
 
 
 class StoredEntry(NamedTuple):
@@ -57,6 +91,9 @@ class Backend(ReadableBackend, Protocol):
         """Marks entries as just used, and says which exist."""
 
     def entries(self, namespace: Namespace) -> list[StoredEntry]: ...
+
+    def room_to_make(self, incoming: int) -> int:
+        """How many bytes a sweep has to free, so that these can be written and the service stays usable."""
 
     def remove(
         self, namespace: Namespace, keys: Sequence[str], unless_used_since: float | None = None

@@ -4,15 +4,29 @@ It keeps to the requests that every service knows: the first version of listing,
 """
 
 import itertools
+import secrets
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
-from email.utils import parsedate_to_datetime
+from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from typing import Any, TypeVar
 
+from pydantic import ValidationError
+
 from farm.action import digest_of
 from farm.errors import FarmError
-from farm.store.backend import CHUNK_BYTES, FORMAT, KEY, UNFINISHED, Namespace, StoredEntry
+from farm.store.backend import (
+    CHUNK_BYTES,
+    FORMAT,
+    KEY,
+    RENEW_AFTER_SECONDS,
+    UNFINISHED,
+    Dated,
+    Label,
+    Namespace,
+    StoredEntry,
+)
 from farm.store.multipart import MultipartUpload, unfinished_uploads
 from farm.system.logging import log
 from farm.system.s3_client import Refused, S3Client
@@ -23,33 +37,52 @@ Answer = dict[str, Any]
 
 REQUESTS_AT_ONCE = 16
 CHUNKS_PER_READ = 4
-# An object has no time of last use. One that is used when it is older than this is copied onto itself.
-RENEW_AFTER_SECONDS = 3 * 86400
+# A worker runs for months, in which the bucket may be emptied.
+LABEL_SECONDS = 3600
 NOT_FOUND, PAST_THE_END = 404, 416
 
 
 class BucketBackend:
-    def __init__(self, client: S3Client) -> None:
+    def __init__(self, client: S3Client, *, may_be_empty: bool = False, only_reads: bool = False) -> None:
+        """One that `only_reads` may have no right to list, and is then refused what is absent."""
+        self._only_reads = only_reads
         self.address = client.address
-        self._client, self._call = client, client.call
+        self._client, self._call, self._may_be_empty = client, client.call, may_be_empty
         self._root = f"{client.prefix}/{FORMAT}/".lstrip("/")
         # By reading this, one who may not list can tell a refusal from an entry that is absent.
-        self._label = f"{self._root}farm-store"
-        self._has_written_label = self._has_read_label = False
+        self._label_name = f"{self._root}farm-store"
+        # As it was last read or written. None if there is none.
+        self.label: Label | None = None
+        self._label_is_due = 0.0
+        self._keeping_label = threading.RLock()
+        self._seconds_ahead = 0.0
         self._can_renew = True
 
     def check_exists(self) -> None:
         try:
-            self._has_read_label = bool(self._if_present("get_object", self._label))
+            self._read_label()
         except Refused as refusal:
-            if refusal.code != "AccessDenied":
+            if refusal.code != "AccessDenied" or self._may_be_empty:
                 raise
             raise FarmError(
                 f"There is no store in {self.address}, or no right to read it. "
                 "Check the prefix and the credentials."
             ) from None
-        if not (self._has_read_label or self._first_object().get("Contents")):
+        if not (self.label or self._may_be_empty):
             raise FarmError(f"There is no store in {self.address}. Check the prefix.")
+
+    def label_for_writing(self) -> Label:
+        self._keep_label()
+        assert self.label
+        return self.label
+
+    def set_loose_entries(self, *, has_some: bool) -> None:
+        if (label := self.label_for_writing()).has_loose_entries != has_some:
+            self._write_label(Label(id=label.id, has_loose_entries=has_some))
+
+    def clock(self) -> float:
+        """The bucket's time, as far as the label's answer told it. It costs no request."""
+        return time.time() + self._seconds_ahead
 
     def now(self) -> float:
         return _date_of(self._first_object())
@@ -59,6 +92,10 @@ class BucketBackend:
 
     def read_and_touch(self, namespace: Namespace, keys: Sequence[str]) -> Iterator[bytes | None]:
         return self._each(partial(self._first_chunk, renew=True), namespace, keys)
+
+    def read_dated(self, namespace: Namespace, key: str) -> Dated | None:
+        answer = self._range(self._name(namespace, key), 0, CHUNK_BYTES)
+        return Dated(answer["Body"], _written_at(answer) if answer["Body"] else 0) if answer else None
 
     def read_rest(self, namespace: Namespace, key: str) -> Iterator[bytes]:
         size = CHUNKS_PER_READ * CHUNK_BYTES
@@ -71,11 +108,11 @@ class BucketBackend:
 
     def write(self, namespace: Namespace, values: Mapping[str, bytes]) -> None:
         if values:
-            self._write_label()
+            self._keep_label()
         list(in_parallel(lambda key: self._put(namespace, key, values[key]), values, REQUESTS_AT_ONCE))
 
     def write_chunks(self, namespace: Namespace, key: str, chunks: Iterable[bytes]) -> bool:
-        self._write_label()
+        self._keep_label()
         upload = MultipartUpload(self._client, self._name(namespace, key))
         try:
             return upload.send(iter(chunks))
@@ -94,8 +131,13 @@ class BucketBackend:
 
         return list(self._each(touch_one, namespace, keys))
 
-    def renew(self, namespace: Namespace, key: str) -> None:
-        self._copy_onto_itself(self._name(namespace, key))
+    def renew(self, namespace: Namespace, key: str) -> bool:
+        """Makes an object new in one request, and says whether it exists."""
+        self._keep_label()
+        return self._copy_onto_itself(self._name(namespace, key))
+
+    def room_to_make(self, incoming: int) -> int:
+        return 0
 
     def entries(self, namespace: Namespace) -> list[StoredEntry]:
         # A service may tell only whole seconds, and no entry may seem older than it is.
@@ -135,11 +177,13 @@ class BucketBackend:
         key = name.rpartition("/")[2]
         return key if KEY.fullmatch(key) and self._name(namespace, key) == name else None
 
-    def _if_present(self, operation: str, name: str, **more: str) -> Answer | None:
+    def _if_present(
+        self, operation: str, name: str, *, may_be_hidden: bool = True, **more: str
+    ) -> Answer | None:
         try:
             return self._call(operation, Key=name, **more)
         except Refused as refusal:
-            is_hidden = refusal.code == "AccessDenied" and self._has_read_label
+            is_hidden = refusal.code == "AccessDenied" and may_be_hidden and self._only_reads and self.label
             if is_hidden or (refusal.status == NOT_FOUND and refusal.code != "NoSuchBucket"):
                 return None
             raise
@@ -159,26 +203,53 @@ class BucketBackend:
 
     def _renew_if_old(self, name: str, answer: Answer) -> None:
         """That keeps it from a sweep, and from the bucket's own rule for old objects."""
-        if self._can_renew and _date_of(answer) - answer["LastModified"].timestamp() > RENEW_AFTER_SECONDS:
+        if self._can_renew and _date_of(answer) - _written_at(answer) > RENEW_AFTER_SECONDS:
             try:
-                self._write_label()
                 self._copy_onto_itself(name)
             except Refused as refusal:
-                if refusal.status != NOT_FOUND and self._can_renew:
-                    self._can_renew = False
-                    log.warning("bucket_cannot_renew", cause=str(refusal), effect="objects in use will age")
+                self._can_renew = False
+                log.warning("bucket_cannot_renew", cause=str(refusal), effect="objects in use will age")
 
-    def _copy_onto_itself(self, name: str) -> None:
+    def _copy_onto_itself(self, name: str) -> bool:
         source = {"Bucket": self._client.bucket, "Key": name}
-        self._call("copy_object", Key=name, CopySource=source, MetadataDirective="REPLACE")
+        try:
+            self._call("copy_object", Key=name, CopySource=source, MetadataDirective="REPLACE")
+        except Refused as refusal:
+            if refusal.status != NOT_FOUND:
+                raise
+            return False
+        return True
 
     def _put(self, namespace: Namespace, key: str, data: bytes) -> None:
         self._call("put_object", Key=self._name(namespace, key), Body=data)
 
-    def _write_label(self) -> None:
-        if not self._has_written_label:
-            self._call("put_object", Key=self._label, Body=b"This is a store of farm.\n")
-            self._has_written_label = True
+    def _read_label(self) -> None:
+        read = partial(self._if_present, "get_object", self._label_name, may_be_hidden=False)
+        # A store may be a folder that another program has uploaded. Or its first writer has just begun.
+        has_objects = bool((answer := read()) or self._first_object().get("Contents"))
+        if not (answer := answer or (read() if has_objects else None)):
+            self.label, self._label_is_due = Label(id="", has_loose_entries=True) if has_objects else None, 0
+            return
+        try:
+            self.label = Label.model_validate_json(answer["Body"])
+        except ValidationError:
+            # Release 0.2 writes a sentence here whenever it writes anything.
+            self.label = Label(id="", has_loose_entries=True)
+        self._seconds_ahead = _date_of(answer) - time.time()
+        self._label_is_due = min(_written_at(answer) + RENEW_AFTER_SECONDS, self.clock() + LABEL_SECONDS)
+
+    def _keep_label(self) -> None:
+        """A writer makes the label, and keeps it from aging."""
+        with self._keeping_label:
+            if self.clock() >= self._label_is_due:
+                self._read_label()
+            if self.clock() >= self._label_is_due:
+                self._write_label(self.label or Label(id=secrets.token_hex(8), has_loose_entries=False))
+
+    def _write_label(self, label: Label) -> None:
+        answer = self._call("put_object", Key=self._label_name, Body=label.model_dump_json().encode())
+        self.label, self._seconds_ahead = label, _date_of(answer) - time.time()
+        self._label_is_due = self.clock() + LABEL_SECONDS
 
     def _first_object(self) -> Answer:
         return self._call("list_objects", Prefix=self._root, MaxKeys=1)
@@ -194,6 +265,11 @@ class BucketBackend:
                 raise FarmError(f"{self.address} gives the same page of a listing again. Check the service.")
 
 
+def _written_at(answer: Answer) -> float:
+    return float(answer["LastModified"].timestamp())
+
+
 def _date_of(answer: Answer) -> float:
-    sent: datetime = parsedate_to_datetime(answer["ResponseMetadata"]["HTTPHeaders"]["date"])
-    return sent.timestamp()
+    """A proxy may leave the date out."""
+    parsed = parsedate_tz(answer["ResponseMetadata"]["HTTPHeaders"].get("date"))
+    return mktime_tz(parsed) if parsed else time.time()

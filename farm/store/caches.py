@@ -1,118 +1,97 @@
-"""Looks in a farm's own store, and then in those of `cache_from`, whose faults never fail a build."""
+"""Looks for results in the nearest store, and then in the build's bucket and in those of `cache_from`."""
 
-import threading
-import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from farm.action import Action, Result
-from farm.store.backend import Namespace
-from farm.store.reader import Model, StoreReader, first_whole
+from farm.action import Result
+from farm.store.known_evictions import KnownEvictions
+from farm.store.pack_notes import note_found
+from farm.store.packs import pack_of
+from farm.store.reader import Query, StoreReader, first_whole
+from farm.store.sources import PACKS_AT_ONCE, Source, Sources
 from farm.store.store import Store
-from farm.store.timed import SourceFailed, TimedBackend
-from farm.system.logging import log
-
-Wanted = TypeVar("Wanted", bound=Hashable)
-Found = TypeVar("Found")
-PAUSE_SECONDS = 600
-MAX_CORRUPT_ENTRIES = 20
-LONG_WAIT_SECONDS = 120
+from farm.store.unpacking import unpack_results
+from farm.system.threads import in_parallel
 
 
 class Hit(NamedTuple):
     result: Result
+    # Its name among the results.
+    key: str
     # The address of a store of `cache_from`, or nothing for the farm's own.
     source: str
 
 
-class Source:
-    """One store of `cache_from`."""
-
-    def __init__(self, backend: TimedBackend) -> None:
-        self.address = backend.address
-        self._backend = backend
-        self._reader: StoreReader | None = None
-        self._paused_until = 0.0
-        self._has_cost_much = False
-        self._opening = threading.Lock()
-
-    def open(self) -> StoreReader | None:
-        """None for a while after it has failed."""
-        with self._opening:
-            if self._reader is None and time.monotonic() >= self._paused_until:
-                self.pause()
-                self._backend.check_exists()
-                self._reader = StoreReader(self._backend)
-            return self._reader
-
-    def has_just_cost_much(self) -> bool:
-        """True once. One that keeps just within its time limit goes on, but the user hears of it."""
-        before, self._has_cost_much = self._has_cost_much, self._backend.seconds_waited > LONG_WAIT_SECONDS
-        return self._has_cost_much and not before
-
-    def pause(self) -> None:
-        self._reader, self._paused_until = None, time.monotonic() + PAUSE_SECONDS
-
-
 class Caches:
-    def __init__(self, own: Store, sources: Sequence[Source] = ()) -> None:
-        self.own, self.sources = own, sources
-        self.warn: Callable[[str], None] = lambda text: log.warning("cache_from_failed", cause=text)
+    def __init__(self, own: Store, sources: Sequence[Source] = (), spool: Path | None = None) -> None:
+        """Large packs lie in the folder `spool` while they are read."""
+        self.own, self.sources, self.spool = own, Sources(sources), spool or Path(tempfile.gettempdir())
+        self.evictions = KnownEvictions(own, self.sources)
+        self.has_copied = False
+        # The results that have come in a pack before they were asked for, with their sources.
+        self._sources_of: dict[str, str] = {}
 
-    def look_up(self, actions: Sequence[Action], *, copy: bool = True) -> list[Hit | None]:
-        """With `copy`, a hit comes into the farm's own store with its files, each of them checked."""
+    def look_up(
+        self, queries: Sequence[Query], *, copy: bool = True, likely_opened: Sequence[bool] = ()
+    ) -> list[Hit | None]:
+        """With `copy`, a hit comes into the nearest store with its files, each of them checked.
 
-        def find(reader: StoreReader, numbers: list[int]) -> Iterable[Result | None]:
-            wanted = [actions[number] for number in numbers]
-            return self._copy(reader, wanted) if copy and reader is not self.own else reader.look_up(wanted)
+        `likely_opened` says for each whether it had opened a watched file last time, so which pack to try.
+        """
+        hits: list[Hit | None] = [None] * len(queries)
+        left, opened = dict(enumerate(queries)), likely_opened or [True] * len(queries)
 
-        hits = {
-            number: Hit(result, source) for number, result, source in self.search(range(len(actions)), find)
-        }
-        return [hits.get(number) for number in range(len(actions))]
+        def note(results: Iterable[Result | None], source: Source | None) -> None:
+            for (number, query), result in zip(list(left.items()), results, strict=True):
+                if result:
+                    unpacked_from = self._sources_of.pop(key := query.keys.of(result), "")
+                    hits[number] = Hit(result, key, source.name_in_hits if source else unpacked_from)
+                    del left[number]
 
-    def load_models(self, model: type[Model], namespace: Namespace, keys: Iterable[str]) -> dict[str, Model]:
-        found = self.search(keys, lambda reader, wanted: reader.load_models(model, namespace, wanted))
-        return {key: value for key, value, _ in found}
-
-    def search(
-        self, wanted: Iterable[Wanted], find: Callable[[StoreReader, list[Wanted]], Iterable[Found | None]]
-    ) -> Iterator[tuple[Wanted, Found, str]]:
-        """Asks each store for what those before it lack. Gives each find, and its source as in `Hit`."""
-        left = dict.fromkeys(wanted)
-
-        def ask(reader: StoreReader, address: str) -> Iterator[tuple[Wanted, Found, str]]:
-            for item, found in zip(asked := list(left), find(reader, asked), strict=True):
-                if found is not None:
-                    del left[item]
-                    yield item, found, address
-
-        yield from ask(self.own, "")
-        for source in self.sources:
-            try:
-                if left and (reader := source.open()):
-                    yield from ask(reader, source.address)
-                    self._check_soundness(reader)
-                    if source.has_just_cost_much():
-                        self.warn(f"cache_from {source.address} has taken over {LONG_WAIT_SECONDS} s so far.")
-            except SourceFailed as failure:
-                source.pause()
-                self.warn(
-                    f"cache_from {source.address} is not used for {PAUSE_SECONDS // 60} minutes. {failure}"
+        def ask(source: Source) -> None:
+            asked: set[str] = set()
+            for is_likely in (True, False) if source.has_packs else ():
+                # A list comes with its kernels.
+                wanted = (
+                    (n, query.action) for n, query in left.items() if query.action.kind != "output_json"
                 )
+                names = {
+                    pack_of(action, opened_watched=opened[n] == is_likely) for n, action in wanted
+                } - asked
+                found = self._from_packs(source, names, copy=copy)
+                note([next(iter(query.among(found)), None) for query in left.values()], source)
+                asked |= names
+            if left and source.has_loose("results"):
+                find = self._copy if copy else StoreReader.look_up
+                note(find(source.reader, list(left.values())), source)
 
-    def _copy(self, source: StoreReader, actions: Sequence[Action]) -> list[Result | None]:
-        candidates = source.results(actions)
+        with self.sources.tolerating("Results could not be looked up"):
+            note(self.own.look_up(queries), None)
+        self.sources.ask(ask, while_any=left)
+        return hits
+
+    def _from_packs(self, source: Source, names: Iterable[str], *, copy: bool) -> dict[str, Result]:
+        def fetch(name: str) -> dict[str, Result]:
+            if not (found := source.pack("packs", name, self.spool)):
+                return {}
+            results, large = unpack_results(found.members, source.reader, self.own, copy=copy)
+            if copy and source.is_own:
+                members = {key: result.made_at for key, result in results.items()}
+                note_found(self.own, name, members, large, found.written_at, source.label)
+            elif copy:
+                self._sources_of |= dict.fromkeys(results, source.address)
+            self.has_copied |= copy
+            return results
+
+        return {key: one for found in in_parallel(fetch, names, PACKS_AT_ONCE) for key, one in found.items()}
+
+    def _copy(self, source: StoreReader, queries: Sequence[Query]) -> list[Result | None]:
+        candidates = source.results(queries)
         lacking = self.own.missing(blob for results in candidates for one in results for blob in one.blobs)
         results = first_whole(candidates, self.own.copy_from(source, "blobs", list(lacking)))
-        self.own.put_results((action, one) for action, one in zip(actions, results, strict=True) if one)
+        found = {query.keys.of(one): one.encode() for query, one in zip(queries, results, strict=True) if one}
+        self.own.save("results", found)
+        self.has_copied |= bool(found)
         return results
-
-    def _check_soundness(self, reader: StoreReader) -> None:
-        fix = "Its writer repairs an entry when it next reads it."
-        if reader.corrupt_entries > MAX_CORRUPT_ENTRIES:
-            raise SourceFailed(f"Many of its entries are corrupt. {fix}")
-        if reader.corrupt_entries:
-            self.warn(
-                f"cache_from {reader.backend.address} has corrupt entries, which count as misses. {fix}"
-            )

@@ -112,6 +112,10 @@ class DirectoryBackend:
                 if unless_used_since is None or os.stat(path).st_mtime < unless_used_since:
                     os.unlink(path)
 
+    def room_to_make(self, incoming: int) -> int:
+        """Other files may be what fills a disk, so a store does not shrink for that."""
+        return 0
+
     def _refuse_unreadable(self, error: OSError) -> None:
         with self._explained(), contextlib.suppress(FileNotFoundError):
             raise error

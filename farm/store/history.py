@@ -1,5 +1,6 @@
 """How long each step took and how much memory it needed, kept across builds and edits."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from statistics import fmean
@@ -9,6 +10,7 @@ from pydantic import BaseModel
 
 from farm.action import Result, digest_of
 from farm.store.caches import Caches
+from farm.store.documents import Documents
 
 
 class PastRun(NamedTuple):
@@ -48,6 +50,9 @@ class TargetHistory(BaseModel):
     version: Literal[1] = 1
     runs: dict[str, PastRun] = {}
     keys: dict[str, PastKeys] = {}
+    # The names in a bucket: of the pack with each run's action, and of the pack with this history.
+    packs: dict[str, str] = {}
+    own_pack: str = ""
 
     @property
     def longest(self) -> float:
@@ -68,7 +73,7 @@ class TargetHistory(BaseModel):
 
 class History:
     def __init__(self, caches: Caches, *, simulated: bool = False) -> None:
-        self._caches = caches
+        self._store, self._documents = caches.own, Documents(caches)
         # The simulator's times and memory say nothing of the real compiler's, so they are kept apart.
         self._realm = ("simulated",) if simulated else ()
         self._targets: dict[tuple[str, str], TargetHistory] = {}
@@ -77,7 +82,8 @@ class History:
     def load(self, targets: Iterable[tuple[str, str]]) -> None:
         """Fetches the histories of several (scope, name) pairs at once."""
         keys = {target: self._key(target) for target in targets if target not in self._targets}
-        found = self._caches.load_models(TargetHistory, "history", keys.values())
+        packs = {key: self.pack_of(scope) for (scope, _), key in keys.items()}
+        found = self._documents.load(TargetHistory, "history", packs)
         for target, key in keys.items():
             self._targets.setdefault(target, found.get(key) or TargetHistory())
 
@@ -86,11 +92,12 @@ class History:
             self.load([(scope, target)])
         return self._targets[scope, target]
 
-    def note(self, scope: str, target: str, step: str, result: Result) -> None:
+    def note(self, scope: str, target: str, step: str, result: Result, pack: str = "") -> None:
         history, counts = self.of(scope, target), result.tiling_keys
         run = PastRun(result.seconds, result.memory, result.action, result.opened_watched)
-        if history.runs.get(step) != run:
-            history.runs[step] = run
+        if history.runs.get(step) != run or (pack and history.packs.get(step) != pack):
+            history.runs[step], history.own_pack = run, self.pack_of(scope)
+            history.packs |= {step: pack} if pack else {}
             history.keys.pop(step, None)
             if counts:
                 history.keys[step] = PastKeys(counts.total, counts.front_end_seconds, counts.longest_seconds)
@@ -100,7 +107,18 @@ class History:
         """Returns the call that saves what has changed so far. Any thread may make that call."""
         changed, self._changed = self._changed, set()
         values = {self._key(target): self._targets[target].model_dump_json().encode() for target in changed}
-        return partial(self._caches.own.save, "history", values)
+        return partial(self._store.save, "history", values)
 
-    def _key(self, target: tuple[str, str]) -> str:
+    def pack_of(self, scope: str) -> str:
+        return self._key((scope,))
+
+    def packed(self, targets: Iterable[tuple[str, str]]) -> dict[str, dict[str, bytes]]:
+        """The entries of these targets, by the names of their packs."""
+        packs: dict[str, dict[str, bytes]] = defaultdict(dict)
+        for target in targets:
+            if (history := self._targets.get(target)) and history.runs:
+                packs[self.pack_of(target[0])][self._key(target)] = history.model_dump_json().encode()
+        return packs
+
+    def _key(self, target: tuple[str, ...]) -> str:
         return digest_of("\0".join((*target, *self._realm)).encode(errors="surrogateescape"))

@@ -3,18 +3,25 @@
 A running build appends segments that hold the records which changed. At its end they become one.
 """
 
+import concurrent.futures
 import json
+import math
 import re
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter
 
-from farm.errors import InputError, suggestion
+from farm.errors import FarmError, InputError, suggestion
 from farm.journal import ABANDONED_AFTER_SECONDS, BuildRecord, Journal, StepRecord, TargetRecord, Text
+from farm.store.backend import Backend, Namespace
+from farm.store.reader import Model, StoreReader
 from farm.store.store import Store
+from farm.system.logging import log
+from farm.system.threads import in_background
 from farm.system.user import owner
 
 KEEP_ALIVE_SECONDS = 2
@@ -22,6 +29,7 @@ RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d_(\d{4,})")
 # So many of the latest builds are searched for a run's name.
 RUNS_AMONG = 2000
 RECORDS_PER_READ = 50
+LISTING_SECONDS = 30
 _BUILD_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 
 
@@ -55,9 +63,37 @@ class Segment(BaseModel):
         return TypeAdapter(type(self)).dump_json(self)
 
 
+class BucketJournals:
+    """Reads the journals that builds have left in their bucket."""
+
+    def __init__(self, backend: Backend, timeout: float, *, is_listed: bool) -> None:
+        """Unless it `is_listed`, a build is found there only by its whole id."""
+        self.address, self._backend = backend.address, backend
+        self._timeout, self._is_listed = timeout, is_listed
+        self._ids: list[str] = []
+        self._listed_at = -math.inf
+        self._check = cache(backend.check_exists)
+
+    def ids(self) -> list[str]:
+        """The builds of this host can be seen while the bucket is away, or may not be listed."""
+        if self._is_listed and time.monotonic() > self._listed_at + LISTING_SECONDS:
+            try:
+                listing = in_background(partial(self._backend.entries, "builds"))
+                self._ids = [entry.key for entry in listing.result(self._timeout)]
+            except (FarmError, concurrent.futures.TimeoutError) as error:
+                log.warning("builds_not_listed", store=self.address, cause=str(error) or "It is too slow.")
+            self._listed_at = time.monotonic()
+        return self._ids
+
+    def load(self, model: type[Model], namespace: Namespace, keys: Sequence[str]) -> list[Model | None]:
+        self._check()
+        return StoreReader(self._backend).load_models(model, namespace, keys)
+
+
 class Journals:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, bucket: "BucketJournals | None" = None) -> None:
+        """The `bucket` has those of builds that have ended on other hosts."""
+        self._store, self._bucket = store, bucket
         # The last record that was saved of each build. The lock keeps an older one from replacing it.
         self._saved: dict[str, BuildRecord] = {}
         self._saving = threading.RLock()
@@ -98,10 +134,11 @@ class Journals:
     def ids(self) -> list[str]:
         """Newest first."""
         entries = self._store.backend.entries("builds")
-        return sorted((entry.key for entry in entries if _BUILD_ID.fullmatch(entry.key)), reverse=True)
+        keys = {entry.key for entry in entries}.union(self._bucket.ids() if self._bucket else ())
+        return sorted(filter(_BUILD_ID.fullmatch, keys), reverse=True)
 
     def recent(self, limit: int) -> list[BuildRecord]:
-        records = self._store.load_models(BuildRecord, "builds", self.ids()[:limit])
+        records = self.records(self.ids()[:limit])
         return sorted(filter(None, records), key=lambda record: -record.started)
 
     def running(self) -> list[BuildRecord]:
@@ -128,10 +165,10 @@ class Journals:
             matches = [known for known in ids if name and name in known]
             if len(matches) > 1:
                 raise InputError(f"{name!r} fits several builds: {', '.join(matches[:5])}. Give more of it.")
-            records = list(filter(None, self._store.load_models(BuildRecord, "builds", matches)))
+            records = list(filter(None, self.records(matches)))
         if not records:
             raise InputError(
-                f"No build {name!r} is in the store at {self._store.backend.address}."
+                f"No build {name!r} is in the store at {self.address}."
                 f"{suggestion(name, self.ids()[:100])} `farm status` lists them."
             )
         return records[0]
@@ -146,7 +183,7 @@ class Journals:
             keys = _segment_keys(build, earlier.build.segments)
         else:
             keys = _segment_keys(build, 0)
-        for segment in filter(None, self._store.load_models(Segment, "journals", keys)):
+        for segment in filter(None, self._load(Segment, "journals", keys, is_over=build.state != "running")):
             segment.add_to(journal)
         return journal.abandoned() if build.current_state == "abandoned" else journal
 
@@ -157,23 +194,43 @@ class Journals:
         (by,) = self._store.load("marks", [f"{build.id}.cancel"])
         return None if by is None else by.decode()
 
+    @property
+    def address(self) -> str:
+        return (self._bucket or self._store.backend).address
+
+    def records(self, ids: Sequence[str]) -> list[BuildRecord | None]:
+        return self._load(BuildRecord, "builds", ids, is_over=True)
+
+    def _load(
+        self, model: type[Model], namespace: Namespace, keys: Sequence[str], *, is_over: bool
+    ) -> list[Model | None]:
+        found = dict(zip(keys, self._store.load_models(model, namespace, keys), strict=True))
+        if self._bucket and is_over and (lacking := [key for key in keys if found[key] is None]):
+            found |= zip(lacking, self._bucket.load(model, namespace, lacking), strict=True)
+        return [found[key] for key in keys]
+
     def _latest_of(self, user: str) -> BuildRecord:
         ids = self.ids()
         for start in range(0, len(ids), RECORDS_PER_READ):
             # Ids order builds only to the second, so the batches overlap.
-            batch = self._store.load_models(BuildRecord, "builds", ids[start : start + 2 * RECORDS_PER_READ])
+            batch = self.records(ids[start : start + 2 * RECORDS_PER_READ])
             own = [(at, record) for at, record in enumerate(batch) if record and record.owner == user]
             if own and own[0][0] < RECORDS_PER_READ:
                 return max((record for _, record in own), key=lambda record: record.started)
         raise InputError(
-            f"No build of {user} is in the store at {self._store.backend.address}. "
-            "`farm status` lists everybody's."
+            f"No build of {user} is in the store at {self.address}. `farm status` lists everybody's."
         )
 
     def _save_record(self, build: BuildRecord) -> None:
         with self._saving:
             self._store.save("builds", {build.id: build.model_dump_json().encode()})
             self._saved[build.id] = build.model_copy()
+
+
+def save_ended(store: Store, journal: Journal) -> None:
+    """For a store that has had none of its segments."""
+    store.save("journals", {journal.build.id: Segment.of(journal).encode()})
+    store.save("builds", {journal.build.id: journal.build.model_dump_json().encode()})
 
 
 def _segment_keys(build: BuildRecord, first: int) -> list[str]:

@@ -2,20 +2,43 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import zstandard
 from pydantic import BaseModel, ValidationError
 
-from farm.action import Action, Result, digest_of
+from farm.action import Action, CacheKeys, Result, digest_of
 from farm.errors import FarmError
 from farm.store.backend import CHUNK_BYTES, Namespace, ReadableBackend
+from farm.store.evictions import Evictions
 from farm.system.content import SMALL_BYTES, Content, LargeContent, as_file, pieces_of, whole
 from farm.system.logging import log
 
 Model = TypeVar("Model", bound=BaseModel)
+# A fixed name, since a reader may have no right to list.
+LATEST_EVICTIONS = "latest"
+
+
+class Query(NamedTuple):
+    """What it takes to look up one action, worked out once for all stores."""
+
+    action: Action
+    keys: CacheKeys
+    evictions: Evictions
+
+    @classmethod
+    def of(cls, action: Action, evictions: Evictions | None = None) -> "Query":
+        return cls(action, action.cache_keys, (evictions or Evictions()).about(action))
+
+    def among(self, results: Mapping[str, Result | None]) -> list[Result]:
+        """Those that hold for it, the best first."""
+        found = filter(None, map(results.get, dict.fromkeys(self.keys)))
+        return [one for one in found if not (self.evictions.times and self._voids(one))]
+
+    def _voids(self, result: Result) -> bool:
+        return self.evictions.voids(result.made_at, result.makers)
 
 
 class MissingBlob(FarmError):
@@ -26,7 +49,7 @@ class MissingBlob(FarmError):
 class StoreReader:
     def __init__(self, backend: ReadableBackend) -> None:
         self.backend = backend
-        self.corrupt_entries = 0
+        self.corrupt_keys: set[tuple[Namespace, str]] = set()
 
     def contents(
         self, namespace: Namespace, keys: Sequence[str], *, as_use: bool = False
@@ -35,6 +58,17 @@ class StoreReader:
         decompressor = zstandard.ZstdDecompressor()
         for key, first in zip(keys, self._read(namespace, keys, as_use), strict=True):
             yield None if first is None else self._unpack(namespace, key, first, decompressor)
+
+    def decode(self, namespace: Namespace, key: str, first: bytes) -> Content | None:
+        """As `contents`, for an entry whose first chunk has been read."""
+        return self._unpack(namespace, key, first, zstandard.ZstdDecompressor())
+
+    def evictions(self) -> Evictions:
+        (first,) = self.backend.read("evictions", [LATEST_EVICTIONS])
+        if first is None:
+            return Evictions()
+        data = _whole_or_none(self.decode("evictions", LATEST_EVICTIONS, first))
+        return Evictions.decode(data, self.backend.address)
 
     def blobs(self, digests: Sequence[str]) -> Iterator[Content]:
         for digest, content in zip(digests, self.contents("blobs", digests), strict=True):
@@ -66,17 +100,16 @@ class StoreReader:
             key for key, one in zip(keys, self.contents("blobs", keys), strict=True) if not _is_sound(one)
         }
 
-    def results(self, actions: Sequence[Action]) -> list[list[Result]]:
+    def results(self, queries: Sequence[Query]) -> list[list[Result]]:
         """Those that hold for each action, the best first. Their files may be gone."""
-        candidates = [action.cache_keys for action in actions]
-        keys = list({key for pair in candidates for key in pair})
+        keys = list({key for query in queries for key in query.keys})
         found = dict(zip(keys, self.load_models(Result, "results", keys, as_use=True), strict=True))
-        return [[result for key in dict.fromkeys(pair) if (result := found[key])] for pair in candidates]
+        return [query.among(found) for query in queries]
 
-    def look_up(self, actions: Sequence[Action]) -> list[Result | None]:
+    def look_up(self, queries: Sequence[Query]) -> list[Result | None]:
         """The cached result of each action, if all of its files are still here."""
-        candidates = self.results(actions)
-        return first_whole(candidates, self.missing(self._used_by(actions, candidates)))
+        candidates = self.results(queries)
+        return first_whole(candidates, self.missing(self._used_by(queries, candidates)))
 
     def load(self, namespace: Namespace, keys: Sequence[str]) -> list[bytes | None]:
         return list(map(_whole_or_none, self.contents(namespace, keys)))
@@ -103,11 +136,11 @@ class StoreReader:
     def _find(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
         return self.backend.has(namespace, keys)
 
-    def _used_by(self, actions: Sequence[Action], candidates: list[list[Result]]) -> list[str]:
+    def _used_by(self, queries: Sequence[Query], candidates: list[list[Result]]) -> list[str]:
         return [blob for results in candidates for result in results for blob in result.blobs]
 
     def _note_corrupt(self, namespace: Namespace, key: str) -> None:
-        self.corrupt_entries += 1
+        self.corrupt_keys.add((namespace, key))
 
     def _unpack(
         self, namespace: Namespace, key: str, first: bytes, decompressor: zstandard.ZstdDecompressor

@@ -17,6 +17,7 @@ from typing import Any
 from farm.errors import FarmError
 from farm.store.backend import CHUNK_BYTES, FORMAT, UNFINISHED, UNFINISHED_SECONDS, Namespace, StoredEntry
 from farm.system.redis_client import LARGE_COMMAND_BYTES, RedisClient
+from farm.system.retrying import Unavailable
 from farm.system.threads import briefly
 
 BATCH = 500
@@ -24,8 +25,12 @@ BATCH = 500
 CHUNKS_PER_READ = 2
 # More would not fill a link better, and heartbeats would wait behind them all.
 LARGE_WRITES_AT_ONCE = 2
+# Shares of maxmemory. The rest is for the board, and for what workers save before the next look.
+SWEEP_AT, SWEEP_TO = 0.8, 0.7
+# Redis rounds each chunk up to a size of its allocator.
+OVERHEAD = 1.25
 # These are written even when Redis is full, so that a build can still be cancelled and say how it ended.
-_ESSENTIAL: tuple[Namespace, ...] = ("marks", "builds", "journals")
+_ESSENTIAL: tuple[Namespace, ...] = ("marks", "builds", "journals", "evictions")
 
 _PRELUDE = """
 local namespace, time, found = KEYS[1], redis.call('TIME'), {}
@@ -176,6 +181,18 @@ class RedisBackend:
     ) -> None:
         for batch in _batches(keys):
             self._run(_REMOVE, namespace, [unless_used_since or "", *batch])
+
+    def room_to_make(self, incoming: int) -> int:
+        try:
+            memory = self._client.call(partial(self._client.redis.info, "memory"))
+        except Unavailable:
+            raise
+        except FarmError:
+            # The ACL may forbid asking, and `doctor` warns of that.
+            return 0
+        most = memory.get("maxmemory", 0)
+        used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0) + incoming * OVERHEAD
+        return round(used - SWEEP_TO * most) if most and used > SWEEP_AT * most else 0
 
     def _field(self, namespace: Namespace, keys: Sequence[str], field: str) -> list[bytes | None]:
         def fetch(batch: Sequence[str]) -> Any:

@@ -99,6 +99,9 @@ class Snapshot:
             return os.pread(self._spool.fileno(), size, offset)
         return LargeContent(size, partial(pieces_at, self._spool.fileno(), offset, size))
 
+    def size(self, digest: str) -> int:
+        return self._places[digest][1]
+
     def read(self, digest: str) -> bytes:
         return whole(self.content(digest))
 

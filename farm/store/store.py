@@ -1,19 +1,24 @@
 """A store that may be written: it compresses what it saves, marks what is used, and drops what is corrupt."""
 
+import contextlib
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import zstandard
 
 from farm.action import Action, Result, digest_of
 from farm.errors import EVICTION_FIX, FarmError
-from farm.store.backend import CHUNK_BYTES, Backend, Namespace
-from farm.store.reader import MissingBlob, StoreReader
+from farm.store.backend import CHUNK_BYTES, UNFINISHED, Backend, Namespace
+from farm.store.evictions import Evictions
+from farm.store.reader import LATEST_EVICTIONS, MissingBlob, Query, StoreReader
 from farm.system.content import SMALL_BYTES, Content, pieces_of, size_of
 from farm.system.logging import log
 
 BYTES_PER_WRITE = 2 * CHUNK_BYTES
 MAX_WRITE_ATTEMPTS = 3
+MAX_EVICTION_ROUNDS = 20
 
 
 class Store(StoreReader):
@@ -28,13 +33,29 @@ class Store(StoreReader):
         return digests
 
     def put_results(self, results: Iterable[tuple[Action, Result]]) -> None:
-        self.save_each(
-            "results",
-            (
-                (action.key if result.opened_watched else action.cache_keys.unopened, result.encode())
-                for action, result in results
-            ),
-        )
+        self.save_each("results", ((action.cache_keys.of(one), one.encode()) for action, one in results))
+
+    def add_evictions(self, new: Evictions) -> None:
+        """Each writer also saves a copy under a name of its own, so that none can undo another's marks."""
+        for _ in range(MAX_EVICTION_ROUNDS):
+            names = self.names("evictions")
+            found = {}
+            for name, data in zip(names, self.load("evictions", names), strict=True):
+                with contextlib.suppress(FarmError):
+                    found[name] = Evictions.decode(data, self.backend.address)
+            new = reduce(operator.or_, found.values(), new)
+            # A copy that has just vanished was replaced by one that is not in the listing.
+            is_whole = len(found) == len(names) or names == self.names("evictions")
+            if is_whole and found.get(LATEST_EVICTIONS, Evictions()).includes(new):
+                return
+            own = digest_of(data := new.encode())
+            self.save("evictions", {own: data})
+            self.save("evictions", {LATEST_EVICTIONS: data})
+            self.backend.remove("evictions", list(found.keys() - {own, LATEST_EVICTIONS}))
+        raise FarmError(f"The evictions in {self.backend.address} keep changing. Try again.")
+
+    def names(self, namespace: Namespace) -> list[str]:
+        return sorted(one.key for one in self.backend.entries(namespace) if not one.key.endswith(UNFINISHED))
 
     def delete_results(self, actions: Iterable[Action]) -> None:
         self.backend.remove("results", list({key for action in actions for key in action.cache_keys}))
@@ -96,15 +117,15 @@ class Store(StoreReader):
     def _find(self, namespace: Namespace, keys: Sequence[str]) -> list[bool]:
         return self.backend.touch(namespace, keys)
 
-    def _used_by(self, actions: Sequence[Action], candidates: list[list[Result]]) -> list[str]:
+    def _used_by(self, queries: Sequence[Query], candidates: list[list[Result]]) -> list[str]:
         # A hit does without these, but the next miss is explained by them, so they must age with it.
         origins = [
             digest
-            for action, results in zip(actions, candidates, strict=True)
+            for query, results in zip(queries, candidates, strict=True)
             for result in results
-            for digest in (result.action, action.inputs)
+            for digest in (result.action, query.action.inputs)
         ]
-        return super()._used_by(actions, candidates) + origins
+        return super()._used_by(queries, candidates) + origins
 
     def _note_corrupt(self, namespace: Namespace, key: str) -> None:
         log.warning("store_entry_corrupt", shelf=namespace, key=key, store=self.backend.address)

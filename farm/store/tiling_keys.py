@@ -1,13 +1,14 @@
 """Compiled tiling keys. Each entry stands alone: a line of JSON, and then the object."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from farm.action import Action, digest_of
+from farm.action import Action, Digest, Result
+from farm.store.backend import Namespace
+from farm.store.evictions import key_group
 from farm.store.reader import MissingBlob, StoreReader
 from farm.store.store import Store
 from farm.system.content import Content, private_copy, split_first_line, with_first_line
@@ -21,6 +22,9 @@ class KeyFacts(BaseModel):
     # The worker that compiled it, and the id of the build. Releases before 0.3 kept neither.
     worker: str = ""
     build: str = ""
+    # As in `Result`.
+    made_at: FiniteFloat = 0
+    key_pack: Digest | None = None
 
 
 class CompiledKey(NamedTuple):
@@ -55,23 +59,17 @@ def read_key(entry: Content | None) -> CompiledKey | None:
         return None
 
 
-def key_group(kernel: Action) -> str:
-    """An entry's name is this, a hyphen and a digest. So a kernel's keys can be found, however old."""
-    socs = [arg for arg in kernel.args if arg.startswith("--soc_version=")]
-    return digest_of(" ".join([kernel.name, *socs]).encode())[:16]
+def made_at_of(store: StoreReader, namespace: Namespace, names: Sequence[str]) -> dict[str, float]:
+    """Of those of the results or tiling keys that the store has."""
+    found: Iterable[Result | KeyFacts | None] = (
+        store.load_models(Result, "results", names)
+        if namespace == "results"
+        else (key.facts if key else None for key in map(read_key, store.contents("keys", names)))
+    )
+    return {name: one.made_at for name, one in zip(names, found, strict=True) if one}
 
 
-class StoredKeys:
-    """The tiling keys that a store had when this was made."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._groups: dict[str, list[str]] = defaultdict(list)
-        for entry in store.backend.entries("keys"):
-            self._groups[entry.key.partition("-")[0]].append(entry.key)
-
-    def remove_those_of(self, kernels: Iterable[Action]) -> int:
-        """Returns how many there were."""
-        names = [name for kernel in kernels for name in self._groups.pop(key_group(kernel), [])]
-        self._store.backend.remove("keys", names)
-        return len(names)
+def keys_of(store: Store, kernels: Iterable[Action]) -> list[str]:
+    """The names of their loose keys, those of earlier sources too."""
+    groups = set(map(key_group, kernels))
+    return [name for name in store.names("keys") if name.partition("-")[0] in groups]

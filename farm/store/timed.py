@@ -1,4 +1,4 @@
-"""Limits the time that a store of `cache_from` can cost, whether it hangs or only trickles."""
+"""Limits the time that a remote cache can cost, whether it hangs or only trickles."""
 
 import concurrent.futures
 import itertools
@@ -6,11 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from farm.errors import FarmError
-from farm.store.backend import CHUNK_BYTES, Namespace, ReadableBackend
+from farm.store.backend import CHUNK_BYTES, Dated, Namespace, ReadableBackend
 from farm.system.threads import in_background
+
+if TYPE_CHECKING:
+    from farm.store.bucket import BucketBackend
 
 T = TypeVar("T")
 # What the store earns for an answer, and for a chunk's worth of bytes.
@@ -26,8 +29,11 @@ class SourceFailed(FarmError):
 class TimedBackend:
     """Waiting uses up its allowance, and what it delivers earns that back. With none left, it has failed."""
 
-    def __init__(self, address: str, connect: Callable[[], ReadableBackend], timeout: float) -> None:
-        self.address = address
+    def __init__(
+        self, address: str, connect: Callable[[], ReadableBackend], timeout: float, setting: str
+    ) -> None:
+        """`setting` is the one that gives `timeout`."""
+        self.address, self._setting = address, setting
         self._connect, self._timeout = connect, timeout
         self._allowance = timeout
         self.seconds_waited = self._spent_until = 0.0
@@ -43,6 +49,16 @@ class TimedBackend:
     def read(self, namespace: Namespace, keys: Sequence[str]) -> Iterator[bytes | None]:
         return self._each(self._backend.read(namespace, keys))
 
+    @property
+    def bucket(self) -> "BucketBackend":
+        """For a place that is one."""
+        return cast("BucketBackend", self._backend)
+
+    def read_dated(self, namespace: Namespace, key: str) -> Dated | None:
+        found = self._wait(partial(self.bucket.read_dated, namespace, key))
+        self._earn_for(found.data if found else None)
+        return found
+
     def read_rest(self, namespace: Namespace, key: str) -> Iterator[bytes]:
         return filter(None, self._each(self._backend.read_rest(namespace, key)))
 
@@ -57,8 +73,11 @@ class TimedBackend:
 
     def _each(self, answers: Iterator[bytes | None]) -> Iterator[bytes | None]:
         while one := self._wait(lambda: list(itertools.islice(answers, 1))):
-            self._earn(SECONDS_PER_ANSWER + SECONDS_PER_CHUNK * len(one[0] or b"") / CHUNK_BYTES)
+            self._earn_for(one[0])
             yield one[0]
+
+    def _earn_for(self, answer: bytes | None) -> None:
+        self._earn(SECONDS_PER_ANSWER + SECONDS_PER_CHUNK * len(answer or b"") / CHUNK_BYTES)
 
     def _earn(self, seconds: float) -> None:
         with self._lock:
@@ -78,9 +97,7 @@ class TimedBackend:
         while not answer.done():
             # No one answer may take longer than all may be behind, whatever the others earn.
             if (left := min(self._spend(start), start + self._timeout - time.monotonic())) <= 0:
-                raise SourceFailed(
-                    f"It is too slow: it fell {self._timeout:g} s behind (cache_from_timeout)."
-                )
+                raise SourceFailed(f"It is too slow: it fell {self._timeout:g} s behind ({self._setting}).")
             concurrent.futures.wait([answer], left)
         self._spend(start)
         try:

@@ -1,7 +1,8 @@
 """Waits out an outage of a service, for the Redis and S3 clients."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from farm.errors import FarmError
@@ -32,8 +33,11 @@ class RetryingClient:
                 if not (self._reached and self.retry_seconds):
                     raise
                 if (waited := time.monotonic() - start) >= self.retry_seconds:
+                    self._gave_up()
                     raise type(error)(f"{error} Gave up after {waited:.0f} s ({self._kind}_grace).") from None
                 time.sleep(self._pause)
+
+    def _gave_up(self) -> None: ...
 
     def _try(self, attempt: Callable[[], T]) -> T:
         """Makes one attempt, and logs the start and the end of an outage."""
@@ -48,3 +52,14 @@ class RetryingClient:
             log.info(f"{self._kind}_back", address=self.address)
         self._reached, self._complained = True, False
         return answer
+
+
+@contextlib.contextmanager
+def tolerating(effect: str, warn: Callable[[str], None]) -> Iterator[None]:
+    """For what a build can do without. An outage has been waited out by then, and would stop it anyway."""
+    try:
+        yield
+    except Unavailable:
+        raise
+    except FarmError as error:
+        warn(f"{effect}. {error}")

@@ -14,7 +14,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from farm.board.messages import describe_needs
 from farm.errors import FarmError
-from farm.journal import UNSUCCESSFUL, BuildRecord, Journal, StepRecord
+from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 from farm.logs.reader import LogReader
 from farm.report.analysis import seconds_spent
 from farm.report.html import report_facts, templates
@@ -71,7 +71,7 @@ class Pages:
         live = {build.id for build in running}
         ended = [build for build in self._status.journals.ids() if build not in live]
         page = paged(request, ended, BUILDS_PER_PAGE)
-        past = filter(None, self._status.records.load_models(BuildRecord, "builds", page.items))
+        past = filter(None, self._status.journals.records(page.items))
         try:
             roster, trouble = self._status.roster(), ""
         except FarmError as error:
@@ -112,9 +112,7 @@ class Pages:
         return PlainTextResponse(why_no_log(step), 404) if text is None else PlainTextResponse(text)
 
     def help(self, _: Request) -> Response:
-        return self._render(
-            "help", store=self._status.records.backend.address, is_remote=self._status.is_remote
-        )
+        return self._render("help", store=self._status.journals.address, is_remote=self._status.is_remote)
 
     def script(self, _: Request) -> Response:
         return Response(self._templates.get_template("refresh.js").render(), media_type="text/javascript")

@@ -55,7 +55,7 @@ def wrap(
             child.interrupt()
             child.finish_off()
     finish(journal)
-    briefly(lambda: services.journals.conclude(journal))
+    briefly(build.save_conclusion)
     return journal
 
 

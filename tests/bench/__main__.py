@@ -23,6 +23,7 @@ SUITES = {
     "wrap": wrap.rows,
     "memory": store.memory_rows,
     "bucket": store.bucket_rows,
+    "bucket-keys": store.bucket_key_rows,
     "board": board.rows,
 }
 # These take too long to run each time.

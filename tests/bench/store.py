@@ -1,15 +1,23 @@
 """The memory that large files take on each kind of store, and a cached build from a distant bucket."""
 
 import contextlib
+import os
+import shutil
+from collections import defaultdict
+from statistics import median
+from typing import NamedTuple
 
-from tests.bench.rig import Row, costed, unpacked
+from tests.bench.keys import SLOTS, ops_cv
+from tests.bench.rig import Row, timed, unpacked
 from tests.bucket import BucketServer
 from tests.faults.farm_under_test import TWELVE
 from tests.faults.gate import Gate
+from tests.harness import FARM
 from tests.large_files import enlarge_library, enlarge_objects, peaks_until_the_end
 
 LIMIT_MB = 250
 KERNELS = 2127
+ROUNDS = 5
 
 
 def memory_rows():
@@ -36,29 +44,86 @@ def _peaks(kind, enlarge):
         return peaks_until_the_end(site.start("submit", "--tree", entry.tree, "--ops", TWELVE), worker)
 
 
+class Bucket(NamedTuple):
+    server: BucketServer
+    site: object
+
+    def build(self, home, *args, **env):
+        """With an empty home. Gives the seconds, and the requests by the namespaces that they were for."""
+        self.server.requests_for.clear()
+        seconds = timed(self.site, [FARM, "submit", *args], FARM_HOME=self.site.folder / home, **env)
+        return seconds, self.server.requests_for.copy()
+
+
+@contextlib.contextmanager
+def distant_bucket(site):
+    with contextlib.closing(BucketServer()) as server:
+        site.env |= server.env
+        server.delay = 0.02
+        yield Bucket(server, site)
+
+
 def bucket_rows():
-    with unpacked("math-ascend950") as (site, entry), contextlib.closing(BucketServer()) as bucket:
-        site.env |= bucket.env
-        site.farm("submit", "--tree", entry.tree, "-j", 4)
-        site.farm("cache", "copy", local := str(site.folder / "home/store"), bucket.url)
-        bucket.delay = 0.02
+    with unpacked("math-ascend950") as (site, entry), distant_bucket(site) as bucket:
+        url, local = bucket.server.url, site.folder / "first/buckets"
+        bucket.build("first", "--tree", entry.tree, "-j", 4, FARM_STORE=url)
         ways = {
-            "a local store": {"FARM_STORE": local},
-            "a bucket 20 ms away as the store": {"FARM_STORE": bucket.url},
-            "the same bucket in `cache_from`": {"FARM_STORE": "", "FARM_CACHE_FROM": bucket.url},
+            "a local store": {"FARM_STORE": next(local.iterdir())},
+            "a bucket 20 ms away as the store": {"FARM_STORE": url},
+            "the same bucket in `cache_from`": {"FARM_CACHE_FROM": url},
         }
-        costs = []
-        for number, (way, env) in enumerate(ways.items()):
-            site.env |= env | {"FARM_HOME": str(site.folder / f"home-{number}")}
-            bucket.requests.clear()
-            costs.append(
-                cost := costed(
-                    site, "submit", "--tree", entry.tree, "--output", output := site.folder / str(number)
-                )
-            )
+        runs = defaultdict(list)
+        for number, (way, env) in enumerate([*ways.items()] * ROUNDS):
+            output = site.folder / f"output-{number}"
+            runs[way].append(bucket.build(f"home-{number}", "--tree", entry.tree, "--output", output, **env))
             assert entry.calls()["started"] == KERNELS
             entry.check("--output", output)
-            result = f"{cost.seconds:.1f} s, with {cost.cpu:.1f} s of farm's CPU"
-            if requests := bucket.requests.total():
-                result += f": {cost.seconds / costs[0].seconds:.1f} times as long, in {requests:,} requests"
-            yield Row(f"ops-math, all cached, into an empty root: from {way}", result)
+            os.sync()
+    base = median(seconds for seconds, _ in runs["a local store"])
+    for way, own in runs.items():
+        measure = f"ops-math, all cached, into an empty root: from {way}"
+        seconds, requests = median(one for one, _ in own), max(asked.total() for _, asked in own)
+        if not requests:
+            yield Row(measure, f"{seconds:.1f} s")
+            continue
+        result = f"{seconds / base:.2f} times as long ({seconds:.1f} s), in {requests:,} requests"
+        yield Row(measure, result, "at most 2, and 550", seconds <= 2 * base and requests <= 550)
+
+
+def bucket_key_rows():
+    with ops_cv() as (site, entry), distant_bucket(site) as bucket:
+        entry.control(seconds=4)
+        stores = {"local": site.folder / "store", "bucket": bucket.server.url}
+
+        def build(kind, home):
+            shutil.rmtree(entry.root, ignore_errors=True)
+            entry.forget_calls()
+            os.sync()
+            figures = bucket.build(
+                f"{kind}-{home}", "--tree", entry.tree, "-j", SLOTS, FARM_STORE=stores[kind]
+            )
+            entry.check()
+            return figures
+
+        (base, _), (seconds, asked) = (build(kind, "cold") for kind in stores)
+        result = f"{seconds / base:.2f} ({seconds:.1f} s over {base:.1f} s), in {asked.total():,} requests"
+        measure = "A cold build of ops-cv with its keys that fills that bucket, over a local store"
+        yield Row(measure, result, "at most 1.05", seconds <= 1.05 * base)
+        runs = defaultdict(list)
+        for number in range(ROUNDS):
+            entry.relink()
+            for kind in stores:
+                runs[kind].append(build(kind, number))
+                assert not entry.keys()
+        kernels = entry.calls()["started"]
+    base, seconds = (median(one for one, _ in runs[kind]) for kind in stores)
+    each = max(asked["key-packs"] + asked["keys"] for _, asked in runs["bucket"]) / kernels
+    result = (
+        f"{seconds / base:.2f} ({seconds:.1f} s over {base:.1f} s), and {each:.1f} requests a kernel for keys"
+    )
+    yield Row(
+        "The same after a relink, with all keys cached",
+        result,
+        "at most 1.2, and 3",
+        seconds <= 1.2 * base and each <= 3,
+    )

@@ -12,6 +12,7 @@ from farm.store.caches import Caches
 from farm.store.directory import DirectoryBackend
 from farm.store.history import History
 from farm.store.journals import Journals
+from farm.store.reader import Query
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
 from farm.system.redis_client import RedisClient
@@ -60,7 +61,7 @@ def test_a_store_of_version_1_opens_whole(store):
     action = store.get_model(Action, history.runs["Add_1"].action)
     assert as_read(action) == V1["store"]["blobs"][action.key]
     assert as_read(store.get_model(Inputs, action.inputs)) == V1["store"]["blobs"][action.inputs]
-    (result,) = store.look_up([action])
+    (result,) = store.look_up([Query.of(action)])
     assert json.loads(result.encode()) == only("results")
     assert list(store.get_blobs(result.blobs)) == [b"log\n", b"object\n"]
 

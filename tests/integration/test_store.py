@@ -8,12 +8,12 @@ from farm.action import Action, File, Result, digest_of
 from farm.errors import FarmError
 from farm.services import Services
 from farm.settings import Settings
-from farm.store import eviction, pins
+from farm.store import pins, sweeping
 from farm.store.backend import CHUNK_BYTES, UNFINISHED
-from farm.store.copying import copy_store
+from farm.store.copying import Copied, StoreCopy
 from farm.store.directory import DirectoryBackend
 from farm.store.pins import Pin
-from farm.store.reader import MissingBlob, StoreReader
+from farm.store.reader import MissingBlob, Query, StoreReader
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
 from farm.store.tiling_keys import CompiledKey, KeyFacts, find_keys, save_keys
@@ -32,12 +32,12 @@ def services(site, place, monkeypatch):
 
 @pytest.fixture
 def store(services):
-    return services.store
+    return services.lasting_store
 
 
 @pytest.fixture
 def sweep(services):
-    return lambda limit: eviction.sweep(services.store, services.records, limit)
+    return lambda limit: sweeping.sweep(services.lasting_store, services.records, lambda _: limit)
 
 
 def noise(size, seed=0):
@@ -129,7 +129,7 @@ def test_a_stalled_write_is_listed_and_swept_and_then_starts_again(store, sweep,
             (entry,) = store.backend.entries("blobs")
             assert entry.key.endswith(UNFINISHED) and entry.size >= 5 * CHUNK_BYTES
             assert sweep(1 << 40).removed == 0
-            monkeypatch.setattr(eviction, "UNFINISHED_SECONDS", -5)
+            monkeypatch.setattr(sweeping, "UNFINISHED_SECONDS", -5)
             swept.append(sweep(1 << 40))
             assert swept[0].freed == entry.size and not store.backend.entries("blobs")
         yield data[7 * CHUNK_BYTES :]
@@ -147,13 +147,13 @@ def test_a_listing_has_every_entry_once(store):
 def test_a_result_holds_for_another_library_only_if_it_never_opened_its_own(store, opened):
     action, other = action_with(digest_of(b"one")), action_with(digest_of(b"two"))
     result = save_result(store, action, opened=opened)
-    assert store.look_up([action, other]) == [result, None if opened else result]
+    assert store.look_up([Query.of(action), Query.of(other)]) == [result, None if opened else result]
 
 
 def test_a_result_that_lost_a_file_is_a_miss(store):
     result = save_result(store, action := action_with(digest_of(b"one")))
     store.backend.remove("blobs", [result.outputs["K.o"].digest])
-    assert store.look_up([action]) == [None]
+    assert store.look_up([Query.of(action)]) == [None]
 
 
 @pytest.fixture
@@ -229,21 +229,24 @@ def test_a_hit_keeps_what_would_explain_the_next_miss(store, marks_each_use):
     save_result(store, action)
     let_the_clock_move(store)
     before = {entry.key: entry.used for entry in store.backend.entries("blobs")}
-    assert store.look_up([action]) != [None] and origins == [action.key, action.inputs]
+    assert store.look_up([Query.of(action)]) != [None] and origins == [action.key, action.inputs]
     assert all(entry.used > before[entry.key] for entry in store.backend.entries("blobs"))
 
 
 def test_a_copy_has_all_that_is_sound_and_can_be_repeated(site, store):
+    def copy(source, target):
+        return StoreCopy(source.backend, target, site.folder).run()
+
     source = Store(DirectoryBackend(site.folder / "source"))
     result = save_result(source, action := action_with(digest_of(b"one")))
     large, *spoiled = source.put(noise(6 * CHUNK_BYTES), noise(10), noise(2 * CHUNK_BYTES))
     source.save("blobs", {spoiled[0]: b"other", spoiled[1]: noise(2 * CHUNK_BYTES, 1)})
-    first = copy_store(source.backend, store, with_journals=False)
+    first = copy(source, store)
     assert (first.copied, first.already_there, first.corrupt) == (4, 0, 2) and not source.missing(spoiled)
-    assert copy_store(source.backend, store, with_journals=False) == (0, 0, 4, 2, 0)
+    assert copy(source, store) == Copied(0, 0, 4, 2, 0)
     back = Store(DirectoryBackend(site.folder / "back"))
-    assert copy_store(store.backend, back, with_journals=False).copied == 4
-    assert back.look_up([action]) == [result] and back.get(large) == noise(6 * CHUNK_BYTES)
+    assert copy(store, back).copied == 4
+    assert back.look_up([Query.of(action)]) == [result] and back.get(large) == noise(6 * CHUNK_BYTES)
 
 
 def test_a_place_with_no_store_is_told_from_one(store):
@@ -276,5 +279,5 @@ def test_a_redis_that_is_too_full_to_write_to_can_be_swept(site):
     server.client.config_set("maxmemory", 1)
     with pytest.raises(FarmError):
         store.put(b"more")
-    assert eviction.sweep(store, store, 0).removed == 1
+    assert sweeping.sweep(store, store, lambda _: 0).removed == 1
     assert store.backend.has("blobs", digests) == [False]

@@ -55,6 +55,14 @@ class KeyLauncher:
 
 
 def run_compile(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
+    try:
+        return _compile_with_sound_keys(execution, sandbox, open_watcher)
+    finally:
+        if execution.keys:
+            execution.keys.save_pack()
+
+
+def _compile_with_sound_keys(execution: Execution, sandbox: Sandbox, open_watcher: OpenWatcher) -> Result:
     """If asc_opc fails after its tiling keys, any of them may be bad. So none is used again."""
     keys = execution.keys
     # At most twice, since the second run compiles all its keys itself.

@@ -12,9 +12,11 @@ from farm.action import Action, File, Inputs, Result, TilingKeyCounts, digest_of
 from farm.board.messages import Needs, Ticket
 from farm.cann.compiler.log import ClippedLog
 from farm.journal import SlotUse
+from farm.store.bucket_writer import BucketWriter
 from farm.store.caches import Caches
 from farm.store.pins import UNHEARD_SECONDS
 from farm.store.store import Store
+from farm.store.upload_queue import UploadQueue
 from farm.system.content import Content
 from farm.system.guardian import kill_within
 from farm.system.namespaces import StartFailure
@@ -37,13 +39,21 @@ class Abandoned(Exception):
     """The execution was aborted, or its toolkit changed, so nothing that it made can be trusted."""
 
 
+class KeyUploads(NamedTuple):
+    writer: BucketWriter
+    queue: UploadQueue
+
+
 class Workplace(NamedTuple):
     """What all the executions of a worker share."""
 
     worker: str
+    # It carries files between this worker and the others.
     store: Store
-    # That store, and those of `cache_from`.
+    # That store or its local tier, and the stores of `cache_from`.
     caches: Caches
+    # Only on a farm whose store is a bucket.
+    uploads: KeyUploads | None
     scratch: Path
     cache: InputCache
     folders: RunFolders
@@ -99,6 +109,9 @@ class KeyRunner(Protocol):
     def workers_whose_keys_differed(self) -> list[str]:
         """The other workers whose discarded keys differ from those of the run after that."""
 
+    def save_pack(self) -> None:
+        """For after the last run, however that has ended."""
+
 
 @dataclass
 class Execution:
@@ -110,6 +123,8 @@ class Execution:
     keys: KeyRunner | None = None
     # Tells the users who wait for it.
     say: Callable[[str], None] = lambda _: None
+    # Lets the next step start while this one's files go to a bucket.
+    leave_slot: Callable[[], None] = lambda: None
     abort: threading.Event = field(default_factory=threading.Event)
     # When the board heard that it had started.
     began: float = field(default_factory=time.monotonic)
@@ -123,6 +138,8 @@ class Execution:
     slot_uses: list[SlotUse] = field(default_factory=list)
     # If keys were cached or repeated, that is not `seconds`.
     seconds_from_scratch: float = 0
+    key_pack: str | None = None
+    warnings: list[str] = field(default_factory=list)
     key_failure: Failed | None = None
     refused_keys_of: list[str] = field(default_factory=list)
     # What a command of a key names, and no digest covers. The result is then not cached.
@@ -174,6 +191,8 @@ class Execution:
                 stored[path] = file
                 yield file.digest, content
 
+        if self.workplace.uploads:
+            self.leave_slot()
         began = time.monotonic()
         store.save_each("blobs", blobs())
         is_slow = time.monotonic() - began > UNHEARD_SECONDS / 2
@@ -192,6 +211,8 @@ class Execution:
             seconds=round(self.seconds_from_scratch or self.seconds, 3),
             memory=self.memory,
             tiling_keys=self.tiling_keys,
+            key_pack=self.key_pack,
+            made_at=self.ticket.made_at,
         )
 
     def _check_still_valid(self, action: Action, *, until: float) -> None:

@@ -11,16 +11,19 @@ from farm.board.messages import POSSIBLE_HOST_FAULTS, Fault, Outcome
 from farm.cann.compiler.environment import withheld_variables
 from farm.cann.compiler.log import excerpt
 from farm.errors import FarmError
-from farm.settings import Settings
+from farm.services import Services
 from farm.store.caches import Caches, Hit
-from farm.store.reader import MissingBlob
+from farm.store.evictions import Evictions
+from farm.store.reader import MissingBlob, Query
+from farm.store.upload_queue import UploadQueue
 from farm.system.crashes import as_farm_error
 from farm.system.files import as_text
+from farm.system.logging import log
 from farm.system.process import Supervisor
 from farm.system.text import printable
 from workers.capacity import Capacity
 from workers.execute.compile import run_compile
-from workers.execute.execution import Abandoned, Execution, Workplace
+from workers.execute.execution import Abandoned, Execution, KeyUploads, Workplace
 from workers.execute.input_cache import InputCache
 from workers.execute.isolation import advice_on_files
 from workers.execute.job import JobRun
@@ -34,21 +37,28 @@ from workers.execute.scratch_disk import ScratchDisk
 class Runner:
     def __init__(
         self,
-        settings: Settings,
+        services: Services,
         name: str,
-        caches: Caches,
         scratch: Path,
         supervisor: Supervisor,
         capacity: Capacity,
+        store_fails: Callable[[], bool],
     ) -> None:
-        store = caches.own
+        """If `store_fails`, the worker pauses, and a step that has failed on the store goes back."""
+        settings, store, caches = services.settings, services.carrier, services.caches
+        writer = services.bucket_writer if services.is_remote else None
+        queue = UploadQueue(lambda error: log.warning("key_not_cached", cause=str(error)))
+        uploads = KeyUploads(writer, queue) if writer else None
         copies = InputCache(store, scratch / "inputs", settings.input_cache_limit)
         inputs = lru_cache(maxsize=512)(partial(store.get_model, Inputs))
         folders = RunFolders(scratch)
         disk = ScratchDisk(scratch, settings.min_free_disk, copies, folders, supervisor)
-        self.workplace = Workplace(name, store, caches, scratch, copies, folders, supervisor, inputs, disk)
+        self.workplace = Workplace(
+            name, store, caches, uploads, scratch, copies, folders, supervisor, inputs, disk
+        )
         self.open_watcher = OpenWatcher(scratch)
         self._settings, self._store, self._capacity = settings, store, capacity
+        self._store_fails = store_fails
         self._withheld = cache(partial(withheld_variables, settings.toolkit_env, settings.pass_env))
 
     def run(self, execution: Execution) -> Outcome:
@@ -58,6 +68,11 @@ class Runner:
             outcome = self._try(execution, folder)
             if outcome.fault and self.workplace.disk.was_filled_by_another(folder, began):
                 raise Abandoned
+            if outcome.fault == "store" and self._store_fails():
+                raise Abandoned
+            if (uploads := self.workplace.uploads) and execution.key_pack:
+                # So a build ends only when its keys are saved too.
+                uploads.queue.wait_for(execution.key_pack)
             reusable = is_compile and not outcome.fault
             return outcome
         finally:
@@ -82,36 +97,33 @@ class Runner:
         execution.installation = execution.installation.for_action(action, self._settings.pass_env)
         sandbox = Sandbox(action, folder, execution.installation)
         action, make = self._prepare(execution, sandbox)
-        if execution.ticket.cache == "use" and (hit := self._look_up(action)):
-            return Outcome(result=hit.result, reused=True, cache_from=hit.source)
-        try:
-            result = make()
-        except Failed as failure:
-            # Otherwise the next build would report the old success.
-            if execution.ticket.cache == "refresh" and failure.fault in (
-                "source",
-                "timeout",
-                "killed",
-                *POSSIBLE_HOST_FAULTS,
-            ):
-                self._store.delete_results([action])
-            raise
+        query = Query.of(action, Evictions(dict(execution.ticket.evictions)))
+        if execution.ticket.cache == "use" and (hit := self._look_up(query)):
+            return Outcome(result=hit.result, reused=True, cached_as=hit.key, cache_from=hit.source)
+        result = make()
         if execution.abort.is_set():
             raise Abandoned
-        if execution.ticket.cache == "refresh":
-            self._store.delete_results([action])
         # What a killed program was writing may be cut short.
-        may_be_cached = execution.ticket.cache != "off" and not (
-            execution.leftovers or execution.unhashed_path
-        )
-        # A run that lost its lease may end after the one that took its place, whose result then stands.
-        if may_be_cached and not self._store.look_up([action])[0]:
-            self._store.put_results([(action, result)])
-        return _outcome(execution, result=result)
+        if execution.ticket.cache == "off" or execution.leftovers or execution.unhashed_path:
+            return _outcome(execution, result=result)
+        try:
+            # A run that lost its lease may end after the one that took its place, whose result then stands.
+            if not self._store.look_up([query])[0]:
+                self._store.put_results([(action, result)])
+        except FarmError as error:
+            execution.warnings.append(f"A result was not cached. {error}")
+        return _outcome(execution, result=result, cached_as=query.keys.of(result))
 
-    def _look_up(self, action: Action) -> Hit | None:
+    def _look_up(self, query: Query) -> Hit | None:
         """Another build may have finished it meanwhile. And with a fingerprint, only now is its key known."""
-        return (self.workplace.caches if action.fingerprint else Caches(self._store)).look_up([action])[0]
+        if not query.action.fingerprint:
+            return Caches(self._store).look_up([query])[0]
+        caches = self.workplace.caches
+        evictions = caches.evictions.on_worker(query.action, query.evictions.times)
+        (hit,) = caches.look_up([query._replace(evictions=evictions)])
+        if hit and caches.own is not self._store:
+            self._store.copy_from(caches.own, "blobs", list(self._store.missing(hit.result.blobs)))
+        return hit
 
     def _prepare(self, execution: Execution, sandbox: Sandbox) -> tuple[Action, Callable[[], Result]]:
         """The action as the cache knows it, and what makes its result."""
@@ -124,7 +136,7 @@ class Runner:
         return job.fingerprinted(), job.execute
 
     def _failure(self, execution: Execution, failure: Failed) -> Outcome:
-        (log,) = self._store.put(execution.log.encode())
+        (stored_log,) = self._store.put(execution.log.encode())
         diagnostics, message = excerpt(execution.log), str(failure)
         if execution.needs.kind == "compile" and (namespaces := execution.installation.for_compiles):
             message = ". ".join(filter(None, [message, advice_on_files(namespaces.view, execution.log)]))
@@ -133,13 +145,13 @@ class Runner:
             fault=failure.fault,
             message=message,
             diagnostics=diagnostics,
-            log=log,
+            log=stored_log,
             withheld_variables=self._withheld() if failure.fault in POSSIBLE_HOST_FAULTS else [],
         )
 
 
 def _outcome(execution: Execution, **verdict: Any) -> Outcome:
-    warnings = []
+    warnings = list(execution.warnings)
     if path := execution.unhashed_path:
         warnings.append(
             f"Kernels and tiling keys whose commands name {path} are not cached, since that lies outside the "
@@ -153,6 +165,7 @@ def _outcome(execution: Execution, **verdict: Any) -> Outcome:
         memory=execution.memory,
         tiling_keys=execution.tiling_keys,
         slot_uses=execution.slot_uses,
+        key_pack=execution.key_pack,
         refused_keys_of=execution.refused_keys_of,
         leftovers=[printable(as_text(name)) for name in execution.leftovers],
         partial_outputs=execution.partial_outputs,

@@ -23,6 +23,7 @@ from workers.keys.context import KeyServices, lending_slots
 from workers.keys.jobserver import MAKE_FLAGS
 from workers.keys.kernel import Kernel
 from workers.keys.key_calls import AscOpc, KeyCalls
+from workers.keys.key_pack import KeyPack
 from workers.keys.own_batch_runner import OwnBatchRunner
 from workers.keys.shim_calls import ShimCalls
 
@@ -47,6 +48,7 @@ class KernelRun:
         self._batches: list[OwnBatchRunner] = []
         # Those of the first run, if there is a second.
         self._discarded: list[OwnBatchRunner] = []
+        self._pack: KeyPack | None = None
 
     def run(self, sandbox: Sandbox, command: Launch) -> Ended:
         execution = self._execution
@@ -72,6 +74,10 @@ class KernelRun:
             self._discarded = self._batches
             self._kernel.start_over()
         return has_foreign_objects
+
+    def save_pack(self) -> None:
+        if self._pack:
+            self._pack.save()
 
     def workers_whose_keys_differed(self) -> list[str]:
         workers = {
@@ -101,11 +107,14 @@ class KernelRun:
         if bisheng := self._bisheng_to_stand_in_for(sandbox, command):
             command = command._replace(env={REAL_BISHENG_VARIABLE: bisheng} | command.env)
         folder = self._shims.folder_for(bisheng)
-        program = AscOpc(execution, self._kernel, sandbox, command, watch)
+        self._pack = self._pack or KeyPack(execution, sandbox.action)
+        program = AscOpc(execution, self._kernel, sandbox, command, watch, self._pack)
         calls = KeyCalls(self._services, program, folder, only_own_keys=bool(self._discarded))
         self._batches = calls.batches
         with contextlib.closing(calls), self._shims.intercepted(command, folder, calls.answer) as intercepted:
             ended = execution.run(sandbox, intercepted, watch)
+        if any(batch.is_cached for batch in calls.batches):
+            execution.key_pack = self._pack.name
         execution.key_failure = calls.failure(ended)
         if execution.key_failure and execution.key_failure.fault in REFUSALS:
             # These have decided how the keys are compiled, so a bad one may be the cause.

@@ -28,6 +28,7 @@ from workers.execute.sandbox import Failed, Sandbox
 from workers.keys.context import KeyServices, lending_slots
 from workers.keys.jobserver import Jobserver
 from workers.keys.kernel import Kernel
+from workers.keys.key_pack import KeyPack
 from workers.keys.own_batch_runner import OwnBatchRunner
 from workers.keys.shim_calls import MAKE, ShimCall
 
@@ -40,6 +41,7 @@ class AscOpc(NamedTuple):
     sandbox: Sandbox
     command: Launch
     watch: Watch
+    pack: KeyPack
 
 
 class KeyCalls:
@@ -47,7 +49,7 @@ class KeyCalls:
         self.batches: list[OwnBatchRunner] = []
         self.direct_calls: list[OwnBatchRunner] = []
         self._services, self._shims, self._only_own_keys = services, shims, only_own_keys
-        self._execution, self._kernel, self._sandbox, self._command, self._watch = program
+        self._execution, self._kernel, self._sandbox, self._command, self._watch, self._pack = program
         assert self._execution.installation.toolkit
         self._toolkit = self._execution.installation.toolkit
         self._paths = HostPaths(self._sandbox.inside, self._toolkit)
@@ -154,11 +156,12 @@ class KeyCalls:
             self._paths,
             self._sandbox.root,
             salt=secrets.token_hex(8) if execution.ticket.cache == "off" else "",
+            key_pack=self._pack.name,
         )
         if path := keys.outside_path:
             execution.add_to_log(f"farm: these tiling keys stayed on one worker, since they name {path}.\n")
             self._note_unhashed(path if self._paths.is_unhashed(path) else "")
-        return OwnBatchRunner(self._services, execution, self._launcher, keys, recipes, launch)
+        return OwnBatchRunner(self._services, execution, self._launcher, self._pack, keys, recipes, launch)
 
     def _compile(self, batch: OwnBatchRunner) -> None:
         self.batches.append(batch)

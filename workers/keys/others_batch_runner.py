@@ -36,8 +36,13 @@ class OthersBatchRunner:
         def save(key: CompiledKey) -> None:
             assert self._sandbox
             entry, _ = self._sandbox.key_batch.recipes[index]
+            key.facts.key_pack = self._sandbox.key_batch.key_pack
             services.saver.add(
-                entry, key, self._sandbox.toolkit, lambda error: services.loop.send(partial(saved, error))
+                self._workplace.store,
+                entry,
+                key,
+                self._sandbox.toolkit,
+                lambda error: services.loop.send(partial(saved, error)),
             )
 
         services = self._services

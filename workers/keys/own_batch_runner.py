@@ -20,6 +20,7 @@ from workers.execute.execution import Abandoned, Execution
 from workers.keys.attempt import KeyEnd
 from workers.keys.context import KeyServices
 from workers.keys.kernel import Kernel
+from workers.keys.key_pack import KeyPack
 from workers.keys.key_sandbox import KeySandbox
 from workers.keys.running_key import RunningKey
 
@@ -30,6 +31,7 @@ class OwnBatchRunner:
         services: KeyServices,
         execution: Execution,
         launcher: KeyLauncher,
+        pack: KeyPack,
         keys: KeyBatch,
         recipes: Sequence[KeyRecipe],
         launch: Launch,
@@ -46,7 +48,7 @@ class OwnBatchRunner:
         # What one of the keys has printed.
         self.last_log = ""
         self._services, self._workplace, self._execution = services, services.workplace, execution
-        self._launcher, self._sandbox = launcher, launcher.sandbox
+        self._launcher, self._sandbox, self._pack = launcher, launcher.sandbox, pack
         self._key_batch, self._recipes, self._launch = keys, recipes, launch
         self._key_sandbox: KeySandbox | None = None
         # For the thread that answers make, until None.
@@ -84,12 +86,12 @@ class OwnBatchRunner:
         self._services.saver.flush(self._last_save)
 
     def remove_from_cache(self) -> None:
-        self._workplace.store.backend.remove("keys", self.entries)
+        if self.is_cached:
+            self._pack.discard(self.entries)
 
     def _take_from_cache(self) -> dict[int, KeyFacts]:
         indexes, found = {entry: index for index, entry in enumerate(self.entries)}, {}
-        find = partial(find_keys, scratch=self._workplace.scratch)
-        for entry, key, source in self._workplace.caches.search(indexes, find):
+        for entry, key, source in self._pack.find(indexes):
             write_content(self._object(indexes[entry]), key.object)
             self.origins[indexes[entry]] = "" if source else key.facts.worker, digest_of_content(key.object)
             found[indexes[entry]], self.last_log = key.facts, key.facts.log
@@ -132,6 +134,8 @@ class OwnBatchRunner:
         if key:
             write_content(self._fetched_path(index), key.object)
             self._fetched[index] = key.facts.worker, digest_of_content(key.object)
+        if key and self.is_cached:
+            self._pack.note_fetched(self.entries[index], key)
         if self._execution.ticket.cache == "off":
             store.backend.remove("keys", entries)
         self._services.loop.send(partial(then, key.facts if key else None))
@@ -162,7 +166,10 @@ class OwnBatchRunner:
     def _save(self, index: int, key: CompiledKey) -> None:
         toolkit, self.last_log = self._execution.installation.toolkit, key.facts.log
         if toolkit and self.is_cached:
-            self._services.saver.add(self.entries[index], key, toolkit, self._saved)
+            entry, key.facts.key_pack = self.entries[index], self._pack.name
+            self._services.saver.add(
+                self._workplace.caches.own, entry, key, toolkit, partial(self._saved, entry, key)
+            )
             self._last_save = time.monotonic()
 
     # For a key's thread, and the saver's
@@ -176,7 +183,9 @@ class OwnBatchRunner:
         self.origins[index] = self._workplace.worker, digest_of_content(key.object)
         return key
 
-    def _saved(self, error: Exception | None) -> None:
+    def _saved(self, entry: str, key: CompiledKey, error: Exception | None) -> None:
+        if not error:
+            self._pack.note_saved(entry, key)
         # The kernel will find for itself that its toolkit has changed.
-        if error and not isinstance(error, Abandoned):
+        elif not isinstance(error, Abandoned):
             log.warning("key_not_cached", name=self._sandbox.action.name, cause=str(error))

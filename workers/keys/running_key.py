@@ -75,4 +75,5 @@ class RunningKey:
         finally:
             self._log = None
         key.facts.worker, key.facts.build = self._services.workplace.worker, self._ticket.build
+        key.facts.made_at = self._ticket.made_at
         return key, KeyEnd(key.facts)

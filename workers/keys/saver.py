@@ -18,6 +18,7 @@ MAX_UNSAVED_BYTES = 64 << 20
 
 
 class _Unsaved(NamedTuple):
+    store: Store
     entry: str
     key: CompiledKey
     toolkit: Toolkit
@@ -26,8 +27,7 @@ class _Unsaved(NamedTuple):
 
 
 class KeySaver:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self) -> None:
         self._changed = threading.Condition()
         # Oldest first.
         self._keys: list[_Unsaved] = []
@@ -41,10 +41,15 @@ class KeySaver:
             self.flush(time.monotonic())
 
     def add(
-        self, entry: str, key: CompiledKey, toolkit: Toolkit, then: Callable[[Exception | None], None]
+        self,
+        store: Store,
+        entry: str,
+        key: CompiledKey,
+        toolkit: Toolkit,
+        then: Callable[[Exception | None], None],
     ) -> None:
         with self._changed:
-            self._keys.append(_Unsaved(entry, key, toolkit, time.monotonic(), then))
+            self._keys.append(_Unsaved(store, entry, key, toolkit, time.monotonic(), then))
             self._bytes += size_of(key.object)
             if len(self._keys) == 1:
                 self._changed.notify_all()
@@ -70,17 +75,19 @@ class KeySaver:
                 )
                 keys = [key for key in self._keys if not is_urgent or key.ended <= self._urgent_until]
             is_stale = [key.toolkit.changed(until=key.ended) for key in keys]
-            error = self._save([key for key, stale in zip(keys, is_stale, strict=True) if not stale])
+            sound = [key for key, stale in zip(keys, is_stale, strict=True) if not stale]
+            errors = {store: _save(store, sound) for store in {key.store for key in sound}}
             for key, stale in zip(keys, is_stale, strict=True):
-                key.then(Abandoned() if stale else error)
+                key.then(Abandoned() if stale else errors[key.store])
             with self._changed:
                 del self._keys[: len(keys)]
                 self._bytes -= sum(size_of(key.key.object) for key in keys)
                 self._changed.notify_all()
 
-    def _save(self, keys: Sequence[_Unsaved]) -> Exception | None:
-        try:
-            save_keys(self._store, {key.entry: key.key for key in keys})
-        except (FarmError, OSError) as error:
-            return error
-        return None
+
+def _save(store: Store, keys: Sequence[_Unsaved]) -> Exception | None:
+    try:
+        save_keys(store, {key.entry: key.key for key in keys if key.store is store})
+    except (FarmError, OSError) as error:
+        return error
+    return None

@@ -1,0 +1,56 @@
+"""The folder on this host that stands before a bucket, and fetches the files that it lacks from there."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from farm.action import digest_of
+from farm.store.backend import Backend, Namespace
+from farm.store.packs import read_pack, small_files_in
+from farm.store.store import Store
+from farm.system.content import Content
+
+if TYPE_CHECKING:
+    from farm.store.bucket import BucketBackend
+
+TIERS = "buckets"
+
+
+def tier_folder(home: Path, bucket_url: str) -> Path:
+    """Each bucket has its own, so that nothing passes from a pull request's prefix to a trusted one."""
+    return home / TIERS / digest_of(bucket_url.partition("?")[0].rstrip("/").encode())[:16]
+
+
+class FetchingTier(Store):
+    """For a farm's submitter, and for looking at builds that have run elsewhere."""
+
+    def __init__(self, backend: Backend, bucket: "BucketBackend") -> None:
+        super().__init__(backend)
+        self._backend, self._bucket = bucket, Store(bucket)
+
+    def contents(
+        self, namespace: Namespace, keys: Sequence[str], *, as_use: bool = False
+    ) -> Iterator[Content | None]:
+        if namespace == "blobs" and (lacking := self.missing(keys)):
+            self._open()
+            self.copy_from(self._bucket, "blobs", list(lacking))
+        return super().contents(namespace, keys, as_use=as_use)
+
+    def put(self, *contents: bytes) -> list[str]:
+        self._bucket.put(*contents)
+        return super().put(*contents)
+
+    def fetch_from_pack(self, digest: str, pack: str) -> None:
+        """The pack's other files come too."""
+        if pack and self.missing([digest]):
+            first = self._open().read_dated("packs", pack)
+            if found := read_pack(self._bucket, "packs", pack, first, Path(self.backend.address)):
+                self.save_each(
+                    "blobs", small_files_in(found.members, [key for _, key in found.members], set())
+                )
+
+    def _open(self) -> "BucketBackend":
+        """Without its label, one who may not list could not tell an absent file from a refusal."""
+        if not self._backend.label:
+            self._backend.check_exists()
+        return self._backend

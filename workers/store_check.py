@@ -1,0 +1,48 @@
+"""Tries a worker's store from time to time. A worker that cannot use it would only fail builds."""
+
+import secrets
+import threading
+import time
+
+from farm.errors import FarmError
+from farm.services import Services
+from farm.settings import Settings
+from farm.system.retrying import Unavailable
+
+CHECK_EVERY_TICKS, CHECK_AGAIN_TICKS = 60, 2
+
+
+class StoreCheck:
+    def __init__(self, settings: Settings) -> None:
+        # Its own connections, which wait out no outage.
+        self._services = Services(settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0}))
+        self._settings = settings
+        self.problem = ""
+
+    def start(self) -> None:
+        def forever() -> None:
+            ticks = 0
+            while True:
+                if ticks % (CHECK_AGAIN_TICKS if self.problem else CHECK_EVERY_TICKS) == 0:
+                    self.fails()
+                time.sleep(self._settings.tick)
+                ticks += 1
+
+        threading.Thread(target=forever, name="store check", daemon=True).start()
+
+    def fails(self) -> bool:
+        try:
+            store = self._services.carrier
+            digests = store.put(secrets.token_bytes(16))
+            # Only whether it may read matters, since a sweep can take the file at any time.
+            store.unreadable(digests)
+            store.backend.remove("blobs", digests)
+        except FarmError as error:
+            # While the board's own Redis is away or full, every build says so itself.
+            is_board = self._settings.store_place == self._settings.board_url
+            self.problem = (
+                "" if is_board and isinstance(error, Unavailable) else f"cannot use its store: {error}"
+            )
+        else:
+            self.problem = ""
+        return bool(self.problem)
