@@ -99,11 +99,11 @@ def empty_folder(folder: Path) -> Path:
     return root
 
 
-def fill_sandbox(sandbox: Sandbox, store: Store) -> None:
+def fill_sandbox(sandbox: Sandbox, inputs: Inputs, store: Store) -> None:
     try:
         with tempfile.TemporaryDirectory(dir=sandbox.root.parent) as scratch:
             cache = InputCache(store, Path(scratch, "inputs"), limit=0)
-            sandbox.fill(store.get_model(Inputs, sandbox.action.inputs), cache, writable=True)
+            sandbox.fill(inputs, cache, writable=True)
     except BaseException:
         remove_tree(sandbox.root)
         raise
@@ -115,13 +115,11 @@ def differences_from_build(sandbox: Sandbox, installation: Installation) -> Iter
         yield f"run.sh is not isolated, since {installation.not_isolated}"
     if action.kind == "compile" and not sandbox.namespaces and shlex.quote(path) != path:
         yield f"{path} has spaces or special characters, which the compiler does not quote. It may fail."
-    if (
-        own
-        and own.id != action.toolkit
-        and without_host_headers(own.id) == without_host_headers(action.toolkit)
-    ):
-        yield f"the build used toolkit {action.toolkit}, whose hosts may have other C++ headers."
-    elif action.toolkit and (own is None or own.id != action.toolkit):
+    if own and without_host_headers(own.id) == without_host_headers(action.toolkit):
+        # A job's toolkit says nothing of headers.
+        if action.kind == "compile" and own.id != action.toolkit:
+            yield f"the build used toolkit {action.toolkit}, whose hosts may have other C++ headers."
+    elif action.toolkit:
         yield (
             f"the build used toolkit {action.toolkit}, and this shell has {own.id if own else 'none'}. "
             "To use the build's, source its set_env.sh and run farm repro again."

@@ -132,7 +132,7 @@ class Services:
         from farm.system.s3_client import S3Client
 
         self._buckets.append(client := S3Client(url, self.settings.bucket_grace, may_be_public=only_reads))
-        return BucketBackend(client, may_be_empty=may_be_empty, only_reads=only_reads)
+        return BucketBackend(client, may_be_empty=may_be_empty)
 
     def _own_source(self) -> list[Source]:
         if not (bucket := self.bucket):

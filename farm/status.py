@@ -1,7 +1,7 @@
 """Looks at a farm, or at the embedded builds of this host, without starting or waiting for anything."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from farm.board.messages import LogSoFar, QueueInfo, WorkerInfo
@@ -30,10 +30,10 @@ class FarmStatus:
         self.is_remote = self._services.is_remote
         self.journals = self._services.journals
 
-    def store_with(self, digest: str | None, pack: str) -> Store:
-        """The store, after that file has been fetched from a bucket's pack if need be."""
-        if digest and isinstance(store := self._services.store, FetchingTier):
-            store.fetch_from_pack(digest, pack)
+    def store_with(self, digests: Iterable[str | None], pack: str) -> Store:
+        """The store, after those files have been fetched from a bucket's pack if need be."""
+        if isinstance(store := self._services.store, FetchingTier):
+            store.fetch_from_pack(filter(None, digests), pack)
         return self._services.store
 
     def builds(self, limit: int) -> list[BuildRecord]:

@@ -77,7 +77,9 @@ def toolkit_script(settings: Settings) -> Script:
 
 def _choose_script(settings: Settings) -> Script:
     own, wanted = settings.toolkit_env, settings.toolkit
-    own_version = toolkit_version(compiler_environment(own), _memo(settings))
+    # As on a worker, the listed toolkits do without one that has been removed.
+    is_gone = own is not None and not own.exists()
+    own_version = "" if is_gone else toolkit_version(compiler_environment(own), _memo(settings))
     if own_version and not wanted:
         return own
     versions = ({own: own_version} if own_version else {}) | listed_versions(settings)

@@ -7,6 +7,7 @@ import time
 from farm.errors import FarmError
 from farm.services import Services
 from farm.settings import Settings
+from farm.store.store import Store
 from farm.system.retrying import Unavailable
 
 CHECK_EVERY_TICKS, CHECK_AGAIN_TICKS = 60, 2
@@ -33,10 +34,11 @@ class StoreCheck:
     def fails(self) -> bool:
         try:
             store = self._services.carrier
-            digests = store.put(secrets.token_bytes(16))
-            # Only whether it may read matters, since a sweep can take the file at any time.
-            store.unreadable(digests)
-            store.backend.remove("blobs", digests)
+            # A sweep can take the file at any time, but hardly three in a row.
+            if not any(_gives_back_a_file(store) for _ in range(3)):
+                raise FarmError(
+                    f"{store.backend.address} does not give back what was written. Check its rights."
+                )
         except FarmError as error:
             # While the board's own Redis is away or full, every build says so itself.
             is_board = self._settings.store_place == self._settings.board_url
@@ -46,3 +48,10 @@ class StoreCheck:
         else:
             self.problem = ""
         return bool(self.problem)
+
+
+def _gives_back_a_file(store: Store) -> bool:
+    digests = store.put(secrets.token_bytes(16))
+    lost = store.unreadable(digests)
+    store.backend.remove("blobs", digests)
+    return not lost

@@ -39,7 +39,6 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # Keeps each script to a few milliseconds, during which Redis serves nobody else.
 SHARDS_PER_CALL = 200
-# As in `lua/heartbeat.lua`.
 TOOLKIT_SECONDS = 3600
 DRAINED_KEY = "farm:board:1:drained"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from farm.action import Action
+from farm.action import Action, Inputs
 from farm.cli.common import options
 from farm.cli.common.status import build_argument, farm_status
 from farm.errors import FarmError, InputError
@@ -44,10 +44,12 @@ def command(build: str, kernel: str, folder: Path) -> None:
             f"{step.name} came from {step.cache_from}, without its inputs. Build it with --no-cache."
         )
     try:
-        action = status.store_with(step.action, step.pack).get_model(Action, step.action)
+        action = status.store_with([step.action], step.pack).get_model(Action, step.action)
+        inputs = status.store_with([action.inputs], action.inputs).get_model(Inputs, action.inputs)
+        store = status.store_with((file.digest for file in inputs.files.values()), action.inputs)
         installation = installation_for(action, status.settings)
         sandbox = Sandbox(action, RunFolder(empty_folder(folder)), installation)
-        fill_sandbox(sandbox, status.store_with(action.inputs, action.inputs))
+        fill_sandbox(sandbox, inputs, store)
     except MissingBlob as error:
         raise FarmError(
             f"The inputs of {full_name(step)} were removed from the store. Build it again with --no-cache."

@@ -135,7 +135,7 @@ class BucketUploads:
         self._queue.try_again()
         try:
             self._wait(is_hurried, say)
-            # Only of the targets whose results were new to the bucket.
+            # Only of the targets whose packs were written or renewed.
             for name, entries in self._history.packed(list(self._written)).items():
                 self._queue.add(
                     name, Upload(partial(self._writer.save_history, name, entries), "the history")
@@ -207,9 +207,8 @@ class BucketUploads:
             return self._files(digests)
 
         saved = self._writer.save_results(self._tier, name, results, files, origins)
-        if saved.has_written:
-            self._written.add(target)
         if saved.has_written or saved.was_old:
+            self._written.add(target)
             for key_pack in {result.key_pack for result in results.values() if result.key_pack}:
                 self._add_keys(key_pack, target[1], is_old=saved.was_old)
 

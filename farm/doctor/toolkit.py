@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 
 from farm.cann.compiler.needed_folders import PYTHON_SECONDS, python_of
-from farm.cann.compiler.toolkit import PROGRAMS, UNKNOWN_VERSION, VERSION_FILES, Toolkit
+from farm.cann.compiler.toolkit import PROGRAMS, UNKNOWN_VERSION, VERSION_FILES, Toolkit, clang_among
 from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.errors import FarmError
 from farm.settings import Settings
@@ -34,7 +34,7 @@ def check_toolkit(env: Mapping[str, str], toolkit: Toolkit | None) -> Iterator[C
         folders = sorted({os.path.dirname(path) for path in toolkit.host_headers})
         text = f"an empty kernel reads {counted(len(toolkit.host_headers), 'header')} of this host, in"
         yield ok("toolkit.host-headers", "\n".join([text, *folders]))
-    elif program := toolkit.programs.get("bisheng") or toolkit.programs.get("ccec"):
+    elif program := clang_among(toolkit.programs):
         text = f"`{program} -M` has listed no header of this host, so the id does not cover them"
         fix = "Give all workers the same g++ and libc packages, and build with --no-cache after they change."
         yield warning("toolkit.host-headers", text, fix)

@@ -14,7 +14,12 @@ from farm.coordinator.placement import FIRST_WAIT_SECONDS
 from farm.errors import FarmError, InputError
 from farm.services import Services
 from farm.settings import Settings
+from farm.system.retrying import Unavailable
 from farm.toolkits import NO_COMPILER, listed_versions, local_toolkit, with_toolkit
+
+
+class _NoWorker(FarmError):
+    pass
 
 
 class ToolkitChoice(NamedTuple):
@@ -44,7 +49,7 @@ def choose_toolkit(
     names_headers = settings.toolkit and settings.toolkit != without_host_headers(settings.toolkit)
     if services.is_remote and own.programs and not own.simulated and not names_headers:
         # This host compiles nothing, so the workers' headers count. With no worker, the cache may suffice.
-        with contextlib.suppress(FarmError):
+        with contextlib.suppress(_NoWorker, Unavailable):
             name = without_host_headers(own.id)
             return _offered(services, socs, say, name, waits=bool(own.host_headers))._replace(home=own.home)
     return ToolkitChoice(own.id, own.home, toolkit_includes(own))
@@ -114,7 +119,7 @@ def _offered(
                 raise FarmError(f"The workers have not described toolkit {chosen}. Read their logs.")
             simulate = any(is_simulated(one) for worker in workers for one in worker.toolkits)
             fix = "Start one, or pass --wait." + " To use the simulated ones, pass --simulate." * simulate
-            raise FarmError(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
+            raise _NoWorker(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
         if waits_for_ever and not (told or chosen):
             told = True
             say(f"Waiting for a worker with {wanted}. {describe_workers(workers)}")

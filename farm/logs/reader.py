@@ -35,7 +35,7 @@ class LogReader:
     def whole(self, build: BuildRecord, step: StepRecord) -> str | None:
         if (file := self._kept.get(step.number) or self._local_file(build, step)) and file.is_file():
             return printable(redact(file.read_text("utf-8", "backslashreplace")))
-        return log_text(self._status.store_with(step.log, step.pack), step)
+        return log_text(self._status.store_with([step.log], step.pack), step)
 
     def _local_file(self, build: BuildRecord, step: StepRecord) -> Path | None:
         if step.is_preparation and not step.log:

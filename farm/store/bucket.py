@@ -3,6 +3,7 @@
 It keeps to the requests that every service knows: the first version of listing, and deleting one by one.
 """
 
+import contextlib
 import itertools
 import secrets
 import threading
@@ -43,14 +44,13 @@ NOT_FOUND, PAST_THE_END = 404, 416
 
 
 class BucketBackend:
-    def __init__(self, client: S3Client, *, may_be_empty: bool = False, only_reads: bool = False) -> None:
-        """One that `only_reads` may have no right to list, and is then refused what is absent."""
-        self._only_reads = only_reads
+    def __init__(self, client: S3Client, *, may_be_empty: bool = False) -> None:
         self.address = client.address
         self._client, self._call, self._may_be_empty = client, client.call, may_be_empty
         self._root = f"{client.prefix}/{FORMAT}/".lstrip("/")
-        # By reading this, one who may not list can tell a refusal from an entry that is absent.
         self._label_name = f"{self._root}farm-store"
+        # Who may not list the whole bucket is refused what is absent. The label shows if that is the cause.
+        self._may_read = False
         # As it was last read or written. None if there is none.
         self.label: Label | None = None
         self._label_is_due = 0.0
@@ -183,7 +183,7 @@ class BucketBackend:
         try:
             return self._call(operation, Key=name, **more)
         except Refused as refusal:
-            is_hidden = refusal.code == "AccessDenied" and may_be_hidden and self._only_reads and self.label
+            is_hidden = refusal.code == "AccessDenied" and may_be_hidden and self._may_read
             if is_hidden or (refusal.status == NOT_FOUND and refusal.code != "NoSuchBucket"):
                 return None
             raise
@@ -224,10 +224,13 @@ class BucketBackend:
         self._call("put_object", Key=self._name(namespace, key), Body=data)
 
     def _read_label(self) -> None:
-        read = partial(self._if_present, "get_object", self._label_name, may_be_hidden=False)
+        read, answer = partial(self._if_present, "get_object", self._label_name, may_be_hidden=False), None
+        with contextlib.suppress(Refused):
+            answer = read()
         # A store may be a folder that another program has uploaded. Or its first writer has just begun.
-        has_objects = bool((answer := read()) or self._first_object().get("Contents"))
-        if not (answer := answer or (read() if has_objects else None)):
+        has_objects = bool(answer or self._first_object().get("Contents"))
+        answer, self._may_read = answer or (read() if has_objects else None), True
+        if not answer:
             self.label, self._label_is_due = Label(id="", has_loose_entries=True) if has_objects else None, 0
             return
         try:

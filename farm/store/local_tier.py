@@ -1,6 +1,6 @@
 """The folder on this host that stands before a bucket, and fetches the files that it lacks from there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,9 +40,9 @@ class FetchingTier(Store):
         self._bucket.put(*contents)
         return super().put(*contents)
 
-    def fetch_from_pack(self, digest: str, pack: str) -> None:
+    def fetch_from_pack(self, digests: Iterable[str], pack: str) -> None:
         """The pack's other files come too."""
-        if pack and self.missing([digest]):
+        if pack and self.missing(digests):
             first = self._open().read_dated("packs", pack)
             if found := read_pack(self._bucket, "packs", pack, first, Path(self.backend.address)):
                 self.save_each(

@@ -207,6 +207,13 @@ def test_a_host_with_several_toolkits_must_be_told_which(site, cv, shelf):
     assert "this host has 9.1.0-" in site.farm(*command, "--toolkit", "9.2", code=2, **cv.env).stderr
 
 
+def test_a_listed_toolkit_builds_although_that_of_toolkit_env_is_gone(site, cv, shelf):
+    shelf.install("9.2.0")
+    site.env |= {"FARM_TOOLKITS": shelf.pattern, "FARM_TOOLKIT_ENV": str(site.folder / "gone/set_env.sh")}
+    site.farm("submit", "--tree", cv.tree, "--ops", ONE, "--toolkit", "9.2")
+    assert releases_in(cv.root) == {"9.2.0"}
+
+
 @pytest.fixture
 def host(site, shelf):
     """Gives the variables of a host whose bisheng finds its own <cstdint>, and that header."""
@@ -233,6 +240,7 @@ def test_each_soc_and_each_job_gets_workers_whatever_headers_the_others_have(sit
         site.folder / "jobs/jobs.toml", everywhere, shell("one", "true", requires=["cann", "small"])
     )
     assert site.farm("run", jobs, "--json", **large).json["counts"]["built"] == 3
+    assert "the build used toolkit" not in site.farm("repro", "last", "one", "repro", **large).stderr
     assert "headers differ" not in site.farm("doctor", **small).stdout
 
 

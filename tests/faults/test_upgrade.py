@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from farm.board.messages import PROTOCOL
+from tests.bucket import READER
+from tests.cv_tree import CvTree
 from tests.faults.farm_under_test import ONE, THREE, logged
 from tests.harness import RedisServer, unavailable, wait_for
 from tests.job_files import contents, counts, output_of, shell, write_jobs
@@ -55,7 +57,9 @@ def test_the_releases_share_no_work_and_say_so_but_share_drain_marks_and_results
     cv.check("--ops", f"{ONE},{THREE}")
 
 
-@pytest.mark.parametrize("kind", ["folder", "redis"])
+@pytest.mark.parametrize(
+    ("kind", "released"), [("folder", 1), ("redis", 1), ("folder", 2)], indirect=["released"]
+)
 def test_the_releases_read_each_others_stores_and_a_copy_of_one_is_whole(site, bucket, released, kind):
     site.env["FARM_STORE"] = store = RedisServer(site).url if kind == "redis" else str(site.folder / "store")
     jobs = [shell(name, "head -c 3000000 /dev/urandom > made", outputs=["made"], cache=True) for name in "ab"]
@@ -71,6 +75,36 @@ def test_the_releases_read_each_others_stores_and_a_copy_of_one_is_whole(site, b
         assert counts(site.farm("run", file, "--json", **env)) == {"cached": 2}
         assert contents(output_of(file), "made") == made
     assert "succeeded" in site.farm("status", old, FARM_STORE=site.folder / "copy").stdout
+
+
+@pytest.mark.parametrize("released", [2], indirect=True)
+def test_a_bucket_of_an_earlier_release_gives_all_its_hits_and_then_has_them_in_packs(site, bucket, released):
+    cv = CvTree(site.folder / "cv", tiling_keys=True).source(site)
+
+    def build(home, **env):
+        bucket.requests_for.clear()
+        flags = [
+            "--tree",
+            cv.tree,
+            "--ops",
+            THREE,
+            "--json",
+            "--output",
+            output := site.folder / f"{home}-output",
+        ]
+        summary = site.farm("submit", *flags, FARM_HOME=site.folder / home, **env).json
+        cv.check("--ops", THREE, "--output", output)
+        return summary
+
+    build("old", FARM_STORE=bucket.url, **released)
+    assert build("reader", FARM_CACHE_FROM=bucket.url, **READER)["counts"]["cached"] == 3
+    assert build("writer", FARM_STORE=bucket.url)["counts"]["cached"] == 3
+    assert (
+        build("later", FARM_STORE=bucket.url)["counts"]["cached"] == 3 and not bucket.requests_for["results"]
+    )
+    cv.relink()
+    keys = build("relinked", FARM_STORE=bucket.url)["tiling_keys"]
+    assert keys["cached"] == keys["total"] > 0 and len(bucket.names("key-packs")) == 3
 
 
 @pytest.mark.parametrize("released", RELEASES, indirect=True)

@@ -11,9 +11,9 @@ import redis
 from farm.action import digest_of
 from farm.services import Services
 from farm.settings import Settings
-from tests.bucket import READER
+from tests.bucket import PULL_REQUEST, READER
 from tests.cv_tree import CvTree
-from tests.harness import FARM, RedisServer, wait_for
+from tests.harness import FARM, RedisServer, git, wait_for
 from tests.job_files import shell, write_jobs
 from tests.nights import write_nightly
 from tests.trees import contents
@@ -37,7 +37,7 @@ def test_the_recipe_fills_a_bucket_and_a_pull_request_compiles_only_what_it_chan
     def run(name, home, **env):
         script = (
             recipe(name)
-            .replace("s3://cache/farm", bucket.url)
+            .replace("s3://cache/", f"s3://{bucket.name}/")
             .replace("https://s3.example.com", bucket.endpoint)
         )
         path = f"{Path(FARM).parent}:{site.env['PATH']}"
@@ -47,10 +47,13 @@ def test_the_recipe_fills_a_bucket_and_a_pull_request_compiles_only_what_it_chan
 
     write_nightly(cv.tree, {"path": ".", "socs": [cv.soc]})
     run("The writer", "night")
-    before, names = bucket.listing(), {name.split("/")[2] for name in bucket.listing()}
-    assert names == {"blobs", "results", "history", "farm-store"}
+    before = bucket.listing()
     shutil.rmtree(cv.root)
     cv.forget_calls()
+    git(cv.tree, "init")
+    git(cv.tree, "add", ".")
+    git(cv.tree, "commit", "-m", "main")
+    git(cv.tree, "remote", "add", "origin", cv.tree)
     bucket.requests.clear()
     for source in cv.tree.rglob("col2im.cpp"):
         source.write_text(f"{source.read_text()}// edited\n")
@@ -58,14 +61,20 @@ def test_the_recipe_fills_a_bucket_and_a_pull_request_compiles_only_what_it_chan
         "col2im.cpp changed"
         in site.farm("explain", "Col2im", cwd=cv.tree, FARM_CACHE_FROM=bucket.url, **READER).stdout
     )
-    build = run("A reader", "pull-request", **READER)
+    build = run("A reader", "developer", **READER)
     cv.check()
     assert {kernel.partition("_")[0] for kernel in cv.started()} == {"Col2im"}
     assert (
         f"Cache hits: 0 from the store, 29 from {bucket.url}." in build.stdout
         and "cache_from" not in build.output
     )
-    assert not bucket.writes() and bucket.listing() == before
+    assert not bucket.writes()
+    pushes = [run("A pull request", f"push-{number}", PR_NUMBER=7, **PULL_REQUEST) for number in range(2)]
+    assert "(3 built)" in pushes[0].stdout and "(3 cached)" in pushes[1].stdout
+    assert [line for push in pushes for line in push.output.splitlines() if bucket.name in line] == [
+        f"Cache hits: {own} from the store, 0 from {bucket.url}." for own in (0, 3)
+    ]
+    assert {name: mark for name, mark in bucket.listing().items() if not name.startswith("pr/7/")} == before
 
 
 def test_a_farm_keeps_files_in_the_bucket_and_journals_in_redis_and_shows_no_secret(site, bucket, demo):
@@ -108,7 +117,7 @@ def test_what_the_buckets_own_rule_removed_is_a_miss(site, bucket, demo):
 
 
 def test_an_old_object_that_is_used_is_made_new(site, bucket):
-    store = Services(Settings(store=bucket.url)).store
+    store = Services(Settings(store=bucket.url)).lasting_store
     digests = store.put(b"contents")
     bucket.requests.clear()
     assert not store.missing(digests) and not bucket.writes()
@@ -116,7 +125,7 @@ def test_an_old_object_that_is_used_is_made_new(site, bucket):
     assert not store.missing(digests) and bucket.writes() == 1 and store.get(digests[0]) == b"contents"
 
 
-def test_a_build_outlasts_an_outage_of_its_bucket_or_names_it(site, bucket, demo):
+def test_a_build_outlasts_an_outage_of_its_bucket(site, bucket, demo):
     demo.edit("add/add.cpp", "// simulate: seconds=1")
     site.env["FARM_STORE"] = bucket.url
     bucket.requests.clear()
@@ -125,25 +134,25 @@ def test_a_build_outlasts_an_outage_of_its_bucket_or_names_it(site, bucket, demo
     bucket.failure = 503
     wait_for(lambda: "bucket_away" in build.stderr)
     bucket.failure = None
-    build.wait()
-    bucket.failure = 503
-    assert "is failing (SlowDown)" in site.farm("submit", *demo.flags, FARM_BUCKET_GRACE=0.1, code=3).stderr
+    assert "NOT SAVED" not in build.wait().stdout
+    assert submit(site, demo, "other", "--ops", "Add").json["counts"]["built"] == 0
 
 
 @pytest.mark.parametrize(
     ("env", "code", "words"),
     [
-        (READER, 3, "Name one that you may only read in cache_from"),
-        ({"AWS_ACCESS_KEY_ID": ""}, 3, "There are no credentials"),
-        ({"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}, 3, "is unreachable"),
-        ({"FARM_STORE": "s3://absent/farm"}, 3, "(NoSuchBucket). Check its name"),
+        (READER, 0, "Name one that you may only read in cache_from"),
+        ({"AWS_ACCESS_KEY_ID": ""}, 0, "There are no credentials"),
+        ({"AWS_ENDPOINT_URL": "http://127.0.0.1:1"}, 0, "is unreachable"),
+        ({"FARM_STORE": "s3://absent/farm"}, 0, "(NoSuchBucket). Check its name"),
         ({"FARM_STORE": "s3://key:xyzzy@cache/farm"}, 2, "is not a valid bucket URL"),
-        ({"FARM_STORE": "s3://cache/farm?profile=absent"}, 2, "(absent) could not be found"),
+        ({"FARM_STORE": "s3://cache/farm?profile=absent"}, 0, "(absent) could not be found"),
     ],
 )
 def test_a_bucket_that_cannot_be_used_gets_its_fix(site, bucket, demo, env, code, words):
-    build = site.farm("submit", *demo.flags, code=code, **{"FARM_STORE": bucket.url, **env})
+    build = site.farm("submit", *demo.flags, "--ops", "Relu", code=code, **{"FARM_STORE": bucket.url, **env})
     assert words in build.stderr and "xyzzy" not in build.output
+    assert code or "the results of Relu" in build.stdout
 
 
 def test_the_cache_commands_and_doctor_work_on_a_bucket_and_touch_nothing_else_in_it(site, bucket, demo):
@@ -157,7 +166,7 @@ def test_the_cache_commands_and_doctor_work_on_a_bucket_and_touch_nothing_else_i
     site.env["FARM_STORE"] = bucket.url
     assert submit(site, demo, "other").json["counts"]["cached"] == KERNELS
     stats = site.farm("cache", "stats", "--json").json
-    assert stats["store"] == bucket.url and stats["results"] == KERNELS + 5 and stats["builds"] == 1
+    assert stats["store"] == bucket.url and (stats["packs"], stats["results"], stats["builds"]) == (6, 0, 2)
     assert site.farm("cache", "evict", "Add", *demo.flags, "--json").json["removed"] > 0
     doctor = site.farm(
         "doctor", "--simulate", FARM_CACHE_FROM=f"{site.folder}/home/store,{bucket.url}-typo"
@@ -173,7 +182,9 @@ def test_the_cache_commands_and_doctor_work_on_a_bucket_and_touch_nothing_else_i
         < stats["bytes"] // 2
     )
     site.farm("cache", "evict", "--all")
-    assert {name for name in bucket.listing() if "/history/" not in name} == {*foreign, "farm/v1/farm-store"}
+    left = {name.split("/")[2] for name in bucket.listing().keys() - set(foreign)}
+    assert set(foreign) < set(bucket.listing())
+    assert left <= {"farm-store", "history-packs", "evictions", "builds", "journals"}
 
 
 @pytest.mark.slow
@@ -188,7 +199,7 @@ def test_a_bucket_is_swept_only_to_its_own_limit(site, bucket, demo):
 
 
 def test_a_named_profile_has_its_own_endpoint_and_a_readers_typo_gets_its_fix(site, bucket):
-    Services(Settings(store=bucket.url)).store.put(b"")
+    Services(Settings(store=bucket.url)).lasting_store.put(b"")
     profile = f"[profile far]\nendpoint_url={bucket.endpoint}\naws_access_key_id=a\naws_secret_access_key=b"
     (config := site.folder / "aws").write_text(profile)
     sources = f"{bucket.url}?profile=far,{bucket.url}-typo?profile=far"
@@ -197,11 +208,16 @@ def test_a_named_profile_has_its_own_endpoint_and_a_readers_typo_gets_its_fix(si
     assert f"{bucket.url} can be read" in said and "-typo, or no right to read it" in said
 
 
-def test_a_store_that_is_only_read_gives_its_hits_and_stays_as_it_was(site, place, demo):
-    submit(site, demo, "writer", FARM_STORE=place)
-    built, backend = contents(demo.root), Services(Settings(store=place)).store.backend
+def test_a_store_that_is_only_read_gives_its_hits_and_stays_as_it_was(request, site, place, demo):
+    submit(site, demo, "writer", FARM_STORE=place if "s3:" not in place else "")
+    if "s3:" in place:
+        # Loose entries, as a folder that some other program has uploaded has them.
+        server = request.getfixturevalue("bucket")
+        for name, data in contents(site.folder / "writer/store").items():
+            server.call("put_object", Key=f"farm/{name}", Body=data)
+    built, backend = contents(demo.root), Services(Settings(store=place)).lasting_store.backend
     # Two kernels lose their objects: one is gone, and the other is replaced.
-    store = Services(Settings(store=place)).store
+    store = Services(Settings(store=place)).lasting_store
     gone, replaced = [
         digest_of(data) for name, data in built.items() if name.endswith(".o") and "Add_" in name
     ][:2]
@@ -237,7 +253,6 @@ def test_stores_that_hang_trickle_or_are_absent_cost_a_warning_each(site, bucket
         bucket.url,
         "redis://127.0.0.1:1/0",
         str(site.folder / "absent"),
-        "ftp://127.0.0.1/x",
     ]
     sources = ",".join([*bad, good := str(site.folder / "writer/store")])
     build = submit(site, demo, "reader", FARM_CACHE_FROM=sources, FARM_CACHE_FROM_TIMEOUT=5).json
@@ -278,13 +293,8 @@ def test_a_comma_in_a_password_does_not_split_cache_from():
 def test_a_copy_whose_source_empties_meanwhile_fails(site, bucket):
     source = Services(Settings(store=(server := RedisServer(site)).url)).store
     source.put(*(os.urandom(500_000) for _ in range(20)))
-    bucket.failure = 503
-    bucket.requests.clear()
-    copy = site.start("cache", "copy", server.url, bucket.url)
-    wait_for(bucket.requests.total)
-    server.client.flushall()
-    bucket.failure = None
-    assert "But 20 more left" in copy.wait(3).stderr
+    bucket.on_request = lambda method, name: method == "PUT" and server.client.flushall()
+    assert re.search(r"But \d+ more left", site.farm("cache", "copy", server.url, bucket.url, code=3).stderr)
 
 
 def test_outputs_that_a_sweep_takes_during_their_upload_are_sent_again_without_another_run(site, bucket):
@@ -298,5 +308,8 @@ def test_outputs_that_a_sweep_takes_during_their_upload_are_sent_again_without_a
             bucket.call("delete_object", Key=name)
 
     bucket.on_answer = sweep_the_first
-    site.farm("run", jobs, FARM_STORE=bucket.url)
+    site.env["FARM_STORE"] = bucket.url
+    site.redis()
+    site.worker("a")
+    site.farm("run", jobs)
     assert sent and (site.folder / "runs").read_text() == "ran\n"

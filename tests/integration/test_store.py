@@ -1,6 +1,7 @@
 """The contract that all three back ends keep."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,6 +13,7 @@ from farm.store import pins, sweeping
 from farm.store.backend import CHUNK_BYTES, UNFINISHED
 from farm.store.copying import Copied, StoreCopy
 from farm.store.directory import DirectoryBackend
+from farm.store.evictions import Evictions
 from farm.store.pins import Pin
 from farm.store.reader import MissingBlob, Query, StoreReader
 from farm.store.redis import RedisBackend
@@ -249,11 +251,26 @@ def test_a_copy_has_all_that_is_sound_and_can_be_repeated(site, store):
     assert back.look_up([Query.of(action)]) == [result] and back.get(large) == noise(6 * CHUNK_BYTES)
 
 
-def test_a_place_with_no_store_is_told_from_one(store):
+def test_a_place_with_no_store_is_told_from_one(services, place, store):
+    backend = services.backend_at(place, only_reads=True)
     with pytest.raises(FarmError, match="There is no store in"):
-        store.backend.check_exists()
+        backend.check_exists()
     store.put(b"")
-    store.backend.check_exists()
+    backend.check_exists()
+
+
+def test_writers_at_once_lose_none_of_each_others_evictions(services, place, store):
+    def evict(number):
+        Store(services.backend_at(place)).add_evictions(Evictions({f"subject-{number}": number + 1}))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(evict, range(8)))
+    assert store.evictions().times == {f"subject-{number}": number + 1 for number in range(8)}
+    store.backend.write("evictions", {"latest": b"damaged"})
+    with pytest.raises(FarmError, match="is damaged"):
+        StoreReader(store.backend).evictions()
+    store.add_evictions(Evictions())
+    assert len(store.evictions().times) == 8 and len(store.names("evictions")) == 2
 
 
 def test_no_redis_value_is_larger_than_a_chunk_and_an_unfinished_one_expires(site):

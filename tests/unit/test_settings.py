@@ -103,3 +103,31 @@ def test_a_strangers_file_in_a_public_folder_is_passed_over(file):
     assert load_settings().threads == 3
     file.parent.chmod(0o1777)
     assert load_settings().threads is None
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "redis:/:xyzzy@host:6379/0",
+        "redis//:xyzzy@host:6379/0",
+        "rediss:user:xyzzy@host",
+        "REDIS://:xyzzy@host",
+        " redis://:xyzzy@host",
+        "redis:/:plugh,xyzzy@host",
+        "user:xyzzy@host:6379/0",
+        "https://user:xyzzy@host/bucket",
+        "s3:/cache/xyzzy",
+        "s3//cache/xyzzy",
+    ],
+)
+@pytest.mark.parametrize("setting", ["store", "cache_from"])
+def test_a_broken_url_is_no_folder_and_its_password_is_not_shown(tmp_path, monkeypatch, setting, url):
+    (file := tmp_path / "farm.toml").write_text(
+        f"{setting} = {[url] if setting == 'cache_from' else repr(url)}"
+    )
+    monkeypatch.setenv("FARM_CONFIG", str(file))
+    with pytest.raises(InputError, match=f"farm.toml: {setting}: looks like a URL") as raised:
+        load_settings()
+    assert "xyzzy" not in str(raised.value) and "plugh" not in str(raised.value)
+    file.write_text(f"{setting} = './a:b@c'")
+    assert load_settings()

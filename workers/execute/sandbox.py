@@ -89,7 +89,7 @@ class Sandbox:
         if action.kind == "job" and installation.for_jobs:
             self.namespaces = installation.for_jobs.adding(Mount(str(folder.path), str(folder.path), "write"))
         elif action.kind == "compile" and installation.for_compiles:
-            self.inside, self._private = FIXED_SANDBOX, FIXED_PRIVATE
+            self.inside, self._private = as_compiles_see_it(folder, installation), FIXED_PRIVATE
             self.namespaces = installation.for_compiles.adding(
                 Mount(str(folder.private), FIXED_PRIVATE, "write"),
                 self._mount("", "read"),

@@ -96,6 +96,10 @@ class Toolkit:
         return self.digests.changed(time.monotonic() if until is None else until)
 
 
+def clang_among(programs: Mapping[str, str]) -> str | None:
+    return programs.get("bisheng") or programs.get("ccec")
+
+
 def is_simulated(toolkit_id: str) -> bool:
     return toolkit_id.startswith(f"{SIMULATOR_VERSION}-")
 
@@ -167,7 +171,7 @@ def find_toolkit(
         parts |= {kind: digest for kind in folders if (digest := digests.digest_folders(folders[kind]))}
         headers = digests.files_in(folders["headers"])
     name = f"{version}-{digest_of(json.dumps(parts, sort_keys=True).encode())[:16]}"
-    homes, clang = _distinct([home, own_home]), programs.get("bisheng") or programs.get("ccec")
+    homes, clang = _distinct([home, own_home]), clang_among(programs)
     hosts = host_headers(digests, clang, env, homes, name) if clang and not simulated else []
     if hosts and not ignore_host_headers:
         contents = sorted((os.path.basename(path), digests.digest(path)) for path in hosts)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from farm.action import Frozen
+from farm.action import Frozen, digest_of
 from farm.cann.compiler.toolkit import Toolkit
 from farm.cann.inputs.includes import (
     PROBE_NAMES,
@@ -18,7 +18,7 @@ from farm.cann.inputs.includes import (
     probe_pieces,
     spell_a_probe,
 )
-from farm.system.files import as_text, read_file
+from farm.system.files import as_text, read_file, stamp
 
 
 class ToolkitIncludes(Frozen):
@@ -31,7 +31,9 @@ class ToolkitIncludes(Frozen):
 
 def toolkit_includes(toolkit: Toolkit) -> ToolkitIncludes:
     place = f"includes of {toolkit.home}"
-    text = toolkit.digests.remembered(place, toolkit.id, lambda: _scan(toolkit).model_dump_json())
+    # With `ignore_host_headers`, the id does not change with those.
+    mark = digest_of(repr([toolkit.id, *map(stamp, toolkit.host_headers)]).encode())
+    text = toolkit.digests.remembered(place, mark, lambda: _scan(toolkit).model_dump_json())
     return ToolkitIncludes.model_validate_json(text)
 
 

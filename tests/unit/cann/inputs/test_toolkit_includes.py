@@ -32,3 +32,14 @@ def test_only_a_macro_that_leaves_the_name_to_its_user_stands_for_a_probe(tmp_pa
     lines = ["HAS(x) __has_include(x)", "ALSO HAS", "USES_TBB __has_include(<tbb.h>)", "__has_include(x) 0"]
     found = scanned(tmp_path, *(f"#define {line}" for line in lines))
     assert found.probe_macros == {"HAS", "ALSO"}
+
+
+def test_a_header_of_the_host_is_read_again_when_it_changes_under_the_same_id(tmp_path):
+    def names(text):
+        header, digests = str(write(tmp_path / "cstdint", text)), FileDigests(tmp_path / "memo")
+        toolkit = SimpleNamespace(
+            id="9.1.0-a", home=tmp_path, headers=[], host_headers=[header], digests=digests
+        )
+        return toolkit_includes(toolkit).names
+
+    assert names("#include <a.h>") == ("a.h",) and names("#include <other.h>") == ("other.h",)
