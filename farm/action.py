@@ -165,7 +165,7 @@ class Result(Frozen):
     tiling_keys: TilingKeyCounts | None = None
     # The name of the pack that has its tiling keys in a bucket.
     key_pack: Digest | None = None
-    # When its build had last read the evictions, which `store/evictions.py` describes.
+    # Evictions void it by this time. It counts as made when its build had last read them.
     made_at: FiniteFloat = 0
 
     @property

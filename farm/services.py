@@ -73,14 +73,14 @@ class Services:
         )
 
     @cached_property
-    def lasting_store(self) -> Store:
+    def configured_store(self) -> Store:
         """The one that the settings name."""
         return Store(self.bucket) if self.bucket else self.tier
 
     @property
     def carrier(self) -> Store:
         """It carries files between the submitter and the workers."""
-        return self.lasting_store if self.is_remote else self.tier
+        return self.configured_store if self.is_remote else self.tier
 
     @cached_property
     def bucket(self) -> "BucketBackend | None":
@@ -92,9 +92,7 @@ class Services:
 
     @cached_property
     def bucket_writer(self) -> BucketWriter | None:
-        if not (self.bucket and (source := self.caches.sources.bucket)):
-            return None
-        return BucketWriter(self.bucket, self.settings.home, lambda: source.reader.corrupt_keys)
+        return BucketWriter(self.bucket, self.settings.home, self.caches.sources) if self.bucket else None
 
     @cached_property
     def records(self) -> Store:
@@ -145,9 +143,7 @@ class Services:
 
     def _source(self, place: str) -> Source:
         def connect() -> Backend:
-            # Its own connection, which waits out no outage.
-            impatient = Services(self.settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0}))
-            return impatient.backend_at(place, only_reads=True)
+            return Services(self.settings.impatient()).backend_at(place, only_reads=True)
 
         address = place if kind_of(place) == "folder" else redact_url(place).partition("?")[0]
         timed = TimedBackend(address, connect, self.settings.cache_from_timeout, "cache_from_timeout")

@@ -126,7 +126,8 @@ Probes = dict[Name, Annotated[list[str], Field(min_length=1)]]
 class WantedLimit(NamedTuple):
     """What the settings say of the store's size."""
 
-    size: int
+    # None for a bucket with no `bucket_limit`.
+    size: int | None
     setting: str
     is_default: bool
     is_shared: bool
@@ -227,11 +228,15 @@ class Settings(BaseModel):
         return self.store_place != str(self.home / "store")
 
     @property
-    def wanted_limit(self) -> WantedLimit | None:
+    def wanted_limit(self) -> WantedLimit:
         """A limit that suits a disk or a Redis must not empty a company's bucket, so that has its own."""
         setting = "bucket_limit" if kind_of(self.store_place) == "bucket" else "store_limit"
         limit, is_default = getattr(self, setting), setting not in self.model_fields_set
-        return None if limit is None else WantedLimit(int(limit), setting, is_default, self.store_is_shared)
+        return WantedLimit(limit, setting, is_default or limit is None, self.store_is_shared)
+
+    def impatient(self) -> "Settings":
+        """For connections that wait out no outage."""
+        return self.model_copy(update={"redis_grace": 0, "bucket_grace": 0})
 
     def hide_credentials(self) -> None:
         if "bucket" in map(kind_of, (self.store_place, *self.cache_from_places)):

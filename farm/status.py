@@ -24,7 +24,7 @@ class Roster(NamedTuple):
 
 class FarmStatus:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0})
+        self.settings = settings.impatient()
         self._outage_seconds = settings.redis_grace
         self._services = Services(self.settings, only_reads=True)
         self.is_remote = self._services.is_remote

@@ -25,8 +25,14 @@ def save_limit(store: Store, limit: SavedLimit) -> None:
     store.save("marks", {_KEY: limit.model_dump_json().encode()})
 
 
+def has_limit(store: Store, wanted: WantedLimit) -> bool:
+    return wanted.size is not None or bool(limit_of(store, wanted, 0))
+
+
 def limit_of(store: Store, wanted: WantedLimit, used: int) -> SavedLimit | None:
-    """None if a default would have to shrink a store that has had another limit so far."""
+    """None if it has none, or if a default would have to shrink a store that has had another so far."""
+    if wanted.size is None:
+        return saved if (saved := saved_limit(store)) and saved.given_by == "command" else None
     own = SavedLimit(size=wanted.size, given_by="default" if wanted.is_default else "setting")
     if not wanted.is_shared:
         return own

@@ -13,12 +13,14 @@ from farm.settings import WantedLimit
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
 from farm.store.sweeping import CACHE, JOURNALS, Swept, sweep
-from farm.store_limit import limit_of, save_limit, saved_limit
+from farm.store_limit import has_limit, limit_of, save_limit, saved_limit
 from farm.system.files import modified_at
 from farm.system.removal import remove_tree
 from farm.system.text import size
 
 JOURNALS_BESIDE_A_BUCKET = 256 << 20
+# Shares of a Redis. The rest is for the board, and for what workers save before the next look.
+SWEEP_AT, SWEEP_TO = 0.8, 0.7
 SLOW_SWEEP_SECONDS = 2
 SLOW_SWEEP_PAUSE = 600
 # Another bucket's tier that was used within this time may have a process in it, and keeps its folder.
@@ -33,7 +35,7 @@ def sweep_if_due(services: Services, warn: Callable[[str], None], *, bucket_is_a
         return
     start = time.monotonic()
     sweep_beside_bucket(services)
-    if services.settings.wanted_limit and not bucket_is_away:
+    if not bucket_is_away and has_limit(services.configured_store, services.settings.wanted_limit):
         sweep_to_its_limit(services, warn)
     if time.monotonic() - start > SLOW_SWEEP_SECONDS:
         records.save("marks", {"next-sweep": json.dumps(time.time() + SLOW_SWEEP_PAUSE).encode()})
@@ -41,11 +43,11 @@ def sweep_if_due(services: Services, warn: Callable[[str], None], *, bucket_is_a
 
 def sweep_to_its_limit(services: Services, warn: Callable[[str], None]) -> tuple[Swept, float]:
     """Also gives that limit."""
-    store, wanted, chosen = services.lasting_store, services.settings.wanted_limit, math.inf
+    store, wanted, chosen = services.configured_store, services.settings.wanted_limit, math.inf
 
     def choose(used: int) -> float:
         nonlocal chosen
-        chosen = _agree_on_limit(store, wanted, used, warn) if wanted else math.inf
+        chosen = _agree_on_limit(store, wanted, used, warn) if has_limit(store, wanted) else math.inf
         return chosen
 
     return sweep(store, services.records, choose), chosen
@@ -68,8 +70,10 @@ def _agree_on_limit(store: Store, wanted: WantedLimit, used: int, warn: Callable
 
 def make_room(services: Services, incoming: int) -> None:
     """Sweeps a Redis that would otherwise fill before the build ends."""
-    if needed := (store := services.carrier).backend.room_to_make(incoming):
-        sweep(store, services.records, lambda used: used - needed, low_water=1)
+    room = (store := services.carrier).backend.room()
+    if room and room.free - incoming < (1 - SWEEP_AT) * room.total:
+        # What other data has taken is not the store's to give back.
+        sweep(store, services.records, lambda used: SWEEP_TO * (used + room.free) - incoming, low_water=1)
 
 
 def sweep_beside_bucket(services: Services) -> None:

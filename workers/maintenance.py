@@ -22,8 +22,7 @@ SWEEP_EVERY_TICKS = 600
 class Maintenance:
     def __init__(self, services: Services, *, simulate: bool, embedded: bool) -> None:
         self._settings = services.settings
-        # Its own connections, which wait out no outage.
-        self._services = Services(self._settings.model_copy(update={"redis_grace": 0}), is_embedded=embedded)
+        self._services = Services(self._settings.impatient(), is_embedded=embedded)
         self._toolkits = Toolkits(self._settings, self._running_builds, simulate=simulate, embedded=embedded)
         self._failed_probes: dict[str, str] = {}
         self._next_probe = 0.0

@@ -15,8 +15,7 @@ CHECK_EVERY_TICKS, CHECK_AGAIN_TICKS = 60, 2
 
 class StoreCheck:
     def __init__(self, settings: Settings) -> None:
-        # Its own connections, which wait out no outage.
-        self._services = Services(settings.model_copy(update={"redis_grace": 0, "bucket_grace": 0}))
+        self._services = Services(settings.impatient())
         self._settings = settings
         self.problem = ""
 

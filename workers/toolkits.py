@@ -45,7 +45,7 @@ class Toolkits:
             self._own.serve_at_once()
         except InputError:
             # The oldest of several has been removed. It shows as not served.
-            if embedded or not settings.toolkits:
+            if not settings.toolkits:
                 raise
             self._own.latest = self._isolation.installation(
                 compiler_environment(None, settings.pass_env), None

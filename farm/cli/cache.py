@@ -44,13 +44,13 @@ def stats(as_json: bool) -> None:
       farm cache stats --json
     """
     services = Services(options.settings_from())
-    store, wanted = services.lasting_store, services.settings.wanted_limit
+    store, wanted = services.configured_store, services.settings.wanted_limit
     backend = store.backend
     listings = {namespace: backend.entries(namespace) for namespace in get_args(Namespace)}
     everything = [entry for namespace in listings.values() for entry in namespace]
     used = sum(entry.size for entry in everything)
     unfinished = sum(entry.size for entry in everything if entry.key.endswith(UNFINISHED))
-    limit = agreed.size if wanted and (agreed := limit_of(store, wanted, used)) else None
+    limit = agreed.size if (agreed := limit_of(store, wanted, used)) else None
     entries = {
         name: [one for one in found if not one.key.endswith(UNFINISHED)] for name, found in listings.items()
     }
@@ -95,7 +95,7 @@ def gc(**flags: Any) -> None:
       farm cache gc --limit 5GiB
     """
     services = Services(settings := options.settings_from(flags))
-    store = services.lasting_store
+    store = services.configured_store
     sweep_beside_bucket(services)
     if flags["store_limit"]:
         limit: float = settings.store_limit
@@ -125,12 +125,11 @@ def set_limit(given: str) -> None:
     except ValidationError:
         raise click.UsageError("SIZE must be a number of bytes, or such as 500GiB.") from None
     services = Services(settings := options.settings_from())
-    address = services.lasting_store.backend.address
+    address = services.configured_store.backend.address
     if not settings.store_is_shared:
         raise InputError(f"{address} is this user's own store. Set store_limit for it.")
-    save_limit(services.lasting_store, SavedLimit(size=limit, given_by="command"))
-    sweepers = "Builds that have a bucket_limit" if services.bucket else "Builds"
-    click.echo(f"{sweepers} will keep {address} within {size(limit)}.")
+    save_limit(services.configured_store, SavedLimit(size=limit, given_by="command"))
+    click.echo(f"Builds will keep {address} within {size(limit)}.")
 
 
 @command.command("copy")
@@ -153,8 +152,8 @@ def copy(source: str, target: str, as_json: bool) -> None:
     old = Services(settings).backend_at(place_of(source), only_reads=True)
     old.check_exists()
     services = Services(settings.model_copy(update={"store": SecretStr(target)}))
-    new = services.lasting_store.backend
-    done = StoreCopy(old, services.bucket_writer or services.lasting_store, settings.home).run()
+    new = services.configured_store.backend
+    done = StoreCopy(old, services.bucket_writer or services.configured_store, settings.home).run()
     had = f", which had {done.already_there:,}" if done.already_there else ""
     corrupt = f" Left out as corrupt: {done.corrupt:,}." if done.corrupt else ""
     said = f"Copied {done.copied:,} entries ({size(done.bytes)}) to {new.address}{had}.{corrupt}"

@@ -55,14 +55,14 @@ def _mark(services: Services, subjects: Iterable[str], made_at: Iterable[float] 
     evictions = services.caches.evictions
     evictions.add(subjects, max(made_at, default=0))
     if services.bucket:
-        services.lasting_store.add_evictions(evictions.recorded)
+        services.configured_store.add_evictions(evictions.recorded)
 
 
 def _evict_all(services: Services, flags: options.Flags) -> None:
     # Sweeping comes first, since a full disk has no room for the mark.
     if services.bucket:
         sweep(services.tier, services.records, lambda _: 0, CACHE)
-    swept = sweep(services.lasting_store, services.records, lambda _: 0, CACHE)
+    swept = sweep(services.configured_store, services.records, lambda _: 0, CACHE)
     _mark(services, [EVERYTHING])
     report_sweep(swept, 0, flags)
 
@@ -91,7 +91,7 @@ def _evict_selected(settings: Settings, flags: options.Flags) -> None:
 
 
 def _evict_made_by(services: Services, worker: str, flags: options.Flags) -> None:
-    origins = read_origins(store := services.lasting_store, services.settings.home)
+    origins = read_origins(store := services.configured_store, services.settings.home)
     named = set[str]().union(*(one.workers for one in origins))
     # What has no name may be this worker's too. But a misspelled name must remove nothing.
     workers = {worker, ""} if worker in named else {worker}

@@ -1,4 +1,4 @@
-"""Has what a build makes saved in its bucket, in the background, and tells what was not."""
+"""Queues the uploads of a build's results, keys, inputs and journal, and tells which have failed."""
 
 import itertools
 import time
@@ -114,6 +114,7 @@ class BucketUploads:
             self._queue.add(name, Upload(save, "the logs of", target.name))
 
     def tick(self) -> None:
+        self._queue.retry_if_due()
         for name, since in list(self._unqueued.items()):
             if time.monotonic() > since + MAX_WAIT_SECONDS:
                 self._add_results(name)
@@ -172,7 +173,7 @@ class BucketUploads:
         del self._unqueued[name]
         own = self._packs[name]
         results, target = dict(own.results), own.target
-        origins = [*own.inputs, *(result.action for result in results.values())]
+        origins = list(own.inputs)
         save = partial(self._save_results, name, results, origins, (target.history_scope, target.name))
         is_needed = partial(is_unsaved, self._tier, name, {key: one.made_at for key, one in results.items()})
         self._queue.add(name, Upload(save, "the results of", target.name, is_needed))

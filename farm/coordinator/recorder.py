@@ -67,7 +67,7 @@ class Recorder:
             updated=now,
             simulated=services.simulate,
             cache_from=[source.address for source in services.sources],
-            bucket=services.bucket.address if services.bucket else "",
+            bucket=services.bucket.url if services.bucket else "",
         )
         self.journal = Journal(self.build)
         self._services = services

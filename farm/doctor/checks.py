@@ -91,7 +91,7 @@ class Checks:
 
 
 def check_store(services: Services) -> Iterator[CheckResult]:
-    store, settings = services.lasting_store, services.settings
+    store, settings = services.configured_store, services.settings
     kind = kind_of(settings.store_place)
     # Services differ most in how they take a file of several parts.
     (digest,) = store.put(secrets.token_bytes(6 << 20 if kind == "bucket" else 1024))

@@ -85,6 +85,8 @@ def why_no_log(step: StepRecord) -> str:
         return f"Its log is {step.log_file}, on the submitter's host."
     if step.state in UNFINISHED:
         return "It has printed nothing yet." if step.state == "running" else "It has not started."
+    if step.log and step.cache_from and step.log != digest_of(b""):
+        return f"It came from {step.cache_from}, and its log is not in this store."
     if step.log:
         return "It printed nothing." if step.log == digest_of(b"") else "Its log was removed from the store."
     return "It left no log."

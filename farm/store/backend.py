@@ -41,7 +41,7 @@ class Dated(NamedTuple):
     written_at: float
 
 
-class Label(BaseModel):
+class BucketLabel(BaseModel):
     """Marks a place in a bucket as a store."""
 
     version: Literal[1] = 1
@@ -49,6 +49,13 @@ class Label(BaseModel):
     id: str
     # It has results, tiling keys or history outside packs, which cost a request for each miss.
     has_loose_entries: bool
+
+
+class Room(NamedTuple):
+    """In the bytes by which entries are measured."""
+
+    free: int
+    total: int
 
 
 class StoredEntry(NamedTuple):
@@ -92,8 +99,8 @@ class Backend(ReadableBackend, Protocol):
 
     def entries(self, namespace: Namespace) -> list[StoredEntry]: ...
 
-    def room_to_make(self, incoming: int) -> int:
-        """How many bytes a sweep has to free, so that these can be written and the service stays usable."""
+    def room(self) -> Room | None:
+        """None unless a build should sweep it to keep it from filling."""
 
     def remove(
         self, namespace: Namespace, keys: Sequence[str], unless_used_since: float | None = None

@@ -23,8 +23,8 @@ from farm.store.backend import (
     KEY,
     RENEW_AFTER_SECONDS,
     UNFINISHED,
+    BucketLabel,
     Dated,
-    Label,
     Namespace,
     StoredEntry,
 )
@@ -45,14 +45,14 @@ NOT_FOUND, PAST_THE_END = 404, 416
 
 class BucketBackend:
     def __init__(self, client: S3Client, *, may_be_empty: bool = False) -> None:
-        self.address = client.address
+        self.address, self.url = client.address, client.url
         self._client, self._call, self._may_be_empty = client, client.call, may_be_empty
         self._root = f"{client.prefix}/{FORMAT}/".lstrip("/")
         self._label_name = f"{self._root}farm-store"
         # Who may not list the whole bucket is refused what is absent. The label shows if that is the cause.
         self._may_read = False
         # As it was last read or written. None if there is none.
-        self.label: Label | None = None
+        self.label: BucketLabel | None = None
         self._label_is_due = 0.0
         self._keeping_label = threading.RLock()
         self._seconds_ahead = 0.0
@@ -71,14 +71,14 @@ class BucketBackend:
         if not (self.label or self._may_be_empty):
             raise FarmError(f"There is no store in {self.address}. Check the prefix.")
 
-    def label_for_writing(self) -> Label:
+    def label_for_writing(self) -> BucketLabel:
         self._keep_label()
         assert self.label
         return self.label
 
     def set_loose_entries(self, *, has_some: bool) -> None:
         if (label := self.label_for_writing()).has_loose_entries != has_some:
-            self._write_label(Label(id=label.id, has_loose_entries=has_some))
+            self._write_label(BucketLabel(id=label.id, has_loose_entries=has_some))
 
     def clock(self) -> float:
         """The bucket's time, as far as the label's answer told it. It costs no request."""
@@ -136,8 +136,8 @@ class BucketBackend:
         self._keep_label()
         return self._copy_onto_itself(self._name(namespace, key))
 
-    def room_to_make(self, incoming: int) -> int:
-        return 0
+    def room(self) -> None:
+        """S3 has no request that tells it."""
 
     def entries(self, namespace: Namespace) -> list[StoredEntry]:
         # A service may tell only whole seconds, and no entry may seem older than it is.
@@ -231,13 +231,16 @@ class BucketBackend:
         has_objects = bool(answer or self._first_object().get("Contents"))
         answer, self._may_read = answer or (read() if has_objects else None), True
         if not answer:
-            self.label, self._label_is_due = Label(id="", has_loose_entries=True) if has_objects else None, 0
+            self.label, self._label_is_due = (
+                BucketLabel(id="", has_loose_entries=True) if has_objects else None,
+                0,
+            )
             return
         try:
-            self.label = Label.model_validate_json(answer["Body"])
+            self.label = BucketLabel.model_validate_json(answer["Body"])
         except ValidationError:
             # Release 0.2 writes a sentence here whenever it writes anything.
-            self.label = Label(id="", has_loose_entries=True)
+            self.label = BucketLabel(id="", has_loose_entries=True)
         self._seconds_ahead = _date_of(answer) - time.time()
         self._label_is_due = min(_written_at(answer) + RENEW_AFTER_SECONDS, self.clock() + LABEL_SECONDS)
 
@@ -247,9 +250,9 @@ class BucketBackend:
             if self.clock() >= self._label_is_due:
                 self._read_label()
             if self.clock() >= self._label_is_due:
-                self._write_label(self.label or Label(id=secrets.token_hex(8), has_loose_entries=False))
+                self._write_label(self.label or BucketLabel(id=secrets.token_hex(8), has_loose_entries=False))
 
-    def _write_label(self, label: Label) -> None:
+    def _write_label(self, label: BucketLabel) -> None:
         answer = self._call("put_object", Key=self._label_name, Body=label.model_dump_json().encode())
         self.label, self._seconds_ahead = label, _date_of(answer) - time.time()
         self._label_is_due = self.clock() + LABEL_SECONDS

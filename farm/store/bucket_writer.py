@@ -1,32 +1,34 @@
 """Saves packs from a local tier in its bucket, and renews those that are in use."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from farm.action import Result
+from farm.errors import FarmError
 from farm.store.backend import RENEW_AFTER_SECONDS, Namespace
 from farm.store.evictions import Evictions
 from farm.store.pack_notes import PackNote, read_note, write_note
 from farm.store.packs import (
+    Files,
     Pack,
     Spool,
     file_members,
     key_members,
     merged,
     read_pack,
-    result_members,
+    result_pack,
     write_pack,
 )
-from farm.store.reader import LATEST_EVICTIONS, MissingBlob, StoreReader
+from farm.store.reader import LATEST_EVICTIONS, StoreReader
+from farm.store.sources import Sources
 from farm.store.store import Store
-from farm.system.content import Content
 
 if TYPE_CHECKING:
     from farm.store.bucket import BucketBackend
 
-# Gives each digest with its contents, or with None if they are gone.
-Files = Callable[[Sequence[str]], Iterator[tuple[str, Content | None]]]
+# Renewing does not look into a pack, so it could keep one for ever that is damaged or has lost members.
+READ_AGAIN_SECONDS = 12 * 86400
 
 
 class Saved(NamedTuple):
@@ -36,14 +38,8 @@ class Saved(NamedTuple):
 
 
 class BucketWriter:
-    def __init__(
-        self,
-        bucket: "BucketBackend",
-        spool: Path,
-        corrupt: Callable[[], Set[tuple[Namespace, str]]] = frozenset,
-    ) -> None:
-        """`corrupt` gives what lookups have found to be so. Such a file is written although it exists."""
-        self.store, self.bucket, self._spool, self._corrupt = Store(bucket), bucket, spool, corrupt
+    def __init__(self, bucket: "BucketBackend", spool: Path, sources: Sources) -> None:
+        self.store, self.bucket, self._spool, self._sources = Store(bucket), bucket, spool, sources
 
     def save_results(
         self, tier: Store, name: str, results: Mapping[str, Result], files: Files, origins: Iterable[str]
@@ -52,23 +48,15 @@ class BucketWriter:
         members, note = {key: result.made_at for key, result in results.items()}, read_note(tier, name)
         if note and note.covers(members) and (saved := self._keep(tier, "packs", name, note)):
             return saved
-        saved, large = self._merge_results(name, results, files, origins)
+        pack, large = result_pack(results, files, origins, Spool(self._spool))
+        self.save_loose_files(large, files)
+        saved = self.merge("packs", name, pack)
+        if any(("results", key) not in pack for key in results):
+            raise FarmError(f"The local tier {tier.backend.address} has lost files before they were saved.")
         if note and note.is_saved_in(self.bucket.label_for_writing()) and not note.covers(members):
             members, large = note.members | members, list({*note.large_files, *large})
         self._note_saved(tier, name, PackNote(members=members, large_files=list(large)))
         return saved
-
-    def _merge_results(
-        self, name: str, results: Mapping[str, Result], files: Files, origins: Iterable[str]
-    ) -> tuple[Saved, Sequence[str]]:
-        """Also gives the digests of their large files."""
-        spool, needed = Spool(self._spool), {blob for result in results.values() for blob in result.blobs}
-        pack, large = file_members(files(sorted(needed.union(origins))), spool)
-        if lost := needed.difference(large, (key for _, key in pack)):
-            raise MissingBlob(min(lost), str(self._spool))
-        self.save_loose_files(large, files)
-        pack |= result_members(results, spool)
-        return self.merge("packs", name, pack), large
 
     def save_keys(self, tier: Store, name: str, *, is_old: bool = False) -> None:
         """Of a pack that this host has never had, it only knows whether it `is_old`."""
@@ -96,7 +84,9 @@ class BucketWriter:
         self.merge("history-packs", name, {("history", key): spool.add(entries[key], now) for key in entries})
 
     def save_loose_files(self, digests: Sequence[str], files: Files) -> None:
-        lacking = self.store.missing(digests) | {one for one in digests if ("blobs", one) in self._corrupt()}
+        # One that a lookup has found corrupt is written although it exists.
+        corrupt = self._sources.bucket.reader.corrupt_keys if self._sources.bucket else set()
+        lacking = self.store.missing(digests) | {one for one in digests if ("blobs", one) in corrupt}
         self.store.save_each("blobs", ((key, data) for key, data in files(list(lacking)) if data is not None))
 
     def save_evictions(self, known: Evictions, saved: Evictions) -> None:
@@ -119,7 +109,11 @@ class BucketWriter:
 
     def _keep(self, tier: Store, namespace: Namespace, name: str, note: PackNote) -> Saved | None:
         """None if the bucket does not have the pack as the note has it."""
+        if note.source in (source.address for source in self._sources.all):
+            return Saved()
         if not note.is_saved_in(self.bucket.label_for_writing()):
+            return None
+        if self.bucket.clock() - note.read_at > READ_AGAIN_SECONDS:
             return None
         if not self._is_old(note.saved_at):
             return Saved()
@@ -133,4 +127,5 @@ class BucketWriter:
 
     def _note_saved(self, tier: Store, name: str, note: PackNote) -> None:
         saved = {"bucket": self.bucket.label_for_writing().id, "saved_at": self.bucket.clock()}
+        saved |= {"read_at": note.read_at or self.bucket.clock()}
         write_note(tier, name, note.model_copy(update=saved))

@@ -1,13 +1,15 @@
 """Looks for results in the nearest store, and then in the build's bucket and in those of `cache_from`."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from farm.action import Result
+from farm.action import AUXILIARY_KINDS, Result
 from farm.store.known_evictions import KnownEvictions
-from farm.store.pack_notes import note_found
+from farm.store.pack_notes import PackNote, note_found
 from farm.store.packs import pack_of
 from farm.store.reader import Query, StoreReader, first_whole
 from farm.store.sources import PACKS_AT_ONCE, Source, Sources
@@ -50,26 +52,26 @@ class Caches:
                     hits[number] = Hit(result, key, source.name_in_hits if source else unpacked_from)
                     del left[number]
 
-        def ask(source: Source) -> None:
-            asked: set[str] = set()
-            for is_likely in (True, False) if source.has_packs else ():
+        def ask(source: Source, *, is_first_round: bool) -> None:
+            """In the first round, a bucket is asked only for the packs that are likely."""
+            if source.has_packs:
                 # A list comes with its kernels.
                 wanted = (
-                    (n, query.action) for n, query in left.items() if query.action.kind != "output_json"
+                    (n, one.action) for n, one in left.items() if one.action.kind not in AUXILIARY_KINDS
                 )
-                names = {
-                    pack_of(action, opened_watched=opened[n] == is_likely) for n, action in wanted
-                } - asked
-                found = self._from_packs(source, names, copy=copy)
+                names = {pack_of(action, opened_watched=opened[n] == is_first_round) for n, action in wanted}
+                found = self._from_packs(source, names - asked[source], copy=copy)
                 note([next(iter(query.among(found)), None) for query in left.values()], source)
-                asked |= names
-            if left and source.has_loose("results"):
+                asked[source] |= names
+            if left and source.has_loose("results") and is_first_round != source.has_packs:
                 find = self._copy if copy else StoreReader.look_up
                 note(find(source.reader, list(left.values())), source)
 
         with self.sources.tolerating("Results could not be looked up"):
             note(self.own.look_up(queries), None)
-        self.sources.ask(ask, while_any=left)
+        asked: dict[Source, set[str]] = defaultdict(set)
+        for is_first_round in (True, False):
+            self.sources.ask(partial(ask, is_first_round=is_first_round), while_any=left)
         return hits
 
     def _from_packs(self, source: Source, names: Iterable[str], *, copy: bool) -> dict[str, Result]:
@@ -77,10 +79,10 @@ class Caches:
             if not (found := source.pack("packs", name, self.spool)):
                 return {}
             results, large = unpack_results(found.members, source.reader, self.own, copy=copy)
-            if copy and source.is_own:
-                members = {key: result.made_at for key, result in results.items()}
-                note_found(self.own, name, members, large, found.written_at, source.label)
-            elif copy:
+            if copy and self.sources.bucket:
+                note = PackNote(members={key: one.made_at for key, one in results.items()}, large_files=large)
+                note_found(self.own, source, name, note, found.written_at)
+            if copy and not source.is_own:
                 self._sources_of |= dict.fromkeys(results, source.address)
             self.has_copied |= copy
             return results

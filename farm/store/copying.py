@@ -14,9 +14,9 @@ from farm.store.reader import StoreReader
 from farm.store.store import Store
 from farm.store.tiling_keys import made_at_of
 from farm.store.unpacking import unpack_history, unpack_keys, unpack_results
+from farm.store.upload_queue import UPLOADS_AT_ONCE
 from farm.system.threads import in_parallel
 
-PACKS_AT_ONCE = 6
 # What names an entry is listed before it, and copied after it, so that it never names an absent one.
 _LOOSE: tuple[Namespace, ...] = ("blobs", "keys", "results", "history", "journals", "builds")
 
@@ -108,7 +108,7 @@ class StoreCopy:
             namespace, name, make = one
             return (pack := make()), self._writer.merge(namespace, name, pack).has_written
 
-        for pack, is_new in in_parallel(merge, packs, PACKS_AT_ONCE):
+        for pack, is_new in in_parallel(merge, packs, UPLOADS_AT_ONCE):
             self._count(pack, is_new=is_new)
 
     def _unpack(self, pack: Pack) -> bool:

@@ -112,9 +112,8 @@ class DirectoryBackend:
                 if unless_used_since is None or os.stat(path).st_mtime < unless_used_since:
                     os.unlink(path)
 
-    def room_to_make(self, incoming: int) -> int:
+    def room(self) -> None:
         """Other files may be what fills a disk, so a store does not shrink for that."""
-        return 0
 
     def _refuse_unreadable(self, error: OSError) -> None:
         with self._explained(), contextlib.suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""Looks in all caches for what tells of earlier builds: history, actions and lists of inputs."""
+"""Finds history, actions and lists of inputs in all caches. They order a build, and explain its misses."""
 
 from collections.abc import Callable, Mapping
 

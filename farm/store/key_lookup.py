@@ -5,7 +5,7 @@ from pathlib import Path
 
 from farm.store.caches import Caches
 from farm.store.evictions import Evictions
-from farm.store.pack_notes import note_found
+from farm.store.pack_notes import PackNote, note_found
 from farm.store.reader import StoreReader
 from farm.store.sources import Source
 from farm.store.tiling_keys import CompiledKey, find_keys, save_keys
@@ -51,6 +51,6 @@ class KeyLookup:
         self._asked.add(source)
         if found := source.pack("key-packs", self._pack, self._scratch):
             members = unpack_keys(found.members, self._own)
-            if source.is_own:
-                note_found(self._own, self._pack, members, [], found.written_at, source.label)
+            if self._sources.bucket:
+                note_found(self._own, source, self._pack, PackNote(members=members), found.written_at)
         return bool(found)

@@ -1,5 +1,6 @@
 """The folder on this host that stands before a bucket, and fetches the files that it lacks from there."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,8 +18,11 @@ TIERS = "buckets"
 
 
 def tier_folder(home: Path, bucket_url: str) -> Path:
-    """Each bucket has its own, so that nothing passes from a pull request's prefix to a trusted one."""
-    return home / TIERS / digest_of(bucket_url.partition("?")[0].rstrip("/").encode())[:16]
+    """Each prefix of each service has its own, so that nothing passes from one to another."""
+    service = [
+        os.environ.get(name, "") for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_PROFILE")
+    ]
+    return home / TIERS / digest_of(repr([bucket_url.rstrip("/"), *service]).encode())[:16]
 
 
 class FetchingTier(Store):

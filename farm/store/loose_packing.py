@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from farm.action import Action, Inputs, Result
+from farm.action import AUXILIARY_KINDS, Action, Inputs, Result
 from farm.store.backend import Namespace, StoredEntry
 from farm.store.history import TargetHistory
-from farm.store.packs import Pack, Spool, file_members, key_members, pack_of, result_members
+from farm.store.packs import Pack, Spool, key_members, pack_of, result_pack
 from farm.store.reader import StoreReader
 from farm.store.tiling_keys import read_key
+from farm.system.content import Content
 
 ENTRIES_PER_READ = 1000
 
@@ -62,7 +63,7 @@ class LoosePacking:
             contents = zip(outputs, self._store.contents("blobs", outputs), strict=True)
             self.packed["blobs"].update(digest for digest, content in contents if isinstance(content, bytes))
             stay_loose.add(result.log)
-            if action.kind == "output_json":
+            if action.kind in AUXILIARY_KINDS:
                 lists[key] = action
                 continue
             self._add("results", key, pack := pack_of(action, opened_watched=result.opened_watched))
@@ -89,14 +90,11 @@ class LoosePacking:
         return {key: result for key, result in found if result}
 
     def _result_pack(self, name: str, keys: Sequence[str]) -> Pack:
-        results, spool = self._load_results(keys), Spool(self._spool)
-        named = {digest for result in results.values() for digest in (result.action, *result.blobs)}
-        digests = sorted(named.union(filter(None, [self._inputs.get(name)])))
-        pack, large = file_members(zip(digests, self._store.contents("blobs", digests), strict=True), spool)
-        present = {*large, *(digest for _, digest in pack)}
-        return pack | result_members(
-            {key: one for key, one in results.items() if present >= {*one.blobs}}, spool
-        )
+        def files(digests: Sequence[str]) -> Iterator[tuple[str, Content | None]]:
+            return zip(digests, self._store.contents("blobs", digests), strict=True)
+
+        origins = filter(None, [self._inputs.get(name)])
+        return result_pack(self._load_results(keys), files, origins, Spool(self._spool))[0]
 
     def _history_pack(self, keys: Sequence[str]) -> Pack:
         spool, found = Spool(self._spool), zip(keys, self._store.load("history", keys), strict=True)

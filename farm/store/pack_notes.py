@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from farm.errors import FarmError
-from farm.store.backend import Label
+from farm.store.backend import BucketLabel
+from farm.store.sources import Source
 from farm.store.store import Store
 
 
@@ -20,13 +21,21 @@ class PackNote(BaseModel):
     # When the bucket with that label's id had them all, on its clock. 0 until then.
     saved_at: float = 0
     bucket: str = ""
+    # When this host last saw what the pack holds, on the same clock.
+    read_at: float = 0
+    # The address of the bucket of `cache_from` that has them, so that the build's own bucket need not.
+    source: str = ""
     # The bucket's pack may have a bad key, so none of its members is kept.
     replaces: bool = False
 
     def covers(self, members: Mapping[str, float]) -> bool:
         return all(self.members.get(key, -1) >= made_at for key, made_at in members.items())
 
-    def is_saved_in(self, label: Label) -> bool:
+    @property
+    def waits(self) -> bool:
+        return not (self.saved_at or self.source)
+
+    def is_saved_in(self, label: BucketLabel) -> bool:
         return bool(self.saved_at) and self.bucket == label.id
 
 
@@ -42,23 +51,15 @@ def is_unsaved(tier: Store, pack: str, members: Mapping[str, float] = {}) -> boo
     """As far as the tier knows, without asking the bucket."""
     with contextlib.suppress(FarmError):
         if note := read_note(tier, pack):
-            return not (note.saved_at and note.covers(members))
+            return note.waits or not note.covers(members)
     return bool(members)
 
 
-def note_found(
-    tier: Store,
-    pack: str,
-    members: dict[str, float],
-    large: list[str],
-    written_at: float,
-    label: Label | None,
-) -> None:
-    """Notes a pack as the bucket has it, unless more waits to be saved there."""
-    if label and (not (old := read_note(tier, pack)) or old.saved_at):
-        write_note(
-            tier, pack, PackNote(members=members, large_files=large, saved_at=written_at, bucket=label.id)
-        )
+def note_found(tier: Store, source: Source, pack: str, found: PackNote, written_at: float) -> None:
+    """Notes a pack as a bucket has it, unless more waits to be saved."""
+    if source.label and not ((old := read_note(tier, pack)) and old.waits):
+        own = {"saved_at": written_at, "bucket": source.label.id, "read_at": source.backend.bucket.clock()}
+        write_note(tier, pack, found.model_copy(update=own if source.is_own else {"source": source.address}))
 
 
 def note_keys(tier: Store, pack: str, members: Mapping[str, float], *, replaces: bool) -> None:

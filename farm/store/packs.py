@@ -45,6 +45,8 @@ class Member(NamedTuple):
 
 
 Pack = dict[tuple[Namespace, str], Member]
+# Gives each digest with its contents, or with None if they are gone.
+Files = Callable[[Sequence[str]], Iterable[tuple[str, Content | None]]]
 
 
 class FoundPack(NamedTuple):
@@ -191,8 +193,17 @@ def small_files_in(pack: Pack, digests: Iterable[str], sound: set[str]) -> Itera
             yield digest, data
 
 
-def result_members(results: Mapping[str, Result], spool: Spool) -> Pack:
-    return {("results", key): spool.add(result.encode(), result.made_at) for key, result in results.items()}
+def result_pack(
+    results: Mapping[str, Result], files: Files, origins: Iterable[str], spool: Spool
+) -> tuple[Pack, Sequence[str]]:
+    """Of those that have all their files. Also gives the digests of the large files."""
+    named = {digest for result in results.values() for digest in (result.action, *result.blobs)}
+    pack, large = file_members(files(sorted(named.union(origins))), spool)
+    present = {*large, *(digest for _, digest in pack)}
+    for key, result in results.items():
+        if present.issuperset(result.blobs):
+            pack["results", key] = spool.add(result.encode(), result.made_at)
+    return pack, large
 
 
 def key_members(store: StoreReader, names: Sequence[str], spool: Spool) -> Pack:

@@ -15,9 +15,16 @@ from functools import partial
 from typing import Any
 
 from farm.errors import FarmError
-from farm.store.backend import CHUNK_BYTES, FORMAT, UNFINISHED, UNFINISHED_SECONDS, Namespace, StoredEntry
+from farm.store.backend import (
+    CHUNK_BYTES,
+    FORMAT,
+    UNFINISHED,
+    UNFINISHED_SECONDS,
+    Namespace,
+    Room,
+    StoredEntry,
+)
 from farm.system.redis_client import LARGE_COMMAND_BYTES, RedisClient
-from farm.system.retrying import Unavailable
 from farm.system.threads import briefly
 
 BATCH = 500
@@ -25,8 +32,6 @@ BATCH = 500
 CHUNKS_PER_READ = 2
 # More would not fill a link better, and heartbeats would wait behind them all.
 LARGE_WRITES_AT_ONCE = 2
-# Shares of maxmemory. The rest is for the board, and for what workers save before the next look.
-SWEEP_AT, SWEEP_TO = 0.8, 0.7
 # Redis rounds each chunk up to a size of its allocator.
 OVERHEAD = 1.25
 # These are written even when Redis is full, so that a build can still be cancelled and say how it ended.
@@ -39,13 +44,18 @@ local now = time[1] .. '.' .. string.format('%06d', time[2])
 # Redis checks its memory only before a script's first write, and never refuses a removal.
 _EVEN_IF_FULL = "redis.call('ZREM', namespace, '')"
 _NOW = "return now"
-# Tiling keys are only a cache, so they give way before Redis is full, the least recently used first.
-# One that was just written may be on its way to its kernel's worker, and stays a little longer.
-_KEYS_GIVE_WAY = f"""
+# Both are 0 if Redis has no maxmemory, or the ACL forbids asking. `doctor` warns of that.
+_MEMORY = """
 local may_ask = not redis.acl_check_cmd or redis.acl_check_cmd('INFO', 'memory')
-local keys, memory = 'farm:store:{FORMAT}:keys', may_ask and redis.pcall('INFO', 'memory')
+local memory = may_ask and redis.pcall('INFO', 'memory')
 local most = type(memory) == 'string' and tonumber(memory:match('\\nmaxmemory:(%d+)')) or 0
 local used = most > 0 and tonumber(memory:match('used_memory:(%d+)')) or 0
+"""
+_ROOM = _MEMORY + "return { used, most }"
+# Tiling keys are only a cache, so they give way before Redis is full, the least recently used first.
+# One that was just written may be on its way to its kernel's worker, and stays a little longer.
+_KEYS_GIVE_WAY = f"""{_MEMORY}
+local keys = 'farm:store:{FORMAT}:keys'
 local OLD_KEYS_GO_AT, ALL_KEYS_GO_AT, YOUNG_SECONDS, ENTRY_BYTES = 0.8, 0.9, 30, 200
 while used > OLD_KEYS_GO_AT * most do
   local key, last_use = unpack(redis.call('ZRANGE', keys, 0, 0, 'WITHSCORES'))
@@ -104,7 +114,7 @@ class RedisBackend:
     def __init__(self, client: RedisClient) -> None:
         self.address = client.address
         self._client = client
-        bodies = (_NOW, _WRITE, _WRITE_CHUNK, _COMMIT, _TOUCH, _REMOVE)
+        bodies = (_NOW, _ROOM, _WRITE, _WRITE_CHUNK, _COMMIT, _TOUCH, _REMOVE)
         self._scripts = {
             (body, is_essential): client.redis.register_script(_PRELUDE + start + body)
             for body in bodies
@@ -182,17 +192,9 @@ class RedisBackend:
         for batch in _batches(keys):
             self._run(_REMOVE, namespace, [unless_used_since or "", *batch])
 
-    def room_to_make(self, incoming: int) -> int:
-        try:
-            memory = self._client.call(partial(self._client.redis.info, "memory"))
-        except Unavailable:
-            raise
-        except FarmError:
-            # The ACL may forbid asking, and `doctor` warns of that.
-            return 0
-        most = memory.get("maxmemory", 0)
-        used = memory["used_memory"] - memory.get("mem_not_counted_for_evict", 0) + incoming * OVERHEAD
-        return round(used - SWEEP_TO * most) if most and used > SWEEP_AT * most else 0
+    def room(self) -> Room | None:
+        used, most = map(int, self._run(_ROOM, "blobs", []))
+        return Room(round((most - used) / OVERHEAD), round(most / OVERHEAD)) if most else None
 
     def _field(self, namespace: Namespace, keys: Sequence[str], field: str) -> list[bytes | None]:
         def fetch(batch: Sequence[str]) -> Any:

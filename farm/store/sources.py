@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
 
 from farm.errors import FarmError
-from farm.store.backend import Label, Namespace
+from farm.store.backend import BucketLabel, Namespace
 from farm.store.evictions import Evictions
 from farm.store.packs import FoundPack, read_pack
 from farm.store.reader import StoreReader
@@ -52,7 +52,7 @@ class Source:
             return self._is_open
 
     @property
-    def label(self) -> Label | None:
+    def label(self) -> BucketLabel | None:
         """Of a bucket that is open."""
         return self.backend.bucket.label
 

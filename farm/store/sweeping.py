@@ -14,7 +14,7 @@ CACHE: tuple[Namespace, ...] = (*TILING_KEYS, "blobs", "results", "packs", "pack
 JOURNALS: tuple[Namespace, ...] = ("builds", "journals")
 # Pins do not list these, so all stay that were used since the oldest running build began.
 _UNLISTED: tuple[Namespace, ...] = ("results", "packs", "pack-notes")
-# Going a little below the limit spares the next build another eviction.
+# Going a little below the limit spares the next build another sweep.
 LOW_WATER = 0.9
 
 

@@ -51,7 +51,7 @@ class TimedBackend:
 
     @property
     def bucket(self) -> "BucketBackend":
-        """For a place that is one."""
+        """The back end itself, if the source is a bucket."""
         return cast("BucketBackend", self._backend)
 
     def read_dated(self, namespace: Namespace, key: str) -> Dated | None:

@@ -26,6 +26,7 @@ class UploadQueue:
     def __init__(self, warn: Callable[[FarmError], None]) -> None:
         """`warn` hears of the first failure after each pause."""
         self._warn = warn
+        self._failure: FarmError | None = None
         self._changed = threading.Condition()
         # Each by what it writes to. An upload replaces an earlier one to that place, which it must cover.
         self._waiting: dict[Hashable, Upload] = {}
@@ -43,14 +44,19 @@ class UploadQueue:
         with self._changed:
             self._failed.pop(place, None)
             self._waiting[place] = upload
+            self.retry_if_due()
+
+    def retry_if_due(self) -> None:
+        with self._changed:
             if self._failed and self._retries and time.monotonic() >= self._retry_at:
                 self._retry()
             self._start()
 
-    def wait_for(self, place: Hashable) -> None:
-        """Until it has been tried, or the bucket is known to be away."""
+    def wait_for(self, place: Hashable) -> FarmError | None:
+        """Until it has been tried, or the bucket is known to be away. Returns why it is not saved."""
         with self._changed:
             self._changed.wait_for(lambda: place not in self._running and not self._will_start(place))
+            return self._failure if place in self._failed or place in self._waiting else None
 
     def finish(self, patience: float | None = None) -> bool:
         """Says whether nothing runs any more."""
@@ -104,6 +110,7 @@ class UploadQueue:
             return None
 
     def _note(self, failure: FarmError, place: Hashable, upload: Upload) -> None:
+        self._failure = failure
         if place not in self._waiting:
             self._failed[place] = upload
         if time.monotonic() >= self._retry_at:

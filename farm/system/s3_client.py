@@ -74,6 +74,9 @@ class S3Client(RetryingClient):
                 "perhaps with ?profile=NAME or ?addressing_style=virtual. The endpoint and the credentials "
                 "go in AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
             )
+        # What another host needs to reach it. A profile is this host's own.
+        style = self._options.get("addressing_style")
+        self.url = f"{address}?addressing_style={style}" if style else address
         # These libraries' debug lines show the credentials.
         for library in ("botocore", "urllib3"):
             logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tests.bench.keys import SLOTS, ops_cv
 from tests.bench.rig import Row, timed, unpacked
+from tests.bench.sccache import sccache_row
 from tests.bucket import BucketServer
 from tests.faults.farm_under_test import TWELVE
 from tests.faults.gate import Gate
@@ -71,6 +72,10 @@ def bucket_rows():
             "a local store": {"FARM_STORE": next(local.iterdir())},
             "a bucket 20 ms away as the store": {"FARM_STORE": url},
             "the same bucket in `cache_from`": {"FARM_CACHE_FROM": url},
+            "that, with a pull request's prefix as the store": {
+                "FARM_CACHE_FROM": url,
+                "FARM_STORE": f"{url}-pr",
+            },
         }
         runs = defaultdict(list)
         for number, (way, env) in enumerate([*ways.items()] * ROUNDS):
@@ -79,6 +84,7 @@ def bucket_rows():
             assert entry.calls()["started"] == KERNELS
             entry.check("--output", output)
             os.sync()
+        other = sccache_row(site, bucket.server, output)
     base = median(seconds for seconds, _ in runs["a local store"])
     for way, own in runs.items():
         measure = f"ops-math, all cached, into an empty root: from {way}"
@@ -88,6 +94,7 @@ def bucket_rows():
             continue
         result = f"{seconds / base:.2f} times as long ({seconds:.1f} s), in {requests:,} requests"
         yield Row(measure, result, "at most 2, and 550", seconds <= 2 * base and requests <= 550)
+    yield other
 
 
 def bucket_key_rows():

@@ -133,6 +133,16 @@ def test_a_build_goes_on_without_its_bucket_and_the_next_one_saves_what_it_could
     assert build("second")["counts"]["cached"] == 4
 
 
+def test_a_writer_with_a_warm_tier_repairs_a_damaged_pack_in_time(bucket, build):
+    build("first", ops=ONE)
+    for name in bucket.names("packs") + bucket.names("key-packs"):
+        bucket.call("put_object", Key=name, Body=b"damaged")
+    bucket.ahead = 13 * DAY
+    build("first", ops=ONE)
+    assert build("second", ops=ONE)["counts"]["cached"] == 1
+    assert bucket.call("get_object", Key=bucket.names("key-packs")[0])["Body"].read() != b"damaged"
+
+
 def test_a_bucket_that_was_emptied_is_filled_again_from_the_local_tier(bucket, build):
     build("first")
     for name in bucket.listing():

@@ -155,7 +155,9 @@ class Tiers:
             self.bucket.call("put_object", Key=name, Body=bytes(self.random.choice([data, data[:place]])))
 
     def outage(self):
-        self.bucket.failure, self.bucket.failure_code = 403, "AllAccessDisabled"
+        self.bucket.failure, self.bucket.failure_code = self.random.choice(
+            [(503, "SlowDown"), (403, "NotSignedUp")]
+        )
         self.build(None, *self.random.choice([[], ["--no-cache"]]))
         self.bucket.failure = None
 

@@ -103,7 +103,7 @@ def test_a_server_that_is_no_s3_service_is_no_bug_in_farm(site, bucket, monkeypa
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Anything) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-        store = Services(Settings(store=bucket.url, bucket_grace=0.01)).lasting_store
+        store = Services(Settings(store=bucket.url, bucket_grace=0.01)).configured_store
         for use in (store.backend.now, lambda: store.put(b"")):
             with pytest.raises(FarmError, match=bucket.url) as raised:
                 use()

@@ -69,12 +69,18 @@ def test_the_recipe_fills_a_bucket_and_a_pull_request_compiles_only_what_it_chan
         and "cache_from" not in build.output
     )
     assert not bucket.writes()
+    own = {"FARM_STORE": f"s3://{bucket.name}/pr/8", "FARM_CACHE_FROM": bucket.url, **PULL_REQUEST}
+    for _ in range(2):
+        site.farm(
+            "submit", "--ops", "ResizeLinear,Iou3D", cwd=cv.tree, FARM_HOME=site.folder / "all-hits", **own
+        )
+    assert not [name for name in bucket.names("packs") if name.startswith("pr/")]
     pushes = [run("A pull request", f"push-{number}", PR_NUMBER=7, **PULL_REQUEST) for number in range(2)]
     assert "(3 built)" in pushes[0].stdout and "(3 cached)" in pushes[1].stdout
     assert [line for push in pushes for line in push.output.splitlines() if bucket.name in line] == [
         f"Cache hits: {own} from the store, 0 from {bucket.url}." for own in (0, 3)
     ]
-    assert {name: mark for name, mark in bucket.listing().items() if not name.startswith("pr/7/")} == before
+    assert {name: mark for name, mark in bucket.listing().items() if not name.startswith("pr/")} == before
 
 
 def test_a_farm_keeps_files_in_the_bucket_and_journals_in_redis_and_shows_no_secret(site, bucket, demo):
@@ -117,7 +123,7 @@ def test_what_the_buckets_own_rule_removed_is_a_miss(site, bucket, demo):
 
 
 def test_an_old_object_that_is_used_is_made_new(site, bucket):
-    store = Services(Settings(store=bucket.url)).lasting_store
+    store = Services(Settings(store=bucket.url)).configured_store
     digests = store.put(b"contents")
     bucket.requests.clear()
     assert not store.missing(digests) and not bucket.writes()
@@ -196,10 +202,13 @@ def test_a_bucket_is_swept_only_to_its_own_limit(site, bucket, demo):
     assert site.farm("cache", "gc", "--json").json["removed"] == 0 and bucket.listing().keys() > before
     submit(site, demo, "home", "--ops", "Gelu", FARM_BUCKET_LIMIT=1)
     assert not bucket.listing().keys() > before
+    submit(site, demo, "home", "--ops", "MatMul")
+    site.farm("cache", "limit", 1)
+    assert site.farm("cache", "gc", "--json").json["removed"] > 0
 
 
 def test_a_named_profile_has_its_own_endpoint_and_a_readers_typo_gets_its_fix(site, bucket):
-    Services(Settings(store=bucket.url)).lasting_store.put(b"")
+    Services(Settings(store=bucket.url)).configured_store.put(b"")
     profile = f"[profile far]\nendpoint_url={bucket.endpoint}\naws_access_key_id=a\naws_secret_access_key=b"
     (config := site.folder / "aws").write_text(profile)
     sources = f"{bucket.url}?profile=far,{bucket.url}-typo?profile=far"
@@ -215,9 +224,9 @@ def test_a_store_that_is_only_read_gives_its_hits_and_stays_as_it_was(request, s
         server = request.getfixturevalue("bucket")
         for name, data in contents(site.folder / "writer/store").items():
             server.call("put_object", Key=f"farm/{name}", Body=data)
-    built, backend = contents(demo.root), Services(Settings(store=place)).lasting_store.backend
+    built, backend = contents(demo.root), Services(Settings(store=place)).configured_store.backend
     # Two kernels lose their objects: one is gone, and the other is replaced.
-    store = Services(Settings(store=place)).lasting_store
+    store = Services(Settings(store=place)).configured_store
     gone, replaced = [
         digest_of(data) for name, data in built.items() if name.endswith(".o") and "Add_" in name
     ][:2]

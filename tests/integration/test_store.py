@@ -34,12 +34,12 @@ def services(site, place, monkeypatch):
 
 @pytest.fixture
 def store(services):
-    return services.lasting_store
+    return services.configured_store
 
 
 @pytest.fixture
 def sweep(services):
-    return lambda limit: sweeping.sweep(services.lasting_store, services.records, lambda _: limit)
+    return lambda limit: sweeping.sweep(services.configured_store, services.records, lambda _: limit)
 
 
 def noise(size, seed=0):

@@ -70,9 +70,11 @@ class Runner:
                 raise Abandoned
             if outcome.fault == "store" and self._store_fails():
                 raise Abandoned
-            if (uploads := self.workplace.uploads) and execution.key_pack:
-                # So a build ends only when its keys are saved too.
-                uploads.queue.wait_for(execution.key_pack)
+            # So a build ends only when its keys are saved too.
+            if (uploads := self.workplace.uploads) and (
+                failure := uploads.queue.wait_for(execution.key_pack)
+            ):
+                outcome.warnings.append(f"Tiling keys were not saved. {failure}")
             reusable = is_compile and not outcome.fault
             return outcome
         finally:

@@ -4,7 +4,7 @@ import pytest
 
 from farm.action import File, Result, digest_of
 from farm.store.directory import DirectoryBackend
-from farm.store.packs import Spool, each_pack, merged, result_members, results_in, write_pack
+from farm.store.packs import Spool, each_pack, merged, result_pack, results_in, write_pack
 from farm.store.reader import StoreReader
 from farm.store.store import Store
 from farm.system.content import SMALL_BYTES, whole
@@ -59,10 +59,7 @@ def test_merging_keeps_the_latest_results_with_their_files_and_no_others(tmp_pat
             figures = {"opened_watched": True, "worker": "a", "seconds": 1, "memory": 1, "made_at": made_at}
             results[key] = Result(action=action, log=log, outputs={"o": File(digest=output)}, **figures)
             latest[key] = max(latest.get(key, results[key]), results[key], key=lambda one: one.made_at)
-        named = {digest for one in results.values() for digest in (one.action, *one.blobs)}
-        new = result_members(results, spool) | {
-            ("blobs", digest): spool.add(files[digest]) for digest in named
-        }
+        new, _ = result_pack(results, lambda digests: ((one, files[one]) for one in digests), [], spool)
         pack = merged(pack, new) or pack
         assert results_in(pack) == latest
         needed = {digest for one in latest.values() for digest in (one.action, *one.blobs)}
