@@ -85,7 +85,7 @@ class BucketUploads:
             # Its workers save their keys, and have had the inputs through the bucket.
             return
         if key_pack:
-            self._add_keys(key_pack, step.name)
+            self._add_keys(key_pack, step.target.name)
         if not (result and step.needs.is_auxiliary):
             self._add_inputs(step, sent)
 
@@ -178,10 +178,10 @@ class BucketUploads:
         is_needed = partial(is_unsaved, self._tier, name, {key: one.made_at for key, one in results.items()})
         self._queue.add(name, Upload(save, "the results of", target.name, is_needed))
 
-    def _add_keys(self, name: str, kernel: str, *, is_old: bool = False) -> None:
+    def _add_keys(self, name: str, target: str, *, is_old: bool = False) -> None:
         save = partial(self._writer.save_keys, self._tier, name, is_old=is_old)
         self._queue.add(
-            name, Upload(save, "the tiling keys of", kernel, partial(is_unsaved, self._tier, name))
+            name, Upload(save, "the tiling keys of", target, partial(is_unsaved, self._tier, name))
         )
 
     def _add_inputs(self, step: Step, sent: _Sent) -> None:

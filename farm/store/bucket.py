@@ -129,6 +129,9 @@ class BucketBackend:
                 self._renew_if_old(name, answer)
             return bool(answer)
 
+        if keys:
+            # A refusal of a HEAD request has no code, and the label's tells the cause.
+            self._keep_label()
         return list(self._each(touch_one, namespace, keys))
 
     def renew(self, namespace: Namespace, key: str) -> bool:

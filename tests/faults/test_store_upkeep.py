@@ -10,6 +10,7 @@ from tests.bucket import WRITER
 from tests.faults.farm_under_test import ONE, THREE, TWO
 from tests.harness import wait_for
 from tests.large_files import MB, enlarge_library
+from tests.marks import slow_cases
 
 
 def test_a_worker_pauses_while_its_credentials_are_refused_and_reads_them_again(site, bucket, farm, gate):
@@ -32,7 +33,9 @@ def test_a_worker_pauses_while_its_credentials_are_refused_and_reads_them_again(
     assert farm.paused("a") == ""
 
 
-@pytest.mark.parametrize("namespace", ["results", "history", "marks", "builds", "journals", "evictions"])
+@pytest.mark.parametrize(
+    "namespace", ["results", "marks", *slow_cases("history", "builds", "journals", "evictions")]
+)
 def test_a_store_that_still_carries_files_fails_no_build(site, cv, namespace):
     (folder := site.folder / "home/store/v1").mkdir(parents=True)
     (folder / namespace).touch()

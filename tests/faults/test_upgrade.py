@@ -58,7 +58,9 @@ def test_the_releases_share_no_work_and_say_so_but_share_drain_marks_and_results
 
 
 @pytest.mark.parametrize(
-    ("kind", "released"), [("folder", 1), ("redis", 1), ("folder", 2)], indirect=["released"]
+    ("kind", "released"),
+    [("folder", 1), ("redis", 1), pytest.param("folder", 2, marks=pytest.mark.slow)],
+    indirect=["released"],
 )
 def test_the_releases_read_each_others_stores_and_a_copy_of_one_is_whole(site, bucket, released, kind):
     site.env["FARM_STORE"] = store = RedisServer(site).url if kind == "redis" else str(site.folder / "store")

@@ -12,6 +12,7 @@ from tests.cv_tree import CvTree
 from tests.faults.farm_under_test import ONE, THREE, TWO
 from tests.harness import wait_for
 from tests.job_files import counts, shell, write_jobs
+from tests.marks import slow_cases
 
 # Four kernels and 13 keys. Only the second operator opens the tiling library.
 OPS = f"{ONE},{THREE}"
@@ -50,7 +51,7 @@ def asked(bucket, *namespaces):
     return [bucket.requests_for[namespace] for namespace in namespaces]
 
 
-@pytest.mark.parametrize("filled_by", ["a build", "a copy"])
+@pytest.mark.parametrize("filled_by", ["a build", *slow_cases("a copy")])
 def test_an_operator_and_a_kernels_keys_cost_one_request_and_a_second_build_none(
     site, bucket, cv, build, filled_by
 ):
@@ -107,7 +108,7 @@ def test_on_a_farm_no_compile_waits_for_anothers_upload_and_keys_travel_in_packs
     assert asked(bucket, "key-packs", "keys") == [3, 0]
 
 
-@pytest.mark.parametrize("home", ["first", "another"])
+@pytest.mark.parametrize("home", ["first", *slow_cases("another")])
 def test_a_hit_renews_its_operators_pack_and_its_kernels_keys(bucket, build, home):
     build("first")
     renewed = []
@@ -133,6 +134,7 @@ def test_a_build_goes_on_without_its_bucket_and_the_next_one_saves_what_it_could
     assert build("second")["counts"]["cached"] == 4
 
 
+@pytest.mark.slow
 def test_a_writer_with_a_warm_tier_repairs_a_damaged_pack_in_time(bucket, build):
     build("first", ops=ONE)
     for name in bucket.names("packs") + bucket.names("key-packs"):
@@ -143,6 +145,7 @@ def test_a_writer_with_a_warm_tier_repairs_a_damaged_pack_in_time(bucket, build)
     assert bucket.call("get_object", Key=bucket.names("key-packs")[0])["Body"].read() != b"damaged"
 
 
+@pytest.mark.slow
 def test_a_bucket_that_was_emptied_is_filled_again_from_the_local_tier(bucket, build):
     build("first")
     for name in bucket.listing():
@@ -176,6 +179,7 @@ def test_cached_jobs_with_large_outputs_and_fingerprints_come_from_packs(site, b
     assert counts(site.farm("run", jobs, "--json", FARM_HOME=site.folder / "other")) == {"cached": 2}
 
 
+@pytest.mark.slow
 def test_the_tiers_of_all_buckets_share_one_limit_and_the_one_in_use_comes_first(site, bucket, build):
     home = site.folder / "host"
     old, new = (tier_folder(home, f"{bucket.url}/{name}") for name in ("old", "new"))

@@ -15,6 +15,7 @@ from tests.cv_tree import CvTree
 from tests.faults.farm_under_test import ONE, THREE, TWO
 from tests.faults.gate import Gate
 from tests.harness import wait_for
+from tests.marks import slow_cases
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def build(site, cv):
     return build
 
 
-@pytest.mark.parametrize("what", ["operator", "worker", "all"])
+@pytest.mark.parametrize("what", ["operator", *slow_cases("worker", "all")])
 def test_what_is_evicted_does_not_come_from_cache_from(site, cv, build, what):
     build(FARM_STORE=(trusted := site.folder / "trusted"))
     site.env["FARM_CACHE_FROM"] = str(trusted)
@@ -180,7 +181,7 @@ def test_no_mix_of_builds_evictions_copies_sweeps_damage_and_outages_gives_an_ev
     assert tiers.seen["built", False] and tiers.seen["cached", False] + tiers.seen["cached", True]
 
 
-@pytest.mark.parametrize("mirror_kind", ["folder", "bucket"])
+@pytest.mark.parametrize("mirror_kind", ["folder", *slow_cases("bucket")])
 def test_a_mirror_that_is_refreshed_drops_what_was_evicted_and_takes_what_replaced_it(
     site, bucket, cv, build, mirror_kind
 ):

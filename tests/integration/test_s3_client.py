@@ -16,6 +16,7 @@ from farm.system import s3_client
 from farm.system.retrying import Unavailable
 from farm.system.s3_client import S3Client
 from tests.bucket import BucketServer
+from tests.marks import slow_cases
 
 
 def put(url):
@@ -88,7 +89,7 @@ def test_a_lasting_refusal_gets_its_own_advice_and_is_not_waited_out(bucket, sta
     assert not isinstance(raised.value, Unavailable) and "xyzzy" not in str(raised.value)
 
 
-@pytest.mark.parametrize("status", [200, 204, 302, 403, 404])
+@pytest.mark.parametrize("status", [200, *slow_cases(204, 302, 403, 404)])
 @pytest.mark.parametrize("body", [b"", b"<html><p>Sign in</html>", b'{"error": 1}', b"<Error/>"])
 def test_a_server_that_is_no_s3_service_is_no_bug_in_farm(site, bucket, monkeypatch, status, body):
     class Anything(http.server.BaseHTTPRequestHandler):
