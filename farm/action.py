@@ -167,6 +167,8 @@ class Result(Frozen):
     key_pack: Digest | None = None
     # Evictions void it by this time. It counts as made when its build had last read them.
     made_at: FiniteFloat = 0
+    # By worker, that time of its oldest tiling key that came from a cache. A void key voids the result too.
+    keys_made_at: dict[str, FiniteFloat] = {}
 
     @property
     def makers(self) -> set[str]:

@@ -13,8 +13,8 @@ _KEY = "limit"
 class SavedLimit(BaseModel):
     version: Literal[1] = 1
     size: int
-    # Each of these may replace those before it. A setting may also raise what a setting has given.
-    given_by: Literal["default", "setting", "command"]
+    # `farm cache limit` has given it. Any other limit may be raised by a setting.
+    is_fixed: bool = False
 
 
 def saved_limit(store: Store) -> SavedLimit | None:
@@ -32,11 +32,10 @@ def has_limit(store: Store, wanted: WantedLimit) -> bool:
 def limit_of(store: Store, wanted: WantedLimit, used: int) -> SavedLimit | None:
     """None if it has none, or if a default would have to shrink a store that has had another so far."""
     if wanted.size is None:
-        return saved if (saved := saved_limit(store)) and saved.given_by == "command" else None
-    own = SavedLimit(size=wanted.size, given_by="default" if wanted.is_default else "setting")
+        return saved if (saved := saved_limit(store)) and saved.is_fixed else None
+    own = SavedLimit(size=wanted.size)
     if not wanted.is_shared:
         return own
     if not (saved := saved_limit(store)):
         return None if wanted.is_default and used > wanted.size else own
-    gives_way = saved.given_by == "default" or (saved.given_by == "setting" and saved.size < wanted.size)
-    return own if gives_way and not wanted.is_default else saved
+    return own if wanted.size > saved.size and not (wanted.is_default or saved.is_fixed) else saved

@@ -50,7 +50,14 @@ def sweep_to_its_limit(services: Services, warn: Callable[[str], None]) -> tuple
         chosen = _agree_on_limit(store, wanted, used, warn) if has_limit(store, wanted) else math.inf
         return chosen
 
-    return sweep(store, services.records, choose), chosen
+    return sweep_configured_store(services, choose), chosen
+
+
+def sweep_configured_store(services: Services, limit_for: Callable[[int], float]) -> Swept:
+    swept = sweep(services.configured_store, services.records, limit_for)
+    if services.bucket and swept.removed:
+        services.bucket.renew_id()
+    return swept
 
 
 def _agree_on_limit(store: Store, wanted: WantedLimit, used: int, warn: Callable[[str], None]) -> float:

@@ -35,6 +35,7 @@ class BucketServer:
         # Seconds before each answer; a status with which to refuse all; seconds that its clock is ahead.
         self.delay, self.failure, self.ahead = 0, None, 0
         self.failure_code, self.writer_key = "SlowDown", WRITER["AWS_ACCESS_KEY_ID"]
+        self.fails = lambda method, name: True
         # The first is called before a request's body is read.
         self.on_request = lambda method, name: None
         self.on_answer = lambda method, name, size: None
@@ -105,7 +106,7 @@ class BucketServer:
         self.requests[method] += 1
         self.requests_for[request["PATH_INFO"].partition("/v1/")[2].partition("/")[0]] += 1
         self._closed.wait(self.delay)
-        if self.failure:
+        if self.failure and self.fails(method, name):
             return refuse(self.failure, self.failure_code)
         if not may_write and not (is_object and method in ("GET", "HEAD")):
             return refuse(403, "AccessDenied")

@@ -18,19 +18,21 @@ class StoreCheck:
         self._services = Services(settings.impatient())
         self._settings = settings
         self.problem = ""
+        self._failing_since = 0.0
 
     def start(self) -> None:
         def forever() -> None:
             ticks = 0
             while True:
-                if ticks % (CHECK_AGAIN_TICKS if self.problem else CHECK_EVERY_TICKS) == 0:
-                    self.fails()
+                if ticks % (CHECK_AGAIN_TICKS if self._failing_since else CHECK_EVERY_TICKS) == 0:
+                    self.fails(has_waited=False)
                 time.sleep(self._settings.tick)
                 ticks += 1
 
         threading.Thread(target=forever, name="store check", daemon=True).start()
 
-    def fails(self) -> bool:
+    def fails(self, *, has_waited: bool = True) -> bool:
+        """Builds wait out an outage. So it counts only after the grace, for which a step `has_waited`."""
         try:
             store = self._services.carrier
             # A sweep can take the file at any time, but hardly three in a row.
@@ -39,13 +41,17 @@ class StoreCheck:
                     f"{store.backend.address} does not give back what was written. Check its rights."
                 )
         except FarmError as error:
+            settings = self._settings
+            grace = settings.bucket_grace if self._services.bucket else settings.redis_grace
+            self._failing_since = self._failing_since or time.monotonic()
+            may_pass = not (has_waited or self.problem) and time.monotonic() < self._failing_since + grace
             # While the board's own Redis is away or full, every build says so itself.
-            is_board = self._settings.store_place == self._settings.board_url
-            self.problem = (
-                "" if is_board and isinstance(error, Unavailable) else f"cannot use its store: {error}"
+            is_excused = isinstance(error, Unavailable) and (
+                may_pass or settings.store_place == settings.board_url
             )
+            self.problem = "" if is_excused else f"cannot use its store: {error}"
         else:
-            self.problem = ""
+            self.problem, self._failing_since = "", 0
         return bool(self.problem)
 
 

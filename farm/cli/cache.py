@@ -12,16 +12,18 @@ from farm.cli.common.options import echo_json
 from farm.cli.common.sweeps import report_sweep
 from farm.cli.evict import evict
 from farm.errors import FarmError, InputError
+from farm.report.tables import moment
 from farm.services import Services
 from farm.settings import NOT_A_STORE, is_broken_url, place_of
 from farm.store.backend import UNFINISHED, Namespace
 from farm.store.copying import StoreCopy
-from farm.store.evictions import Evictions
+from farm.store.evictions import EVERYTHING
 from farm.store.packs import PACK_NAMESPACES, PACKED_NAMESPACES
-from farm.store.sweeping import sweep
+from farm.store.reader import StoreReader
+from farm.store.store import Store
 from farm.store_limit import SavedLimit, limit_of, save_limit
 from farm.system.text import counted, printable, size
-from farm.upkeep import sweep_beside_bucket, sweep_to_its_limit
+from farm.upkeep import sweep_beside_bucket, sweep_configured_store, sweep_to_its_limit
 
 
 @click.group("cache")
@@ -99,13 +101,12 @@ def gc(**flags: Any) -> None:
     sweep_beside_bucket(services)
     if flags["store_limit"]:
         limit: float = settings.store_limit
-        swept = sweep(store, services.records, lambda _: limit)
+        swept = sweep_configured_store(services, lambda _: limit)
     else:
         swept, limit = sweep_to_its_limit(
             services, lambda text: click.echo(f"warning: {printable(text)}", err=True)
         )
-    # This repairs a damaged list.
-    store.add_evictions(Evictions())
+    store.repaired_evictions()
     if (bucket := services.bucket) and not any(map(store.names, PACKED_NAMESPACES)):
         bucket.set_loose_entries(has_some=False)
     report_sweep(swept, limit, flags)
@@ -128,15 +129,18 @@ def set_limit(given: str) -> None:
     address = services.configured_store.backend.address
     if not settings.store_is_shared:
         raise InputError(f"{address} is this user's own store. Set store_limit for it.")
-    save_limit(services.configured_store, SavedLimit(size=limit, given_by="command"))
+    save_limit(services.configured_store, SavedLimit(size=limit, is_fixed=True))
     click.echo(f"Builds will keep {address} within {size(limit)}.")
 
 
 @command.command("copy")
 @click.argument("source", metavar="FROM")
 @click.argument("target", metavar="TO")
+@click.option(
+    "--evict-older", is_flag=True, help="Let an `evict --all` of FROM hold for a TO that is no mirror."
+)
 @options.as_json
-def copy(source: str, target: str, as_json: bool) -> None:
+def copy(source: str, target: str, evict_older: bool, as_json: bool) -> None:
     """Copy what the store TO lacks from the store FROM. Each is a folder, a Redis URL or s3://BUCKET/PREFIX.
 
     \b
@@ -153,6 +157,8 @@ def copy(source: str, target: str, as_json: bool) -> None:
     old.check_exists()
     services = Services(settings.model_copy(update={"store": SecretStr(target)}))
     new = services.configured_store.backend
+    if not evict_older:
+        _check_eviction_of_all(Store(old), services.configured_store)
     done = StoreCopy(old, services.bucket_writer or services.configured_store, settings.home).run()
     had = f", which had {done.already_there:,}" if done.already_there else ""
     corrupt = f" Left out as corrupt: {done.corrupt:,}." if done.corrupt else ""
@@ -163,6 +169,18 @@ def copy(source: str, target: str, as_json: bool) -> None:
             "Check that store, and run this again."
         )
     click.echo(json.dumps(dataclasses.asdict(done)) if as_json else said)
+
+
+def _check_eviction_of_all(source: Store, target: Store) -> None:
+    """It is meant for a mirror. A store that has only builds of its own would lose its cache by accident."""
+    at = StoreReader(source.backend).evictions().times.get(EVERYTHING, 0)
+    if at <= target.repaired_evictions().times.get(EVERYTHING, 0):
+        return
+    if (builds := set(target.names("builds"))) and builds.isdisjoint(source.names("builds")):
+        raise InputError(
+            f"All of {source.backend.address} was evicted at {moment(at)}, so a copy would void all older "
+            f"entries of {target.backend.address}. Pass --evict-older if you want that."
+        )
 
 
 command.add_command(evict)

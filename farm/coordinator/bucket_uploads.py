@@ -1,6 +1,5 @@
 """Queues the uploads of a build's results, keys, inputs and journal, and tells which have failed."""
 
-import itertools
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,11 +15,12 @@ from farm.store.bucket_writer import BucketWriter
 from farm.store.evictions import Evictions
 from farm.store.history import History
 from farm.store.journals import save_ended
-from farm.store.pack_notes import is_unsaved
+from farm.store.pack_notes import is_unsaved, waiting_key_packs
 from farm.store.packs import pack_of
 from farm.store.snapshot import Snapshot
 from farm.store.upload_queue import Upload, UploadQueue
 from farm.system.content import Content
+from farm.system.retrying import tolerating
 from farm.system.text import counted, listed
 from farm.system.threads import TIDYING_SECONDS
 
@@ -67,6 +67,8 @@ class BucketUploads:
         self._queued_inputs: set[str] = set()
         self._written: set[tuple[str, str]] = set()
         self._evictions = Evictions()
+        self._warn, self._has_given_up = warn, False
+        self._keys_sought_at = time.time()
 
     # For the build's loop
 
@@ -118,6 +120,8 @@ class BucketUploads:
         for name, since in list(self._unqueued.items()):
             if time.monotonic() > since + MAX_WAIT_SECONDS:
                 self._add_results(name)
+        if time.time() > self._keys_sought_at + MAX_WAIT_SECONDS:
+            self._add_keys_of_running_kernels()
         evictions, bucket = self._services.caches.evictions, self._services.caches.sources.bucket
         if bucket and not self._evictions.includes(known := evictions.recorded):
             self._evictions, is_new = known, evictions.has_added
@@ -132,6 +136,7 @@ class BucketUploads:
             self.save_target(target)
         for name in list(self._unqueued):
             self._add_results(name)
+        self._add_keys_of_running_kernels()
         self.tick()
         self._queue.try_again()
         try:
@@ -149,18 +154,31 @@ class BucketUploads:
         save = partial(save_ended, self._writer.store, journal)
         self._queue.add("journal", Upload(save, "this build's journal"))
         try:
-            self._queue.finish(TIDYING_SECONDS if is_hurried else None)
+            self._wait(lambda: is_hurried, lambda _: None)
         finally:
             journal.build.not_saved = self.not_saved()
 
     def _wait(self, is_hurried: Callable[[], bool], say: Callable[[str], None]) -> None:
-        for ticks in itertools.count(1):
-            if self._queue.finish(TIDYING_SECONDS):
-                return
+        """For as long as the bucket goes on answering."""
+        began, has_told = time.monotonic(), False
+        while not (self._has_given_up or self._queue.finish(min(TIDYING_SECONDS, self._patience))):
+            silence = time.monotonic() - max(began, self._writer.bucket.answered_at or 0)
             if is_hurried():
                 return
-            if ticks == 1:
+            if silence >= self._patience:
+                self._has_given_up = True
+                self._warn(f"{self._address} has not answered for {silence:.0f} s. Check the service.")
+            elif not has_told:
+                has_told = True
                 say(f"Waiting for {counted(len(self._queue.unfinished), 'upload')} to {self._address}.")
+
+    @property
+    def _patience(self) -> float:
+        """A bucket that has never answered is not waited for as one that has stopped is."""
+        settings = self._services.settings
+        return max(
+            settings.cache_from_timeout, settings.bucket_grace if self._writer.bucket.answered_at else 0
+        )
 
     def not_saved(self) -> list[str]:
         names: dict[str, set[str]] = defaultdict(set)
@@ -183,6 +201,14 @@ class BucketUploads:
         self._queue.add(
             name, Upload(save, "the tiling keys of", target, partial(is_unsaved, self._tier, name))
         )
+
+    def _add_keys_of_running_kernels(self) -> None:
+        """The embedded worker has noted them, and no outcome has named them."""
+        since, self._keys_sought_at = self._keys_sought_at, time.time()
+        if self._sent and not self._services.is_remote:
+            with tolerating("The tiling keys of running kernels were not saved", self._warn):
+                for name in waiting_key_packs(self._tier, since):
+                    self._add_keys(name, "unfinished kernels")
 
     def _add_inputs(self, step: Step, sent: _Sent) -> None:
         """They are only for `farm repro`."""
@@ -210,7 +236,8 @@ class BucketUploads:
         saved = self._writer.save_results(self._tier, name, results, files, origins)
         if saved.has_written or saved.was_old:
             self._written.add(target)
-            for key_pack in {result.key_pack for result in results.values() if result.key_pack}:
+        for key_pack in {result.key_pack for result in results.values() if result.key_pack}:
+            if saved.has_written or saved.was_old or is_unsaved(self._tier, key_pack):
                 self._add_keys(key_pack, target[1], is_old=saved.was_old)
 
     def _save_inputs(self, name: str, *, anew: bool) -> None:

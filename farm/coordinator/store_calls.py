@@ -68,7 +68,7 @@ class Lookup:
 
     def look_up(self, work: Sequence[tuple[Step, Action]]) -> list[Hit | Miss]:
         self._history.load({(step.target.history_scope, step.target.name) for step, _ in work})
-        self._evict({subject_of(action) for step, action in work if step.cache == "refresh"})
+        self._evict([action for step, action in work if step.cache == "refresh"])
         evictions = self._caches.evictions.current()
         # An action with a fingerprint has its key completed, and looked up, on the worker.
         queries = {
@@ -84,12 +84,14 @@ class Lookup:
         self._reasons.load((self._past(step), step.name) for step in explained if not hits.get(step))
         return [hits.get(step) or self._miss(step, action) for step, action in work]
 
-    def _evict(self, subjects: set[str]) -> None:
+    def _evict(self, actions: Sequence[Action]) -> None:
         """At once, so that old results are gone however the build ends. A second mark would void the new."""
-        if new := subjects - self._replaced:
+        if new := set(map(subject_of, actions)) - self._replaced:
             self._replaced |= new
+            # They may be from a clock that is ahead.
+            old = filter(None, self._caches.look_up(list(map(Query.of, actions)), copy=False))
             with self._caches.sources.tolerating("The old results were not evicted"):
-                self._caches.evictions.add(new)
+                self._caches.evictions.add(new, max((hit.result.made_at for hit in old), default=0))
 
     def _miss(self, step: Step, action: Action) -> Miss:
         if step.cache != "use" or step.needs.is_auxiliary:

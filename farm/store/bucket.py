@@ -55,6 +55,7 @@ class BucketBackend:
         self.label: BucketLabel | None = None
         self._label_is_due = 0.0
         self._keeping_label = threading.RLock()
+        self._label_failure: tuple[float, FarmError] | None = None
         self._seconds_ahead = 0.0
         self._can_renew = True
 
@@ -79,6 +80,14 @@ class BucketBackend:
     def set_loose_entries(self, *, has_some: bool) -> None:
         if (label := self.label_for_writing()).has_loose_entries != has_some:
             self._write_label(BucketLabel(id=label.id, has_loose_entries=has_some))
+
+    @property
+    def answered_at(self) -> float | None:
+        return self._client.answered_at
+
+    def renew_id(self) -> None:
+        """For when packs were removed. Local tiers then no longer take theirs for saved."""
+        self._write_label(self.label_for_writing().model_copy(update={"id": secrets.token_hex(8)}))
 
     def clock(self) -> float:
         """The bucket's time, as far as the label's answer told it. It costs no request."""
@@ -230,14 +239,16 @@ class BucketBackend:
         read, answer = partial(self._if_present, "get_object", self._label_name, may_be_hidden=False), None
         with contextlib.suppress(Refused):
             answer = read()
-        # A store may be a folder that another program has uploaded. Or its first writer has just begun.
         has_objects = bool(answer or self._first_object().get("Contents"))
+        # Its first writer may just have begun.
         answer, self._may_read = answer or (read() if has_objects else None), True
         if not answer:
-            self.label, self._label_is_due = (
-                BucketLabel(id="", has_loose_entries=True) if has_objects else None,
-                0,
+            # It may be a folder that another program has uploaded. farm puts no loose history in a bucket.
+            is_loose = has_objects and bool(self._first_object("history/").get("Contents"))
+            self.label = (
+                BucketLabel(id=secrets.token_hex(8), has_loose_entries=is_loose) if has_objects else None
             )
+            self._label_is_due = 0
             return
         try:
             self.label = BucketLabel.model_validate_json(answer["Body"])
@@ -249,19 +260,29 @@ class BucketBackend:
 
     def _keep_label(self) -> None:
         """A writer makes the label, and keeps it from aging."""
+        began = time.monotonic()
         with self._keeping_label:
-            if self.clock() >= self._label_is_due:
-                self._read_label()
-            if self.clock() >= self._label_is_due:
-                self._write_label(self.label or BucketLabel(id=secrets.token_hex(8), has_loose_entries=False))
+            if self._label_failure and self._label_failure[0] > began:
+                # Or each thread would wait out the same outage in its turn.
+                raise self._label_failure[1]
+            try:
+                if self.clock() >= self._label_is_due:
+                    self._read_label()
+                if self.clock() >= self._label_is_due:
+                    self._write_label(
+                        self.label or BucketLabel(id=secrets.token_hex(8), has_loose_entries=False)
+                    )
+            except FarmError as error:
+                self._label_failure = time.monotonic(), error
+                raise
 
     def _write_label(self, label: BucketLabel) -> None:
         answer = self._call("put_object", Key=self._label_name, Body=label.model_dump_json().encode())
         self.label, self._seconds_ahead = label, _date_of(answer) - time.time()
         self._label_is_due = self.clock() + LABEL_SECONDS
 
-    def _first_object(self) -> Answer:
-        return self._call("list_objects", Prefix=self._root, MaxKeys=1)
+    def _first_object(self, within: str = "") -> Answer:
+        return self._call("list_objects", Prefix=self._root + within, MaxKeys=1)
 
     def _objects(self, prefix: str) -> Iterator[Answer]:
         after: dict[str, str] = {}

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, FiniteFloat, ValidationError
 
-from farm.action import Action, digest_of
+from farm.action import Action, Result, digest_of
 from farm.errors import FarmError
 
 EVERYTHING = "all"
@@ -87,6 +87,13 @@ class Evictions:
         own = set(map(worker_subject, makers))
         return any(
             made_at < at for subject, at in self.times.items() if subject in own or not _is_worker(subject)
+        )
+
+    def voids_result(self, result: Result) -> bool:
+        """Likewise."""
+        return bool(self.times) and (
+            self.voids(result.made_at, result.makers)
+            or any(self.voids(at, [worker]) for worker, at in result.keys_made_at.items())
         )
 
     def general(self) -> "Evictions":

@@ -81,6 +81,7 @@ class BucketJournals:
                 listing = in_background(partial(self._backend.entries, "builds"))
                 self._ids = [entry.key for entry in listing.result(self._timeout)]
             except (FarmError, concurrent.futures.TimeoutError) as error:
+                self._ids = []
                 log.warning("builds_not_listed", store=self.address, cause=str(error) or "It is too slow.")
             self._listed_at = time.monotonic()
         return self._ids
@@ -165,7 +166,7 @@ class Journals:
             matches = [known for known in ids if name and name in known]
             if len(matches) > 1:
                 raise InputError(f"{name!r} fits several builds: {', '.join(matches[:5])}. Give more of it.")
-            records = list(filter(None, self.records(matches)))
+            records = list(filter(None, self._load(BuildRecord, "builds", matches, is_over=True)))
         if not records:
             raise InputError(
                 f"No build {name!r} is in the store at {self.address}."
@@ -199,7 +200,11 @@ class Journals:
         return (self._bucket or self._store.backend).address
 
     def records(self, ids: Sequence[str]) -> list[BuildRecord | None]:
-        return self._load(BuildRecord, "builds", ids, is_over=True)
+        """For a list, which shows this host's builds even while the bucket fails."""
+        try:
+            return self._load(BuildRecord, "builds", ids, is_over=True)
+        except FarmError:
+            return self._load(BuildRecord, "builds", ids, is_over=False)
 
     def _load(
         self, model: type[Model], namespace: Namespace, keys: Sequence[str], *, is_over: bool

@@ -66,9 +66,7 @@ class KnownEvictions:
             except Unavailable:
                 raise
             except FarmError:
-                # A damaged list is made again from its copies.
-                self._own.add_evictions(Evictions())
-                return self._own.evictions()
+                return self._own.repaired_evictions()
         return None
 
     def _of(self, sources: Sequence[Source], action: Action | None = None) -> Evictions:

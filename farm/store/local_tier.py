@@ -10,6 +10,8 @@ from farm.store.backend import Backend, Namespace
 from farm.store.packs import read_pack, small_files_in
 from farm.store.store import Store
 from farm.system.content import Content
+from farm.system.logging import log
+from farm.system.retrying import tolerating
 
 if TYPE_CHECKING:
     from farm.store.bucket import BucketBackend
@@ -25,6 +27,10 @@ def tier_folder(home: Path, bucket_url: str) -> Path:
     return home / TIERS / digest_of(repr([bucket_url.rstrip("/"), *service]).encode())[:16]
 
 
+def _log(text: str) -> None:
+    log.info("tier_failed", cause=text)
+
+
 class FetchingTier(Store):
     """For a farm's submitter, and for looking at builds that have run elsewhere."""
 
@@ -35,14 +41,21 @@ class FetchingTier(Store):
     def contents(
         self, namespace: Namespace, keys: Sequence[str], *, as_use: bool = False
     ) -> Iterator[Content | None]:
-        if namespace == "blobs" and (lacking := self.missing(keys)):
-            self._open()
-            self.copy_from(self._bucket, "blobs", list(lacking))
-        return super().contents(namespace, keys, as_use=as_use)
+        if namespace != "blobs":
+            return super().contents(namespace, keys, as_use=as_use)
+        lacking = set(keys)
+        # If the tier is full or cannot be written, the bucket still has them.
+        with tolerating("Files were not kept on this host", _log):
+            if lacking := self.missing(keys):
+                self._open()
+                self.copy_from(self._bucket, "blobs", list(lacking))
+            lacking = set()
+        remote = self._bucket.contents("blobs", [key for key in keys if key in lacking])
+        local = super().contents("blobs", [key for key in keys if key not in lacking])
+        return (next(remote if key in lacking else local) for key in keys)
 
     def put(self, *contents: bytes) -> list[str]:
-        self._bucket.put(*contents)
-        return super().put(*contents)
+        return self._bucket.put(*contents)
 
     def fetch_from_pack(self, digests: Iterable[str], pack: str) -> None:
         """The pack's other files come too."""

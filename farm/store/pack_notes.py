@@ -10,6 +10,7 @@ from farm.errors import FarmError
 from farm.store.backend import BucketLabel
 from farm.store.sources import Source
 from farm.store.store import Store
+from farm.system.files import SETTLED_SECONDS
 
 
 class PackNote(BaseModel):
@@ -53,6 +54,15 @@ def is_unsaved(tier: Store, pack: str, members: Mapping[str, float] = {}) -> boo
         if note := read_note(tier, pack):
             return note.waits or not note.covers(members)
     return bool(members)
+
+
+def waiting_key_packs(tier: Store, noted_since: float) -> list[str]:
+    """Only a note of tiling keys is written before its pack is saved."""
+    names = [
+        one.key for one in tier.backend.entries("pack-notes") if one.used >= noted_since - SETTLED_SECONDS
+    ]
+    notes = zip(names, tier.load_models(PackNote, "pack-notes", names), strict=True)
+    return [name for name, note in notes if note and note.waits]
 
 
 def note_found(tier: Store, source: Source, pack: str, found: PackNote, written_at: float) -> None:

@@ -35,10 +35,7 @@ class Query(NamedTuple):
     def among(self, results: Mapping[str, Result | None]) -> list[Result]:
         """Those that hold for it, the best first."""
         found = filter(None, map(results.get, dict.fromkeys(self.keys)))
-        return [one for one in found if not (self.evictions.times and self._voids(one))]
-
-    def _voids(self, result: Result) -> bool:
-        return self.evictions.voids(result.made_at, result.makers)
+        return [one for one in found if not self.evictions.voids_result(one)]
 
 
 class MissingBlob(FarmError):

@@ -20,7 +20,8 @@ from farm.system.text import counted
 PAUSE_MINUTES, OWN_PAUSE_MINUTES = 10, 1
 # An eviction on another host is heard of within this time.
 EVICTIONS_SECONDS = 30
-PACKS_AT_ONCE = 12
+# At the slowest rate that a source may have, this many first chunks still arrive in time.
+PACKS_AT_ONCE = 8
 MAX_CORRUPT_ENTRIES = 20
 LONG_WAIT_SECONDS = 120
 

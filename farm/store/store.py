@@ -35,8 +35,11 @@ class Store(StoreReader):
     def put_results(self, results: Iterable[tuple[Action, Result]]) -> None:
         self.save_each("results", ((action.cache_keys.of(one), one.encode()) for action, one in results))
 
-    def add_evictions(self, new: Evictions) -> None:
-        """Each writer also saves a copy under a name of its own, so that none can undo another's marks."""
+    def add_evictions(self, new: Evictions) -> Evictions:
+        """Each writer also saves a copy under a name of its own, so that none can undo another's marks.
+
+        Returns all that the store then has.
+        """
         for _ in range(MAX_EVICTION_ROUNDS):
             names = self.names("evictions")
             found = {}
@@ -47,12 +50,16 @@ class Store(StoreReader):
             # A copy that has just vanished was replaced by one that is not in the listing.
             is_whole = len(found) == len(names) or names == self.names("evictions")
             if is_whole and found.get(LATEST_EVICTIONS, Evictions()).includes(new):
-                return
+                return new
             own = digest_of(data := new.encode())
             self.save("evictions", {own: data})
             self.save("evictions", {LATEST_EVICTIONS: data})
             self.backend.remove("evictions", list(found.keys() - {own, LATEST_EVICTIONS}))
         raise FarmError(f"The evictions in {self.backend.address} keep changing. Try again.")
+
+    def repaired_evictions(self) -> Evictions:
+        """A damaged list is made again from its copies."""
+        return self.add_evictions(Evictions())
 
     def names(self, namespace: Namespace) -> list[str]:
         return sorted(one.key for one in self.backend.entries(namespace) if not one.key.endswith(UNFINISHED))

@@ -55,10 +55,14 @@ class UploadQueue:
     def wait_for(self, place: Hashable) -> FarmError | None:
         """Until it has been tried, or the bucket is known to be away. Returns why it is not saved."""
         with self._changed:
-            self._changed.wait_for(lambda: place not in self._running and not self._will_start(place))
+            while place in self._running or self._will_start(place):
+                if place not in self._running:
+                    # It may have been added during a pause that has ended since.
+                    self._start()
+                self._changed.wait()
             return self._failure if place in self._failed or place in self._waiting else None
 
-    def finish(self, patience: float | None = None) -> bool:
+    def finish(self, patience: float) -> bool:
         """Says whether nothing runs any more."""
         with self._changed:
             return self._changed.wait_for(lambda: not self._threads, patience)

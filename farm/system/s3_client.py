@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 import threading
+import time
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
@@ -80,6 +81,8 @@ class S3Client(RetryingClient):
         # These libraries' debug lines show the credentials.
         for library in ("botocore", "urllib3"):
             logging.getLogger(library).setLevel(logging.CRITICAL)
+        # When the service last gave an answer, other than "not now".
+        self.answered_at: float | None = None
         self._connection: _Connection | None = None
         self._connecting = threading.Lock()
         self._large_bodies = threading.Semaphore(LARGE_BODIES_AT_ONCE)
@@ -104,6 +107,7 @@ class S3Client(RetryingClient):
         except Exception as error:
             subject = f"{self.address} at {redact_url(client.meta.endpoint_url)}"
             raise self._explain(error, subject, operation) from None
+        self.answered_at = time.monotonic()
         return answer
 
     def _explain(self, error: Exception, subject: str, operation: str) -> FarmError:
@@ -138,6 +142,7 @@ class S3Client(RetryingClient):
         code = "AccessDenied" if code == "403" else ascii(code or status)[:60].strip("'")
         if status in s3_errors.PASSING_STATUSES or code in s3_errors.PASSING_CODES:
             return Unavailable(f"{subject} is failing ({code}). Check the service.")
+        self.answered_at = time.monotonic()
         fix = s3_errors.fix_for(code, status)
         return Refused(f"{subject} refused {operation} ({code}). {fix}.", status, code)
 

@@ -6,11 +6,13 @@ import pytest
 
 from farm.services import Services
 from farm.settings import Settings
+from farm.system import s3_client
 from tests.bucket import WRITER
 from tests.faults.farm_under_test import ONE, THREE, TWO
 from tests.harness import wait_for
 from tests.large_files import MB, enlarge_library
 from tests.marks import slow_cases
+from workers.store_check import StoreCheck
 
 
 def test_a_worker_pauses_while_its_credentials_are_refused_and_reads_them_again(site, bucket, farm, gate):
@@ -31,6 +33,15 @@ def test_a_worker_pauses_while_its_credentials_are_refused_and_reads_them_again(
     save(bucket.writer_key)
     farm.finish(build, ONE)
     assert farm.paused("a") == ""
+
+
+def test_an_outage_pauses_a_worker_only_once_builds_have_stopped_waiting_for_it(site, bucket, monkeypatch):
+    monkeypatch.setattr(s3_client, "ATTEMPTS", 1)
+    check = StoreCheck(Settings(store=bucket.url, redis_url="redis://127.0.0.1:1", home=site.folder / "home"))
+    bucket.failure = 503
+    assert not check.fails(has_waited=False) and check.fails() and check.fails(has_waited=False)
+    bucket.failure = None
+    assert not check.fails()
 
 
 @pytest.mark.parametrize(

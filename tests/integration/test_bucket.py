@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import threading
 
 import pytest
@@ -132,6 +133,47 @@ def test_a_build_goes_on_without_its_bucket_and_the_next_one_saves_what_it_could
     bucket.failure = None
     assert build("first")["not_saved"] == [] and len(bucket.names("key-packs")) == 4
     assert build("second")["counts"]["cached"] == 4
+
+
+def test_keys_that_alone_were_not_saved_are_saved_by_the_next_build(bucket, build):
+    bucket.failure, bucket.fails = 403, lambda method, name: method == "PUT" and "/key-packs/" in name
+    bucket.failure_code = "AccessDenied"
+    assert build("first", ops=ONE)["not_saved"] == [f"the tiling keys of {ONE}"]
+    bucket.failure = None
+    assert build("first", ops=ONE)["not_saved"] == [] and bucket.names("key-packs")
+
+
+def test_a_bucket_that_hangs_from_the_start_is_not_waited_for(bucket, start):
+    bucket.delay = 3600
+    build = start("first", ops=ONE, FARM_CACHE_FROM_TIMEOUT=0.5, FARM_BUCKET_GRACE=3600).wait()
+    assert f"the results of {ONE}" in build.json["not_saved"] and "has not answered" in build.stderr
+
+
+@pytest.mark.slow
+def test_an_interrupted_build_saves_the_keys_that_a_running_kernel_has(site, bucket, cv, start):
+    cv.control({"match": ".", "key": 4, "do": "hang"})
+    build = start("first", "-j", 4, ops="ROIAlignGrad")
+    wait_for(lambda: len(list(site.folder.glob("first/buckets/*/v1/keys/*/[!.]*"))) >= 3)
+    build.signal(signal.SIGINT)
+    not_saved = build.wait(130).json["not_saved"]
+    assert bucket.names("key-packs") or "the tiling keys of unfinished kernels" in not_saved
+
+
+@pytest.mark.slow
+def test_what_a_sweep_has_removed_is_saved_again_from_a_warm_tier(site, build):
+    build("first", ops=ONE)
+    site.farm("cache", "gc", "--limit", 0)
+    build("first", ops=ONE)
+    assert build("second", ops=ONE)["counts"]["cached"] == 1
+
+
+@pytest.mark.slow
+def test_a_farm_builds_although_the_submitters_tier_cannot_be_written(site, bucket, cv, build):
+    site.redis()
+    site.worker("a", "--soc", cv.soc)
+    (tier := tier_folder(site.folder / "first", bucket.url) / "v1").mkdir(parents=True)
+    (tier / "blobs").touch()
+    assert build("first", ops=ONE)["not_saved"] == [f"the results of {ONE}"]
 
 
 @pytest.mark.slow

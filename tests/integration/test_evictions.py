@@ -15,6 +15,7 @@ from tests.cv_tree import CvTree
 from tests.faults.farm_under_test import ONE, THREE, TWO
 from tests.faults.gate import Gate
 from tests.harness import wait_for
+from tests.job_files import contents, output_of, shell, write_jobs
 from tests.marks import slow_cases
 
 
@@ -63,6 +64,39 @@ def test_a_no_cache_build_that_fails_leaves_no_old_result_even_of_kernels_that_d
     build("--no-cache", "-j", 1, ops=THREE, code=1)
     cv.control()
     assert build(ops=THREE) == (0, 0)
+
+
+def test_a_result_that_was_linked_from_evicted_keys_is_void_too(site, cv, build):
+    build(ops=THREE, FARM_STORE=(unaware := site.folder / "unaware"))
+    site.farm("cache", "evict", THREE, "--tree", cv.tree)
+    cv.relink()
+    assert build(ops=THREE, FARM_STORE=unaware) == (0, 12)
+    assert build(ops=THREE, FARM_CACHE_FROM=unaware) == (0, 0)
+
+
+def test_no_cache_replaces_a_result_from_a_clock_that_was_ahead(site):
+    def made(*flags, **env):
+        site.farm("run", jobs, *flags, **env)
+        return contents(output_of(jobs), "made")
+
+    (site.folder / "sitecustomize.py").write_text(
+        "import time\nnow = time.time\ntime.time = lambda: now() + 300"
+    )
+    jobs = write_jobs(
+        site.folder / "jobs/jobs.toml", shell("make", "date +%N > made", outputs=["made"], cache=True)
+    )
+    assert made(PYTHONPATH=site.folder) != made("--no-cache") == made()
+
+
+@pytest.mark.slow
+def test_a_copy_does_not_void_another_store_by_accident(site, build):
+    build(FARM_STORE=(team := site.folder / "team"))
+    site.farm("cache", "evict", "--all")
+    build(ops=ONE)
+    assert "--evict-older" in site.farm("cache", "copy", site.folder / "home/store", team, code=2).stderr
+    assert build(FARM_STORE=team) == (2, 0)
+    site.farm("cache", "copy", site.folder / "home/store", team, "--evict-older")
+    assert build(FARM_STORE=team) == (0, 0)
 
 
 class Tiers:
@@ -140,7 +174,7 @@ class Tiers:
     def copy(self):
         places = [("bucket", self.bucket.url), ("mirror", self.mirror)]
         (source, source_place), (target, target_place) = self.random.choice([places, places, places[::-1]])
-        self.site.farm("cache", "copy", source_place, target_place)
+        self.site.farm("cache", "copy", source_place, target_place, "--evict-older")
         self.heard[target] |= self.heard[source]
 
     def sweep(self):

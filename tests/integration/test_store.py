@@ -7,6 +7,7 @@ import pytest
 
 from farm.action import Action, File, Result, digest_of
 from farm.errors import FarmError
+from farm.journal import BuildRecord, Journal
 from farm.services import Services
 from farm.settings import Settings
 from farm.store import pins, sweeping
@@ -14,6 +15,7 @@ from farm.store.backend import CHUNK_BYTES, UNFINISHED
 from farm.store.copying import Copied, StoreCopy
 from farm.store.directory import DirectoryBackend
 from farm.store.evictions import Evictions
+from farm.store.journals import save_ended
 from farm.store.pins import Pin
 from farm.store.reader import MissingBlob, Query, StoreReader
 from farm.store.redis import RedisBackend
@@ -271,6 +273,19 @@ def test_writers_at_once_lose_none_of_each_others_evictions(services, place, sto
         StoreReader(store.backend).evictions()
     store.add_evictions(Evictions())
     assert len(store.evictions().times) == 8 and len(store.names("evictions")) == 2
+
+
+def test_a_list_of_builds_shows_this_hosts_while_its_bucket_fails(site, bucket):
+    services = Services(Settings(store=bucket.url, home=site.folder / "home"), only_reads=True)
+    for store, name in {
+        services.records: "20270101-000000-aa",
+        services.configured_store: "20270101-000000-bb",
+    }.items():
+        figures = dict.fromkeys(["command", "title", "owner", "priority"], "") | {"started": 0, "updated": 0}
+        save_ended(store, Journal(BuildRecord(id=name, state="built", **figures)))
+    assert len(services.journals.recent(5)) == 2
+    bucket.failure, bucket.failure_code = 403, "AllAccessDisabled"
+    assert [build.id for build in services.journals.recent(5)] == ["20270101-000000-aa"]
 
 
 def test_no_redis_value_is_larger_than_a_chunk_and_an_unfinished_one_expires(site):

@@ -138,7 +138,9 @@ class Execution:
     slot_uses: list[SlotUse] = field(default_factory=list)
     # If keys were cached or repeated, that is not `seconds`.
     seconds_from_scratch: float = 0
+    # These two are as in `Result`.
     key_pack: str | None = None
+    keys_made_at: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     key_failure: Failed | None = None
     refused_keys_of: list[str] = field(default_factory=list)
@@ -213,6 +215,7 @@ class Execution:
             tiling_keys=self.tiling_keys,
             key_pack=self.key_pack,
             made_at=self.ticket.made_at,
+            keys_made_at=self.keys_made_at,
         )
 
     def _check_still_valid(self, action: Action, *, until: float) -> None:

@@ -109,6 +109,9 @@ class Runner:
         if execution.ticket.cache == "off" or execution.leftovers or execution.unhashed_path:
             return _outcome(execution, result=result)
         try:
+            if execution.ticket.cache == "refresh" and action.fingerprint:
+                # The submitter could not look it up, so its mark may be too early for it.
+                self._store.delete_results([action])
             # A run that lost its lease may end after the one that took its place, whose result then stands.
             if not self._store.look_up([query])[0]:
                 self._store.put_results([(action, result)])

@@ -32,8 +32,10 @@ class KeyPack:
         return key_pack_of(self._action, self._workplace.inputs(self._action.inputs))
 
     def find(self, names: Iterable[str]) -> Iterator[FoundKey]:
+        oldest = self._execution.keys_made_at
         for name, key, source in self._lookup.find(names):
-            self._members[name] = key.facts.made_at
+            self._members[name] = made_at = key.facts.made_at
+            oldest[key.facts.worker] = min(oldest.get(key.facts.worker, made_at), made_at)
             yield name, key, source
 
     def note_saved(self, name: str, key: CompiledKey) -> None:
@@ -53,7 +55,7 @@ class KeyPack:
         with tolerating("Doubtful tiling keys stay in the cache", self._warn):
             self._own.backend.remove("keys", names)
         self._members = {name: self._members[name] for name in self._members.keys() - set(names)}
-        self._has_doubts = True
+        self._has_doubts, self._execution.keys_made_at = True, {}
 
     def save(self) -> None:
         """Without a farm, the note is all, and the submitter uploads the pack."""
