@@ -516,3 +516,18 @@ def test_doctor_compiles_both_ways_and_names_the_setting_if_they_differ(site, cv
     (check,) = [check for check in doctor.json["findings"] if check["check"] == "compile.tiling-keys"]
     assert said in check["text"] + check["fix"]
     assert len(cv.keys()) == 8
+
+
+def test_keys_that_other_workers_have_compiled_get_into_the_kernels_pack(
+    site, bucket, farm, cv, key_gate, start_on_a
+):
+    site.env["FARM_STORE"] = bucket.url
+    key_gate.hold("a")
+    build, _, _ = start_on_a()
+    wait_for(lambda: "b" in key_gate.workers)
+    key_gate.release()
+    assert counts(farm, build)["built"]["b"] > 0
+    for name in bucket.names("results") + bucket.names("packs") + bucket.names("keys"):
+        bucket.call("delete_object", Key=name)
+    again = submit(site, cv, PLAIN, FARM_REDIS_URL="", FARM_HOME=site.folder / "fresh")
+    assert again["tiling_keys"]["cached"] == again["tiling_keys"]["total"] == 4
