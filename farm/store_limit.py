@@ -18,7 +18,7 @@ class SavedLimit(BaseModel):
 
 
 def saved_limit(store: Store) -> SavedLimit | None:
-    return store.load_models(SavedLimit, "marks", [_KEY])[0]
+    return store.load_models(SavedLimit, "marks", [_KEY], as_use=True)[0]
 
 
 def save_limit(store: Store, limit: SavedLimit) -> None:

@@ -21,6 +21,7 @@ from farm.system.guardian import Guardian
 from farm.system.logging import BackgroundStderr, log
 from farm.system.process import Supervisor
 from farm.system.redis_client import RedisUnavailable
+from farm.system.threads import in_background
 from workers.capacity import Capacity
 from workers.execute.runner import Runner
 from workers.identity import take_name
@@ -107,6 +108,7 @@ class Daemon:
             self._slots.start()
             self._celery.start()
             self._maintenance.start(self._scratch)
+            in_background(self._runner.workplace.caches.sources.open)
             if self._store_check:
                 self._store_check.start()
             self._runner.workplace.disk.start()

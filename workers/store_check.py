@@ -1,5 +1,6 @@
 """Tries a worker's store from time to time. A worker that cannot use it would only fail builds."""
 
+import contextlib
 import secrets
 import threading
 import time
@@ -58,5 +59,7 @@ class StoreCheck:
 def _gives_back_a_file(store: Store) -> bool:
     digests = store.put(secrets.token_bytes(16))
     lost = store.unreadable(digests)
-    store.backend.remove("blobs", digests)
+    # Builds can do without the right to delete.
+    with contextlib.suppress(FarmError):
+        store.backend.remove("blobs", digests)
     return not lost

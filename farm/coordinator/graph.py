@@ -216,12 +216,15 @@ class Graph:
             self.again(redone, f"{step.name} was made again")
         self._recorder.set_state(step.record, state)
         self._count(step.target, -1)
+        unblocked = []
         for waiter in self._blocked_by.pop(step, []):
             blockers = self._blockers[waiter]
             blockers.discard(step)
             if not blockers:
                 del self._blockers[waiter]
-                self._ready.append(waiter)
+                unblocked.append(waiter)
+        # They go first, so that a target is published while later ones are still being looked up.
+        self._ready[:0] = unblocked
 
     def again(self, steps: Iterable[Step], why: str, pause: float = 0) -> None:
         """Starts steps anew after so many seconds, whether or not they had finished."""

@@ -1,5 +1,6 @@
 """Checks a Redis. It reads INFO, since an ACL commonly denies CONFIG."""
 
+import contextlib
 import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +11,9 @@ from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.embedded import redis_program
 from farm.errors import FarmError
 from farm.settings import Settings
+from farm.store.redis import RedisBackend
+from farm.store.store import Store
+from farm.store_limit import limit_of
 from farm.system.redis_client import RedisClient
 from farm.system.text import size
 
@@ -53,8 +57,15 @@ def check_redis(name: str, client: RedisClient, settings: Settings) -> Iterator[
     holds_store = client.url == settings.store_place
     yield _version(f"{name}.version", info)
     yield _eviction(f"{name}.eviction", info)
-    yield _memory(f"{name}.memory", info, settings.store_limit if holds_store else 0)
+    yield _memory(f"{name}.memory", info, _store_limit(client, settings) if holds_store else 0)
     yield _persistence(f"{name}.persistence", info)
+
+
+def _store_limit(client: RedisClient, settings: Settings) -> int:
+    with contextlib.suppress(FarmError):
+        if limit := limit_of(Store(RedisBackend(client)), settings.wanted_limit, 0):
+            return limit.size
+    return settings.store_limit
 
 
 def _is_recent(version: str) -> bool:
@@ -108,12 +119,12 @@ def _memory(check: str, info: Info, store_limit: int) -> CheckResult:
     text = f"uses {size(used)} of {size(room)} ({'maxmemory' if limit else 'its host; no maxmemory'})"
     if room and used > room * NEARLY_FULL:
         grade = problem if used >= room else warning
-        return grade(check, text, "Raise maxmemory, or lower FARM_STORE_LIMIT and run `farm cache gc`.")
+        return grade(check, text, "Raise maxmemory, or run `farm cache limit SIZE` and `farm cache gc`.")
     if room and room < store_limit * HEADROOM:
         return warning(
             check,
             f"{text}, too little for a store_limit of {size(store_limit)}",
-            f"Set FARM_STORE_LIMIT={int(room / HEADROOM) >> 20}MiB on every submitter, give Redis "
+            f"Run `farm cache limit {int(room / HEADROOM) >> 20}MiB`, give Redis "
             f"{size(store_limit * HEADROOM)}, or set FARM_STORE to a shared folder.",
         )
     return ok(check, text)

@@ -38,6 +38,7 @@ Answer = dict[str, Any]
 
 REQUESTS_AT_ONCE = 16
 CHUNKS_PER_READ = 4
+FEW_KEYS = 200
 # A worker runs for months, in which the bucket may be emptied.
 LABEL_SECONDS = 3600
 NOT_FOUND, PAST_THE_END = 404, 416
@@ -160,12 +161,20 @@ class BucketBackend:
         ]
         return found + [StoredEntry(key, *upload.progress()) for key, upload in self._unfinished(namespace)]
 
+    def keys_if_few(self, namespace: Namespace) -> set[str] | None:
+        """None if they need more than one short request, or may not be listed."""
+        with contextlib.suppress(Refused):
+            page = self._call("list_objects", Prefix=f"{self._root}{namespace}/", MaxKeys=FEW_KEYS)
+            if not page.get("IsTruncated"):
+                return {item["Key"].rpartition("/")[2] for item in page.get("Contents", [])}
+        return None
+
     def remove(
         self, namespace: Namespace, keys: Sequence[str], unless_used_since: float | None = None
     ) -> None:
         """S3 cannot make that condition, so a build may have to make an entry again."""
         finished = [key for key in keys if not key.endswith(UNFINISHED)]
-        list(self._each(partial(self._if_present, "delete_object"), namespace, finished))
+        list(self._each(partial(self._if_present, "delete_object", may_be_hidden=False), namespace, finished))
         if unfinished := set(keys).difference(finished):
             for key, upload in self._unfinished(namespace):
                 if key in unfinished:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from farm.action import AUXILIARY_KINDS, Result
 from farm.store.known_evictions import KnownEvictions
 from farm.store.pack_notes import PackNote, note_found
-from farm.store.packs import pack_of
+from farm.store.packs import FoundPack, pack_of
 from farm.store.reader import Query, StoreReader, first_whole
 from farm.store.sources import PACKS_AT_ONCE, Source, Sources
 from farm.store.store import Store
@@ -75,19 +75,23 @@ class Caches:
         return hits
 
     def _from_packs(self, source: Source, names: Iterable[str], *, copy: bool) -> dict[str, Result]:
-        def fetch(name: str) -> dict[str, Result]:
-            if not (found := source.pack("packs", name, self.spool)):
-                return {}
-            results, large = unpack_results(found.members, source.reader, self.own, copy=copy)
+        def fetch(name: str) -> tuple[str, FoundPack | None]:
+            return name, source.pack("packs", name, self.spool)
+
+        results: dict[str, Result] = {}
+        # One thread unpacks, since several would only take turns at each system call.
+        for name, found in in_parallel(fetch, filter(source.may_have_pack, names), PACKS_AT_ONCE):
+            if not found:
+                continue
+            own, large = unpack_results(found.members, source.reader, self.own, copy=copy)
             if copy and self.sources.bucket:
-                note = PackNote(members={key: one.made_at for key, one in results.items()}, large_files=large)
+                note = PackNote(members={key: one.made_at for key, one in own.items()}, large_files=large)
                 note_found(self.own, source, name, note, found.written_at)
             if copy and not source.is_own:
-                self._sources_of |= dict.fromkeys(results, source.address)
+                self._sources_of |= dict.fromkeys(own, source.address)
             self.has_copied |= copy
-            return results
-
-        return {key: one for found in in_parallel(fetch, names, PACKS_AT_ONCE) for key, one in found.items()}
+            results |= own
+        return results
 
     def _copy(self, source: StoreReader, queries: Sequence[Query]) -> list[Result | None]:
         candidates = source.results(queries)

@@ -95,12 +95,12 @@ class DirectoryBackend:
         for folder, _, names in os.walk(
             f"{self.address}/{FORMAT}/{namespace}", onerror=self._refuse_unreadable
         ):
-            for name in filter(KEY.fullmatch, names):
-                with self._explained(), contextlib.suppress(FileNotFoundError):
-                    status = os.stat(f"{folder}/{name}")
-                    # A temporary file is listed by its folder, so that it can be removed.
-                    key = f"{folder[-2:]}{name}" if name.startswith(".") else name
-                    found.append(StoredEntry(key, status.st_size, status.st_mtime))
+            with self._explained():
+                for name in filter(KEY.fullmatch, names):
+                    if status := _if_present(os.stat, f"{folder}/{name}"):
+                        # A temporary file is listed by its folder, so that it can be removed.
+                        key = f"{folder[-2:]}{name}" if name.startswith(".") else name
+                        found.append(StoredEntry(key, status.st_size, status.st_mtime))
         return found
 
     def remove(

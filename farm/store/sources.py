@@ -39,6 +39,9 @@ class Source:
         self.reader = StoreReader(backend)
         self._is_open = self._has_cost_much = False
         self._paused_until = 0.0
+        # It is the build's own bucket, and stores of `cache_from` follow.
+        self.is_before_others = self._has_listed = False
+        self._all_packs: set[str] | None = None
         self.last_evictions, self._evictions_read = Evictions(), -math.inf
         self._opening = threading.RLock()
 
@@ -73,6 +76,12 @@ class Source:
             return True
         return bool(self.label and self.label.has_loose_entries)
 
+    def may_have_pack(self, name: str) -> bool:
+        """Of results. A pull request's prefix has few, so one listing spares a miss for each operator."""
+        if self.is_before_others and not self._has_listed:
+            self._has_listed, self._all_packs = True, self.backend.keys_if_few("packs")
+        return self._all_packs is None or name in self._all_packs
+
     def pack(self, namespace: Namespace, name: str, folder: Path) -> FoundPack | None:
         return read_pack(self.reader, namespace, name, self.backend.read_dated(namespace, name), folder)
 
@@ -104,8 +113,14 @@ class Sources:
     def __init__(self, sources: Sequence[Source]) -> None:
         self.all = sources
         self.bucket = next((source for source in sources if source.is_own), None)
+        if self.bucket:
+            self.bucket.is_before_others = len(sources) > 1
         self.have_packs = any(source.has_packs for source in sources)
         self.warn: Callable[[str], None] = lambda text: log.warning("cache_failed", cause=text)
+
+    def open(self) -> None:
+        """Connecting takes a while, and so is worth doing before the first lookup."""
+        self.ask(lambda _: None, while_any=self.all)
 
     def ask(self, ask: Callable[[Source], None], *, while_any: Sized) -> None:
         for source in self.all:

@@ -54,7 +54,8 @@ class Store(StoreReader):
             own = digest_of(data := new.encode())
             self.save("evictions", {own: data})
             self.save("evictions", {LATEST_EVICTIONS: data})
-            self.backend.remove("evictions", list(found.keys() - {own, LATEST_EVICTIONS}))
+            with contextlib.suppress(FarmError):
+                self.backend.remove("evictions", list(found.keys() - {own, LATEST_EVICTIONS}))
         raise FarmError(f"The evictions in {self.backend.address} keep changing. Try again.")
 
     def repaired_evictions(self) -> Evictions:

@@ -59,6 +59,9 @@ class TimedBackend:
         self._earn_for(found.data if found else None)
         return found
 
+    def keys_if_few(self, namespace: Namespace) -> set[str] | None:
+        return self._wait(partial(self.bucket.keys_if_few, namespace))
+
     def read_rest(self, namespace: Namespace, key: str) -> Iterator[bytes]:
         return filter(None, self._each(self._backend.read_rest(namespace, key)))
 

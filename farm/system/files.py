@@ -5,10 +5,11 @@ import errno
 import hashlib
 import io
 import os
-import secrets
+import random
 import tempfile
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,13 +132,22 @@ def read_file(path: Path | str) -> bytes:
 
 
 def write_atomically(path: Path | str, data: bytes | Iterable[bytes]) -> None:
+    """With few system calls, as `read_file`."""
     folder = os.path.dirname(path)
-    temporary = os.path.join(folder, f".{secrets.token_hex(8)}.tmp")
+    temporary = os.path.join(folder, f".{random.getrandbits(64):016x}.tmp")
+    create = partial(os.open, temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
     try:
-        if not os.path.isdir(folder or "."):
-            os.makedirs(folder, exist_ok=True)
-        with open(temporary, "wb") as file:
-            file.writelines([data] if isinstance(data, bytes) else data)
+        descriptor = create()
+    except FileNotFoundError:
+        os.makedirs(folder, exist_ok=True)
+        descriptor = create()
+    try:
+        try:
+            for piece in [data] if isinstance(data, bytes) else data:
+                while piece:
+                    piece = piece[os.write(descriptor, piece) :]
+        finally:
+            os.close(descriptor)
         os.replace(temporary, path)
     except BaseException:
         with contextlib.suppress(OSError):

@@ -39,6 +39,7 @@ def memory_rows():
 def _peaks(kind, enlarge):
     with unpacked("cv-ascend950") as (site, entry), contextlib.closing(BucketServer()) as bucket:
         enlarge(entry, Gate(site, entry))
+        site.env["FARM_SANDBOX_READ"] += f",{entry.folder}"
         places = {"folder": str(site.folder / "store"), "redis": site.redis().url, "bucket": bucket.url}
         site.env |= bucket.env | {"FARM_STORE": places[kind]}
         worker = site.worker("a", "--soc", entry.soc, "--slots", 12)

@@ -110,7 +110,7 @@ def test_finds_what_is_wrong_with_a_redis(site):
     report = site.farm("doctor", "--json", "--simulate", code=3).json
     assert flagged(report, "problem") == {"redis.eviction", "workers"}
     assert {"redis.password", "redis.memory", "redis.persistence"} <= flagged(report, "warning")
-    assert "FARM_STORE_LIMIT=42MiB" in said(report, "redis.memory")
+    assert "farm cache limit 42MiB" in said(report, "redis.memory")
 
 
 def test_reports_an_absent_redis_once_and_shows_no_password(site):

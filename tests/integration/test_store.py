@@ -275,6 +275,18 @@ def test_writers_at_once_lose_none_of_each_others_evictions(services, place, sto
     assert len(store.evictions().times) == 8 and len(store.names("evictions")) == 2
 
 
+def test_a_refusal_to_delete_is_not_taken_for_an_absent_object(site, bucket):
+    store = Services(Settings(store=bucket.url, home=site.folder / "home")).configured_store
+    digests = store.put(b"")
+    bucket.failure, bucket.failure_code, bucket.fails = (
+        403,
+        "AccessDenied",
+        lambda method, name: method == "DELETE",
+    )
+    with pytest.raises(FarmError, match="refused delete_object"):
+        store.backend.remove("blobs", digests)
+
+
 def test_a_list_of_builds_shows_this_hosts_while_its_bucket_fails(site, bucket):
     services = Services(Settings(store=bucket.url, home=site.folder / "home"), only_reads=True)
     for store, name in {
