@@ -360,6 +360,8 @@ class Scheduler:
 
     def _succeed(self, step: Step, state: StepState, result: Result) -> None:
         record = step.record
+        # Nothing asks which fields were given, and a large build keeps 500 bytes for that in each result.
+        result.model_fields_set.clear()
         record.action, record.log, record.worker = result.action, result.log, result.worker
         record.memory = result.memory
         self._pin.add([result.action, *result.blobs])

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections import defaultdict
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -39,7 +40,9 @@ def memory_rows():
 def _peaks(kind, enlarge):
     with unpacked("cv-ascend950") as (site, entry), contextlib.closing(BucketServer()) as bucket:
         enlarge(entry, Gate(site, entry))
-        site.env["FARM_SANDBOX_READ"] += f",{entry.folder}"
+        # Behind the gate, farm cannot see which Python the stand-in needs.
+        python = Path((entry.folder / "toolkit/bin/asc_opc").read_text().split()[0].removeprefix("#!"))
+        site.env["FARM_SANDBOX_READ"] += f",{python.parents[1]}"
         places = {"folder": str(site.folder / "store"), "redis": site.redis().url, "bucket": bucket.url}
         site.env |= bucket.env | {"FARM_STORE": places[kind]}
         worker = site.worker("a", "--soc", entry.soc, "--slots", 12)
