@@ -13,7 +13,7 @@ from farm.system.s3_client import Refused, S3Client
 # Every part but the last needs 5 MiB. The largest file then has under 1,000 parts, which is one page of them.
 CHUNKS_PER_PART = 5
 GONE = "NoSuchUpload"
-_parts_in_memory = threading.Semaphore(4)
+_parts_in_memory = threading.Semaphore(2)
 
 
 @dataclass

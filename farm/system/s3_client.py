@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 import botocore.config
 import botocore.exceptions as errors
 import botocore.handlers
+import botocore.loaders
 import botocore.session
 
 from farm.errors import FarmError, InputError
@@ -40,6 +41,8 @@ _EXPECTED_FIELDS = {
     "create_multipart_upload": "UploadId",
     "list_objects": "Name",
 }
+# All connections share them, since reading them takes a tenth of a second and many megabytes.
+_SERVICE_DESCRIPTIONS = botocore.loaders.create_loader()
 
 
 class Refused(FarmError):
@@ -165,6 +168,7 @@ class S3Client(RetryingClient):
 
     def _connect(self) -> _Connection:
         session, hidden = botocore.session.Session(profile=self._options.get("profile")), credentials.hidden
+        session.register_component("data_loader", _SERVICE_DESCRIPTIONS)
         files = (session.get_config_variable(name) for name in ("credentials_file", "config_file"))
         stamps = {path: stamp(path) for path in map(os.path.expanduser, files)}
         if "profile" not in self._options and (key := hidden.get("AWS_ACCESS_KEY_ID")):

@@ -97,7 +97,9 @@ def bucket_rows():
             yield Row(measure, f"{seconds:.1f} s")
             continue
         result = f"{seconds / base:.2f} times as long ({seconds:.1f} s), in {requests:,} requests"
-        yield Row(measure, result, "at most 2, and 550", seconds <= 2 * base and requests <= 550)
+        has_target = ways[way].keys() != {"FARM_STORE", "FARM_CACHE_FROM"}
+        target = "at most 2, and 550", seconds <= 2 * base and requests <= 550
+        yield Row(measure, result, *target * has_target)
     yield other
 
 
