@@ -8,7 +8,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Each program is written program:Debian's package:Fedora's package.
 REDIS := redis-server:redis-server:redis
 BUBBLEWRAP := bwrap:bubblewrap:bubblewrap
-RUN_PROGRAMS := $(if $(shell command -v valkey-server),,$(REDIS)) $(BUBBLEWRAP)
+RUN_PROGRAMS := $(if $(shell command -v valkey-server),,$(REDIS))
 BENCH_PROGRAMS := $(REDIS) $(BUBBLEWRAP) ccache:ccache:ccache cmake:cmake:cmake g++:g++:gcc-c++
 TEST_PROGRAMS := $(REDIS) $(BUBBLEWRAP) chromium:chromium:chromium cmake:cmake:cmake g++:g++:gcc-c++ gawk:gawk:gawk \
 	git:git:git ip:iproute2:iproute nft:nftables:nftables openssl:openssl:openssl systemd-analyze:systemd:systemd
@@ -56,8 +56,10 @@ constraints:
 	"$$venv/bin/pip" install --quiet --no-compile --editable '.[dev]'; \
 	"$$venv/bin/pip" freeze --exclude-editable > .ci/constraints.txt
 
+# Steps also run without bubblewrap, so a user who cannot install it goes on.
 run-programs:
 	$(call install,$(call absent,$(RUN_PROGRAMS)))
+	-$(call install,$(call absent,$(BUBBLEWRAP)))
 
 test-programs:
 	$(call install,$(call absent,$(TEST_PROGRAMS)))

@@ -1,24 +1,23 @@
-# A worker or the web page. Untried: no container engine has built or run this file.
-# From the top of the checkout: docker build -f deploy/Dockerfile -t cann-farm .
+# A worker or the web page. docs/how-to/containers.md explains it. From the top of the checkout:
 #
-# The toolkit is mounted, not copied. Choose a BASE that has the Python packages which your toolkit needs,
-# and a C++ runtime no older than that of the hosts that build the tiling library.
+#   docker build -f deploy/Dockerfile --build-arg BASE=ascendai/cann:TAG -t cann-farm .
+#
+# BASE is one of Huawei's CANN images, on Ubuntu or openEuler. With any other, mount a toolkit.
 ARG BASE=ubuntu:22.04
 FROM ${BASE}
-
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap make python3 python3-venv \
-    && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md /src/
 COPY farm /src/farm
 COPY workers /src/workers
-RUN python3 -m venv /opt/farm \
-    && /opt/farm/bin/pip install --no-cache-dir /src \
-    && useradd --system --user-group --create-home --home-dir /var/lib/farm farm
+COPY deploy /src/deploy
+RUN bash /src/deploy/setup.sh image \
+    && rm -rf /src /var/lib/apt/lists/* /var/cache/dnf /var/cache/yum
 
-USER farm
+USER 10001:10001
 WORKDIR /var/lib/farm
-ENV FARM_HOME=/var/lib/farm
+# Docker kills a container 10 s after it has told it to stop.
+ENV FARM_HOME=/var/lib/farm \
+    FARM_TOOLKIT_ENV=/usr/local/Ascend/ascend-toolkit/set_env.sh \
+    FARM_STOP_WITHIN=8
 ENTRYPOINT ["/opt/farm/bin/farm"]
 CMD ["worker"]

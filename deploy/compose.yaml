@@ -1,11 +1,4 @@
-# Redis, a worker and the web page on one host. Untried: no container engine has run this file.
-# setup.sh checks the host's own redis-server, so install that package first.
-#
-#   export SITE=$HOME/farm-site SOCS=ascend910b
-#   deploy/setup.sh redis --root "$SITE" --address THIS_HOSTS_IP
-#   docker compose -f deploy/compose.yaml up --detach
-#
-# Further hosts need only a copy of $SITE/etc/farm/join.env, and `up --detach worker`.
+# Redis, a worker and the web page on one host. docs/how-to/containers.md explains it.
 
 x-service: &service
   # So the address in join.env is right inside the containers too, and the web page stays on loopback.
@@ -17,19 +10,20 @@ x-farm: &farm
   build:
     context: ..
     dockerfile: deploy/Dockerfile
+    args:
+      BASE: ${BASE:?a CANN image}
   env_file: ${SITE:?the folder given to setup.sh}/etc/farm/join.env
-  # Reaps the orphans of killed compilers.
-  init: true
 
 services:
   redis:
     <<: *service
     image: redis:7
-    command: [redis-server, /etc/farm/redis.conf]
+    # The image's own entry point would change to a user who cannot read the key.
+    entrypoint: [sh, /etc/farm/start-redis, redis-server, /etc/farm/redis.conf]
+    cap_drop: [ALL]
+    cap_add: [DAC_OVERRIDE]
     volumes:
-      - ./redis.conf:/etc/farm/redis.conf:ro
-      - ${SITE}/etc/farm/redis.acl:/etc/farm/redis.acl:ro
-      - ${SITE}/etc/farm/redis-host.conf:/etc/farm/redis-host.conf:ro
+      - ${SITE}/etc/farm:/etc/farm:ro
       - redis:/data
 
   worker:
@@ -37,14 +31,13 @@ services:
     command: [worker]
     environment:
       FARM_SOCS: ${SOCS:?the SOCs to compile for}
-      FARM_TOOLKIT_ENV: /usr/local/Ascend/cann/set_env.sh
+      FARM_STOP_WITHIN: 7440
     # With these, the worker can isolate its steps, but Docker guards the host less well against the worker.
     # security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
     # Lets running compiles finish.
     stop_grace_period: 2h5m
     volumes:
-      - /usr/local/Ascend:/usr/local/Ascend:ro
-      - worker:/var/lib/farm
+      - home:/var/lib/farm
 
   web:
     <<: *farm
@@ -52,4 +45,4 @@ services:
 
 volumes:
   redis:
-  worker:
+  home:

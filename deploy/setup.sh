@@ -9,19 +9,24 @@ usage() {
 Usage, as root:
   setup.sh install [--python PROGRAM] [--wheelhouse DIR]
       Installs or upgrades farm in /opt/farm, from this checkout or, offline, from a wheelhouse.
-  setup.sh redis --address IP [--port 6380] [--memory MIB]
+  setup.sh redis --address IP [--port 6380] [--memory MIB] [--tls on|off]
       Starts Redis and the web page, and writes /etc/farm/join.env for the other hosts.
-      The memory is half of the host's, unless it is given.
+      The memory is half of the host's, unless it is given. A new farm has TLS, with a certificate of its own.
   setup.sh worker --join FILE --soc A,B [--toolkit-env SCRIPT] [--toolkits 'PATTERN,...']
       Installs bubblewrap, and starts a worker. FILE is a copy of join.env.
       A toolkit's set_env.sh, or a pattern such as /opt/cann/*/set_env.sh, is added to those that it has.
+  setup.sh containers --root DIR --address IP [--port 6380] [--memory MIB] [--tls on|off]
+      As anybody: writes DIR/etc/farm, with the files for a Redis in a container, and join.env.
+  setup.sh image
+      For the Dockerfile: installs what the image lacks, farm, and the user farm.
 
 With --root DIR, each writes its files under DIR, adds no user and starts nothing.
 END
 }
 
 here=$(cd "$(dirname "$0")" && pwd)
-root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env='' toolkits='' server=''
+root='' python=python3 wheelhouse='' address='' port='' memory='' join='' soc='' toolkit_env='' toolkits=''
+tls='' server=''
 
 fail() {
     echo "error: $*" >&2
@@ -118,62 +123,183 @@ install_farm() {
     "$venv/bin/farm" --version
 }
 
+# The first on that search path that is new enough.
 find_server() {
-    local name path
-    for name in redis-server valkey-server; do
-        path=$(PATH=$1 type -P "$name") && [[ -x $path ]] && echo "$path" && return
-    done
+    local path
+    while read -r path; do
+        [[ $("$path" --version 2>&1) =~ \ v=([6-9]|[1-9][0-9])\. ]] && echo "$path" && return
+    done < <(PATH=$1 type -aP redis-server valkey-server)
+    return 1
 }
 
-set_up_redis() {
-    local own=$etc/redis-host.conf shared=$etc/join.env password digest version
-    address=${address:-$(saved "$own" 'bind ')}
-    port=${port:-$(saved "$own" 'port ')}
-    memory=${memory:-$(saved "$own" 'maxmemory ' | sed 's/mb$//')}
-    : "${port:=6380}" "${memory:=$(awk '/^MemTotal/ { print int($2 / 2048) }' /proc/meminfo)}"
+# Takes what is not given from the last run, and checks all of it.
+read_redis_options() {
+    local own=$etc/redis-host.conf
+    last_address=$(saved "$own" 'bind ')
+    : "${address:=$last_address}" "${port:=$(saved "$own" 'tls-port ')}" "${port:=$(saved "$own" 'port ')}"
+    : "${port:=6380}" "${memory:=$(saved "$own" 'maxmemory ' | sed 's/mb$//')}"
+    : "${memory:=$(awk '/^MemTotal/ { print int($2 / 2048) }' /proc/meminfo)}"
     require --address "$address" '[A-Za-z0-9.-]+' 'the IPv4 address or name by which others reach this host'
     require --port "$port" '[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}' 'a number from 1 to 64999'
     require --memory "$memory" '[1-9][0-9]{1,7}' 'a number of MiB, from 10 up'
+    require --tls "$tls" '(on|off)?' 'on or off'
+    # A change would cut off every host that has the old join.env, so only --tls makes one.
+    if [[ -z $tls && -f $own ]]; then
+        case $(saved "$own" 'tls-cert-file ') in
+        '') tls=off ;;
+        */etc/farm/tls.crt) tls=on ;;
+        *) tls=administrators ;;
+        esac
+    fi
+    : "${tls:=on}"
+    drafts=$(mktemp -d)
+    trap 'rm -rf "$drafts"' EXIT
+    if [[ $tls == on ]]; then draft_certificate; fi
+}
+
+# It signs itself, and so is also all that clients have to trust. It is kept for as long as the address is.
+draft_certificate() {
+    local kind=DNS
+    if [[ $address == "$last_address" && -f $etc/tls.crt && -f $etc/tls.key ]]; then
+        cp "$etc/tls.crt" "$etc/tls.key" "$drafts"
+        return
+    fi
+    command -v openssl >/dev/null || fail "there is no openssl, which makes the certificate. Install it."
+    if [[ $address =~ ^[0-9.]+$ ]]; then kind=IP; fi
+    printf '%s\n' '[req]' prompt=no distinguished_name=name x509_extensions=uses '[name]' CN=farm '[uses]' \
+        "subjectAltName=$kind:$address" subjectKeyIdentifier=hash basicConstraints=critical,CA:TRUE,pathlen:0 \
+        keyUsage=critical,digitalSignature,keyCertSign extendedKeyUsage=serverAuth >"$drafts/request"
+    { openssl ecparam -name prime256v1 -genkey -noout -out "$drafts/tls.key" &&
+        openssl req -new -x509 -sha256 -days 36500 -config "$drafts/request" -key "$drafts/tls.key" \
+            -out "$drafts/tls.crt"; } 2>"$drafts/log" ||
+        fail "openssl made no certificate for $address: $(tail -n 3 "$drafts/log")"
+}
+
+# Says whether the server starts with these options. It listens on no port.
+server_starts() {
+    local process
+    : >"$drafts/log"
+    "$server" --port 0 --unixsocket "$drafts/socket" --dir "$drafts" --save '' "$@" >>"$drafts/log" 2>&1 &
+    process=$!
+    for _ in {1..600}; do
+        if grep -qi 'ready to accept' "$drafts/log" || ! kill -0 "$process" 2>/dev/null; then break; fi
+        sleep 0.05
+    done
+    kill -KILL "$process" 2>/dev/null || :
+    wait "$process" 2>/dev/null || :
+    grep -qi 'ready to accept' "$drafts/log"
+}
+
+check_server() {
     server=$(find_server /usr/bin || find_server "$PATH") ||
-        fail "there is no redis-server or valkey-server. Run 'apt-get install redis-server' or 'dnf install redis'."
+        fail "there is no redis-server or valkey-server of version 6.0 or later." \
+            "Run 'apt-get install redis-server' or 'dnf install redis' (redis6 on openEuler 22.03)."
     require_path "The path of the Redis server" "$server"
     ! on_this_host || [[ ! $server =~ ^/(root|home|tmp)/ ]] ||
         fail "$server lies where the service cannot see it. Install it in /usr or /opt."
-    version=$("$server" --version)
-    [[ ! $version =~ \ v=([0-5]\.[0-9.]*) ]] ||
-        fail "$server is ${BASH_REMATCH[1]}. Install Redis 6.0 or later, or use another host."
+    server_starts || fail "$server does not start on this host. Fix that, or use another host. It says:" \
+        "$(tail -n 3 "$drafts/log")"
+    [[ $tls != on ]] || server_starts --tls-replication yes --tls-cert-file "$drafts/tls.crt" \
+        --tls-key-file "$drafts/tls.key" --tls-ca-cert-file "$drafts/tls.crt" ||
+        fail "$server was built without TLS. Install one that has it, or pass --tls off."
+}
+
+# The argument is the root under which Redis will see /etc/farm.
+write_redis_files() {
+    local seen=$1/etc/farm own=$etc/redis-host.conf shared=$etc/join.env url password='' digest
+    url=$(saved "$shared" FARM_REDIS_URL=)
+    if [[ $url =~ ://farm:([^@]+)@ ]]; then password=${BASH_REMATCH[1]}; fi
+    : "${password:=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')}"
+    digest=$(printf %s "$password" | sha256sum | cut -d ' ' -f 1)
+    # The default user is off but keeps its rights, since Redis replays its append-only file as that user.
+    sed "s/PASSWORD_SHA256/$digest/" "$here/redis.acl" | write 644 "$etc/redis.acl"
+    root=$1 place redis.conf "$etc"
+    write 755 "$etc/start-redis" <"$here/start-redis"
+    case $tls in
+    on)
+        rm -f "$etc/tls.crt"
+        write 640 "$etc/tls.key" <"$drafts/tls.key"
+        write 644 "$etc/tls.crt" <"$drafts/tls.crt"
+        set_line "$own" 'tls-cert-file ' "$seen/tls.crt"
+        set_line "$own" 'tls-key-file ' "$seen/tls.key"
+        set_line "$own" 'tls-auth-clients ' no
+        # With the certificate in it, the URL is all that a host needs.
+        url="rediss://farm:$password@$address:$port/0?ssl_ca_data="
+        url+=$(sed 's/+/%2B/g; s/=/%3D/g; s#/#%2F#g; s/ /%20/g; s/$/%0A/' "$etc/tls.crt" | tr -d '\n')
+        ;;
+    off)
+        if [[ -f $own ]]; then sed -i '/^tls-/d' "$own"; fi
+        url="redis://farm:$password@$address:$port/0"
+        echo "warning: the password and all sources cross the network in the clear. To encrypt them," \
+            "run this again with --tls on, and give every host the new join.env." >&2
+        ;;
+    *) : "${url:=rediss://farm:$password@$address:$port/0}" ;;
+    esac
+    if [[ $tls == off ]]; then
+        set_line "$own" 'port ' "$port"
+    else
+        set_line "$own" 'tls-port ' "$port"
+        set_line "$own" 'port ' 0
+    fi
+    set_line "$own" 'bind ' "$address"
+    set_line "$own" 'maxmemory ' "${memory}mb"
+    chmod 644 "$own"
+    set_line "$shared" FARM_REDIS_URL= "$url"
+    set_line "$shared" FARM_STORE_LIMIT= "$((memory / 2))MiB"
+}
+
+set_up_redis() {
+    read_redis_options
+    check_server
     prepare_host
     mkdir -p "$root/var/lib/farm-redis"
     chmod 700 "$root/var/lib/farm-redis"
     give_to_farm farm:farm "$root/var/lib/farm-redis"
-
-    password=$(saved "$shared" 'FARM_REDIS_URL=redis:\/\/farm:' | cut -d @ -f 1)
-    : "${password:=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')}"
-    digest=$(printf %s "$password" | sha256sum | cut -d ' ' -f 1)
-    # The default user is off but keeps its rights, since Redis replays its append-only file as that user.
-    # Redis 6.0 lets every user have the channels, which Celery's events need, and refuses a rule for them.
-    [[ $version != *\ v=6.0.* ]] || channels='s/ &\*//'
-    sed "s/PASSWORD_SHA256/$digest/; ${channels-}" "$here/redis.acl" | write 644 "$etc/redis.acl"
-    place redis.conf "$etc"
-    set_line "$own" 'bind ' "$address"
-    set_line "$own" 'port ' "$port"
-    set_line "$own" 'maxmemory ' "${memory}mb"
-    chmod 644 "$own"
-    set_line "$shared" FARM_REDIS_URL= "redis://farm:$password@$address:$port/0"
-    set_line "$shared" FARM_STORE_LIMIT= "$((memory / 2))MiB"
-    adopt "$shared"
+    write_redis_files "$root"
+    adopt "$etc/join.env"
     start farm-redis.service farm-web.service
-    echo "Copy $shared to each worker and submitter. It holds the password."
+    echo "Copy $etc/join.env to each worker and submitter. It holds the password."
+}
+
+set_up_containers() {
+    if on_this_host; then fail "--root must name a folder for the files."; fi
+    read_redis_options
+    mkdir -p "$etc"
+    write_redis_files ''
+    echo "Mount $etc as Redis's /etc/farm, and give join.env to each worker and submitter. It holds the password."
+}
+
+# The arguments are the packages' names on Debian, and on Fedora or openEuler.
+install_packages() {
+    local debian fedora
+    read -ra debian <<<"$1"
+    read -ra fedora <<<"$2"
+    if command -v apt-get >/dev/null; then
+        apt-get update -qq &&
+            DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${debian[@]}"
+    else
+        "$(command -v dnf || echo yum)" install -y "${fedora[@]}"
+    fi
 }
 
 # Without it, or if the host forbids namespaces, steps run in plain folders. `farm doctor` then says so.
 install_bubblewrap() {
-    if command -v bwrap >/dev/null; then return; fi
-    if command -v apt-get >/dev/null; then
-        apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends bubblewrap
-    else
-        "$(command -v dnf || echo yum)" install -y bubblewrap
-    fi || echo "warning: bubblewrap was not installed, so steps will not be isolated. Install it by hand." >&2
+    command -v bwrap >/dev/null || install_packages bubblewrap bubblewrap ||
+        echo "warning: bubblewrap was not installed, so steps will not be isolated. Install it by hand." >&2
+}
+
+# A CANN image has make and a Python of its own, which the compiler needs to stay first on PATH.
+set_up_image() {
+    command -v make >/dev/null || install_packages make make
+    "$python" -c 'import ensurepip' 2>/dev/null || install_packages 'python3 python3-venv' 'python3 python3-pip'
+    install_bubblewrap
+    PIP_NO_CACHE_DIR=1 install_farm
+    # A fixed number, which Kubernetes needs. Some images have no useradd.
+    mkdir -p "$root/etc"
+    echo 'farm:x:10001:10001::/var/lib/farm:/sbin/nologin' >>"$root/etc/passwd"
+    echo 'farm:x:10001:' >>"$root/etc/group"
+    mkdir -p "$root/var/lib/farm"
+    give_to_farm 10001:10001 "$root/var/lib/farm"
 }
 
 # Ascend's driver gives its devices to a group of its own, usually HwHiAiUser.
@@ -217,7 +343,9 @@ set_up_worker() {
 
 case ${1:-} in
 install) action=install_farm flags='python|wheelhouse' ;;
-redis) action=set_up_redis flags='address|port|memory' ;;
+redis) action=set_up_redis flags='address|port|memory|tls' ;;
+containers) action=set_up_containers flags='address|port|memory|tls' ;;
+image) action=set_up_image flags='python|wheelhouse' ;;
 worker) action=set_up_worker flags='join|soc|toolkit-env|toolkits' ;;
 -h | --help) usage && exit ;;
 *) usage >&2 && exit 2 ;;

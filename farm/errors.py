@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
 EVICTION_FIX = "If Redis evicts keys, set its `maxmemory-policy noeviction`, or raise its maxmemory."
+LOCAL_ADVICE = "To build on this host instead, pass --local."
 
 
 class Exit(IntEnum):

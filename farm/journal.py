@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from time import time
@@ -144,6 +144,11 @@ class StepRecord(BaseModel):
         return self.is_check or self.kind in AUXILIARY_KINDS
 
     @property
+    def noun(self) -> str:
+        """What it is counted as."""
+        return "job" if self.kind == "job" else "kernel"
+
+    @property
     def seconds_uncached(self) -> float:
         """What it takes in one slot with none of its tiling keys cached. Runs are compared by this."""
         keys = self.tiling_keys
@@ -265,6 +270,8 @@ class BuildRecord(BaseModel):
     run: Text = ""
     # Kernels and jobs by state. Auxiliary steps are left out.
     counts: dict[StepState, int] = {}
+    # The jobs among them. Releases before 0.3 did not keep them apart.
+    job_counts: dict[StepState, int] | None = None
     # Those that could take some of its work, by name.
     workers: dict[str, WorkerSlots] = {}
     seconds_left: float | None = None
@@ -276,6 +283,7 @@ class BuildRecord(BaseModel):
     last_message: Text = ""
     warnings: list[Text] = []
     error: Text = ""
+    cancelled_by: Text = ""
     # Such as "2 of 376 operators are configured." It is empty for a whole tree.
     extent: Text = ""
     # The operators of this build that the index drops or misfiles, each with its SOC.
@@ -298,11 +306,21 @@ class BuildRecord(BaseModel):
 
     @property
     def current_counts(self) -> dict[StepState, int]:
+        return self._as_they_are_now(self.counts)
+
+    @property
+    def counts_by_noun(self) -> dict[str, dict[StepState, int]]:
+        """For "kernel" and "job", if it has any. An earlier release's record has only "step"."""
+        jobs = Counter(self.job_counts)
+        parts = {"step" if self.job_counts is None else "kernel": Counter(self.counts) - jobs, "job": jobs}
+        return {noun: self._as_they_are_now(counts) for noun, counts in parts.items() if counts}
+
+    def _as_they_are_now(self, saved: Mapping[StepState, int]) -> dict[StepState, int]:
         """An abandoned build's record still has steps that wait and run."""
         if self.current_state != "abandoned":
-            return self.counts
+            return dict(saved)
         counts: Counter[StepState] = Counter()
-        for state, number in self.counts.items():
+        for state, number in saved.items():
             counts["not_run" if state in UNFINISHED else state] += number
         return dict(counts)
 
@@ -370,6 +388,18 @@ class Journal:
     def count(self) -> dict[StepState, int]:
         return dict(Counter(step.state for step in self.counted))
 
+    def count_by_noun(self) -> dict[str, dict[StepState, int]]:
+        """For "kernel" and "job", if it has any."""
+        counts: dict[str, Counter[StepState]] = {"kernel": Counter(), "job": Counter()}
+        for step in self.counted:
+            counts[step.noun][step.state] += 1
+        return {noun: dict(own) for noun, own in counts.items() if own}
+
+    def update_counts(self) -> None:
+        by_noun = self.count_by_noun()
+        kernels, jobs = (Counter(by_noun.get(noun)) for noun in ("kernel", "job"))
+        self.build.counts, self.build.job_counts = dict(kernels + jobs), dict(jobs)
+
     def running_done(self) -> float:
         every = (step.tiling_keys for step in self.steps.values() if step.state == "running")
         return round(sum(keys.done / keys.total for keys in every if keys), 3)
@@ -380,7 +410,7 @@ class Journal:
         if isinstance(self.error, Crash):
             # After a bug, not even a kernel's failure can be trusted.
             codes = []
-        self.build.counts = self.count()
+        self.update_counts()
         self.build.end(exit_code([*codes, self.error.exit_code if self.error else Exit.OK]), self.error)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from farm.cann.compiler.environment import describe_withheld, withheld_variables
+from farm.errors import FarmError
 from farm.settings import Settings, kind_of
 from farm.store.backend import Backend
 from farm.store.bucket_writer import BucketWriter
@@ -16,7 +17,7 @@ from farm.store.local_tier import FetchingTier, tier_folder
 from farm.store.sources import Source
 from farm.store.store import Store
 from farm.store.timed import TimedBackend
-from farm.system.logging import redact_url
+from farm.system.logging import short_url
 from farm.toolkits import toolkit_script
 
 # A build that changes nothing needs none of these, and they take a while to import.
@@ -50,6 +51,8 @@ class Services:
         self.simulate = simulate
         self._toolkits = set(toolkits)
         self.embedded: Embedded | None = None
+        # Why `local_fallback` has set the farm aside, if it has.
+        self.why_no_farm = ""
         self._clients: dict[str, RedisClient] = {}
         self._buckets: list[S3Client] = []
 
@@ -111,10 +114,10 @@ class Services:
     @cached_property
     def journals(self) -> Journals:
         if not (self.bucket and self._only_reads):
-            return Journals(self.records)
+            return Journals(self.records, self.settings.owner)
         # A farm's Redis has the recent ones, and its web page must not wait for a bucket.
         ended = BucketJournals(self.bucket, self.settings.cache_from_timeout, is_listed=not self.is_remote)
-        return Journals(self.records, ended)
+        return Journals(self.records, self.settings.owner, ended)
 
     def backend_at(self, place: str, *, only_reads: bool = False) -> Backend:
         if (kind := kind_of(place)) == "redis":
@@ -145,7 +148,7 @@ class Services:
         def connect() -> Backend:
             return Services(self.settings.impatient()).backend_at(place, only_reads=True)
 
-        address = place if kind_of(place) == "folder" else redact_url(place).partition("?")[0]
+        address = place if kind_of(place) == "folder" else short_url(place)
         timed = TimedBackend(address, connect, self.settings.cache_from_timeout, "cache_from_timeout")
         return Source(timed, has_packs=kind_of(place) == "bucket")
 
@@ -173,6 +176,10 @@ class Services:
         if url not in self._clients:
             self._clients[url] = RedisClient(url, self.settings.redis_grace)
         return self._clients[url]
+
+    def is_about_the_farm(self, error: FarmError) -> bool:
+        url = self.settings.board_url
+        return bool(url and f" {short_url(url)} " in str(error))
 
     def advice_on_variables(self, worker: str, withheld: Sequence[str]) -> str:
         """For a compile that failed in a way that a missing variable could explain."""

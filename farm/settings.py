@@ -6,6 +6,7 @@ import re
 import shlex
 import stat
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -22,9 +23,12 @@ from pydantic import (
 )
 
 from farm.cann.socs import short_name
+from farm.errors import FarmError
 from farm.system import credentials
 from farm.system.logging import log
+from farm.system.temporary import can_be_written, lasting_folder
 from farm.system.text_files import Location, read_toml, validate
+from farm.system.user import home_folder, owner, usual_user
 
 Priority = Literal["interactive", "nightly"]
 # Where a kernel's tiling keys are compiled, from the most cautious way to the least.
@@ -43,6 +47,8 @@ _SOC = re.compile(r"(?<!\$)\{soc\}")
 LIKE_SOC = re.compile(r"(?<!\$)\{\s*socs?\s*\}", re.IGNORECASE)
 # The flags that are not spelled like their settings.
 _FLAGS = {"slots": "-j or --slots", "socs": "--soc", "worker_name": "--name", "labels": "--label"}
+# Kubernetes sets such variables for each service, as FARM_REDIS_PORT for one named farm-redis.
+_SERVICE_ADDRESS = re.compile(r"_(service_host|service_port\w*|port|port_\d+_\w+)$")
 _STORES = ("store", "cache_from")
 _PATH_LISTS = {"extra_inputs", "cache_from", "toolkits", "sandbox_read", "sandbox_write", "sandbox_hide"}
 
@@ -100,8 +106,23 @@ def _below_root(path: Path) -> Path:
     return path
 
 
-def _user_folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / default) / "farm"
+def _user_folder(variable: str, default: str) -> Path | None:
+    if os.path.isabs(named := os.environ.get(variable, "")):
+        return Path(named, "farm")
+    return home / default / "farm" if (home := home_folder()) else None
+
+
+def _usual_home() -> Path:
+    usual = _user_folder("XDG_CACHE_HOME", ".cache")
+    if usual and can_be_written(usual):
+        return usual
+    try:
+        return lasting_folder()
+    except FarmError as error:
+        # Some commands write nothing. The others will name this folder.
+        if usual:
+            return usual
+        raise FarmError(f"This user has no home folder, so set FARM_HOME. {error}") from None
 
 
 def _place(named: SecretStr) -> SecretStr:
@@ -113,7 +134,7 @@ def _place(named: SecretStr) -> SecretStr:
 Place = Annotated[SecretStr, AfterValidator(_place)]
 Commas = BeforeValidator(_split_commas)
 AnyCase = BeforeValidator(_lower)
-AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(path.expanduser())))]
+AbsolutePath = Annotated[Path, AfterValidator(lambda path: Path(os.path.abspath(os.path.expanduser(path))))]
 SandboxPath = Annotated[AbsolutePath, AfterValidator(_below_root)]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
@@ -138,7 +159,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
-    home: AbsolutePath = Field(default_factory=lambda: _user_folder("XDG_CACHE_HOME", ".cache"))
+    home: AbsolutePath = Field(default_factory=_usual_home)
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     store: Place | None = None
     store_limit: ByteSize = ByteSize(20 << 30)
@@ -148,6 +169,9 @@ class Settings(BaseModel):
     log_format: Annotated[Literal["text", "json"], AnyCase] = "text"
 
     # Builds
+    user: Annotated[str, StringConstraints(pattern=r"^[^\s\x00-\x1f]{1,100}$")] | None = None
+    local: bool = False
+    local_fallback: bool = False
     profile: str | None = None
     threads: Annotated[int, Field(ge=1)] | None = None
     keep_going: bool = False
@@ -184,6 +208,7 @@ class Settings(BaseModel):
     devices: Annotated[list[Name], Commas] = []
     device_variable: Name = "ASCEND_RT_VISIBLE_DEVICES"
     celery_events: bool = False
+    health_port: Annotated[int, Field(ge=1, le=65535)] | None = None
 
     # Timeouts, in seconds
     lease: Seconds = 10
@@ -192,13 +217,24 @@ class Settings(BaseModel):
     bucket_grace: Seconds = 120
     cache_from_timeout: Seconds = 10
     probation: Seconds = 60
+    stop_within: Seconds | None = None
+    exit_when_idle: Seconds | None = None
 
-    # The farm.toml that was read.
-    _file: Path | None = None
+    _files: Sequence[Path] = ()
 
     @property
-    def file(self) -> Path | None:
-        return self._file
+    def files(self) -> Sequence[Path]:
+        """Each farm.toml that was read. A later one overrides an earlier one."""
+        return self._files
+
+    @property
+    def owner(self) -> str:
+        return owner(self.user)
+
+    @property
+    def share_holder(self) -> str:
+        """The builds that have the same one divide one share of the farm."""
+        return self.user or usual_user()
 
     def preparing_log(self, name: str) -> Path:
         return self.home / "preparing" / f"{name}.log"
@@ -238,6 +274,11 @@ class Settings(BaseModel):
         """For connections that wait out no outage."""
         return self.model_copy(update={"redis_grace": 0, "bucket_grace": 0})
 
+    def without_farm(self) -> "Settings":
+        """A store that is not in the farm's Redis stays."""
+        store = None if self.store_place == self.board_url else self.store
+        return self.model_copy(update={"redis_url": None, "store": store})
+
     def hide_credentials(self) -> None:
         if "bucket" in map(kind_of, (self.store_place, *self.cache_from_places)):
             credentials.hide()
@@ -266,8 +307,8 @@ def is_broken_url(place: str) -> bool:
 
 def load_settings(near: Path | None = None, **flags: Any) -> Settings:
     """`near` is where to look for `farm.toml` besides the current folder. An absent flag is None or ()."""
-    file = settings_file(near)
-    saved = _saved(file) if file else {}
+    saved = {file: _saved(file) for file in settings_files(near)}
+    file_of = {key: file for file, values in saved.items() for key in values}
     variables = _variables()
     given = {key: value for key, value in flags.items() if value not in (None, (), [])}
 
@@ -275,21 +316,23 @@ def load_settings(near: Path | None = None, **flags: Any) -> Settings:
         key = str(location[0])
         if key in given:
             return _FLAGS.get(key, f"--{key.replace('_', '-')}")
-        return f"FARM_{key.upper()}" if key in variables else f"{file}: {key}"
+        return f"FARM_{key.upper()}" if key in variables else f"{file_of[key]}: {key}"
 
-    settings = validate(Settings, saved | variables | given, place)
-    settings._file = file
+    in_files = {key: saved[file][key] for key, file in file_of.items()}
+    settings = validate(Settings, in_files | variables | given, place)
+    settings._files = list(saved)
     settings.hide_credentials()
-    return settings
+    return settings.without_farm() if settings.local else settings
 
 
-def settings_file(near: Path | None) -> Path | None:
+def settings_files(near: Path | None) -> list[Path]:
+    """The user's own comes first, and the one that is nearest to `near` last."""
     if named := os.environ.get("FARM_CONFIG"):
-        return Path(named).absolute()
-    starts = [start.resolve() for start in (near, Path()) if start]
-    folders = [folder for start in starts for folder in (start, *start.parents)]
-    folders.append(_user_folder("XDG_CONFIG_HOME", ".config"))
-    return next((folder / "farm.toml" for folder in folders if _has_settings(folder)), None)
+        return [Path(named).absolute()]
+    starts = [start.resolve() for start in (Path(), near) if start]
+    folders = [folder for start in starts for folder in (*reversed(start.parents), start)]
+    own = filter(None, [_user_folder("XDG_CONFIG_HOME", ".config")])
+    return [folder / "farm.toml" for folder in dict.fromkeys([*own, *folders]) if _has_settings(folder)]
 
 
 def _has_settings(folder: Path) -> bool:
@@ -326,7 +369,7 @@ def _anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 def _variables() -> dict[str, str]:
     found = {name[5:].lower(): value for name, value in os.environ.items() if name.startswith("FARM_")}
     # Other programs may use the prefix, so only a near miss is worth a word.
-    for key in found.keys() - Settings.model_fields.keys():
+    for key in filterfalse(_SERVICE_ADDRESS.search, found.keys() - Settings.model_fields.keys()):
         for meant in difflib.get_close_matches(key, Settings.model_fields, n=1, cutoff=0.7):
             log.warning("unknown_variable", name=f"FARM_{key.upper()}", did_you_mean=f"FARM_{meant.upper()}")
     return {key: value for key, value in found.items() if value and key in Settings.model_fields}

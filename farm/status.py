@@ -1,15 +1,18 @@
 """Looks at a farm, or at the embedded builds of this host, without starting or waiting for anything."""
 
+import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from farm.board.messages import LogSoFar, QueueInfo, WorkerInfo
+from farm.board.totals import read_totals
 from farm.errors import FarmError, InputError, suggestion
 from farm.journal import BuildRecord, Journal, StepRecord
-from farm.report.tables import BUILD_WORDS, describe_counts
+from farm.report.tables import BUILD_WORDS, describe_results
 from farm.services import Services
 from farm.settings import Settings
+from farm.store.journals import Journals
 from farm.store.local_tier import FetchingTier
 from farm.store.store import Store
 
@@ -29,6 +32,20 @@ class FarmStatus:
         self._services = Services(self.settings, only_reads=True)
         self.is_remote = self._services.is_remote
         self.journals = self._services.journals
+
+    def where_to_find(self, name: str) -> "FarmStatus":
+        """A build that has run with --local is in this host's store. If both fit, the later counts."""
+        here = self.settings.without_farm()
+        if here.records_place == self.settings.records_place:
+            return self
+        try:
+            own = Journals(Services(here).records, here.owner).find(name)
+        except FarmError:
+            return self
+        with contextlib.suppress(FarmError):
+            if name != own.id and self.journals.find(name).started > own.started:
+                return self
+        return FarmStatus(here.model_copy(update={"redis_grace": self._outage_seconds}))
 
     def store_with(self, digests: Iterable[str | None], pack: str) -> Store:
         """The store, after those files have been fetched from a bucket's pack if need be."""
@@ -56,7 +73,7 @@ class FarmStatus:
         if build.counts and not journal.steps and build.current_state != "running":
             raise InputError(
                 f"The steps of build {build.id} were removed from the store, which keeps within store_limit. "
-                f"Its state was {BUILD_WORDS[build.current_state]}: {describe_counts(build.current_counts)}."
+                f"Its state was {BUILD_WORDS[build.current_state]}: {describe_results(build)}."
             )
         return journal
 
@@ -101,6 +118,10 @@ class FarmStatus:
         rosters = [roster for _, roster in self._boards()]
         workers = sorted((w for roster in rosters for w in roster.workers), key=lambda w: w.name)
         return Roster(workers, sorted((q for r in rosters for q in r.queues), key=lambda q: q.build))
+
+    def totals(self) -> dict[str, float]:
+        """Only a farm has them."""
+        return read_totals(self._services.board.client)
 
     def board_of(self, worker: str) -> "Board":
         boards = {known.name: board for board, roster in self._boards() for known in roster.workers}

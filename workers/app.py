@@ -7,9 +7,11 @@ from celery.signals import worker_init
 from farm.board.celery_app import celery_app, shared_queue
 from farm.errors import FarmError, InputError
 from farm.settings import load_settings
+from farm.system.environment import set_aside_celery_variables
 from farm.system.redis_client import RedisClient
 from workers import tasks  # noqa: F401 - declares the tasks
 
+set_aside_celery_variables()
 try:
     settings = load_settings()
     if settings.redis_url is None:

@@ -1,17 +1,17 @@
 """The worker's life: it beats, wakes its slots, and stops when told to."""
 
 import contextlib
+import math
 import os
-import signal
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NoReturn
 
 from farm import __version__
 from farm.board.celery_app import shared_queue
-from farm.board.messages import PROTOCOL, HeartbeatReply, WorkerInfo
+from farm.board.messages import DRAINED, PROTOCOL, STOPPING, HeartbeatReply, WorkerInfo
 from farm.errors import Exit, FarmError
 from farm.services import Services
 from farm.settings import Settings
@@ -24,18 +24,18 @@ from farm.system.redis_client import RedisUnavailable
 from farm.system.threads import in_background
 from workers.capacity import Capacity
 from workers.execute.runner import Runner
+from workers.health import Health
 from workers.identity import take_name
 from workers.log_sender import start_sending_logs
 from workers.maintenance import Maintenance
 from workers.presence import Presence
 from workers.probation import Probation
-from workers.scratch import Scratch
+from workers.scratch import scratch_root, take_scratch
 from workers.slots import Slots
+from workers.stopping import LEAST_HAND_BACK_SECONDS, StopRequest
 from workers.store_check import StoreCheck
 from workers.tasks import CeleryWorker
 
-HAND_BACK_SECONDS = 3
-STOPPING = "stopping"
 # A slot's logs, connections, locks and pipes, and what a spawn or a removal opens.
 FILES_PER_SLOT = 16
 FILES_BESIDES = 64
@@ -61,22 +61,30 @@ def _prepared(settings: Settings, *, simulate: bool, embedded: bool) -> "Daemon"
     if (allowed := host.allow_open_files(files)) < files:
         log.warning("few_open_files", allowed=allowed, wanted=files, fix="raise ulimit -Hn, or lower --slots")
     own_process.adopt_orphans()
+    health = Health()
+    if settings.health_port:
+        health.serve(settings.health_port)
     maintenance = Maintenance(services, simulate=simulate, embedded=embedded)
-    return Daemon(services, take_name(services, embedded=embedded), capacity, maintenance, embedded=embedded)
+    return Daemon(services, capacity, maintenance, health, embedded=embedded)
 
 
 class Daemon:
     def __init__(
         self,
         services: Services,
-        scratch: Scratch,
         capacity: Capacity,
         maintenance: Maintenance,
+        health: Health,
         *,
         embedded: bool,
     ) -> None:
         self._settings, self._board = services.settings, services.board
-        self._scratch, self._capacity, self._maintenance = scratch, capacity, maintenance
+        self._capacity, self._maintenance, self._health = capacity, maintenance, health
+        self._presence, root = Presence(self._board.client), scratch_root(self._settings)
+        name = "local" if embedded else take_name(services, self._presence)
+        self._scratch = scratch = take_scratch(root, name)
+        # The embedded workers of a host are on different boards, so only their folders tell them apart.
+        self._name = name = scratch.name if embedded else name
         self._news = threading.Event()
         self._crash: BaseException | None = None
         on_thread_crash(self._note_crash)
@@ -86,21 +94,22 @@ class Daemon:
         # An embedded worker's build has no other worker to wait for.
         self._store_check = None if embedded else StoreCheck(self._settings)
         store_fails = self._store_check.fails if self._store_check else lambda: False
-        self._runner = Runner(services, scratch.name, scratch.folder, self._supervisor, capacity, store_fails)
+        self._runner = Runner(services, name, scratch.folder, self._supervisor, capacity, store_fails)
         self._slots = Slots(
             self._settings, self._board, self._runner, capacity, maintenance.capabilities, self._note_crash
         )
         self._celery = CeleryWorker(
-            scratch.name, self._board.client, self._slots, events=self._settings.celery_events
+            name, self._board.client, self._slots, events=self._settings.celery_events
         )
         self._slots.start_task = self._celery.start_task
-        self._probation = Probation(self._settings, self._board, self._slots, scratch.name)
-        self._presence = Presence(self._board.client)
+        self._probation = Probation(self._settings, self._board, self._slots, name)
         self._reply = HeartbeatReply()
         self._joined = False
         self._paused = ""
+        self._last_turn = self._idle_since = time.monotonic()
         # An embedded worker's build is over, so nothing that it runs is worth finishing.
-        self._stop_request = StopRequest(self._news.set, gentle=not embedded)
+        within = LEAST_HAND_BACK_SECONDS if embedded else self._settings.stop_within or math.inf
+        self._stop_request = StopRequest(self._news.set, within)
 
     def run(self) -> int:
         try:
@@ -114,7 +123,7 @@ class Daemon:
             self._runner.workplace.disk.start()
             self._probation.start(lambda: self._reply.suspicions)
             start_sending_logs(self._board, self._slots, self._settings.tick)
-            self._presence.subscribe()
+            self._health.last_turn = lambda: min(self._last_turn, self._slots.loop.last_turn)
             self._beat_until_stopped()
         except Exception as error:
             log.error("worker_failed", cause=str(as_farm_error(error)))
@@ -129,12 +138,15 @@ class Daemon:
             if self._crash:
                 raise as_farm_error(self._crash)
             must_announce = self._stop_request.made and self._paused != STOPPING
-            with contextlib.suppress(RedisUnavailable):
+            try:
                 if must_announce or time.monotonic() >= next_beat:
                     next_beat = time.monotonic() + self._settings.tick
                     self._beat()
                 self._wake_slots()
-            self._news.wait(next_beat - time.monotonic())
+            except RedisUnavailable:
+                self._health.state = "waiting for Redis"
+            self._last_turn = time.monotonic()
+            self._news.wait(min(next_beat, self._stop_request.hand_back_at) - self._last_turn)
             self._news.clear()
 
     def _note_crash(self, error: BaseException) -> None:
@@ -143,10 +155,15 @@ class Daemon:
         self._news.set()
 
     def _may_stop(self) -> bool:
-        if not self._stop_request.made:
+        now, request = time.monotonic(), self._stop_request
+        self._idle_since = now if self._slots.is_busy else max(self._idle_since, self._slots.loop.last_claim)
+        if not request.made and now - self._idle_since >= (self._settings.exit_when_idle or math.inf):
+            log.info("worker_idle", seconds=self._settings.exit_when_idle)
+            request.make(math.inf)
+        if not request.made:
             return False
-        self._slots.loop.stop_claiming()
-        return self._stop_request.urgent or not self._slots.is_busy
+        self._slots.wind_down()
+        return now >= request.hand_back_at or not self._slots.is_busy
 
     def _beat(self) -> None:
         self._celery.check()
@@ -160,8 +177,8 @@ class Daemon:
         executions, info = self._slots.executions, self._info(paused)
         self._note_trouble(info.trouble)
         reply = self._board.heartbeat(info, list(executions))
-        if reply.name_taken:
-            raise FarmError(f"Another worker has taken the name {self._scratch.name}. Start this one again.")
+        if reply.holder:
+            raise FarmError(f"Another worker has taken the name {self._name}. Start this one again.")
         for (ticket, token), execution in executions.items():
             if f"{token} {ticket}" in reply.revoked:
                 execution.abort.set()
@@ -183,6 +200,7 @@ class Daemon:
             if info.not_isolated:
                 log.warning("not_isolated", why=info.not_isolated)
         self._reply, self._joined = reply, True
+        self._health.state = "paused" if info.paused else "ready"
 
     def _adopt_capabilities(self) -> None:
         """Discards the compiles whose toolkit has changed, and listens on the present toolkits' queues."""
@@ -207,7 +225,7 @@ class Daemon:
         if self._stop_request.made:
             return STOPPING
         if self._reply.drained:
-            return "drained"
+            return DRAINED
         if host.free_disk(self._scratch.folder) < self._settings.min_free_disk:
             return f"low on disk in {self._scratch.root} (min_free_disk)"
         return self._store_check.problem if self._store_check else ""
@@ -228,12 +246,12 @@ class Daemon:
                 self._celery.wake_self("output_json" if offer.beside_slots else "compile")
 
     def _info(self, paused: str) -> WorkerInfo:
-        capacity, name, capabilities = self._capacity, self._scratch.name, self._slots.capabilities
+        capacity, name, capabilities = self._capacity, self._name, self._slots.capabilities
         executions, view = self._slots.executions.values(), self._slots.loop.view
         return WorkerInfo(
             name=name,
             protocol=PROTOCOL,
-            origin=self._scratch.origin,
+            origin=self._presence.origin,
             channel=self._presence.channel,
             version=__version__,
             arch=os.uname().machine,
@@ -251,6 +269,7 @@ class Daemon:
             ],
             device_holders=[(one.ticket.name, one.needs.devices) for one in executions if one.needs.devices],
             paused=paused,
+            drained_by=self._reply.drained_by if self._reply.drained else "",
             quarantines=self._slots.quarantines,
             retired=list(capabilities.retired),
             unserved=dict(capabilities.unserved),
@@ -260,34 +279,18 @@ class Daemon:
 
     def _stop(self) -> None:
         self._board.client.retry_seconds = 0
-        self._slots.loop.stop_claiming()
+        if self._stop_request.made and self._paused != STOPPING and self._slots.is_busy:
+            # It may be killed before it has handed everything back.
+            with contextlib.suppress(FarmError):
+                self._board.heartbeat(self._info(STOPPING), list(self._slots.executions))
+        self._slots.wind_down()
         self._slots.abort_all()
         self._supervisor.enforce()
-        deadline = time.monotonic() + HAND_BACK_SECONDS
-        while self._slots.is_busy and time.monotonic() < deadline:
+        if time.monotonic() < self._stop_request.hand_back_at:
+            self._stop_request.make(LEAST_HAND_BACK_SECONDS)
+        while self._slots.is_busy and time.monotonic() < self._stop_request.deadline:
             time.sleep(0.01)
         with contextlib.suppress(FarmError):
-            self._board.leave(self._scratch.name, self._scratch.origin)
+            self._board.leave(self._name, self._presence.origin)
         self._guardian.close()
-        log.info("worker_stopped", name=self._scratch.name)
-
-
-class StopRequest:
-    """The first signal lets running steps finish, if `gentle`. Any other hands them back."""
-
-    def __init__(self, on_signal: Callable[[], None], *, gentle: bool) -> None:
-        self.made = self.urgent = False
-        self._on_signal = on_signal
-        self._gentle = gentle
-        signal.signal(signal.SIGTERM, self._receive)
-        signal.signal(signal.SIGINT, self._receive)
-        # nohup asks that a closed terminal go unnoticed.
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-            signal.signal(signal.SIGHUP, self._receive)
-
-    def _receive(self, number: int, _frame: object) -> None:
-        # A terminal that closes sends SIGHUP twice: from the shell, and again when the shell has gone.
-        self.urgent |= (self.made and number != signal.SIGHUP) or not self._gentle
-        self.made = True
-        # The interrupted thread may hold a lock that the callback needs.
-        threading.Thread(target=self._on_signal).start()
+        log.info("worker_stopped", name=self._name)

@@ -1,57 +1,62 @@
-"""A worker's name, which no other live worker of its host or farm may have."""
+"""A worker's name, which no other live worker of its farm may have."""
 
-import itertools
+import math
 import re
 import socket
 import time
 
-from farm.board.messages import WorkerInfo
+from farm.board.messages import PROTOCOL, STARTING, STOPPING, NameHolder, WorkerInfo
 from farm.errors import InputError
 from farm.services import Services
 from farm.system.logging import log
 from farm.system.redis_client import RedisUnavailable
-from workers.scratch import Scratch, scratch_root, take_scratch
+from workers.presence import Presence
+from workers.scratch import numbered
 
 COMPLAIN_EVERY_SECONDS = 60
 
 
-def take_name(services: Services, *, embedded: bool) -> Scratch:
+def take_name(services: Services, presence: Presence) -> str:
     """The given name, or else the host's, with a number if a live worker has that."""
-    settings, root = services.settings, scratch_root(services.settings)
-    if embedded:
-        return take_scratch(root, "local", numbered=True)
-    name = settings.worker_name or re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
-    # After a quick reboot, the board may still list this very worker until its lease ends.
-    patience = settings.lease if settings.worker_name else 0
-    for skip in itertools.count():
-        scratch = take_scratch(root, name, numbered=not settings.worker_name, skip=skip)
-        if _comes_free(services, scratch, patience):
-            return scratch
-        scratch.release()
-        if settings.worker_name:
+    if given := services.settings.worker_name:
+        if _take_when_free(services, presence, given):
+            return given
+        raise InputError(f"A worker named {given} is already on this farm. Give this one another --name.")
+    host = re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
+    for name in numbered(host):
+        if not _try_to_take(services, presence, name):
             break
-    raise InputError(f"A worker named {name} is already on this farm. Give this one another --name.")
+        # Without channels, the board cannot tell whether the holder has just been killed.
+        if not presence.channel and _take_when_free(services, presence, name):
+            break
+    return name
 
 
-def _comes_free(services: Services, scratch: Scratch, seconds: float) -> bool:
-    """Whether, within so many seconds, no other worker of the farm has the name."""
-    deadline = time.monotonic() + seconds
-    while True:
-        is_late = time.monotonic() >= deadline
-        if all(one.name != scratch.name or one.origin == scratch.origin for one in _roster(services)):
-            return True
-        if is_late:
+def _take_when_free(services: Services, presence: Presence, name: str) -> bool:
+    """Waits for a predecessor that is silent or stopping, and gives way to one that goes on working."""
+    first = None
+    while holder := _try_to_take(services, presence, name):
+        if first is None:
+            first = holder
+            log.info("waiting_for_name", name=name, holder=holder.paused or "is listed")
+        if holder.expiry != first.expiry and holder.paused != STOPPING:
             return False
-        time.sleep(services.settings.tick)
+        time.sleep(services.settings.tick / 2)
+    return True
 
 
-def _roster(services: Services) -> list[WorkerInfo]:
-    """The farm's workers. It waits for Redis for ever, since hosts start in any order."""
-    next_complaint = 0.0
+def _try_to_take(services: Services, presence: Presence, name: str) -> NameHolder | None:
+    """One heartbeat both asks and takes. It waits for Redis, since hosts start in any order."""
+    next_complaint, gives_up_at = 0.0, time.monotonic() + (services.settings.exit_when_idle or math.inf)
     while True:
         try:
-            return services.board.workers()
+            presence.subscribe()
+            origin, channel = presence.origin, presence.channel
+            info = WorkerInfo(name=name, origin=origin, channel=channel, protocol=PROTOCOL, paused=STARTING)
+            return services.board.heartbeat(info, []).holder
         except RedisUnavailable as error:
+            if time.monotonic() > gives_up_at:
+                raise
             if time.monotonic() >= next_complaint:
                 next_complaint = time.monotonic() + COMPLAIN_EVERY_SECONDS
                 log.warning("waiting_for_redis", cause=str(error))

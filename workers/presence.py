@@ -12,8 +12,9 @@ class Presence:
     """It subscribes to a channel on which nothing is sent. `lua/common.lua` counts the subscribers."""
 
     def __init__(self, client: RedisClient) -> None:
+        self.origin = secrets.token_hex(8)
         # Empty once Redis has refused it.
-        self.channel = f"farm:alive:{secrets.token_hex(8)}"
+        self.channel = f"farm:alive:{self.origin}"
         self._connection = client.redis.connection_pool.make_connection()
 
     def subscribe(self) -> None:

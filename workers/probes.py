@@ -1,12 +1,12 @@
 """Runs the commands that show whether a label or a toolkit works on this host."""
 
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 
 from farm.cann.compiler.toolkit import UNKNOWN_VERSION
 from farm.settings import Settings
 from farm.system.process import Launch
+from farm.system.temporary import temporary_folder
 from workers.execute.installation import Installation
 
 PROBE_EVERY_SECONDS = 300
@@ -20,8 +20,8 @@ def defect_of(installation: Installation, *, needs_version: bool = True) -> str:
         return "it puts neither asc_opc nor opc on PATH"
     if needs_version and toolkit.version == UNKNOWN_VERSION:
         return "it has no file that gives its version"
-    with tempfile.TemporaryDirectory() as folder:
-        cwd = "/tmp" if installation.for_compiles else folder
+    with temporary_folder() as folder:
+        cwd = "/tmp" if installation.for_compiles else str(folder)
         env = {**installation.env, "HOME": cwd, "TMPDIR": cwd}
         launch = Launch(
             [str(toolkit.compiler), "--help"], env, cwd, namespaces=installation.for_compiles

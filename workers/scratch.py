@@ -8,23 +8,21 @@ import contextlib
 import fcntl
 import itertools
 import os
-import re
 import secrets
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from farm.action import digest_of
 from farm.errors import FarmError, InputError
 from farm.settings import Settings
-from farm.system.files import PLAIN_FOLDER, own_folder
+from farm.system.files import own_folder
 from farm.system.guardian import kill_within
 from farm.system.removal import remove_tree
+from farm.system.temporary import lasting_folder, why_not_for_programs
 
-# The compiler puts paths, unquoted, into a makefile and a shell.
-_PLAIN_PATH = re.compile(r"[A-Za-z0-9_./+-]+")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # Far more than the clocks of two hosts differ.
 ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -33,9 +31,8 @@ ABANDONED_AFTER_SECONDS = 24 * 3600
 @dataclass(frozen=True)
 class Scratch:
     root: Path
+    # The worker's, with a number if a process of this host still has that, as a frozen predecessor does.
     name: str
-    # The same at each start of this worker until its host reboots, and unlike any other worker's.
-    origin: str
     # This run's own, so that the guardian of an earlier run cannot remove it.
     folder: Path
     lock: int
@@ -56,14 +53,13 @@ class Scratch:
 
 def scratch_root(settings: Settings) -> Path:
     root = (settings.scratch or settings.home / "scratch").resolve()
-    if _PLAIN_PATH.fullmatch(str(root)):
+    if not (cause := why_not_for_programs(root)):
         return root
-    if settings.scratch:
-        raise InputError(
-            f"The scratch folder {root} has a space or a special character, which the compiler cannot use. "
-            "Set FARM_SCRATCH to a plain path."
-        )
-    return PLAIN_FOLDER.resolve()
+    if not settings.scratch:
+        return lasting_folder().resolve()
+    raise InputError(
+        f"The compiler cannot use the scratch folder {root}, since {cause}. Set FARM_SCRATCH to another."
+    )
 
 
 def host_folders(settings: Settings) -> list[Path]:
@@ -72,19 +68,19 @@ def host_folders(settings: Settings) -> list[Path]:
     return [root / f"host-{_host_id()}", *root.glob("host-*")]
 
 
-def take_scratch(root: Path, name: str, *, numbered: bool, skip: int = 0) -> Scratch:
-    """Locks the name and clears what an earlier run left. If `numbered`, a busy name becomes name-2."""
+def take_scratch(root: Path, name: str) -> Scratch:
+    """Locks the name, or else name-2 and so on, and clears what an earlier run has left."""
     try:
         own_folder(root)
-        for number in itertools.count(1 + skip):
-            if scratch := _take(root, name if number == 1 else f"{name}-{number}"):
-                scratch.renew()
-                return scratch
-            if not numbered:
-                break
+        scratch = next(filter(None, (_take(root, one) for one in numbered(name))))
+        scratch.renew()
     except OSError as error:
         raise FarmError(f"Cannot use {root} for scratch: {error.strerror}. Set FARM_SCRATCH.") from error
-    raise InputError(f"A worker named {name} is already running on this host. Give this one another --name.")
+    return scratch
+
+
+def numbered(name: str) -> Iterator[str]:
+    return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
 
 
 def _host_id() -> str:
@@ -97,12 +93,10 @@ def _take(root: Path, name: str) -> Scratch | None:
     runs = own_folder(root / f"host-{_host_id()}") / f"{name}.runs"
     if (lock := _lock(runs, os.O_CREAT)) is None:
         return None
-    if not os.fstat(lock).st_size:
-        os.write(lock, secrets.token_hex(8).encode())
     _clear(list(runs.glob("*")))
     folder = runs / secrets.token_hex(3)
     folder.mkdir(parents=True)
-    return Scratch(root, name, os.pread(lock, 16, 0).decode(), folder, lock)
+    return Scratch(root, name, folder, lock)
 
 
 def _remove_if_abandoned(runs: Path) -> bool:

@@ -5,6 +5,7 @@ board and all that starts a program are passed in, so a test can run a whole far
 """
 
 import contextlib
+import math
 import queue
 import threading
 import time
@@ -87,6 +88,8 @@ class SlotLoop:
         self._needs_room: NeedsRoom | None = None
         self._told_held: dict[str, int] = {}
         self._next_tick = now()
+        # For other threads. The loop starts only once Celery has connected.
+        self.last_turn, self.last_claim = math.inf, now()
 
     # For any thread
 
@@ -142,6 +145,7 @@ class SlotLoop:
 
     def turn(self) -> bool:
         """Makes the calls that wait, and fills a slot. Returns whether it may fill another at once."""
+        self.last_turn = self.host.now()
         while not self._calls.empty():
             self._calls.get()()
         if is_tick := self.host.now() >= self._next_tick:
@@ -183,6 +187,7 @@ class SlotLoop:
             self._needs_room = answer if isinstance(answer, NeedsRoom) else None
         if not isinstance(answer, Claim):
             return False
+        self.last_claim = self.host.now()
         if answer.own is not None:
             kernel, _, take = choices[answer.own]
             kernel.share.build, kernel.share.interactive = answer.build, answer.interactive

@@ -1,6 +1,7 @@
 """Starts what the slot loop has claimed, and runs and reports each shard's tickets."""
 
 import contextlib
+import math
 import threading
 import time
 from collections import deque
@@ -90,6 +91,11 @@ class Slots:
         threading.Thread(target=self._run_loop, name="slots", daemon=True).start()
         if self._settings.socs:
             threading.Thread(target=self._read_inbox, name="inbox", daemon=True).start()
+
+    def wind_down(self) -> None:
+        """The worker may be killed at any time now, so no finished tiling key waits to be saved."""
+        self.loop.stop_claiming()
+        self._key_services.saver.hurry(math.inf)
 
     def abort_all(self) -> None:
         self._abort_others_keys.set()

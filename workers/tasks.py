@@ -22,7 +22,16 @@ from celery.worker.control import control_command
 from kombu.transport.virtual import QoS
 
 from farm.action import AUXILIARY_KINDS, StepKind
-from farm.board.celery_app import KEY_PREFIX, celery_app, own_queue, queue, queue_for, task_name, wake
+from farm.board.celery_app import (
+    KEY_PREFIX,
+    celery_app,
+    check_for_events,
+    own_queue,
+    queue,
+    queue_for,
+    task_name,
+    wake,
+)
 from farm.board.messages import Claim
 from farm.errors import FarmError
 from farm.system.redis_client import RETRY_PAUSE, SOCKET_TIMEOUT, RedisClient
@@ -126,7 +135,7 @@ class CeleryWorker:
 
     def start(self) -> None:
         if self._events:
-            self._check_channels()
+            check_for_events(self._client)
         self._thread.start()
 
     def check(self) -> None:
@@ -179,15 +188,6 @@ class CeleryWorker:
             properties={},
         )
         self.starters[name](message, None, _do_nothing, _do_nothing, [])
-
-    def _check_channels(self) -> None:
-        try:
-            self._client.call(lambda: self._client.redis.publish(f"{KEY_PREFIX}check", ""))
-        except FarmError as error:
-            raise FarmError(
-                f"celery_events needs Redis's channels. {error} To allow them, run `deploy/setup.sh redis` "
-                "again, or add &* to the user's ACL."
-            ) from error
 
     def _serve(self) -> None:
         # Mingle and gossip would add a second to the start, and the board does their jobs.

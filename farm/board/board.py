@@ -1,7 +1,8 @@
 """The board's transitions, each one script in `lua/`. `lua/common.lua` describes the keys."""
 
 import json
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from typing import Any, TypeVar, get_args
@@ -12,6 +13,7 @@ from farm.action import AUXILIARY_KINDS
 from farm.board.messages import (
     LOG_BYTES_KEPT,
     PROTOCOL,
+    STOPPING,
     BuildStatus,
     Claim,
     Event,
@@ -40,7 +42,8 @@ Model = TypeVar("Model", bound=BaseModel)
 # Keeps each script to a few milliseconds, during which Redis serves nobody else.
 SHARDS_PER_CALL = 200
 TOOLKIT_SECONDS = 3600
-DRAINED_KEY = "farm:board:1:drained"
+DRAINED_KEY, DRAINED_BY_KEY = "farm:board:1:drained", "farm:drained-by"
+ARCH = os.uname().machine
 
 
 class Board:
@@ -54,8 +57,14 @@ class Board:
 
     # For coordinators
 
-    def open(self, build: str, priority: Priority, *, fail_fast: bool) -> None:
-        self._run("open", build=build, priority=get_args(Priority).index(priority), fail_fast=fail_fast)
+    def open(self, build: str, priority: Priority, *, fail_fast: bool, user: str = "") -> None:
+        """The builds of one `user` divide one share."""
+        place = get_args(Priority).index(priority)
+        self._run("open", build=build, priority=place, user=user, arch=ARCH, fail_fast=fail_fast)
+
+    def await_worker(self, needs: Iterable[Needs]) -> None:
+        """Shows them as waiting, for two ticks."""
+        self._run("await_worker", needs=[one.encode().decode() for one in needs], arch=ARCH)
 
     def post(self, build: str, shards: Sequence[Shard]) -> None:
         for start in range(0, len(shards), SHARDS_PER_CALL):
@@ -80,9 +89,7 @@ class Board:
 
     def renew_build(self, build: str, posted: int = 0, heard: int = 0) -> BuildStatus:
         """Keeps the build open. It has posted so many tickets, and read so many events."""
-        reply = self._run(
-            "renew_build", build=build, posted=posted, heard=heard, auxiliary_kinds=AUXILIARY_KINDS
-        )
+        reply = self._run("renew_build", build=build, posted=posted, heard=heard)
         status: BuildStatus = reply.decode()
         return status
 
@@ -126,11 +133,12 @@ class Board:
 
     def heartbeat(self, info: WorkerInfo, leases: Sequence[tuple[str, str]]) -> HeartbeatReply:
         """`leases` are (ticket id, token) pairs. Those that are revoked come back as "<token> <id>"."""
-        who = info.model_dump(include={"name", "origin", "channel"})
+        who = info.model_dump(include={"name", "origin", "channel", "arch"})
         call = self._call(
             "heartbeat",
             info=info.model_dump_json(),
             leases=leases,
+            stopping=info.paused == STOPPING,
             toolkits=info.tagged("toolkit"),
             toolkit_seconds=TOOLKIT_SECONDS,
             **who,
@@ -203,22 +211,24 @@ class Board:
     # For administrators
 
     def workers(self) -> list[WorkerInfo]:
-        known = [_worker_info(text) for text in self._run("roster")[0]]
+        known = [_worker_info(text) for text in self._run("roster")]
         return sorted(known, key=lambda worker: worker.name)
 
     def queues(self) -> list[QueueInfo]:
-        queues = [(*name.decode().split(" ", 1), shards) for name, shards in self._run("roster")[1]]
+        rows = map(json.loads, self._run("backlog"))
         return [
-            QueueInfo(build=build.partition("/")[0], needs=_parse(Needs, needs), shards=shards)
-            for build, needs, shards in queues
-            if shards
+            QueueInfo(**row | {"build": row["build"].partition("/")[0], "needs": _parse(Needs, row["needs"])})
+            for row in rows
+            if row["shards"] or row["steps"] or row["keys"]
         ]
 
-    def drain(self, worker: str) -> None:
+    def drain(self, worker: str, by: str = "") -> None:
+        self.client.call(partial(self.client.redis.hset, DRAINED_BY_KEY, worker, by))
         self.client.call(partial(self.client.redis.sadd, DRAINED_KEY, worker))
 
     def resume(self, worker: str) -> None:
         self.client.call(partial(self.client.redis.srem, DRAINED_KEY, worker))
+        self.client.call(partial(self.client.redis.hdel, DRAINED_BY_KEY, worker))
         self.client.call(partial(self.client.redis.delete, f"{self._prefix}suspicions:{worker}"))
 
     def end_suspicion(self, worker: str, toolkit: str) -> None:
@@ -226,11 +236,11 @@ class Board:
 
     def _claim(self, offer: Offer, **more: str) -> partial[Any]:
         given = offer.model_dump(exclude_none=True)
-        return self._call("claim", offer=given, auxiliary_kinds=AUXILIARY_KINDS, **more)
+        return self._call("claim", offer=given, **more)
 
     def _call(self, script: str, **argument: Any) -> partial[Any]:
-        text = json.dumps({"protocol": PROTOCOL, "lease": self._lease, **argument})
-        return partial(self._scripts[script], args=[text])
+        common = {"protocol": PROTOCOL, "lease": self._lease, "auxiliary_kinds": AUXILIARY_KINDS}
+        return partial(self._scripts[script], args=[json.dumps(common | argument)])
 
     def _run(self, script: str, **argument: Any) -> Any:
         return self.client.call(self._call(script, **argument))

@@ -12,6 +12,7 @@ from kombu.exceptions import KombuError
 
 from farm.action import StepKind
 from farm.board.messages import Needs
+from farm.errors import FarmError
 from farm.system.logging import log
 from farm.system.redis_client import SOCKET_TIMEOUT, RedisClient
 
@@ -77,6 +78,19 @@ def celery_app(client: RedisClient, queues: Iterable[str] = (), *, events: bool 
     return app
 
 
+def check_for_events(client: RedisClient) -> None:
+    """Without these, a worker with `celery_events` would connect and then receive nothing."""
+    # kombu keeps the bindings of its control queues with ZADD GT.
+    client.require_version((6, 2), "celery_events")
+    try:
+        client.call(lambda: client.redis.publish(f"{KEY_PREFIX}check", ""))
+    except FarmError as error:
+        raise FarmError(
+            f"celery_events needs Redis's channels. {error} To allow them, run `deploy/setup.sh redis` "
+            "again, or add &* to the user's ACL."
+        ) from error
+
+
 def wake(app: Celery, kind: StepKind, queue_name: str, slots: int) -> None:
     """A lost message costs a second at most, since workers also wake themselves."""
     destination: Any = queue(queue_name)
@@ -102,5 +116,4 @@ def _broker(client: RedisClient) -> dict[str, Any]:
     if client.url.startswith("rediss://"):
         tls = {key: value for key, value in given.items() if key.startswith("ssl_")}
         settings["broker_use_ssl"] = {"ssl_cert_reqs": "required", **tls}
-    # Plain `broker_url` would give way to a CELERY_BROKER_URL that the user has set for something else.
-    return {"broker_read_url": url, "broker_write_url": url, **settings}
+    return {"broker_url": url, **settings}

@@ -63,6 +63,8 @@ LOG_BYTES_KEPT = 64 << 10
 CANN_LABEL = "cann"
 # The tag of a worker that isolates its steps.
 ISOLATED = "isolation:on"
+# Some of the reasons for which a worker is paused.
+STARTING, STOPPING, DRAINED = "starting", "stopping", "drained"
 
 
 def release_tag(toolkit: str) -> str:
@@ -84,7 +86,7 @@ class Identity(BaseModel):
 class WorkerInfo(Identity):
     """What a worker announces."""
 
-    # Tells a restarted worker from another one that wants the same name.
+    # Tells apart the workers that want one name. Each start has another, so no copy of a disk has it.
     origin: str = ""
     # It subscribes to this for as long as it lives. Each start has another.
     channel: str = ""
@@ -105,6 +107,7 @@ class WorkerInfo(Identity):
     device_holders: list[tuple[str, int]] = []
     # Why it takes no work, if it does not.
     paused: str = ""
+    drained_by: Text = ""
     # By toolkit, why it takes only the work that has no other worker.
     quarantines: dict[str, str] = {}
     # The toolkits that it keeps only for the builds that have begun with them.
@@ -130,7 +133,8 @@ class WorkerInfo(Identity):
         texts = (
             f"quarantined{'' if is_one else f' for {one}'}: {why}" for one, why in self.quarantines.items()
         )
-        return self.paused or "; ".join(texts)
+        by = f" by {self.drained_by}" if self.paused == DRAINED and self.drained_by else ""
+        return self.paused + by or "; ".join(texts)
 
     @property
     def notes(self) -> list[str]:
@@ -172,6 +176,11 @@ class Needs(Frozen):
 
     def tagged(self, prefix: str) -> str | None:
         return next((tag.partition(":")[2] for tag in self.tags if tag.startswith(f"{prefix}:")), None)
+
+    @property
+    def release(self) -> str:
+        """Its toolkit without the hosts' headers. Empty if it needs none."""
+        return without_host_headers(self.tagged("toolkit") or self.tagged("release") or "")
 
     def met_by(self, worker: WorkerInfo) -> bool:
         large_enough = self.cores <= worker.cores and self.devices <= worker.devices
@@ -362,6 +371,8 @@ class BatchOffer(BaseModel):
     # Further keys for the board, and further workers that get none.
     indexes: list[int]
     avoid: list[str]
+    # How many keys wait on the kernel's worker, which others could take.
+    kept: int
     # Idle workers are woken for it.
     is_new: bool
 
@@ -479,12 +490,22 @@ class Suspicion(BaseModel):
     message: str
 
 
+class NameHolder(BaseModel):
+    """Another worker that has the name."""
+
+    # Each of its heartbeats moves this on.
+    expiry: float
+    paused: str = ""
+
+
 class HeartbeatReply(BaseModel):
     """The board's answer to a worker's heartbeat."""
 
-    name_taken: bool = False
+    # If there is one, the heartbeat was refused.
+    holder: NameHolder | None = None
     revoked: list[str] = []
     drained: bool = False
+    drained_by: str = ""
     suspicions: list[Suspicion] = []
     # Its toolkits whose includes the board does not have.
     undescribed: list[str] = []
@@ -495,11 +516,18 @@ class HeartbeatReply(BaseModel):
 
 
 class QueueInfo(BaseModel):
-    """One build's waiting shards that have the same needs."""
+    """One build's waiting work that has the same needs."""
 
+    # Empty for the builds that wait for a worker before they can plan. They count as one step.
     build: str
     needs: Needs
+    # Empty if any will do.
+    arch: str
     shards: int
+    # A step that several builds want counts for one of them.
+    steps: int
+    # The tiling keys that any suitable worker could take.
+    keys: int
 
 
 def describe_needs(needs: Needs) -> str:

@@ -25,7 +25,7 @@ def command(build: str, as_json: bool) -> None:
       farm submit --detach Add MatMul
       farm attach mine
     """
-    status = farm_status()
+    status = farm_status(build)
     journal, _ = find_journal(status, build)
     seen = Journal(journal.build.model_copy(update={"warnings": [], "last_message": ""}))
     try:

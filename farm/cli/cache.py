@@ -88,6 +88,7 @@ def stats(as_json: bool) -> None:
 @click.option(
     "--limit", "store_limit", metavar="SIZE", help="Such as 5GiB, for this once. [the store's limit]"
 )
+@options.yes
 @options.as_json
 def gc(**flags: Any) -> None:
     """Remove what was least recently used until the store is within its limit. Builds also do this.
@@ -98,6 +99,8 @@ def gc(**flags: Any) -> None:
     """
     services = Services(settings := options.settings_from(flags))
     store = services.configured_store
+    if flags["store_limit"]:
+        _confirm_shrinking(services, settings.store_limit, yes=flags["yes"])
     sweep_beside_bucket(services)
     if flags["store_limit"]:
         limit: float = settings.store_limit
@@ -114,7 +117,8 @@ def gc(**flags: Any) -> None:
 
 @command.command("limit")
 @click.argument("given", metavar="SIZE")
-def set_limit(given: str) -> None:
+@options.yes
+def set_limit(given: str, yes: bool) -> None:
     """Give a shared store a size limit of its own, which then holds whatever its users' settings say.
 
     \b
@@ -129,8 +133,19 @@ def set_limit(given: str) -> None:
     address = services.configured_store.backend.address
     if not settings.store_is_shared:
         raise InputError(f"{address} is this user's own store. Set store_limit for it.")
+    _confirm_shrinking(services, limit, yes=yes)
     save_limit(services.configured_store, SavedLimit(size=limit, is_fixed=True))
     click.echo(f"Builds will keep {address} within {size(limit)}.")
+
+
+def _confirm_shrinking(services: Services, limit: int, *, yes: bool) -> None:
+    # Listing a large store takes a while.
+    if services.settings.store_is_shared and options.will_ask(yes=yes):
+        backend = services.configured_store.backend
+        used = sum(entry.size for namespace in get_args(Namespace) for entry in backend.entries(namespace))
+        if used > limit:
+            question = f"Cut it from {size(used)} to {size(limit)}?"
+            options.confirm(f"Others may use the cache in {backend.address}. {question}", yes=yes)
 
 
 @command.command("copy")

@@ -23,6 +23,7 @@ from farm.settings import Settings
 @click.option("--toolkit-env", metavar="FILE", help="The toolkit's set_env.sh. [this environment]")
 @options.real_toolkit
 @click.option("--simulate", is_flag=True, help="Check with the simulated compiler.")
+@options.local
 @options.as_json
 def command(**flags: Any) -> None:
     """Check this host, its toolkit, Redis, the store and the workers, and give the fix for each finding.

@@ -19,7 +19,7 @@ def command(worker: str) -> None:
     """
     status = farm_status()
     board = status.board_of(worker)
-    board.drain(worker)
+    board.drain(worker, status.settings.owner)
     info = watch_worker(status, board, worker, lambda info: bool(info.paused))
     if info and info.paused:
         finishing = f"finishing {counted(info.busy, 'step')}" if info.busy else "idle"

@@ -27,6 +27,7 @@ from farm.system.text import counted, listed, printable
 @options.allow_stale
 @options.toolkit
 @options.debugging
+@options.yes
 @options.as_json
 def evict(everything: bool, worker: str | None, **flags: Any) -> None:
     """Forget the results and tiling keys of a tree's operators, so that the next build compiles them.
@@ -59,6 +60,9 @@ def _mark(services: Services, subjects: Iterable[str], made_at: Iterable[float] 
 
 
 def _evict_all(services: Services, flags: options.Flags) -> None:
+    if services.settings.store_is_shared:
+        address = services.configured_store.backend.address
+        options.confirm(f"Others may use the cache in {address}. Evict all of it?", yes=flags["yes"])
     # Sweeping comes first, since a full disk has no room for the mark.
     if services.bucket:
         sweep(services.tier, services.records, lambda _: 0, CACHE)

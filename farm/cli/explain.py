@@ -12,6 +12,7 @@ from farm.system.text import counted, printable
 
 @click.command("explain")
 @options.selection
+@options.local
 @options.allow_stale
 @options.toolkit
 @options.debugging

@@ -35,7 +35,7 @@ def command(build: str, op: str | None, follow: bool, as_json: bool) -> None:
     """
     if follow and as_json:
         raise click.UsageError("--follow prints text as it comes, so leave out --json.")
-    status = farm_status()
+    status = farm_status(build)
     journal, kept = find_journal(status, build)
     reader = LogReader(status, kept)
     if as_json:

@@ -12,6 +12,7 @@ import click
 from farm import __version__
 from farm.errors import Cancelled, FarmError, suggestion
 from farm.system.crashes import as_farm_error
+from farm.system.environment import set_aside_celery_variables
 from farm.system.logging import configure_logs, ignore_stderr_failures, redact
 
 # Each is the `command` of the module of its name, imported only when it is needed.
@@ -75,6 +76,7 @@ def main() -> None:
     # A build makes many small records and almost no cycles, so frequent collections only cost time.
     gc.set_threshold(20_000)
     ignore_stderr_failures()
+    set_aside_celery_variables()
     configure_logs("warning")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A path need not be text in this locale's encoding.

@@ -15,8 +15,8 @@ from farm.cli.common.options import say
 from farm.errors import Cancelled, Exit, InputError
 from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
+from farm.local_fallback import services_for_build
 from farm.nightly.config import Nightly, load_nightly
-from farm.services import Services
 from farm.settings import Settings
 from farm.system.crashes import as_farm_error
 from farm.system.own_process import keep_memory_private
@@ -126,7 +126,7 @@ def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], Non
 
     settings, work = _load(nightly, flags)
     socs = sorted({soc for tree in work.trees for soc in tree.socs})
-    services = Services(settings, socs, simulate=flags["simulate"], toolkits=work.toolkits)
+    services = services_for_build(settings, socs, simulate=flags["simulate"], toolkits=work.toolkits)
     compiling = CompileOptions(
         cache="refresh" if flags["no_cache"] else "use", allow_stale=flags["allow_stale"]
     )

@@ -1,5 +1,6 @@
 """`farm plan`: shows what a build would do."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -117,7 +118,7 @@ def _emit(plans: list[Plan], flags: options.Flags, settings: Settings) -> None:
     if len(plans) > 1 and "{soc}" not in pattern:
         pattern += "/{soc}"
     for plan, root in output_roots(plans, flags["output"], simulate=False):
-        folder = Path(pattern.replace("{soc}", plan.soc)).expanduser().absolute()
+        folder = Path(os.path.expanduser(pattern.replace("{soc}", plan.soc))).absolute()
         emit_commands(plan, root, folder, settings.threads, compile_options(flags).flags)
         click.echo(f"The commands for {plan.soc} are in {folder}.", err=True)
 

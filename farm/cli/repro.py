@@ -33,7 +33,7 @@ def command(build: str, kernel: str, folder: Path) -> None:
     Example:
       farm repro mine ascend910b/Add_float16_high_performance repro && repro/run.sh
     """
-    status = farm_status()
+    status = farm_status(build)
     journal = status.journal(status.journals.find(build))
     step = one_named(journal, kernel)
     if step.action is None:

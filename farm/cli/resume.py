@@ -2,6 +2,7 @@
 
 import click
 
+from farm.board.messages import DRAINED
 from farm.cli.common.status import farm_status, watch_worker, worker_argument
 from farm.system.text import printable
 
@@ -18,7 +19,7 @@ def command(worker: str) -> None:
     status = farm_status()
     board = status.board_of(worker)
     board.resume(worker)
-    info = watch_worker(status, board, worker, lambda info: info.paused != "drained" and not info.quarantines)
+    info = watch_worker(status, board, worker, lambda info: info.paused != DRAINED and not info.quarantines)
     if info is None:
         click.echo(f"{worker} has left. It will take work when it returns.")
     elif info.paused:

@@ -12,7 +12,7 @@ from farm.cli.common.detach import detachable
 from farm.jobs.listing import describe_jobs, jobs_json, with_placeholders
 from farm.jobs.load import load_jobs
 from farm.jobs.steps import run_jobs
-from farm.services import Services
+from farm.local_fallback import services_for_build
 from farm.system.text import counted, printable
 
 
@@ -50,6 +50,6 @@ def command(**flags: Any) -> None:
         click.echo(with_placeholders(listing))
         return
     title, no_cache = " ".join([file.name, *flags["only"]]), flags["no_cache"]
-    services = Services(settings, toolkits=(job.toolkit for job in jobs if job.toolkit))
+    services = services_for_build(settings, toolkits=(job.toolkit for job in jobs if job.toolkit))
     journal = run_build(services, "run", title, lambda b: run_jobs(b, jobs, output, no_cache=no_cache), flags)
     conclude(journal, flags)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from itertools import compress
 
 import click
 
@@ -20,9 +19,9 @@ from farm.report.formatting import (
     step_json,
 )
 from farm.report.summary import summary_json, summary_text
-from farm.report.tables import build_json, builds_table, moment, table, toolkit_line
+from farm.report.tables import build_json, builds_table, fitted_table, moment, toolkit_line
 from farm.report.timeline import Timeline
-from farm.system.text import duration, printable
+from farm.system.text import duration, fitted, printable
 
 STEP_FIELDS = StepRecord.model_fields.keys() - {
     "diagnostics",
@@ -39,8 +38,9 @@ STEP_FIELDS = StepRecord.model_fields.keys() - {
 @click.option(
     "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many builds to list. [20]"
 )
+@options.local
 @options.as_json
-def command(build: str | None, limit: int, as_json: bool) -> None:
+def command(build: str | None, limit: int, local: bool | None, as_json: bool) -> None:
     """List running and recent builds, or show one.
 
     BUILD is an id, a unique part of one, or the name or folder of a nightly's run. It can also be
@@ -51,7 +51,7 @@ def command(build: str | None, limit: int, as_json: bool) -> None:
       farm status
       farm status mine --json
     """
-    status = farm_status()
+    status = farm_status(build, local=local)
     if build is not None:
         _show(find_journal(status, build)[0], as_json)
     elif as_json:
@@ -59,13 +59,15 @@ def command(build: str | None, limit: int, as_json: bool) -> None:
     elif builds := status.builds(limit):
         click.echo(builds_table(builds))
     else:
-        click.echo(f"No build is in the store at {status.journals.address}. Try `farm demo`.")
+        click.echo(fitted(f"No build is in the store at {status.journals.address}. Try `farm demo`."))
 
 
 def _show(journal: Journal, as_json: bool) -> None:
     timeline = Timeline(journal)
     if not as_json:
-        click.echo(printable("\n".join(_lines(journal, timeline))))
+        lines = printable("\n".join(_lines(journal, timeline))).split("\n")
+        # What is indented is a compiler's own line, or a command to copy.
+        click.echo("\n".join(line if line.startswith(" ") else fitted(line) for line in lines))
         return
     steps = [
         step_json(step, STEP_FIELDS)
@@ -110,15 +112,13 @@ def _running_lines(journal: Journal) -> Iterator[str]:
     now = time.time()
     rows = [
         (
-            full_name(s),
-            s.worker,
-            duration(s.seconds_until(now)),
-            describe_keys(s.tiling_keys),
-            describe_overdue(s),
+            (duration(step.seconds_until(now)), step.worker, full_name(step)),
+            (
+                f"tiling keys: {describe_keys(step.tiling_keys)}" if step.tiling_keys else "",
+                describe_overdue(step),
+            ),
         )
-        for s in journal.running
+        for step in journal.running
     ]
     if rows:
-        heading = ("RUNNING", "WORKER", "FOR", "TILING KEYS", "NOTE")
-        used = [any(column) for column in zip(*rows, strict=True)]
-        yield "\n" + table(list(compress(heading, used)), (list(compress(row, used)) for row in rows))
+        yield "\n" + fitted_table(("RUNNING FOR", "WORKER", "STEP"), rows)

@@ -13,12 +13,12 @@ from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.common.detach import detachable
 from farm.cli.common.options import say
-from farm.cli.common.selection import build_request_from, compile_options, services_for, title
+from farm.cli.common.selection import build_request_from, compile_options, title
 from farm.journal import Journal
 from farm.kernels.output_paths import output_roots
 from farm.kernels.submit import submit
 from farm.kernels.tree_build import TreeBuild
-from farm.services import Services
+from farm.local_fallback import services_for_build
 from farm.settings import Settings
 
 
@@ -59,13 +59,13 @@ def command(**flags: Any) -> None:
 def _build_tree(flags: options.Flags, settings: Settings) -> Journal:
     request = build_request_from(flags)
     with closing(TreeBuild(request, settings, compile_options(flags), say)) as tree:
-        services = Services(settings, tree.socs, simulate=flags["simulate"])
+        services = services_for_build(settings, tree.socs, simulate=flags["simulate"])
         return run_build(services, "submit", title(request.root, tree.socs, flags), tree.produce, flags)
 
 
 def _build_commands(flags: options.Flags, settings: Settings) -> Journal:
     roots = _listed_roots(flags, settings)
-    services = services_for([plan for plan, _ in roots], flags, settings)
+    services = services_for_build(settings, [plan.soc for plan, _ in roots], simulate=flags["simulate"])
     produce = partial(submit, plans=roots, options=compile_options(flags))
     return run_build(services, "submit", title(roots[0][0].tree.root, services.socs, flags), produce, flags)
 

@@ -6,10 +6,11 @@ import click
 
 from farm.cli.common import options
 from farm.cli.common.build import conclude, run_build
-from farm.cli.common.selection import compile_options, select, services_for, title
+from farm.cli.common.selection import compile_options, select, title
 from farm.coordinator.build import Build
 from farm.errors import Exit
 from farm.kernels.recompile import verify
+from farm.local_fallback import services_for_build
 from farm.system.text import counted
 
 
@@ -33,7 +34,7 @@ def command(**flags: Any) -> None:
     settings = options.settings_from(flags | {"keep_going": True})
     (selection, selected), compiling = select(flags, settings), compile_options(flags)
     plans = selected.plans
-    services = services_for(plans, flags, settings)
+    services = services_for_build(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
 
     def produce(build: Build) -> None:
         if not all(plan.is_emptied for plan in plans):

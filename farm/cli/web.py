@@ -36,7 +36,8 @@ def command(host: str, port: int) -> None:
         if not is_loopback(address):
             click.echo("warning: whoever can reach this port can read every build's logs.", err=True)
         click.echo(f"Serving on http://{f'[{address}]' if ':' in address else address}:{port}/")
-        config = uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=5)
+        # Without `workers`, it would read WEB_CONCURRENCY.
+        config = uvicorn.Config(app, workers=1, log_config=None, lifespan="off", timeout_graceful_shutdown=5)
         # A signal is how a server is meant to end.
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])

@@ -18,11 +18,15 @@ from farm.errors import InputError
 @click.option("--scratch", metavar="DIR", help="Where sandboxes go. [under FARM_HOME]")
 @options.words("--label", "labels", help="Labels that jobs can require.")
 @options.words("--devices", metavar="0,1", help="Ids of the devices that jobs can hold. [/dev/davinci*]")
+@click.option("--stop-within", type=float, metavar="SECONDS", help="From SIGTERM to the end. [no limit]")
+@click.option("--exit-when-idle", type=float, metavar="SECONDS", help="Exit 0 after so long with no work.")
+@click.option("--health-port", type=int, metavar="N", help="Answer /live and /ready there, over HTTP.")
 @click.option("--simulate", is_flag=True, help="Serve --simulate builds, and no real ones.")
 def command(**flags: Any) -> None:
     """Take work from the farm at FARM_REDIS_URL until stopped.
 
-    SIGTERM or Ctrl-C lets what is running finish. A second signal returns the work to the queue at once.
+    SIGTERM or Ctrl-C lets what is running finish, or returns it to the queue before --stop-within has
+    passed. A second signal returns it at once.
 
     \b
     Example:
@@ -31,7 +35,7 @@ def command(**flags: Any) -> None:
     """
     from workers.daemon import serve
 
-    settings = options.settings_from(flags, log_level="info")
+    settings = options.settings_from(flags | {"local": False}, log_level="info")
     if settings.redis_url is None:
         raise InputError(
             "A worker needs a farm to join: set FARM_REDIS_URL, as in redis://HOST:6379/0. "

@@ -11,8 +11,8 @@ from farm.cann.socs import CHIPS
 from farm.cli.common import options
 from farm.cli.common.build import finish_reports, reports
 from farm.kernels.steps import CompileOptions
+from farm.local_fallback import services_for_build
 from farm.report.summary import summary_text
-from farm.services import Services
 from farm.system.logging import redact
 from farm.system.text import printable
 from farm.wrap.wrap import wrap
@@ -38,7 +38,8 @@ def command(**flags: Any) -> None:
     # Whether to go on after a failure is for the command to decide.
     settings = options.settings_from({**flags, "keep_going": True})
     compiling = CompileOptions(cache="refresh" if flags["no_cache"] else "use")
-    services = Services(settings, list(dict.fromkeys([*CHIPS, *map(str.lower, settings.socs)])))
+    socs = list(dict.fromkeys([*CHIPS, *map(str.lower, settings.socs)]))
+    services = services_for_build(settings, socs, needs_each_soc=False)
     journal = wrap(services, flags["words"], compiling, partial(finish_reports, flags=flags))
     # The calls come after the summary here, since they matter even if no step ran.
     lines = [summary_text(replace(journal, notes={}))] if journal.steps else []

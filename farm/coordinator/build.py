@@ -12,14 +12,15 @@ from farm.coordinator.graph import Step, Target
 from farm.coordinator.local_step import LocalStep
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.scheduler import Scheduler
-from farm.errors import Cancelled, Crash, FarmError
+from farm.coordinator.totals import Totals
+from farm.errors import LOCAL_ADVICE, Cancelled, Crash, FarmError
 from farm.journal import Journal
 from farm.services import Services
 from farm.store.history import History
 from farm.store.pins import Pin
 from farm.store.snapshot import Snapshot
 from farm.system.crashes import as_farm_error
-from farm.system.retrying import tolerating
+from farm.system.retrying import Unavailable, tolerating
 from farm.system.threads import briefly
 from farm.upkeep import sweep_if_due
 
@@ -45,7 +46,8 @@ class Build:
         self.snapshot = Snapshot(self.settings.home)
         self.history = History(services.caches, simulated=services.simulate)
         self.over = threading.Event()
-        self._recorder = Recorder(services, command, title, observers)
+        self._totals = Totals(services)
+        self._recorder = Recorder(services, command, title, [*observers, self._totals])
         self.record, self.journal = self._recorder.build, self._recorder.journal
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._pin = Pin(services.records, self.record.id)
@@ -56,14 +58,24 @@ class Build:
                 services, writer, self.record.id, self.snapshot, self.history, self.warn
             )
         self._scheduler = Scheduler(
-            services, self._recorder, self.snapshot, self.history, self._pin, self._bucket, self._inbox.put
+            services,
+            self._recorder,
+            self.snapshot,
+            self.history,
+            self._pin,
+            self._bucket,
+            self._totals,
+            self._inbox.put,
         )
         self._cancel: Cancelled | None = None
+        self._cancelled_by = ""
         self._next_history = time.monotonic() + HISTORY_SECONDS
         self._endings: list[Callable[[], object]] = []
         self._errors: list[FarmError] = []
         self._producing = True
         self._stopped = False
+        if services.why_no_farm:
+            self.warn(f"This build runs on this host, as local_fallback is set. {services.why_no_farm}")
 
     def add(self, target: Target) -> None:
         self.send(partial(self._scheduler.graph.add, target))
@@ -158,6 +170,8 @@ class Build:
             self._errors, key=lambda e: (not isinstance(e, Crash), not isinstance(e, Cancelled)), default=None
         )
         self._recorder.conclude(error, ended, stopped=self._stopped)
+        if self.record.state == "cancelled":
+            self.record.cancelled_by = self._cancelled_by or self.record.owner
         try:
             finish(self.journal)
         except (Exception, KeyboardInterrupt) as cause:
@@ -234,7 +248,9 @@ class Build:
                     by = self.services.journals.cancelled_by(self.record)
                 if by:
                     self._cancel = Cancelled(f"Cancelled by {by}.")
+                    self._cancelled_by = by
                     raise self._cancel
+                self._totals.send()
             except Exception as error:
                 if not self.over.is_set():
                     self._inbox.put(partial(self._end_for, as_farm_error(error)))
@@ -281,6 +297,7 @@ class Build:
         for effect, task in tasks.items():
             # The store may be what has failed, or what the user would not wait for.
             briefly(task) if self._errors else self._try(effect, task)
+        briefly(self._totals.send)
 
     def _sweep(self) -> None:
         if self._scheduler.has_added_to_store:
@@ -315,4 +332,6 @@ class Build:
                 self.services.embedded.check()
         except FarmError as cause:
             return cause
+        if isinstance(error, Unavailable) and self.services.is_about_the_farm(error):
+            return type(error)(f"{error} {LOCAL_ADVICE}")
         return error

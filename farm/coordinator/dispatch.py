@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -88,7 +89,9 @@ class Dispatcher:
         """The actions and their inputs must be in the store."""
         session = self.open_session()
         groups: dict[tuple[Target, Hashable], list[tuple[Step, Ticket]]] = defaultdict(list)
+        now = time.time()
         for step, action in work:
+            step.progressed_at = now
             if ticket := self._ticket(step, action):
                 groups[step.target, step if step.shard is None else step.shard].append((step, ticket))
         sampled: set[Target] = set()

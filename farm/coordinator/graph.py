@@ -63,7 +63,7 @@ class Step:
     exit_status: int = field(default=0, init=False)
     # Its tiling keys are probably cached, since nothing that they read has changed since it last ran.
     keys_are_cached: bool = field(default=False, init=False)
-    # When it started, or its tiling keys last moved on.
+    # When it joined a queue or started, or its tiling keys last moved on.
     progressed_at: float = field(default=0, init=False)
     # How many attempts the board has told of, for its present ticket.
     attempts_heard: int = field(default=0, init=False)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from farm.board.messages import Needs, WorkerInfo, describe_needs, describe_workers
 from farm.coordinator.graph import Step
+from farm.errors import LOCAL_ADVICE
 from farm.services import Services
 
 # Long enough for a worker that was started together with the build to announce itself.
@@ -91,7 +92,7 @@ class Shortage:
         is_remote = self._services.is_remote
         keeps_waiting = self._services.settings.wait and is_remote
         fix = (
-            "Start such a worker, or pass --wait."
+            f"Start such a worker, or pass --wait. {LOCAL_ADVICE}"
             if is_remote
             else "Use a farm that has one, or change what the step requires."
         )

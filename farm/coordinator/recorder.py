@@ -24,7 +24,6 @@ from farm.journal import (
 )
 from farm.services import Services
 from farm.system.retrying import tolerating
-from farm.system.user import owner
 
 # Only work counts as a kernel or a job. `StepRecord` says how reports show the others.
 Role = Literal["work", "preparation", "check"]
@@ -61,7 +60,7 @@ class Recorder:
             id=time.strftime(f"%Y%m%d-%H%M%S-{secrets.token_hex(3)}", time.gmtime(now)),
             command=command,
             title=title,
-            owner=owner(),
+            owner=services.settings.owner,
             priority=services.settings.priority,
             started=now,
             updated=now,
@@ -155,7 +154,8 @@ class Recorder:
         """`anew` is for when the store may have lost what was saved so far."""
         if anew:
             self._changed, self._saved_targets = dict(self.journal.steps), 0
-        self.build.updated, self.build.counts = time.time(), self.journal.count()
+        self.build.updated = time.time()
+        self.journal.update_counts()
         self.build.running_done = self.journal.running_done()
         for observer in self._observers:
             observer.ticked(self.journal)

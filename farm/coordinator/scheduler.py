@@ -39,7 +39,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from farm.action import Action, File, Result
-from farm.board.messages import POSSIBLE_HOST_FAULTS, PROTOCOL, Event, Fault, Outcome, WorkerInfo
+from farm.board.messages import DRAINED, POSSIBLE_HOST_FAULTS, PROTOCOL, Event, Fault, Outcome, WorkerInfo
 from farm.coordinator.bucket_uploads import BucketUploads
 from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.estimates import Estimates
@@ -50,6 +50,7 @@ from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import BoardUpdate, Session
 from farm.coordinator.slot_count import SlotCount
 from farm.coordinator.store_calls import Lookup, Uploads
+from farm.coordinator.totals import Totals
 from farm.errors import EVICTION_FIX, FarmError, InputError
 from farm.journal import UNSUCCESSFUL, Delivery, StepRecord, StepState, without_key_note
 from farm.services import Services
@@ -93,6 +94,7 @@ class Scheduler:
         history: History,
         pin: Pin,
         bucket: BucketUploads | None,
+        totals: Totals,
         send: Callable[[Callable[[], None]], None],
     ) -> None:
         """`send` has the build's loop make a call. All that can take long runs in other threads."""
@@ -106,7 +108,7 @@ class Scheduler:
         self._is_over = False
         self._services, self._recorder, self._history = services, recorder, history
         self._settings, self._store = services.settings, services.store
-        self._pin, self._bucket = pin, bucket
+        self._pin, self._bucket, self._totals = pin, bucket, totals
         self._uploads = Uploads(snapshot, services, pin, services.caches.sources.warn)
         self._estimates = Estimates(history, self._settings.default_memory)
         self._lookup = Lookup(services.caches, snapshot, history)
@@ -154,7 +156,7 @@ class Scheduler:
         if update.workers is not None:
             self._dispatcher.placement.observe(update.workers)
             self._count_slots(update.workers)
-            self._warn_of_other_protocols(update.workers)
+            self._warn_of_idle_workers(update.workers)
             self._drop_unplaceable()
         has_lost_steps = update.status == "idle" and update.posted == update.session.posted
         if update.status == "forgotten" or (has_lost_steps and self._dispatcher.steps):
@@ -299,7 +301,9 @@ class Scheduler:
         for step in self._dispatcher.steps_of(event.ticket):
             record = step.record
             counts = event.progress.counts if event.progress else record.tiling_keys
-            if event.what == "started" or record.tiling_keys != counts:
+            if event.what == "started" and not step.needs.is_auxiliary:
+                self._totals.note_wait(event.received - step.progressed_at)
+            if event.what in ("started", "requeued") or record.tiling_keys != counts:
                 step.progressed_at, record.overdue = event.received, False
             record.tiling_keys = counts
             if event.progress:
@@ -490,10 +494,12 @@ class Scheduler:
             for number, digest in zip(texts, self._store.put(*texts.values()), strict=True):
                 self._recorder.journal.steps[number].log = digest
 
-    def _warn_of_other_protocols(self, workers: Sequence[WorkerInfo]) -> None:
+    def _warn_of_idle_workers(self, workers: Sequence[WorkerInfo]) -> None:
         for worker in workers:
             if worker.protocol != PROTOCOL:
                 self._recorder.warn(f"The worker {worker.name} gets no work: it {worker.paused}.")
+            elif worker.paused == DRAINED and worker.name in self._recorder.build.workers:
+                self._recorder.warn(f"The worker {worker.name} was {worker.trouble}.")
 
     def _drop_unplaceable(self) -> None:
         for step, message in self._shortage.withdraw_unplaceable(self._dispatcher.steps):

@@ -39,7 +39,7 @@ class Session:
         # Workers drop the build's steps one lease after this, unless it is renewed again.
         self.renewed_at = time.time()
         self._closed = threading.Event()
-        board.open(name, settings.priority, fail_fast=not settings.keep_going)
+        board.open(name, settings.priority, fail_fast=not settings.keep_going, user=settings.share_holder)
         threading.Thread(target=self._follow, name="session", daemon=True).start()
 
     def post(self, shards: Sequence[Shard]) -> None:

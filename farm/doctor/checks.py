@@ -17,8 +17,9 @@ from farm.doctor.host import (
     check_isolation,
     check_scratch,
     check_settings,
+    check_temporary_folder,
 )
-from farm.doctor.redis import check_embedded, check_redis
+from farm.doctor.redis import check_board, check_embedded, check_redis
 from farm.doctor.toolkit import check_listed_toolkits, check_toolkit
 from farm.doctor.workers import check_workers
 from farm.services import Services
@@ -41,6 +42,7 @@ class Checks:
         settings = self._settings
         yield from check_settings(settings)
         yield from guarded("home", check_home(settings))
+        yield from softened(guarded("temporary", check_temporary_folder()))
         compiles_here = settings.socs or not self._services.is_remote
         yield from self._compile_host() if compiles_here else softened(self._compile_host())
         yield from self._farm()
@@ -70,7 +72,9 @@ class Checks:
         if kind_of(store) == "redis":
             names.setdefault(store, "store-redis")
         if not board:
-            yield from guarded("redis.program", check_embedded())
+            yield from guarded(
+                "redis.program", check_embedded(self._settings, simulate=self._services.simulate)
+            )
         unreachable = set()
         for url, name in names.items():
             for found in guarded(name, self._redis(name, url)):
@@ -81,6 +85,7 @@ class Checks:
             yield from guarded("store", check_store(self._services))
         yield from map(check_source, self._services.sources)
         if board and board not in unreachable:
+            yield from guarded("redis.board", check_board(self._services))
             yield from guarded("workers", check_workers(self._services, self._socs, self._toolkit))
 
     def _redis(self, name: str, url: str) -> Iterator[CheckResult]:

@@ -16,7 +16,9 @@ from farm.board.messages import PROTOCOL
 from farm.doctor.findings import CheckResult, ok, problem, warning
 from farm.settings import NPU_LABEL, Settings
 from farm.system import host
-from farm.system.logging import redact, redact_url
+from farm.system.logging import redact, short_url
+from farm.system.removal import remove_tree
+from farm.system.temporary import check_writable, new_folder
 from farm.system.text import counted, size
 from workers.capacity import Capacity
 from workers.devices import Devices
@@ -30,14 +32,15 @@ def check_settings(settings: Settings) -> Iterator[CheckResult]:
     python = f"Python {platform.python_version()} in {sys.prefix}"
     yield ok("farm", f"{__version__}, protocol {PROTOCOL}; {python}; {platform.platform()}")
     given = [f"{name} = {_shown(value)}" for name, value in settings if name in settings.model_fields_set]
-    source = f"from flags, FARM_* and {settings.file or 'no farm.toml'}; the rest are defaults"
+    files = ", ".join(map(str, settings.files)) or "no farm.toml"
+    source = f"from flags, FARM_* and {files}; the rest are defaults"
     yield ok("settings", "\n".join([source, *given]))
 
 
 def _shown(value: object) -> str:
     if isinstance(value, SecretStr):
         place = value.get_secret_value()
-        return redact_url(place) if "://" in place else place
+        return short_url(place) if "://" in place else place
     if isinstance(value, list):
         return ",".join(map(_shown, value))
     return size(value) if isinstance(value, ByteSize) else str(value)
@@ -60,25 +63,30 @@ def check_capacity(settings: Settings) -> Iterator[CheckResult]:
 
 
 def check_home(settings: Settings) -> Iterator[CheckResult]:
-    settings.home.mkdir(parents=True, exist_ok=True)
-    if os.access(settings.home, os.W_OK):
-        yield check_disk("home.disk", settings.home, settings, "FARM_HOME")
+    try:
+        settings.home.mkdir(parents=True, exist_ok=True)
+        check_writable(settings.home)
+    except OSError as error:
+        text = f"{settings.home} is not writable: {error.strerror}"
+        yield problem("home", text, "Set FARM_HOME to a folder of your own.")
     else:
-        yield problem("home", f"{settings.home} is not writable", "Set FARM_HOME to a folder of your own.")
+        yield check_disk("home.disk", settings.home, settings, "FARM_HOME")
+
+
+def check_temporary_folder() -> Iterator[CheckResult]:
+    """For all that `wrap` needs. Other commands need less, and the checks of those try it."""
+    remove_tree(folder := new_folder("farm-", for_socket=True, for_programs=True))
+    yield ok("temporary", f"{folder.parent} can hold farm's sockets and scripts")
 
 
 def check_scratch(settings: Settings) -> Iterator[CheckResult]:
     root = scratch_root(settings)
-    scratch = take_scratch(root, "doctor", numbered=True)
+    scratch = take_scratch(root, "doctor")
     try:
         sees_opens = OpenWatcher(scratch.folder).works
     finally:
         scratch.release()
-    if os.statvfs(root).f_flag & os.ST_NOEXEC:
-        text = f"{root} is mounted noexec, so no tiling library can be loaded from it"
-        yield problem("scratch", text, "Set FARM_SCRATCH to a folder on another file system.")
-    else:
-        yield ok("scratch", f"{root} is writable, and plain enough for the compiler")
+    yield ok("scratch", f"{root} is writable, and plain enough for the compiler")
     yield check_disk("scratch.disk", root, settings, "FARM_SCRATCH", wanted=settings.input_cache_limit)
     if sees_opens:
         yield ok("scratch.inotify", "sees which compiles open the tiling library")
@@ -104,9 +112,8 @@ def check_isolation(settings: Settings) -> Iterator[CheckResult]:
                 "isolation.folders", f"{path} does not exist", "Correct sandbox_read or sandbox_write."
             )
     has_plain_jobs = not isolation.commands or host.has_ascend_driver()
-    files = filter(
-        None, (settings.file, *Path(SETTINGS_FOLDER).glob("*.env"), Path.home() / ".aws/credentials")
-    )
+    keys = Path(os.path.expanduser("~/.aws/credentials"))
+    files = (*settings.files, *Path(SETTINGS_FOLDER).glob("*.env"), keys)
     if has_plain_jobs and (readable := [str(file) for file in files if _shows_a_secret(file)]):
         fix = (
             "Give the worker its secrets in variables, from a file that only root can read, as setup.sh does."

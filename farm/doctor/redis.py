@@ -1,44 +1,72 @@
 """Checks a Redis. It reads INFO, since an ACL commonly denies CONFIG."""
 
 import contextlib
-import subprocess
+import secrets
+import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import redis
 
-from farm.doctor.findings import CheckResult, ok, problem, warning
-from farm.embedded import redis_program
+from farm.board.celery_app import KEY_PREFIX, check_for_events
+from farm.doctor.findings import CheckResult, guarded, ok, problem, warning
 from farm.errors import FarmError
+from farm.services import Services
 from farm.settings import Settings
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
 from farm.store_limit import limit_of
 from farm.system.redis_client import RedisClient
+from farm.system.redis_program import find_redis_program
 from farm.system.text import size
 
-OLDEST_MAJOR = 6
+POLL_SECONDS = 0.02
 # Redis's own overhead, the board, and what builds add before the next sweep.
 HEADROOM = 1.5
 NEARLY_FULL = 0.9
-NEWER = f"Install Redis {OLDEST_MAJOR}.0 or later."
 
 Info = Mapping[str, Any]
 
 
-def check_embedded() -> Iterator[CheckResult]:
-    program = redis_program()
-    if program is None:
-        yield problem(
-            "redis.program",
-            "redis-server is not on PATH, and a build without FARM_REDIS_URL starts its own",
-            "Run `sudo apt-get install redis-server` or `sudo dnf install redis`.",
-        )
-        return
-    answer = subprocess.run([program, "--version"], capture_output=True, text=True, errors="replace")
-    version = answer.stdout.partition(" v=")[2].partition(" ")[0]
-    text = f"{program}, version {version or 'unknown'}; with no FARM_REDIS_URL, each build starts its own"
-    yield ok("redis.program", text) if _is_recent(version) else problem("redis.program", text, NEWER)
+def check_embedded(settings: Settings, *, simulate: bool) -> Iterator[CheckResult]:
+    """Starts the Redis and the worker of a build with no farm."""
+    program = find_redis_program()
+    yield ok("redis.program", f"{program.path}, version {program.version}; each build starts its own")
+    yield from guarded("embedded", _start_embedded(Services(settings, simulate=simulate)))
+
+
+def _start_embedded(services: Services) -> Iterator[CheckResult]:
+    with contextlib.closing(services):
+        board = services.board
+        assert services.embedded
+        while not board.workers():
+            services.embedded.check()
+            services.embedded.check_start()
+            time.sleep(POLL_SECONDS)
+    yield ok("embedded", "a private Redis and a worker have started")
+
+
+def check_board(services: Services) -> Iterator[CheckResult]:
+    """Tries what builds and workers ask of the farm's Redis, which an ACL or a proxy may refuse."""
+    board, name = services.board, f"doctor-{secrets.token_hex(4)}"
+    client, queue = board.client, KEY_PREFIX + name
+    board.open(name, "nightly", fail_fast=False)
+    try:
+        board.halt(name)
+        board.events(name, "0", 0)
+    finally:
+        board.close(name)
+    client.once(lambda: client.redis.lpush(queue, ""))
+    client.once(lambda: client.redis.brpop(queue, 1))
+    yield ok("redis.board", "runs the board's scripts, streams and queues")
+    try:
+        client.once(lambda: client.redis.publish(queue, ""))
+    except FarmError:
+        text = "channels are denied, so the work of a killed worker waits a whole lease"
+        yield warning("redis.channels", text, "Run `deploy/setup.sh redis` again, or add &* to the ACL.")
+    if services.settings.celery_events:
+        check_for_events(client)
+        yield ok("redis.events", "can carry Celery's events")
 
 
 def check_redis(name: str, client: RedisClient, settings: Settings) -> Iterator[CheckResult]:
@@ -68,11 +96,6 @@ def _store_limit(client: RedisClient, settings: Settings) -> int:
     return settings.store_limit
 
 
-def _is_recent(version: str) -> bool:
-    major = version.partition(".")[0]
-    return major.isdigit() and int(major) >= OLDEST_MAJOR
-
-
 def _password(check: str, client: RedisClient) -> CheckResult:
     pool = client.redis.connection_pool
     if "path" in pool.connection_kwargs:
@@ -94,8 +117,6 @@ def _password(check: str, client: RedisClient) -> CheckResult:
 
 def _version(check: str, info: Info) -> CheckResult:
     version = str(info.get("redis_version", "unknown"))
-    if not _is_recent(version):
-        return problem(check, version, NEWER)
     if info.get("cluster_enabled"):
         return problem(check, f"{version}, as a cluster", "Use a single Redis: the farm's scripts span keys.")
     if info.get("role", "master") != "master":

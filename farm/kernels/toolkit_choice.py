@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from farm.action import without_host_headers
-from farm.board.messages import WorkerInfo, describe_workers
+from farm.board.messages import CANN_LABEL, Needs, WorkerInfo, describe_workers
 from farm.cann.compiler.toolkit import Toolkit, is_simulated, named_by
 from farm.cann.inputs.toolkit_includes import ToolkitIncludes, toolkit_includes
 from farm.coordinator.placement import FIRST_WAIT_SECONDS
-from farm.errors import FarmError, InputError
+from farm.errors import LOCAL_ADVICE, FarmError, InputError
 from farm.services import Services
 from farm.settings import Settings
 from farm.system.retrying import Unavailable
@@ -118,9 +118,20 @@ def _offered(
             if chosen:
                 raise FarmError(f"The workers have not described toolkit {chosen}. Read their logs.")
             simulate = any(is_simulated(one) for worker in workers for one in worker.toolkits)
-            fix = "Start one, or pass --wait." + " To use the simulated ones, pass --simulate." * simulate
+            fix = (
+                f"Start one, or pass --wait. {LOCAL_ADVICE}"
+                + " To use the simulated ones, pass --simulate." * simulate
+            )
             raise _NoWorker(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
         if waits_for_ever and not (told or chosen):
             told = True
             say(f"Waiting for a worker with {wanted}. {describe_workers(workers)}")
+        if not chosen:
+            services.board.await_worker(_needs_of(socs, name))
         time.sleep(settings.tick / 2)
+
+
+def _needs_of(socs: Sequence[str], toolkit: str | None) -> list[Needs]:
+    tags = (f"toolkit:{toolkit}",) if toolkit else ()
+    compiles = [Needs(kind="compile", tags=(f"soc:{soc}", *tags)) for soc in socs]
+    return compiles or [Needs(kind="job", tags=(CANN_LABEL, *tags))]

@@ -2,24 +2,20 @@
 
 import contextlib
 import json
-import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from farm.errors import FarmError
+from farm.errors import Cancelled, FarmError
 from farm.nightly.config import Nightly
 from farm.nightly.summary import SUMMARY_JSON, SUMMARY_TEXT
 from farm.publish.run import read_run
 from farm.system import host
 from farm.system.commands import CommandFailed, Commands
+from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
-from farm.system.removal import remove_tree
+from farm.system.temporary import ROOM_NEEDED, temporary_folder
 from farm.system.text import printable
-
-TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
-ROOM_NEEDED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -47,14 +43,16 @@ class Alert:
         if not self.nightly.on_failure:
             return
         try:
-            with _folder_with_room() as temporary:
+            with temporary_folder() as temporary:
                 for name, text in summaries.items():
                     (temporary / name).write_text(text, "utf-8")
                 self._run(self.nightly.on_failure, run or temporary, temporary)
         except CommandFailed as error:
             self.say(f"warning: on_failure did not succeed: {error}\n{error.tail}".rstrip())
-        except OSError as error:
-            self.say(f"warning: on_failure could not be run: {error.strerror}.")
+        except Cancelled:
+            raise
+        except (FarmError, OSError) as error:
+            self.say(f"warning: on_failure could not be run: {as_farm_error(error)}")
 
     def _run(self, command: list[str], run: Path, temporary: Path) -> None:
         variables = {
@@ -65,16 +63,3 @@ class Alert:
         log = (run if host.free_disk(run) > ROOM_NEEDED else temporary) / "logs/on_failure.log"
         commands = Commands(self.nightly.command_timeout, variables)
         commands.run(command, self.file.absolute().parent, log, run / SUMMARY_TEXT)
-
-
-@contextlib.contextmanager
-def _folder_with_room() -> Iterator[Path]:
-    places = [
-        place for place in (os.environ.get("TMPDIR", ""), *TEMPORARY_FOLDERS) if os.access(place, os.W_OK)
-    ]
-    roomy = (place for place in places if host.free_disk(Path(place)) > ROOM_NEEDED)
-    folder = Path(tempfile.mkdtemp(prefix="farm-", dir=next(roomy, None)))
-    try:
-        yield folder
-    finally:
-        remove_tree(folder)

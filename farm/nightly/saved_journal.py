@@ -61,8 +61,8 @@ def remember_archive(home: Path, archive: Path) -> None:
 
 def find_run(home: Path, name: str) -> Path | None:
     """The folder of a run that has ended, by its path or by its name."""
-    if read_manifest(Path(name).expanduser()):
-        return Path(name).expanduser()
+    if read_manifest(folder := Path(os.path.expanduser(name))):
+        return folder
     if not (name == "latest" or RUN_NAME.fullmatch(name)):
         return None
     folders = sorted(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
 from farm.action import TilingKeyCounts
-from farm.journal import Journal, StepRecord
+from farm.journal import Journal, StepRecord, without_key_note
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -46,8 +46,13 @@ class CacheEffect(NamedTuple):
 
 def alike(steps: Iterable[StepRecord]) -> list[list[StepRecord]]:
     """Steps that ended in the same way, for the same cause."""
-    groups = _grouped(steps, lambda s: (s.state, s.scope, s.cause, s.without_own_name(s.diagnostics)))
-    return list(groups.values())
+    return list(_grouped(steps, lambda step: (step.state, step.cause, _further_cause(step))).values())
+
+
+def _further_cause(step: StepRecord) -> str:
+    """A compiler's first error says it all. What follows differs with a kernel's dtypes and tiling keys."""
+    names_an_error = step.kind == "compile" and without_key_note(step.message) in step.diagnostics
+    return "" if names_an_error else step.without_own_name(step.diagnostics)
 
 
 def retried(journal: Journal) -> list[StepRecord]:

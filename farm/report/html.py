@@ -20,7 +20,7 @@ from farm.report.formatting import (
     repro_command,
 )
 from farm.report.step_logs import readable
-from farm.report.tables import BUILD_WORDS, describe_counts, moment
+from farm.report.tables import BUILD_WORDS, describe_by_noun, describe_counts, describe_results, moment
 from farm.system.text import counted, duration, printable, size
 
 
@@ -39,6 +39,8 @@ def templates(*packages: str) -> jinja2.Environment:
         counted=counted,
         moment=moment,
         describe_counts=describe_counts,
+        describe_results=describe_results,
+        describe_by_noun=describe_by_noun,
         describe_keys=describe_keys,
         describe_overdue=describe_overdue,
         describe_silence=describe_silence,
@@ -74,6 +76,7 @@ def report_facts(journal: Journal) -> dict[str, Any]:
         "total": len(work),
         "preparation": journal.preparation,
         "counts": journal.count(),
+        "by_noun": journal.count_by_noun(),
         "keys": analysis.key_totals(work),
         "failures": analysis.alike(journal.failures),
         "skipped": [step for step in work if step.state == "skipped"],

@@ -15,7 +15,7 @@ from farm.report.formatting import (
     repro_command,
     step_json,
 )
-from farm.report.tables import describe_counts, toolkit_line
+from farm.report.tables import counts_json, describe_by_noun, toolkit_line
 from farm.system.text import counted, duration, listed, printable
 
 MAX_NAMES = 8
@@ -23,7 +23,7 @@ MAX_NOTE_LINES = 20
 
 
 def summary_json(journal: Journal) -> dict[str, Any]:
-    build, counts = journal.build, journal.count()
+    build = journal.build
     return {
         "build": build.id,
         "state": build.current_state,
@@ -35,7 +35,8 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "not_isolated": build.not_isolated,
         "simulated": build.simulated,
         "outputs": build.outputs,
-        "counts": {"total": len(journal.counted)} | {state: counts.get(state, 0) for state in STATE_WORDS},
+        "cancelled_by": build.cancelled_by or None,
+        **counts_json(journal.count(), journal.count_by_noun()),
         "preparing_seconds": journal.preparation.seconds if journal.preparation else 0,
         "extent": build.extent or None,
         "cache_from": _hits_by_source(journal),
@@ -115,19 +116,14 @@ def _hits_by_source(journal: Journal) -> dict[str, int]:
 
 
 def _headline(journal: Journal) -> str:
-    build, work = journal.build, journal.counted
-    kinds = Counter("job" if step.kind == "job" else "kernel" for step in work)
-    what = " and ".join(counted(number, kind) for kind, number in kinds.items()) or "nothing to build"
+    build, what = journal.build, describe_by_noun(journal.count_by_noun()) or "nothing to build"
     if journal.preparation and journal.preparation.state != "built":
         what = "preparing the tree" if build.current_state == "running" else "the tree was not prepared"
-    parts = describe_counts(journal.count())
     verdict = {"built": "succeeded in", "running": "has run for", "failed": "FAILED after"}.get(
         build.current_state,
         f"{'ended in error' if build.state == 'error' else 'was ' + build.current_state} after",
     )
-    return f"Build {build.id} {verdict} {duration(build.seconds)}: {what}" + (
-        f" ({parts})." if parts else "."
-    )
+    return f"Build {build.id} {verdict} {duration(build.seconds)}: {what}."
 
 
 def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
@@ -135,12 +131,13 @@ def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     first = steps[0]
     hosts = sorted({host for step in steps for host in step.hosts})
     names = [f"{step.name} [{', '.join(step.dtypes)}]" if step.dtypes else step.name for step in steps]
-    what = f"{listed(names)} ({first.scope})" + (f" on {listed(hosts)}" if hosts else "")
+    scopes = listed(list(dict.fromkeys(step.scope for step in steps)))
+    what = f"{listed(list(dict.fromkeys(names)))} ({scopes})" + (f" on {listed(hosts)}" if hosts else "")
     lines = [f"{STATE_WORDS[first.state].upper()}: {what}"]
     details = [*first.beyond_diagnostics.splitlines(), *first.diagnostics.splitlines()]
     details += (f"What it made: {step.partial_outputs}" for step in steps[:MAX_NAMES] if step.partial_outputs)
-    details += (f"Reproduce: {repro_command(build, step)}" for step in steps[:MAX_NAMES] if step.action)
-    if steps[MAX_NAMES:] or first.is_preparation:
+    details += [f"Reproduce: {repro_command(build, first)}"] if first.action else []
+    if steps[1:] or first.is_preparation:
         details.append(f"`farm logs {build}` shows {'the others' if steps[1:] else 'all of it'}.")
     return printable("\n".join(lines + [f"    {line}" for line in details]))
 

@@ -7,7 +7,7 @@ from typing import Any
 from farm.board.messages import ISOLATED, QueueInfo, WorkerInfo, describe_needs
 from farm.journal import BuildRecord, BuildState, StepState
 from farm.report.formatting import STATE_WORDS
-from farm.system.text import duration, printable, size
+from farm.system.text import counted, duration, fitted, printable, size
 
 BUILD_WORDS: dict[BuildState, str] = {
     "running": "running",
@@ -27,6 +27,29 @@ def describe_counts(counts: Mapping[StepState, int]) -> str:
     return ", ".join(f"{counts[state]:,} {word}" for state, word in STATE_WORDS.items() if counts.get(state))
 
 
+def describe_by_noun(by_noun: Mapping[str, Mapping[StepState, int]]) -> str:
+    """Such as "12 kernels (12 built) and 3 jobs (2 built, 1 failed)"."""
+    return " and ".join(
+        f"{counted(sum(counts.values()), noun)} ({describe_counts(counts)})"
+        for noun, counts in by_noun.items()
+    )
+
+
+def describe_results(build: BuildRecord) -> str:
+    cancelled = build.cancelled_by and f"cancelled by {build.cancelled_by}"
+    return "; ".join(filter(None, [describe_by_noun(build.counts_by_noun), cancelled]))
+
+
+def counts_json(
+    total: Mapping[StepState, int], by_noun: Mapping[str, Mapping[StepState, int]]
+) -> dict[str, Any]:
+    def every_state(counts: Mapping[StepState, int]) -> dict[str, int]:
+        return {"total": sum(counts.values())} | {state: counts.get(state, 0) for state in STATE_WORDS}
+
+    apart = {f"{noun}_counts": every_state(by_noun.get(noun, {})) for noun in ("kernel", "job")}
+    return {"counts": every_state(total), **(dict.fromkeys(apart) if "step" in by_noun else apart)}
+
+
 def worker_state(worker: WorkerInfo) -> str:
     return worker.trouble or ("busy" if worker.busy else "idle")
 
@@ -38,19 +61,23 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
+def fitted_table(heading: Sequence[str], rows: Iterable[tuple[Sequence[str], Sequence[str]]]) -> str:
+    """Each row has its cells, and texts of any length. Those get indented lines of their own."""
+    cells, texts = zip(*rows, strict=True)
+    first, *lines = table(heading, cells).split("\n")
+    shown = [first]
+    for line, own in zip(lines, texts, strict=True):
+        shown += [line, *(f"    {' '.join(printable(text).split())}" for text in own if text)]
+    return "\n".join(map(fitted, shown))
+
+
 def builds_table(builds: Iterable[BuildRecord]) -> str:
-    rows = (
-        (
-            build.id,
-            BUILD_WORDS[build.current_state],
-            duration(build.seconds),
-            build.owner,
-            f"{build.command} {build.title}" + " (simulated)" * build.simulated,
-            describe_counts(build.current_counts),
-        )
-        for build in builds
-    )
-    return table(("BUILD", "STATE", "TIME", "OWNER", "WHAT", "RESULTS"), rows)
+    def row(build: BuildRecord) -> tuple[Sequence[str], Sequence[str]]:
+        cells = build.id, BUILD_WORDS[build.current_state], duration(build.seconds), build.owner
+        what = f"{build.command} {build.title}" + " (simulated)" * build.simulated
+        return cells, [": ".join(filter(None, [what, describe_results(build)]))]
+
+    return fitted_table(("BUILD", "STATE", "TIME", "OWNER"), map(row, builds))
 
 
 def workers_table(workers: Sequence[WorkerInfo]) -> str:
@@ -92,14 +119,13 @@ def toolkit_line(build: BuildRecord) -> list[str]:
 
 
 def queues_table(queues: Iterable[QueueInfo]) -> str:
-    rows = ((q.build, f"{q.shards:,}", q.needs.kind, describe_needs(q.needs)) for q in queues)
-    return table(("BUILD", "WAITING SHARDS", "KIND", "NEEDS"), rows)
+    rows = ((q.build, f"{q.steps:,}", f"{q.keys:,}", q.needs.kind, describe_needs(q.needs)) for q in queues)
+    return table(("BUILD", "WAITING STEPS", "KEYS", "KIND", "NEEDS"), rows)
 
 
 def build_json(build: BuildRecord) -> dict[str, Any]:
     fields = {"command", "title", "owner", "priority", "started", "exit_code", "simulated"}
     is_running = build.current_state == "running"
-    counts = {state: build.current_counts.get(state, 0) for state in STATE_WORDS}
     return {
         "build": build.id,
         "state": build.current_state,
@@ -107,16 +133,17 @@ def build_json(build: BuildRecord) -> dict[str, Any]:
         "seconds_left": build.seconds_left if is_running else None,
         "overdue": build.overdue if is_running else 0,
         "seconds": round(build.seconds, 2),
-        "counts": {"total": sum(counts.values()), **counts},
+        "cancelled_by": build.cancelled_by or None,
+        **counts_json(build.current_counts, build.counts_by_noun),
     }
 
 
 def worker_json(worker: WorkerInfo) -> dict[str, Any]:
     return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders"}) | {
-        "state": "quarantined"
-        if worker.quarantines and not worker.paused
-        else worker_state(worker).partition(":")[0],
-        "paused": worker.trouble,
+        "state": (worker.paused or ("quarantined" if worker.quarantines else worker_state(worker))).partition(
+            ":"
+        )[0],
+        "paused": worker.paused or worker.trouble,
         "quarantined": bool(worker.quarantines),
         "isolated": ISOLATED in worker.tags,
         "socs": worker.tagged("soc"),
@@ -127,4 +154,4 @@ def worker_json(worker: WorkerInfo) -> dict[str, Any]:
 
 
 def queue_json(queue: QueueInfo) -> dict[str, Any]:
-    return {"build": queue.build, "shards": queue.shards, "needs": queue.needs.model_dump()}
+    return queue.model_dump()

@@ -9,7 +9,7 @@ from pathlib import Path
 from farm.action import digest_of
 from farm.cann.compiler.toolkit import SIMULATOR_FILE
 from farm.errors import FarmError
-from farm.system.files import PLAIN_FOLDER, own_folder
+from farm.system.temporary import is_noexec, lasting_folder
 
 
 def simulated_environment(home: Path) -> dict[str, str]:
@@ -18,7 +18,7 @@ def simulated_environment(home: Path) -> dict[str, str]:
     # Installations of the farm that share a home must not rewrite a toolkit that another is using.
     name = f"simulator-{digest_of(source + os.fsencode(sys.executable))[:12]}"
     # PATH cannot name a folder that has a colon.
-    toolkit = (own_folder(PLAIN_FOLDER) if ":" in str(home) else home.absolute()) / name
+    toolkit = (lasting_folder() if ":" in str(home) or is_noexec(home) else home.absolute()) / name
     command = shlex.join([sys.executable, "-IS", str(toolkit / SIMULATOR_FILE)])
     try:
         _install(toolkit / SIMULATOR_FILE, source)

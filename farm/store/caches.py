@@ -1,6 +1,5 @@
 """Looks for results in the nearest store, and then in the build's bucket and in those of `cache_from`."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -27,9 +26,9 @@ class Hit(NamedTuple):
 
 
 class Caches:
-    def __init__(self, own: Store, sources: Sequence[Source] = (), spool: Path | None = None) -> None:
-        """Large packs lie in the folder `spool` while they are read."""
-        self.own, self.sources, self.spool = own, Sources(sources), spool or Path(tempfile.gettempdir())
+    def __init__(self, own: Store, sources: Sequence[Source] = (), spool: Path = Path()) -> None:
+        """Large packs of the `sources` lie in the folder `spool` while they are read."""
+        self.own, self.sources, self.spool = own, Sources(sources), spool
         self.evictions = KnownEvictions(own, self.sources)
         self.has_copied = False
         # The results that have come in a pack before they were asked for, with their sources.

@@ -52,6 +52,8 @@ class StoreCopy:
             self._copy_loose(namespace, [entry for entry in loose[namespace] if entry.key not in skipped])
         if packing:
             self._merge(packing.packs())
+            for namespace, key in packing.left_out():
+                self._note_unread(namespace, key)
         for namespace, entries in packs.items():
             self._copy_packs(namespace, [entry.key for entry in entries])
         self._done.corrupt = len(self._reader.corrupt_keys)

@@ -22,7 +22,6 @@ from farm.store.reader import Model, StoreReader
 from farm.store.store import Store
 from farm.system.logging import log
 from farm.system.threads import in_background
-from farm.system.user import owner
 
 KEEP_ALIVE_SECONDS = 2
 RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d_(\d{4,})")
@@ -92,9 +91,9 @@ class BucketJournals:
 
 
 class Journals:
-    def __init__(self, store: Store, bucket: "BucketJournals | None" = None) -> None:
-        """The `bucket` has those of builds that have ended on other hosts."""
-        self._store, self._bucket = store, bucket
+    def __init__(self, store: Store, owner: str = "", bucket: "BucketJournals | None" = None) -> None:
+        """The builds of `owner` are "mine". The `bucket` has those that have ended on other hosts."""
+        self._store, self._owner, self._bucket = store, owner, bucket
         # The last record that was saved of each build. The lock keeps an older one from replacing it.
         self._saved: dict[str, BuildRecord] = {}
         self._saving = threading.RLock()
@@ -155,7 +154,7 @@ class Journals:
         if name == "last":
             records = self.recent(20)[:1]
         elif name == "mine":
-            records = [self._latest_of(owner())]
+            records = [self._latest_of(self._owner)]
         elif RUN_NAME.fullmatch(name):
             records = [one for one in self.recent(RUNS_AMONG) if one.run.endswith(f"/{name}")]
             if len(records) > 1:

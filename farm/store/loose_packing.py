@@ -25,6 +25,8 @@ class LoosePacking:
         self._store, self._spool = store, spool
         # The keys that need no loose copy, by namespace.
         self.packed: dict[Namespace, set[str]] = defaultdict(set)
+        # What has come into the packs that were made so far.
+        self._made: set[tuple[Namespace, str]] = set()
         # The keys of each pack's members, by their namespace and the pack's name.
         self._members: dict[tuple[Namespace, str], list[str]] = defaultdict(list)
         self._inputs: dict[str, str] = {}
@@ -39,11 +41,24 @@ class LoosePacking:
     def packs(self) -> Iterator[tuple[Namespace, str, Callable[[], Pack]]]:
         for (namespace, name), keys in self._members.items():
             if namespace == "results":
-                yield "packs", name, partial(self._result_pack, name, keys)
+                yield "packs", name, partial(self._noting, partial(self._result_pack, name, keys))
             elif namespace == "keys":
-                yield "key-packs", name, partial(key_members, self._store, keys, Spool(self._spool))
+                yield (
+                    "key-packs",
+                    name,
+                    partial(self._noting, partial(key_members, self._store, keys, Spool(self._spool))),
+                )
             else:
-                yield "history-packs", name, partial(self._history_pack, keys)
+                yield "history-packs", name, partial(self._noting, partial(self._history_pack, keys))
+
+    def left_out(self) -> set[tuple[Namespace, str]]:
+        """After all packs were made: the entries that had gone by then, or could no longer be read."""
+        sorted_in = {(namespace, key) for (namespace, _), keys in self._members.items() for key in keys}
+        return sorted_in - self._made
+
+    def _noting(self, make: Callable[[], Pack]) -> Pack:
+        self._made.update(pack := make())
+        return pack
 
     def _add(self, namespace: Namespace, key: str, pack: str | None) -> None:
         if pack:

@@ -1,5 +1,6 @@
 """Takes results and tiling keys out of a pack, checks them, and puts them in a store as loose entries."""
 
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -18,17 +19,20 @@ class Unpacked(NamedTuple):
 
 
 def unpack_results(pack: Pack, source: StoreReader, target: Store, *, copy: bool = True) -> Unpacked:
-    """Without `copy`, it only looks."""
+    """Without `copy`, it only checks the small files and looks for the large ones."""
     results, sound = results_in(pack), set[str]()
     wanted = dict.fromkeys(blob for result in results.values() for blob in result.blobs)
     large = [digest for digest in wanted if ("blobs", digest) not in pack]
+    files = small_files_in(pack, wanted, sound)
     if copy:
-        target.save_each("blobs", small_files_in(pack, wanted, sound))
-        if damaged := wanted.keys() - sound - set(large):
-            source.corrupt_keys.update(("blobs", digest) for digest in damaged)
-        lost = damaged | target.copy_from(source, "blobs", list(target.missing(large)))
+        target.save_each("blobs", files)
+        lost = target.copy_from(source, "blobs", list(target.missing(large)))
     else:
+        deque(files, maxlen=0)
         lost = source.missing(large)
+    damaged = wanted.keys() - sound - set(large)
+    source.corrupt_keys.update(("blobs", digest) for digest in damaged)
+    lost |= damaged
     whole = {key: result for key, result in results.items() if lost.isdisjoint(result.blobs)}
     if copy:
         own = zip(whole, target.load_models(Result, "results", list(whole)), strict=True)

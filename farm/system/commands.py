@@ -11,7 +11,7 @@ from pathlib import Path
 
 from farm.errors import Cancelled, InputError
 from farm.system.credentials import URL_VARIABLES
-from farm.system.files import PLAIN_FOLDER
+from farm.system.environment import users_environment
 from farm.system.guardian import Guardian
 from farm.system.logging import STDERR, redact
 from farm.system.process import Launch, ProcessGroup
@@ -55,7 +55,7 @@ class Commands:
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
         # This guardian has only a process group to guard, so its folder is never made and needs no room.
-        with self._busy, contextlib.closing(Guardian(PLAIN_FOLDER / secrets.token_hex(8))) as guardian:
+        with self._busy, contextlib.closing(Guardian(Path("/nowhere", secrets.token_hex(8)))) as guardian:
             if self._stopping.is_set():
                 raise Cancelled("Interrupted.")
             group = self._start(args, cwd, guardian, log, stdin, variables)
@@ -95,7 +95,7 @@ class Commands:
         stdin: Path,
         more: Mapping[str, str],
     ) -> ProcessGroup:
-        given = {**os.environ, **self.variables, **more, "PWD": str(cwd)}
+        given = {**users_environment(), **self.variables, **more, "PWD": str(cwd)}
         env = {name: value for name, value in given.items() if name.upper() not in URL_VARIABLES}
         with open(stdin, "rb") as source, open(log or os.dup(STDERR), "ab" if log else "wb") as output:
             try:

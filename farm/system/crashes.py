@@ -46,8 +46,9 @@ def as_farm_error(error: BaseException) -> FarmError:
 def _save(text: str) -> str:
     """Returns a sentence that says where the text went."""
     prefix = time.strftime("farm-crash-%Y%m%d-%H%M%S-")
-    for folder in [*_folders, Path(tempfile.gettempdir())]:
+    for folder in [*_folders, None]:
         with contextlib.suppress(OSError):
+            folder = folder or Path(tempfile.gettempdir())
             os.makedirs(folder, exist_ok=True)
             descriptor, path = tempfile.mkstemp(".txt", prefix, folder)
             with open(descriptor, "w", encoding="utf-8", errors="backslashreplace") as file:

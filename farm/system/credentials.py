@@ -24,8 +24,8 @@ def for_own_worker() -> dict[str, str]:
 
 def files() -> list[str]:
     """Where a bucket's credentials may be saved."""
-    named = _files_named_by(*_SECRET_FILE_VARIABLES).values()
-    return [os.path.expanduser("~/.aws"), *(path for path in named if path != os.devnull)]
+    paths = [os.path.expanduser("~/.aws"), *_files_named_by(*_SECRET_FILE_VARIABLES).values()]
+    return [path for path in paths if os.path.isabs(path) and path != os.devnull]
 
 
 def erase_from_proc() -> None:

@@ -6,7 +6,6 @@ import hashlib
 import io
 import os
 import random
-import tempfile
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -18,8 +17,6 @@ SETTLED_SECONDS = 3
 SECOND = 10**9
 # Copying or unpacking a folder gives each file a new ctime, in any order.
 COPYING_TAKES = 600 * SECOND
-# For what cannot lie in a home whose path has special characters.
-PLAIN_FOLDER = Path(f"/var/tmp/farm-{os.getuid()}")
 
 BLOCK_BYTES = 1 << 20
 
@@ -153,13 +150,6 @@ def write_atomically(path: Path | str, data: bytes | Iterable[bytes]) -> None:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
-
-
-def short_temporary_folder(prefix: str) -> Path:
-    """A private folder for a socket, whose path is limited to fewer bytes than TMPDIR alone can have."""
-    temporary = tempfile.gettempdir()
-    is_plain = len(temporary) < 60 and temporary.replace("/", "").isalnum()
-    return Path(tempfile.mkdtemp(prefix=prefix, dir=temporary if is_plain else "/tmp"))
 
 
 def own_folder(folder: Path) -> Path:

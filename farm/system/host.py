@@ -59,12 +59,20 @@ def ascend_devices() -> list[str]:
 
 def _cgroups(controller: str, root: Path) -> Iterator[Path]:
     """This process's cgroup and all above it, since any of them may hold the limit. Both versions."""
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (root / "sys/fs/cgroup" / controllers / part for part in (own, *own.parents))
+    entries = (line.split(":", 2) for line in _lines(root / "proc/self/cgroup"))
+    # Version 2 names no controller.
+    own = {name: Path(path) for _, names, path in entries for name in names.split(",")}
+    for line in _lines(root / "proc/self/mountinfo"):
+        _, _, _, top, place, *_, kind, _, options = line.split(" ")
+        is_for_it = kind == "cgroup2" or (kind == "cgroup" and controller in options.split(","))
+        if is_for_it and (path := own.get("" if kind == "cgroup2" else controller)):
+            # A container has only its own part mounted.
+            below = path.relative_to(top) if path.is_relative_to(top) else Path()
+            yield from (root / place.lstrip("/") / part for part in (below, *below.parents))
+
+
+def _lines(file: Path) -> list[str]:
+    return os.fsdecode(file.read_bytes()).split("\n")[:-1] if file.exists() else []
 
 
 def _numbers(*files: Path) -> list[int]:

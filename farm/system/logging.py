@@ -26,6 +26,11 @@ def redact_url(url: str) -> str:
     return redact(url.replace(" ", "%20"))
 
 
+def short_url(url: str) -> str:
+    """Without its secrets and its options, of which a certificate fills many lines."""
+    return redact_url(url).partition("?")[0]
+
+
 class _Log:
     """structlog's logger, made on first use: most commands log nothing, and the import is their slowest."""
 

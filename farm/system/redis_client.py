@@ -1,16 +1,18 @@
 """A connection to Redis that outlasts an outage, and explains one that lasts too long."""
 
+import re
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from farm.errors import FarmError, InputError
-from farm.system.logging import redact, redact_url
+from farm.errors import FarmError
+from farm.system.logging import redact, short_url
+from farm.system.redis_program import OLDEST_REDIS, is_at_least
+from farm.system.redis_url import connection_options, invalid_url
 from farm.system.retrying import RetryingClient, Unavailable
 
 T = TypeVar("T")
@@ -71,14 +73,15 @@ def _pieces(command: Sequence[bytes]) -> list[memoryview]:
 
 class RedisClient(RetryingClient):
     def __init__(self, url: str, retry_seconds: float) -> None:
-        super().__init__("redis", redact_url(url), retry_seconds, RETRY_PAUSE)
+        super().__init__("redis", short_url(url), retry_seconds, RETRY_PAUSE)
         self.url = url
+        # None until it has answered, and empty if it does not tell.
+        self._version: str | None = None
         # This is where redis-py takes TCP's options.
         tcp: Any = {"socket_keepalive": True, "socket_keepalive_options": _SMALL_SEND_BUFFER}
         try:
-            _refuse_cut_password(url)
-            self.redis: Any = redis.Redis.from_url(
-                url,
+            pool = redis.ConnectionPool(
+                **connection_options(url),
                 protocol=2,
                 socket_timeout=SOCKET_TIMEOUT,
                 socket_connect_timeout=SOCKET_TIMEOUT,
@@ -86,15 +89,15 @@ class RedisClient(RetryingClient):
                 max_connections=4096,
                 **({} if url.startswith("unix:") else tcp),
             )
-            pool = self.redis.connection_pool
             pool.connection_class = type("Connection", (_SendsInPieces, pool.connection_class), {})
             pool.make_connection()
         except (ValueError, TypeError, redis.RedisError):
-            # The library's message can quote a part of the password.
-            raise InputError(
-                f"{self.address} is not a valid Redis URL. Write redis://[USER:PASSWORD@]HOST:PORT/DB, "
-                "with any / # ? or @ in the password percent-encoded."
-            ) from None
+            raise invalid_url(url) from None
+        self.redis: Any = redis.Redis.from_pool(pool)
+
+    def require_version(self, oldest: tuple[int, int], user: str) -> None:
+        """`user` is what needs it."""
+        self.call(lambda: self._check_version(oldest, user))
 
     def call(self, operation: Callable[[], T]) -> T:
         """Repeats an idempotent operation until it works."""
@@ -105,6 +108,7 @@ class RedisClient(RetryingClient):
 
     def _attempt(self, operation: Callable[[], T]) -> T:
         try:
+            self._check_version(OLDEST_REDIS, "farm")
             return operation()
         except redis.RedisError as error:
             if refusal := _passing_refusal(error):
@@ -114,12 +118,33 @@ class RedisClient(RetryingClient):
                 self.redis.connection_pool.disconnect(inuse_connections=False)
             raise self._explain(error) from error
 
+    def _check_version(self, oldest: tuple[int, int], user: str) -> None:
+        """An old Redis would refuse only some commands, in words that do not give the cause."""
+        if self._version is None:
+            try:
+                self._version = str(self.redis.info("server").get("redis_version", ""))
+            except redis.ResponseError as error:
+                if _passing_refusal(error):
+                    raise
+                self._version = ""
+        if self._version and not is_at_least(self._version, oldest):
+            needed = ".".join(map(str, oldest))
+            raise FarmError(
+                f"Redis at {self.address} has version {self._version}, and {user} needs {needed} or later. "
+                "Upgrade it, or use Valkey."
+            )
+
     def _explain(self, error: redis.RedisError) -> FarmError:
         subject, cause = f"Redis at {self.address}", redact(str(error)).rstrip(".")
         if isinstance(error, redis.AuthenticationError | redis.exceptions.NoPermissionError):
             return FarmError(f"{subject} refused access: {cause}. Check the URL's user, password and ACL.")
         if refusal := _passing_refusal(error):
             return RedisUnavailable(f"{subject} {refusal}.")
+        if found := re.search(r"certificate verify failed: ([^(]+)", cause):
+            return RedisUnavailable(
+                f"{subject} has a certificate that is refused: {found[1].strip(' .')}. "
+                "Take the whole URL from its join.env again, and check this host's clock."
+            )
         if isinstance(error, redis.ConnectionError | redis.TimeoutError):
             return RedisUnavailable(
                 f"{subject} is unreachable: {cause}. Check the URL, and that it is running."
@@ -131,9 +156,3 @@ def _passing_refusal(error: redis.RedisError) -> str | None:
     # A pipeline's error starts by quoting its command, which may hold users' text.
     text = str(error).rpartition("of pipeline caused error: ")[2]
     return next((meaning for sign, meaning in _PASSING_REFUSALS.items() if sign in text), None)
-
-
-def _refuse_cut_password(url: str) -> None:
-    """A raw / # or ? ends the login early, and pieces of it would be shown as a host, port or path."""
-    if url.count("@") != urlsplit(url).netloc.count("@"):
-        raise ValueError

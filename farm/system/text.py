@@ -1,6 +1,8 @@
 """Numbers, times, sizes and programs' output as text for people."""
 
 import re
+import shutil
+import textwrap
 from collections.abc import Sequence
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
@@ -34,3 +36,12 @@ def size(number: float) -> str:
             return f"{number:.0f} B" if unit == "B" else f"{number:.1f} {unit}"
         number /= 1024
     return f"{number:.1f} TiB"
+
+
+def fitted(line: str) -> str:
+    """Wraps it to the terminal's width, or else to 80 columns. A long word, such as a path, stays whole."""
+    indent = " " * (len(line) - len(line.lstrip(" ")) + 2)
+    width = shutil.get_terminal_size().columns
+    return textwrap.fill(
+        line, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from farm.cann.compiler.environment import WRAP_MARK
 from farm.cann.compiler.toolkit import COMPILERS
-from farm.system.files import short_temporary_folder
+from farm.system.environment import users_environment
 from farm.system.removal import remove_tree
+from farm.system.temporary import new_folder
 
 # A script that sources CANN's set_env.sh puts the real compiler back in front. Bash reads this at the
 # start of each script, and runs the trap after each `source` outside a function. After one within a
@@ -24,7 +25,7 @@ trap _farm_wrap_first RETURN
 
 class Shim:
     def __init__(self) -> None:
-        self.folder = short_temporary_folder("farm-wrap-")
+        self.folder = new_folder("farm-wrap-", for_socket=True, for_programs=True)
         self.socket = self.folder / "socket"
         programs, startup = self.folder / "bin", self.folder / "bash_env"
         former = os.environ.get("BASH_ENV", "")
@@ -41,7 +42,12 @@ class Shim:
         expanded = '"' + former.replace('"', '\\"') + '"'
         startup.write_bytes(os.fsencode(_BASH_ENV.format(former=expanded, bin=programs) + functions))
         path = f"{programs}:{os.environ.get('PATH', os.defpath)}"
-        self.env = {**os.environ, "PATH": path, "BASH_ENV": str(startup), WRAP_MARK: str(self.folder)}
+        self.env = {
+            **users_environment(),
+            "PATH": path,
+            "BASH_ENV": str(startup),
+            WRAP_MARK: str(self.folder),
+        }
 
     def close(self) -> None:
         remove_tree(self.folder)

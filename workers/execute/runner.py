@@ -77,6 +77,11 @@ class Runner:
                 outcome.warnings.append(f"Tiling keys were not saved. {failure}")
             reusable = is_compile and not outcome.fault
             return outcome
+        except Abandoned:
+            # The next attempt starts as soon as this one is handed back, and must find its keys.
+            if uploads := self.workplace.uploads:
+                uploads.queue.wait_for(execution.key_pack)
+            raise
         finally:
             self.workplace.folders.release(folder, reusable=reusable)
 

@@ -318,6 +318,7 @@ class Batch:
             blob=self._blob,
             indexes=list(self._waiting) if self._blob else [],
             avoid=sorted(self._to_avoid),
+            kept=0 if self._blob else len(self._waiting),
             is_new=self.has_news,
         )
 

@@ -112,9 +112,11 @@ class KernelRun:
         calls = KeyCalls(self._services, program, folder, only_own_keys=bool(self._discarded))
         self._batches = calls.batches
         with contextlib.closing(calls), self._shims.intercepted(command, folder, calls.answer) as intercepted:
-            ended = execution.run(sandbox, intercepted, watch)
-        if any(batch.is_cached for batch in calls.batches):
-            execution.key_pack = self._pack.name
+            try:
+                ended = execution.run(sandbox, intercepted, watch)
+            finally:
+                if any(batch.is_cached for batch in calls.batches):
+                    execution.key_pack = self._pack.name
         execution.key_failure = calls.failure(ended)
         if execution.key_failure and execution.key_failure.fault in REFUSALS:
             # These have decided how the keys are compiled, so a bad one may be the cause.

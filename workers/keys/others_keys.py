@@ -129,6 +129,8 @@ class OthersKeys:
             batch.has_ended = True
             for key in batch.keys.values():
                 key.call_off()
+            # Its kernel may start again elsewhere, and will then look for the keys that have ended.
+            batch.work.hurry()
             self._remove_if_unused(batch)
 
     def _ended(self, batch: _Batch, token: str, end: KeyEnd) -> None:

@@ -49,11 +49,11 @@ local function is_last_resort(queue, needs)
 end
 
 local function build_queue(kind, build, needs_text)
-  local priority, slots, opened, halted, room =
-    unpack(call('HMGET', build_key(build), 'priority', 'slots', 'opened', 'halted', ROOM))
+  local priority, user, slots, opened, room =
+    unpack(call('HMGET', build_key(build), 'priority', 'user', 'slots', 'opened', ROOM))
   if not priority then return end
   return {
-    kind = kind, name = build .. ' ' .. needs_text, build = build, needs_text = needs_text, halted = halted,
+    kind = kind, name = build .. ' ' .. needs_text, build = build, needs_text = needs_text, user = user,
     priority = tonumber(priority), opened = tonumber(opened), promised = kind == SHARDS and room == needs_text,
     slots = tonumber(slots), cores = 0, devices = 0, rank = 0,
   }
@@ -67,9 +67,7 @@ local function suitable_queue(kind, name)
   local queue = build_queue(kind, build, needs_text)
   if not queue or (is_quarantined(me, needs) and not (kind == SHARDS and is_last_resort(queue, needs))) then return end
   if kind ~= SHARDS then return queue end
-  -- A halted build still gets its auxiliary steps, such as the lists of completed operators,
-  -- and the jobs that always run.
-  if queue.halted and not (offer.beside_slots or needs.always) then return end
+  if not may_start(build, needs) then return end
   queue.cores, queue.devices = needs.cores or 0, needs.devices or 0
   return find_head(queue) and queue or nil
 end
@@ -106,14 +104,26 @@ local function find_batch(queue)
   return false
 end
 
--- The one order of all work. Priority comes first. Then the build with the fewest slots is next, which shares
--- the farm equally. What has been begun goes before what has not. Other workers' keys come last, since their
--- files have to move. Wide steps go before narrow ones, which would otherwise keep them out, and the most work
--- before less, so that the build does not end on one long step.
+-- Gives each queue the slots that its user holds with all builds of that priority.
+local function count_users_slots(queues)
+  local held = {}
+  for _, build in ipairs(call('ZRANGE', P .. 'builds', 0, -1)) do
+    local priority, user, slots = unpack(call('HMGET', build_key(build), 'priority', 'user', 'slots'))
+    if priority then held[priority .. user] = (held[priority .. user] or 0) + slots end
+  end
+  for _, queue in ipairs(queues) do queue.users_slots = held[queue.priority .. queue.user] or queue.slots end
+end
+
+-- The one order of all work. Priority comes first. Then the user with the fewest slots is next, and of that
+-- user's builds the one with the fewest, which shares the farm equally. What has been begun goes before what
+-- has not. Other workers' keys come last, since their files have to move. Wide steps go before narrow ones,
+-- which would otherwise keep them out, and the most work before less, so that the build does not end on one
+-- long step.
 local function goes_before(a, b)
   if a.priority ~= b.priority then return a.priority < b.priority end
   -- Room goes to the queue that it was made for. By the time there is enough, another build would lead.
   if a.promised ~= b.promised then return a.promised end
+  if a.users_slots ~= b.users_slots then return a.users_slots < b.users_slots end
   if a.slots ~= b.slots then return a.slots < b.slots end
   if (a.rank >= FRONT) ~= (b.rank >= FRONT) then return a.rank >= FRONT end
   if (a.kind == OTHERS_KEYS) ~= (b.kind == OTHERS_KEYS) then return b.kind == OTHERS_KEYS end
@@ -146,13 +156,13 @@ local function choose(queues)
   local function promise(queue) call('HSET', build_key(queue.build), ROOM, queue.needs_text) end
   local held_back, devices_reserved = {}, false
   for _, queue in ipairs(queues) do
-    local may_start = not held_back[queue.kind] and (queue.kind ~= OTHERS_KEYS or find_batch(queue))
-    if may_start and queue.devices > 0 and (devices_reserved or queue.devices > offer.devices) then
+    local has_turn = not held_back[queue.kind] and (queue.kind ~= OTHERS_KEYS or find_batch(queue))
+    if has_turn and queue.devices > 0 and (devices_reserved or queue.devices > offer.devices) then
       if not devices_reserved then promise(queue) end
       devices_reserved = true
-    elseif may_start and fits(queue, offer) then
+    elseif has_turn and fits(queue, offer) then
       return queue
-    elseif may_start and (queue.kind == SHARDS or queue.rank >= FRONT) then
+    elseif has_turn and (queue.kind == SHARDS or queue.rank >= FRONT) then
       -- One that only lacks the next slot is promised nothing, since that slot goes by the shares.
       if queue.kind == SHARDS and (queue.cores > 0 or queue.memory > offer.memory) then promise(queue) end
       held_back[OTHERS_KEYS] = held_back[OTHERS_KEYS] or queue.kind == OWN
@@ -194,6 +204,7 @@ local sets = { [SHARDS] = 'queues', [OTHERS_KEYS] = offer.takes_others_keys and 
 for kind, set in pairs(only_own and {} or sets) do
   for _, name in ipairs(call('SMEMBERS', P .. set)) do queues[#queues + 1] = suitable_queue(kind, name) end
 end
+if #queues > 1 then count_users_slots(queues) end
 table.sort(queues, goes_before)
 local best, too_large = choose(queues)
 if not best then

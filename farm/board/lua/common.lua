@@ -5,29 +5,33 @@
 --   farm:worker-expiry        sorted set: name -> when it counts as gone
 --   farm:protocols            sorted set: protocol -> when its last coordinator counts as gone
 --   farm:board:1:drained      set of workers; it keeps its first name, so that the marks outlast an upgrade
+--   farm:drained-by           hash: worker -> who has drained it
+--   farm:totals               hash: what all builds have added up to (see totals.py)
 -- Under farm:board:<protocol>:
 --   clock                     hash: last (heartbeat from anyone), grace (nothing expires before it), and
 --                             checked (the last look at `connected`)
 --   connected                 set: channels that their workers have been seen to subscribe to
 --   disconnected              sorted set: channel -> when its worker counts as killed, unless it beats again
 --   builds                    sorted set: build -> expiry
---   build:<build>             hash: priority, fail_fast, halted, opened; slots, which is the sum of each
---                             slots:<worker>; room:<worker> and unserved:<Needs> (see claim.lua); and
---                             withdrawn:<ticket> (see withdraw.lua)
+--   build:<build>             hash: priority, user, arch, fail_fast, halted, opened; slots, which is the sum
+--                             of each slots:<worker>; room:<worker> and unserved:<Needs> (see claim.lua);
+--                             and withdrawn:<ticket> (see withdraw.lua)
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
 --   queues                     set: "<build> <Needs>"
 --   queue:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
---                             while leased also token, worker, channel; once begun also slot, and
---                             log and log_start (see LogSoFar)
+--                             while leased also token, worker, channel, and stopping if its worker has said
+--                             so; once begun also slot, and log and log_start (see LogSoFar)
 --   leases                    sorted set: ticket id -> expiry
 --   suspicions:<worker>       hash: toolkit -> Suspicion
 --   toolkit:<id>              its ToolkitIncludes
+--   arches                    hash: toolkit without the hosts' headers -> the architecture of its workers
+--   awaited                   sorted set: "<arch> <Needs>" of a build that cannot post yet -> expiry
 -- For tiling keys, under the same prefix:
 --   batch:<ticket>            hash: id, memory, blob (once the files are in the store), wanted (once they have
---                             been asked for), avoid:<worker>
+--                             been asked for), avoid:<worker>, and kept (how many keys wait on its worker)
 --   batch-keys:<ticket>       sorted set: the indexes of the waiting keys, once the files are in the store
 --   batch-queues              set: "<build> <Needs>"
 --   batch-queue:<build> <Needs>  sorted set: ticket -> rank
@@ -147,13 +151,19 @@ local function halt(build)
   end
 end
 
+-- A halted build still gets its auxiliary steps, such as the lists of completed operators, and the jobs
+-- that always run.
+local function may_start(build, needs)
+  return needs.always or has(arg.auxiliary_kinds, needs.kind) or call('HEXISTS', build_key(build), 'halted') == 0
+end
+
 local function begin(id, slot)
   call('HSET', ticket_key(id), 'slot', slot)
   emit(wanters(id), { what = 'started', ticket = id, worker = call('HGET', ticket_key(id), 'worker'), slot = slot })
 end
 
 local function end_lease(id)
-  call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'slot', 'log', 'log_start')
+  call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'stopping', 'slot', 'log', 'log_start')
   call('ZREM', P .. 'leases', id)
   call('UNLINK', batch_key(id), waiting_keys(id))
 end
@@ -217,8 +227,9 @@ local function drop_unwanted()
 end
 
 local function lose_lease(id)
-  local worker, begun, log = unpack(call('HMGET', ticket_key(id), 'worker', 'slot', 'log'))
-  if not begun then return requeue(id) end
+  local worker, begun, log, stopping = unpack(call('HMGET', ticket_key(id), 'worker', 'slot', 'log', 'stopping'))
+  -- A worker that was told to stop may be killed next. That says nothing against its step.
+  if stopping or not begun then return requeue(id) end
   local attempt = { worker = worker, fault = 'lost', message = 'the worker stopped answering' }
   -- The cut may fall within a character.
   attempt.output = (log or ''):sub(-LOST_LOG_BYTES):gsub('^[\128-\191]+', '')
@@ -233,6 +244,9 @@ local function drop_worker(name)
   note_held(name, {})
   call('HDEL', 'farm:workers', name)
   call('ZREM', 'farm:worker-expiry', name)
+  -- Each container has a new name, so these would pile up. The second is its Celery queue.
+  call('SREM', P .. 'idle', name)
+  call('DEL', 'farm:queue:worker:' .. name)
 end
 
 -- Nil if Redis does not say.

@@ -1,18 +1,25 @@
 -- A worker announces itself and renews its leases. Returns HeartbeatReply.
 local known = call('HGET', 'farm:workers', arg.name)
-local is_live = tonumber(call('ZSCORE', 'farm:worker-expiry', arg.name) or 0) > now
-if known and is_live and cjson.decode(known).origin ~= arg.origin then return '{"name_taken":true}' end
+local holder, expiry = known and cjson.decode(known), tonumber(call('ZSCORE', 'farm:worker-expiry', arg.name) or 0)
+if holder and holder.origin ~= arg.origin and expiry > now then
+  local is_killed = (holder.channel or '') ~= '' and is_subscribed(holder.channel) == false
+  if not is_killed then return cjson.encode({ holder = { expiry = expiry, paused = holder.paused } }) end
+end
 call('HSET', 'farm:workers', arg.name, arg.info)
 call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)
 
 local revoked, others, undescribed = {}, {}, {}
 for _, toolkit in ipairs(arg.toolkits) do
-  if call('EXPIRE', P .. 'toolkit:' .. toolkit, arg.toolkit_seconds) == 0 then undescribed[#undescribed + 1] = cjson.encode(toolkit) end
+  if call('EXPIRE', P .. 'toolkit:' .. toolkit, arg.toolkit_seconds) == 0 then
+    undescribed[#undescribed + 1] = cjson.encode(toolkit)
+    call('HSET', P .. 'arches', toolkit:match('[^+]*'), arg.arch)
+  end
 end
 for _, lease in ipairs(arg.leases) do
   local id, token = unpack(lease)
   if holds(id, token) then
     call('ZADD', P .. 'leases', now + arg.lease, id)
+    if arg.stopping then call('HSET', ticket_key(id), 'stopping', 1) end
   else
     revoked[#revoked + 1] = cjson.encode(token .. ' ' .. id)
   end
@@ -26,7 +33,8 @@ for _, protocol in ipairs(call('ZRANGEBYSCORE', 'farm:protocols', now, '+inf')) 
 end
 return string.format(
   '{"revoked":[%s],"drained":%s,"suspicions":[%s],"undescribed":[%s],"other_protocols":[%s],"unsubscribed":%s,' ..
-  '"workers":%d}',
+  '"workers":%d,"drained_by":%s}',
   table.concat(revoked, ','), tostring(call('SISMEMBER', DRAINED, arg.name) == 1),
   table.concat(call('HVALS', P .. 'suspicions:' .. arg.name), ','), table.concat(undescribed, ','),
-  table.concat(others, ','), tostring(subscribed == false), call('HLEN', 'farm:workers'))
+  table.concat(others, ','), tostring(subscribed == false), call('HLEN', 'farm:workers'),
+  cjson.encode(call('HGET', 'farm:drained-by', arg.name) or ''))

@@ -4,11 +4,9 @@ if is_open(arg.build) then call('ZADD', P .. 'builds', now + arg.lease, arg.buil
 expire()
 
 local function has_work()
-  local halted = call('HEXISTS', build_key(arg.build), 'halted') == 1
   for _, name in ipairs(call('SMEMBERS', P .. 'queues')) do
     local build, needs = name:match('^(%S+) (.*)$')
-    local needed = build == arg.build and cjson.decode(needs)
-    local can_start = needed and (not halted or needed.always or has(arg.auxiliary_kinds, needed.kind))
+    local can_start = build == arg.build and may_start(build, cjson.decode(needs))
     if can_start and find_head({ name = name, build = build, needs_text = needs }) then return true end
   end
   for _, id in ipairs(call('ZRANGE', P .. 'leases', 0, -1)) do

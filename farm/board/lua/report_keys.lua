@@ -4,7 +4,7 @@ if call('HEXISTS', 'farm:workers', news.worker) == 1 then note_held(news.worker,
 
 local function offer(ticket, batch, build)
   local key = batch_key(ticket)
-  call('HSET', key, 'id', batch.id, 'memory', string.format('%.0f', batch.memory))
+  call('HSET', key, 'id', batch.id, 'memory', string.format('%.0f', batch.memory), 'kept', batch.kept)
   -- The request for the files may have been lost.
   call('HDEL', key, 'wanted')
   if batch.blob then call('HSET', key, 'blob', batch.blob) end

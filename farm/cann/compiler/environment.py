@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from farm.errors import InputError
+from farm.system.environment import users_environment
 
 # These change what the compiler makes, so their values are part of a toolkit's fingerprint.
 FINGERPRINTED = ("ASCENDC_COV",)
@@ -53,7 +54,7 @@ REAL_BISHENG_VARIABLE = "BISHENG_REAL_PATH"
 
 def toolkit_environment(script: Path | None) -> dict[str, str]:
     """The variables of this process, or as a toolkit's set_env.sh leaves them, less farm's own."""
-    own = {name: value for name, value in os.environ.items() if not name.startswith("FARM_")}
+    own = {name: value for name, value in users_environment().items() if not name.startswith("FARM_")}
     return _without_earlier_toolkit(_sourced(script, own), own.get("ASCEND_HOME_PATH")) if script else own
 
 

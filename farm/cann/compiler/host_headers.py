@@ -5,7 +5,6 @@ import json
 import os
 import re
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from farm.action import digest_of
 from farm.cann.compiler.environment import INCLUDE_VARIABLES
 from farm.cann.compiler.file_digests import FileDigests
 from farm.errors import FarmError
+from farm.system.temporary import temporary_folder
 
 SECONDS = 60
 EMPTY_KERNEL = "".join(
@@ -56,13 +56,13 @@ def _read_by_empty_kernel(compiler: str, env: Mapping[str, str], homes: Sequence
         f"{glob.escape(home)}/{way}{name}" for home in homes for way in ("", "*/") for name in _SEARCHED
     )
     search = [f"-I{folder}" for pattern in patterns for folder in sorted(glob.glob(pattern))]
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary_folder() as folder:
         Path(folder, "empty_kernel.cpp").write_text(EMPTY_KERNEL)
 
         def read(language: Sequence[str]) -> list[str]:
             # With -MG, a header that only asc_opc would generate is no error.
             command = [compiler, *language, "-std=c++17", "-M", "-MG", *search, "empty_kernel.cpp"]
-            return _dependencies(command, env, folder)
+            return _dependencies(command, env, str(folder))
 
         return [path for language in _AS_A_KERNEL for path in read(language)] or read(_AS_HOST_CODE)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from farm.cann.compiler.toolkit import PROGRAMS, Toolkit
+from farm.system.user import home_folder
 from farm.system.view import SYSTEM_FOLDERS
 
 PYTHON_SECONDS = 30
@@ -32,7 +33,7 @@ def needed_folders(env: Mapping[str, str], toolkit: Toolkit) -> list[str]:
     homes = (str(toolkit.home), *toolkit.real_homes)
     links = (link for home in toolkit.real_homes for link in _links(home, LINK_DEPTH))
     paths = (*homes, *links, *named, *headers, *_programs(env, toolkit), *_python(env), *_library_folders())
-    user = Path.home().resolve()
+    user = (home_folder() or Path("/")).resolve()
     usable = (path for path in dict.fromkeys(paths) if path.startswith("/") and os.path.exists(path))
     return [*SYSTEM_FOLDERS, *(path for path in usable if not user.is_relative_to(os.path.realpath(path)))]
 

@@ -3,15 +3,18 @@
 import json
 import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 import click
 
+from farm.errors import Cancelled
 from farm.settings import Priority, Settings, load_settings
 from farm.system.crashes import save_tracebacks_in
 from farm.system.logging import configure_logs
+from farm.system.temporary import use_as_last_resort
 from farm.system.text import printable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -65,6 +68,7 @@ def switch(*names: str, help: str) -> Callable[[Any], Any]:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
 
 profile = click.option(
     "--profile", metavar="NAME", help="The rules to follow: math, nn or cv. [the project's]"
@@ -117,7 +121,9 @@ allow_stale = click.option(
 keep_going = switch("--keep-going", "-k", help="Go on after a failure, and publish all that succeeds.")
 no_cache = click.option("--no-cache", is_flag=True, help="Run everything again, and refresh the cache.")
 slots = click.option("-j", "--jobs", "slots", type=int, metavar="N", help="Local slots. [the usable cores]")
+local = switch("--local", help="Use this host, although a farm is set.")
 scheduling = group(
+    local,
     slots,
     click.option("--priority", type=click.Choice(get_args(Priority)), help="Interactive builds go first."),
     click.option(
@@ -134,7 +140,18 @@ def settings_from(flags: Flags | None = None, *, log_level: str = "warning") -> 
     settings = load_settings(flags.get("tree"), **given)
     configure_logs(settings.log_level or log_level, settings.log_format)
     save_tracebacks_in(settings.home)
+    use_as_last_resort(settings.home)
     return settings
+
+
+def will_ask(*, yes: bool) -> bool:
+    """Only a person at a terminal is asked, so scripts go on as they are."""
+    return not yes and os.isatty(0) and sys.stderr.isatty()
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    if will_ask(yes=yes) and not click.confirm(printable(question), err=True):
+        raise Cancelled("Nothing was changed.")
 
 
 def echo_json(value: object) -> None:

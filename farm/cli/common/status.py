@@ -21,8 +21,10 @@ POLL_SECONDS = 0.1
 MAX_COMPLETIONS = 30
 
 
-def farm_status() -> FarmStatus:
-    return FarmStatus(settings_from())
+def farm_status(build: str | None = None, *, local: bool | None = None) -> FarmStatus:
+    """With a `build`, it is that of this host if the build has run here although a farm is set."""
+    status = FarmStatus(settings_from({"local": local}))
+    return status if build is None else status.where_to_find(build)
 
 
 def find_journal(status: FarmStatus, name: str) -> tuple[Journal, dict[int, Path]]:
