@@ -51,8 +51,9 @@ write() {
     mv "$draft" "$file"
 }
 
+# A third argument is the root under which its reader will see farm's folders.
 place() {
-    sed -E "s#(/etc|/opt|/var/lib)/farm#$root&#g; s#/usr/bin/redis-server#$server#" "$here/$1" | write 644 "$2/$1"
+    sed -E "s#(/etc|/opt|/var/lib)/farm#${3-$root}&#g; s#/usr/bin/redis-server#$server#" "$here/$1" | write 644 "$2/$1"
 }
 
 # The rest of the last line that starts with a prefix, if there is one.
@@ -213,7 +214,7 @@ write_redis_files() {
     digest=$(printf %s "$password" | sha256sum | cut -d ' ' -f 1)
     # The default user is off but keeps its rights, since Redis replays its append-only file as that user.
     sed "s/PASSWORD_SHA256/$digest/" "$here/redis.acl" | write 644 "$etc/redis.acl"
-    root=$1 place redis.conf "$etc"
+    place redis.conf "$etc" "$1"
     write 755 "$etc/start-redis" <"$here/start-redis"
     case $tls in
     on)

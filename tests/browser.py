@@ -8,6 +8,7 @@ import urllib.request
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import PATIENCE, unavailable, wait_for
 
@@ -47,6 +48,13 @@ class Web:
         wait_for(lambda: "\n" in process.stdout or not process.is_running)
         assert process.is_running, process.output
         self.url = re.search(r"(http://\S+)/", process.stdout)[1]
+
+    def metrics(self):
+        """By name and the values of the labels, as in "farm_worker_slots a"."""
+        samples = (
+            s for family in text_string_to_metric_families(self.get("/metrics")) for s in family.samples
+        )
+        return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
     def get(self, path, status=200, **request):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -19,7 +19,7 @@ from farm.report.formatting import (
     step_json,
 )
 from farm.report.summary import summary_json, summary_text
-from farm.report.tables import build_json, builds_table, fitted_table, moment, toolkit_line
+from farm.report.tables import build_json, builds_table, fitted_table, moment
 from farm.report.timeline import Timeline
 from farm.system.text import duration, fitted, printable
 
@@ -92,7 +92,6 @@ def _lines(journal: Journal, timeline: Timeline) -> Iterator[str]:
     yield f"{build.command} {build.title}, started {moment(build.started)} by {build.owner}"
     if build.run:
         yield f"Run: {build.run}"
-    yield from toolkit_line(build)
     yield from (f"warning: {warning}" for warning in build.warnings)
     yield summary_text(journal)
     yield from timeline.sentences()

@@ -33,7 +33,7 @@ CLEAR_ERRORS = {
     "no_second_host": "'cstdint' file not found|asc_opc exited 0, but",
     "evicted": "maxmemory-policy noeviction",
     "lost_leases": "lost its lease three times in a row",
-    "no_redis_at_start": r"(?m)^error: Redis at \S+ is unreachable.* that it is running\.$",
+    "no_redis_at_start": r"(?m)^error: Redis at \S+ is unreachable.* that it is running\. To build on",
     "no_worker_at_start": "no worker has",
 }
 FIGURES = ("kills", "freezes", "partitions", "redis_restarts", "reruns", *CLEAR_ERRORS, "repeated", "seconds")

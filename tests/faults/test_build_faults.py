@@ -24,6 +24,7 @@ def test_a_killed_coordinators_work_is_dropped_unless_another_build_wants_it(sit
     assert {key.split(b":")[3] for key in farm.keys("board:*")} <= {
         b"toolkit",
         b"clock",
+        b"arches",
         b"idle",
         b"connected",
         b"disconnected",

@@ -16,7 +16,7 @@ RULES = (Path(__file__).parents[2] / "deploy/redis.acl").read_text().splitlines(
 @pytest.fixture
 def celery(site, farm):
     rules = (rule.replace("PASSWORD_SHA256", hashlib.sha256(b"secret").hexdigest()) for rule in RULES)
-    farm.redis.client.execute_command("ACL", "SETUSER", *rules)
+    farm.redis.client.execute_command("ACL", "SETUSER", *rules, "&*")
     site.env |= {
         "FARM_REDIS_URL": farm.redis.url.replace("//", "//farm:secret@"),
         "FARM_CELERY_EVENTS": "true",

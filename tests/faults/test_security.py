@@ -69,8 +69,8 @@ def test_a_guarded_redis_serves_a_build_and_its_secret_shows_nowhere(site, cv, g
     cv.check("--ops", ONE)
     assert_no_secret(build.output + worker.output)
     if kind == "acl":
-        # A worker does without the channel, and says what that costs.
-        assert all(refusal["reason"] == "channel" for refusal in server.client.acl_log())
+        # A worker does without the channel, and says what that costs. INFO only tells the version.
+        assert all(one["reason"] == "channel" or one["object"] == "info" for one in server.client.acl_log())
 
     store = Store(RedisBackend(RedisClient(url, retry_seconds=0)))
     for namespace in SHELVES:
@@ -93,7 +93,7 @@ def test_a_refused_login_or_certificate_is_explained_without_the_secret(site, cv
         (
             url.replace(f"ssl_ca_certs={site.folder}/server.crt", f"ssl_ca_certs={stranger}"),
             3,
-            "verify failed",
+            "certificate that is refused",
         ),
         (f"redis://:{PASSWORD}@{place}", 2, "percent-encoded"),
         (f"http://:{QUOTED}@{place}", 2, "must start with redis://"),

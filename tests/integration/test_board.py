@@ -155,7 +155,7 @@ def test_closing_a_build_revokes_what_only_it_wanted_and_leaves_no_keys(board):
     assert board.beat("a", *board.tokens.items()).revoked == [f"{board.tokens['own']} own"]
     assert board.take() is None
     board.close("two")
-    assert board.client.redis.keys("farm:board:*") == [f"farm:board:{PROTOCOL}:clock".encode()]
+    assert {key.split(b":")[3] for key in board.client.redis.keys("farm:board:*")} == {b"clock", b"arches"}
 
 
 def test_a_late_or_repeated_finish_changes_nothing(board):

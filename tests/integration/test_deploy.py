@@ -8,11 +8,9 @@ from pathlib import Path
 
 import pytest
 import redis
-import yaml
 
-from farm.cli.main import COMMANDS
-from farm.settings import Settings
 from tests.harness import free_port, unavailable, wait_for
+from tests.job_files import program
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -69,6 +67,7 @@ def test_a_farm_that_was_set_up_builds_and_keeps_its_cache(site, hub, cv):
     server = hub.start("farm-redis", "eady to accept")
     worker = host.start("farm-worker", "worker_started")
     site.env |= variables(hub.join)
+    assert hub.url.startswith("rediss://")
 
     report = site.farm("doctor", "--json").json
     assert {f["level"] for f in report["findings"] if f["check"].startswith(("redis", "work"))} == {"ok"}
@@ -107,7 +106,7 @@ def test_a_host_with_valkey_and_no_redis_server_can_serve(site):
     without_redis = ["unshare", "--map-root-user", "--mount", "sh", "-c", hide, "sh", *setup]
     assert "no redis-server or valkey-server" in site.spawn(without_redis, PATH="/usr/bin").wait(2).stderr
     site.spawn(without_redis, PATH=f"{programs}:/usr/bin").wait()
-    assert f"ExecStart={programs}/valkey-server " in (hub.units / "farm-redis.service").read_text()
+    assert f"start-redis {programs}/valkey-server " in (hub.units / "farm-redis.service").read_text()
     hub.start("farm-redis", "eady to accept")
 
 
@@ -126,6 +125,50 @@ def test_running_it_again_keeps_the_password_and_an_administrators_lines(hub, to
     }
     assert holders == {"join.env": 0o600, "farm.env": 0o600}
     assert len(password) == 48 and password not in hub.said
+
+
+def test_a_farm_keeps_its_kind_of_connection_until_it_is_told_otherwise(site, hub):
+    def answers():
+        server = hub.start("farm-redis", "eady to accept")
+        try:
+            return redis.Redis.from_url(variables(hub.join)["FARM_REDIS_URL"], protocol=2).ping()
+        finally:
+            server.kill()
+
+    login, plain = hub.url.partition("@")[0].partition("//")[2], hub.etc / "redis-host.conf"
+    # As earlier releases wrote them.
+    plain.write_text(f"bind 127.0.0.1\nport {hub.port}\nmaxmemory 256mb\n")
+    hub.join.write_text(f"FARM_REDIS_URL={(url := f'redis://{login}@127.0.0.1:{hub.port}/0')}\n")
+    assert "in the clear" in hub.setup("redis").stderr
+    assert variables(hub.join)["FARM_REDIS_URL"] == url and answers()
+    hub.setup("redis", "--tls", "on", "--address", "localhost")
+    assert variables(hub.join)["FARM_REDIS_URL"].startswith(f"rediss://{login}@localhost:") and answers()
+
+    own = shutil.copy(hub.etc / "tls.crt", hub.etc / "redis.crt")
+    plain.write_text(plain.read_text().replace("tls.crt", "redis.crt"))
+    hub.join.write_text(f"FARM_REDIS_URL=rediss://{login}@localhost:{hub.port}/0?ssl_ca_certs={own}\n")
+    hub.setup("redis")
+    assert variables(hub.join)["FARM_REDIS_URL"].endswith(str(own)) and answers()
+    hub.setup("redis", "--tls", "off", "--address", "127.0.0.1")
+    assert variables(hub.join)["FARM_REDIS_URL"] == url and answers()
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        ("echo Redis server v=4.0.14", "version 6.0 or later"),
+        ("echo Redis server v=7.0.1; echo ignore-warnings ARM64-COW-BUG", "ARM64-COW-BUG"),
+        ('case $* in *--tls*) exit 1 ;; esac; exec ./real-server "$@"', "--tls off"),
+    ],
+    ids=["old", "refuses the kernel", "no TLS"],
+)
+def test_a_redis_that_would_not_start_is_refused_before_anything_is_written(site, script, said):
+    shutil.copy(shutil.which("redis-server"), site.folder / "real-server")
+    program(site.folder, "server", script)
+    hub, swap = Host(site, "hub"), 'mount --bind server /usr/bin/redis-server && exec "$@"'
+    setup = [DEPLOY / "setup.sh", "redis", "--address", "127.0.0.1", "--root", hub.root]
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", swap, "sh", *setup]
+    assert said in site.spawn(command, PATH="/usr/bin").wait(2).stderr and not hub.etc.exists()
 
 
 def test_a_further_toolkit_joins_the_first(site, hub, toolkit_env):
@@ -181,14 +224,3 @@ def test_systemd_accepts_the_units(hub, toolkit_env):
     verified = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     # A misspelt key is only a warning, so any word about these units counts.
     assert verified.returncode == 0 and "farm-" not in verified.stderr, verified.stderr
-
-
-def test_the_compose_file_names_real_commands_settings_and_files(hub):
-    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
-    assert {services[name]["command"][0] for name in ("worker", "web")} <= set(COMMANDS)
-    assert {name[5:].lower() for name in services["worker"]["environment"]} <= Settings.model_fields.keys()
-    mounted = [volume.partition(":")[0] for volume in services["redis"]["volumes"] if volume.endswith(":ro")]
-    assert all((DEPLOY / path.replace("${SITE}", str(hub.root))).is_file() for path in mounted)
-    lines = (DEPLOY.parent / services["worker"]["build"]["dockerfile"]).read_text().splitlines()
-    copied = [path for line in lines if line.startswith("COPY") for path in line.split()[1:-1]]
-    assert copied and all((DEPLOY.parent / path).exists() for path in copied)

@@ -101,7 +101,7 @@ def test_goes_on_past_each_problem_of_a_host(site):
 def test_a_wrong_setting_or_flag_exits_2(site):
     flags = ("--json", "--toolkit-env", "absent.sh")
     report = site.farm("doctor", *flags, code=2, FARM_SCRATCH=site.folder / "a b").json
-    assert flagged(report, "problem") == {"toolkit", "scratch"}
+    assert flagged(report, "problem") == {"toolkit", "scratch", "embedded"}
     assert "needs --tree" in site.farm("doctor", "--ops", "Add", code=2).stderr
 
 

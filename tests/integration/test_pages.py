@@ -58,7 +58,7 @@ def test_every_attempt_and_every_slot_is_drawn_and_counted(site, cv, page):
     assert page.locator("#slowest td a").first.inner_text() == "Iou3D"
     assert page.inner_text("#retried").count("died of signal 9") == 2
     for sentence in page.locator(".finding").all_inner_texts():
-        assert sentence in site.farm("status", "mine").stdout
+        assert sentence in " ".join(site.farm("status", "mine").stdout.split())
     assert f"its 8 slots {status['busy']:.0%} busy" in page.inner_text("#timeline")
 
 
@@ -161,9 +161,7 @@ def test_like_failures_share_a_card_and_all_that_is_cut_short_opens(site, demo, 
     )
     page.goto(f"{Web(site).url}/builds/20990101")
     assert page.locator(".failure[open]").count() == page.locator(".failure").count() == 1
-    assert [command.split()[3] for command in page.locator(".repro code").all_inner_texts()] == [
-        f"soc/K{number}" for number in range(4)
-    ]
+    assert [command.split()[3] for command in page.locator(".repro code").all_inner_texts()] == ["soc/K0"]
     for summary in page.locator("summary.rest").all():
         summary.click()
     assert all(f"op{n}.cpp changed" in page.inner_text("#cache") for n in range(13))

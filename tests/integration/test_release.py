@@ -210,7 +210,7 @@ def test_a_night_that_packages_shows_as_running_and_can_be_cancelled_by_its_name
     process = start(site)
     wait_for((demo.tree / "packing").exists)
     (run,) = site.folder.glob("archive/simulated/2*")
-    wait_for(lambda: "package ops  coordinator" in site.farm("status", run.name).stdout)
+    wait_for(lambda: "coordinator  ops/package ops" in site.farm("status", run.name).stdout)
     assert "is cancelled" in site.farm("cancel", run.name).stdout
     assert process.wait(130).json["state"] == "cancelled" and manifest_of(run)["packages"] == {
         "ops": "not_run"

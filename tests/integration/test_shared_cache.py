@@ -306,6 +306,18 @@ def test_a_copy_whose_source_empties_meanwhile_fails(site, bucket):
     assert re.search(r"But \d+ more left", site.farm("cache", "copy", server.url, bucket.url, code=3).stderr)
 
 
+def test_a_copy_fails_if_results_vanish_between_being_sorted_and_being_packed(site, demo, bucket):
+    site.farm("submit", *demo.flags, "Relu")
+    results = list((store := site.folder / "home/store").glob("v1/results/*/*"))
+
+    def remove_results(method, name):
+        for path in results if method == "PUT" and "/blobs/" in name else ():
+            path.unlink(missing_ok=True)
+
+    bucket.on_request = remove_results
+    assert f"But {len(results)} more left" in site.farm("cache", "copy", store, bucket.url, code=3).stderr
+
+
 def test_outputs_that_a_sweep_takes_during_their_upload_are_sent_again_without_another_run(site, bucket):
     script = f"echo ran >> {site.folder}/runs; for n in 1 2; do head -c 1100000 /dev/urandom > $n; done"
     jobs = write_jobs(site.folder / "jobs/jobs.toml", shell("make", script, outputs=["?"]))

@@ -1,17 +1,10 @@
 import signal
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from tests.browser import Web, browser_page
 from tests.harness import wait_for
 from tests.journals import journal_of, journals_of, large_journal
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script> & <b>bold</b>"
-
-
-def gauges(web):
-    samples = (s for family in text_string_to_metric_families(web.get("/metrics")) for s in family.samples)
-    return {" ".join([sample.name, *sample.labels.values()]): sample.value for sample in samples}
 
 
 def test_the_report_is_one_file_that_shows_a_compilers_markup_as_text(site, demo):
@@ -45,7 +38,7 @@ def test_the_pages_follow_a_build_and_outlast_redis(site, demo):
         page.goto(web.url)
         build = site.start("submit", *demo.flags, "--ops", "Add,Relu", "-k", "--wait")
         page.wait_for_selector("#queues")
-        wait_for(lambda: gauges(web)["farm_waiting_shards"] == 6)
+        wait_for(lambda: web.metrics()["farm_waiting_shards"] == 6)
         page.click("#running a")
         page.wait_for_selector("h1 .running")
         site.worker("alpha", "--simulate", "--soc", "ascend910b")
@@ -64,14 +57,14 @@ def test_the_pages_follow_a_build_and_outlast_redis(site, demo):
         page.wait_for_url("**/log")
         assert MARKUP in page.inner_text("body") and page.evaluate("document.contentType") == "text/plain"
         expected = {"farm_up": 1, "farm_worker_paused alpha": 0, "farm_last_build_success submit": 0}
-        assert expected.items() <= gauges(web).items()
+        assert expected.items() <= web.metrics().items()
 
         page.goto(web.url)
         assert "alpha" in page.inner_text("#workers") and "2 failed" in page.inner_text("#past")
         redis.stop()
         page.wait_for_selector("#stale:has-text('unreachable')")
         assert "Gave up" not in web.get("/builds/last", 503)
-        assert gauges(web) == {"farm_up": 0}
+        assert web.metrics() == {"farm_up": 0}
         redis.start()
         page.wait_for_selector("#stale", state="hidden")
 

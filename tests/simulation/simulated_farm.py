@@ -57,6 +57,7 @@ class Build:
     steps: list[Step]
     arrives: float = 0
     priority: str = "interactive"
+    user: str = ""
     name: str = ""
 
     @property
@@ -323,7 +324,7 @@ class SimulatedFarm:
             needs = Needs(kind="compile" if step.batches else "job", cores=step.cores)
             rank = step.seconds + sum(map(sum, step.batches)) if step.rank is None else step.rank
             shards.append(Shard(tickets=[ticket], needs=needs, rank=rank, memory=step.memory))
-        self.board.open(build.name, build.priority, fail_fast=False)
+        self.board.open(build.name, build.priority, fail_fast=False, user=build.user)
         self.board.post(build.name, shards)
         for worker in self.workers:
             worker.loop.wake()

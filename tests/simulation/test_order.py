@@ -1,5 +1,7 @@
 """Who gets a worker's slots, on a simulated farm."""
 
+import random
+
 import pytest
 
 from farm.board.messages import SAMPLE_RANK
@@ -77,6 +79,21 @@ def test_two_equal_builds_get_half_of_the_slots_each(run, workers, rival):
     farm = run(list(map(Worker, workers)), first, second)
     for build in (first, second):
         assert 3.5 < sum(farm.slots_of(build, third / 3) for third in range(15, 75)) / 60 < 4.5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_users_get_equal_shares_however_many_builds_each_has(run, seed):
+    chance = random.Random(seed)
+
+    def work():
+        return [kernel(100)] if chance.random() < 0.5 else [Step(1 + n % 7 / 7) for n in range(80)]
+
+    counts = {"ci": chance.randint(3, 6), "engineer": 1, "lead": 2}
+    builds = [Build(work(), chance.random(), user=user) for user in counts for _ in range(counts[user])]
+    farm = run([Worker(slots) for slots in chance.choice([[12], [4, 8]])], *builds)
+    for build in builds:
+        held = sum(farm.slots_of(build, third / 3) for third in range(15, 60)) / 45
+        assert abs(held - 4 / counts[build.user]) < 0.7
 
 
 @pytest.mark.parametrize("workers", [[6], [1, 5]], ids=str)

@@ -1,5 +1,6 @@
 import os
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from farm.errors import InputError
 from farm.settings import Settings, load_settings
 from tests.harness import unavailable
+from tests.unit.cann_trees import write
 
 PROJECT = Path(__file__).parents[2]
 
@@ -27,6 +29,40 @@ def test_flags_go_over_variables_which_go_over_the_file(file, monkeypatch):
     monkeypatch.setenv("FARM_TIMEOUT", "2")
     settings = load_settings(timeout=3, slots=None)
     assert (settings.threads, settings.slots, settings.timeout) == (1, 2, 3)
+
+
+def test_a_trees_file_adds_to_those_of_the_user_and_of_the_current_folder(file, tmp_path):
+    texts = {
+        tmp_path / "farm": 'redis_url = "redis://hub"\nthreads = 1\nslots = 1\ntimeout = 1\nscratch = "s"',
+        tmp_path: "threads = 2\nslots = 2\ntimeout = 2",
+        tmp_path / "below": "slots = 3\ntimeout = 3",
+        (tree := tmp_path / "tree"): 'timeout = 4\nredis_url = ""',
+    }
+    for folder, text in texts.items():
+        write(folder / "farm.toml", text)
+    settings = load_settings(tree)
+    assert (settings.board_url, settings.scratch) == ("redis://hub", tmp_path / "farm/s")
+    assert (settings.threads, settings.slots, settings.timeout) == (2, 3, 4)
+    write(tree / "farm.toml", "local = true")
+    assert load_settings(tree).board_url is None
+    file.write_text("threads = 0")
+    with pytest.raises(InputError, match=f"{file}: threads"):
+        load_settings(tree)
+
+
+@pytest.mark.parametrize(
+    ("variables", "holder"),
+    [
+        ({"LOGNAME": "engineer"}, "engineer"),
+        ({"LOGNAME": "root"}, f"root@{socket.gethostname()}"),
+        ({"LOGNAME": "root", "CI": "true"}, "ci"),
+        ({"CI": "true", "FARM_USER": "release"}, "release"),
+    ],
+)
+def test_whose_share_a_build_uses(monkeypatch, variables, holder):
+    for name, value in ({"CI": "", "JENKINS_URL": ""} | variables).items():
+        monkeypatch.setenv(name, value)
+    assert load_settings().share_holder == holder
 
 
 def test_variables_give_lists_sizes_and_tables(monkeypatch):

@@ -382,7 +382,7 @@ def test_a_nightly_lends_its_only_slot_between_keys_and_that_time_is_not_counted
     key_gate.call(1)
     gate.hold("a")
     developer = farm.submit(OTHER)
-    wait_for(lambda: any(farm.board.queues()))
+    wait_for(lambda: any(queue.steps for queue in farm.board.queues()))
     key_gate.release()
     gate.call(2)
     farm.let_beat("a", 13)
@@ -401,7 +401,7 @@ def test_no_nightly_step_takes_the_slot_that_an_interactive_kernel_will_link_in(
     key_gate.call(2)
     gate.hold("a", "b")
     farm.submit(OTHER, "--priority", "nightly")
-    wait_for(lambda: farm.board.queues())
+    wait_for(lambda: any(queue.steps for queue in farm.board.queues()))
     key_gate.release("a")
     farm.finish(developer, PLAIN)
 
@@ -434,7 +434,7 @@ def test_make_gets_no_further_slot_while_a_step_of_a_higher_priority_needs_room(
     farm.submit(PLAIN, "--priority", "nightly", FARM_DEFAULT_MEMORY="500MiB", FARM_TILING_KEYS="host")
     key_gate.call(3)
     farm.submit(OTHER, FARM_DEFAULT_MEMORY="1800MiB")
-    wait_for(lambda: farm.board.queues())
+    wait_for(lambda: any(queue.steps for queue in farm.board.queues()))
     # Keys end one at a time, so that there is never room unless it is kept.
     key_gate.spoil("a", "flock $gate/one.lock sleep 1.5")
     counted = gate.folder / "keys-so-far"

@@ -7,6 +7,7 @@ from farm.store.directory import DirectoryBackend
 from farm.store.packs import Spool, each_pack, merged, result_pack, results_in, write_pack
 from farm.store.reader import StoreReader
 from farm.store.store import Store
+from farm.store.unpacking import unpack_results
 from farm.system.content import SMALL_BYTES, whole
 
 
@@ -28,6 +29,16 @@ def test_a_pack_comes_back_whole_or_not_at_all(tmp_path, seed):
         for damaged in (packed[:place], packed[:place] + bytes([packed[place] ^ 0x41]) + packed[place + 1 :]):
             file.write_bytes(damaged)
             assert read_back(store, tmp_path) in (None, members)
+
+
+@pytest.mark.parametrize("copy", [True, False], ids=["a build", "explain"])
+def test_a_result_whose_file_is_damaged_in_its_pack_is_a_miss(tmp_path, copy):
+    spool, store, log = Spool(tmp_path), Store(DirectoryBackend(tmp_path)), digest_of(b"log")
+    result = Result(action=log, outputs={}, log=log, worker="a", seconds=1, memory=1, opened_watched=False)
+    pack = {("results", "key"): spool.add(result.encode()), ("blobs", log): spool.add(b"log")}
+    assert unpack_results(pack, store, store, copy=copy).results.keys() == {"key"}
+    pack["blobs", log] = spool.add(b"bad")
+    assert not unpack_results(pack, store, store, copy=copy).results
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,24 @@ import psutil
 import pytest
 
 from farm.system import host
+from tests.unit.cann_trees import write
 
 MIB = 1 << 20
 V1 = "5:memory:/job\n3:cpu,cpuacct:/job\n1:name=systemd:/job\n"
 V2 = "0::/slice/job\n"
+MOUNTS = """\
+1 0 0:1 / / rw - overlay overlay rw
+2 1 0:2 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw
+3 1 0:3 / /sys/fs/cgroup/cpuacct,cpu rw - cgroup cgroup rw,cpu,cpuacct
+4 1 0:4 /job /sys/fs/cgroup/memory rw shared:1 master:2 - cgroup cgroup rw,memory
+"""
 
 
 def machine(root, listing, files):
-    for name, text in {"../../../proc/self/cgroup": listing, **files}.items():
-        path = (root / "sys/fs/cgroup" / name).resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{text}\n" if name != "../../../proc/self/cgroup" else text)
+    write(root / "proc/self/cgroup", listing)
+    write(root / "proc/self/mountinfo", MOUNTS)
+    for name, text in files.items():
+        write(root / "sys/fs/cgroup" / name, f"{text}\n")
     return root
 
 
@@ -33,9 +40,9 @@ def machine(root, listing, files):
         (
             V1,
             {
-                "cpu,cpuacct/job/cpu.cfs_quota_us": 100000,
-                "cpu,cpuacct/job/cpu.cfs_period_us": 100000,
-                "memory/job/memory.limit_in_bytes": 64 * MIB,
+                "cpuacct,cpu/job/cpu.cfs_quota_us": 100000,
+                "cpuacct,cpu/job/cpu.cfs_period_us": 100000,
+                "memory/memory.limit_in_bytes": 64 * MIB,
             },
         ),
     ],
@@ -55,9 +62,9 @@ def test_the_tightest_cgroup_limit_counts(tmp_path, listing, files):
         (
             V1,
             {
-                "cpu,cpuacct/job/cpu.cfs_quota_us": -1,
-                "cpu,cpuacct/job/cpu.cfs_period_us": 100000,
-                "memory/job/memory.limit_in_bytes": 9223372036854771712,
+                "cpuacct,cpu/job/cpu.cfs_quota_us": -1,
+                "cpuacct,cpu/job/cpu.cfs_period_us": 100000,
+                "memory/memory.limit_in_bytes": 9223372036854771712,
             },
         ),
     ],

@@ -17,7 +17,7 @@ def take(root, tmp_path, monkeypatch):
         (tmp_path / "boot_id").write_text(boot)
         monkeypatch.setattr("workers.scratch._BOOT_ID", tmp_path / "boot_id")
         monkeypatch.setattr("socket.gethostname", lambda: host)
-        return take_scratch(root, name, numbered=True)
+        return take_scratch(root, name)
 
     return take
 
@@ -36,7 +36,7 @@ def let_a_day_pass(root):
 @pytest.mark.parametrize("other", [{"host": "two"}, {"boot": "second"}])
 def test_another_hosts_folder_stays_until_nobody_has_renewed_it_for_a_day(root, take, other):
     theirs, ours = unlock(take(**other)), take()
-    assert theirs.folder.exists() and theirs.origin != ours.origin
+    assert theirs.folder.exists() and theirs.folder.parent != ours.folder.parent
     let_a_day_pass(root)
     theirs.renew(), ours.renew()
     assert theirs.folder.exists() and ours.folder.exists()
@@ -47,7 +47,7 @@ def test_another_hosts_folder_stays_until_nobody_has_renewed_it_for_a_day(root, 
 
 def test_a_dead_workers_folder_goes_at_its_next_start_and_a_locked_one_never(root, take):
     dead, live = unlock(take()), take()
-    assert not dead.folder.exists() and live.origin == dead.origin
+    assert not dead.folder.exists() and live.name == dead.name
     let_a_day_pass(root)
     assert take().name == "local-2" and live.folder.exists()
 
