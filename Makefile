@@ -3,6 +3,10 @@ PYTHON ?= python3
 # A file that fixes the versions of the Python packages. CI names one.
 CONSTRAINTS ?=
 BIN := .venv/bin
+# In a container, the user may have no home. pip and farm then keep their files in .venv.
+ifeq ($(shell test -w "$$HOME" && echo yes),)
+export HOME := $(CURDIR)/.venv
+endif
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 # Each program is written program:Debian's package:Fedora's package.

@@ -1,16 +1,19 @@
 """The `farm` command: finds a subcommand, and turns its errors into a message and an exit code."""
 
+import atexit
+import contextlib
 import gc
 import importlib
 import io
 import json
+import os
 import signal
 import sys
 
 import click
 
 from farm import __version__
-from farm.errors import Cancelled, FarmError, suggestion
+from farm.errors import Cancelled, Exit, FarmError, suggestion
 from farm.system.crashes import as_farm_error
 from farm.system.environment import set_aside_celery_variables
 from farm.system.logging import configure_logs, ignore_stderr_failures, redact
@@ -73,6 +76,24 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Registered first, so that it runs last.
+    atexit.register(_end_process, status := [Exit.FARM.value])
+    try:
+        _run()
+    except SystemExit as leaving:
+        status[0] = int(leaving.code or 0)
+        raise
+
+
+def _end_process(status: list[int]) -> None:
+    """At an ordinary exit, OpenSSL frees what a thread that is left behind still uses, which crashes it."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status[0])
+
+
+def _run() -> None:
     # A build makes many small records and almost no cycles, so frequent collections only cost time.
     gc.set_threshold(20_000)
     ignore_stderr_failures()
@@ -93,9 +114,6 @@ def main() -> None:
         _fail(Cancelled("Interrupted."))
     except Exception as error:
         _fail(as_farm_error(error))
-    finally:
-        # Spares the exit a last collection over all of those records.
-        gc.freeze()
 
 
 def _fail(error: FarmError) -> None:

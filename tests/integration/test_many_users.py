@@ -58,7 +58,7 @@ def test_a_night_of_kernels_and_jobs_fits_80_columns_and_says_a_mistake_once(sit
         "nightly", write_nightly(site.folder, tree, jobs=[jobs]), "--simulate", "--json", code=1
     )
     assert night.stderr.count("Reproduce:") == 2
-    # Preparing for each SOC and packaging are jobs of the night too.
+    # A night also counts its preparing as jobs.
     counts = "12 kernels (4 built, 8 failed) and 5 jobs (4 built, 1 failed)"
     assert counts in night.stderr
     (listed,) = site.farm("status", "--json").json["builds"]
