@@ -149,7 +149,7 @@ read_redis_options() {
         case $(saved "$own" 'tls-cert-file ') in
         '') tls=off ;;
         */etc/farm/tls.crt) tls=on ;;
-        *) tls=administrators ;;
+        *) tls=own_certificate ;;
         esac
     fi
     : "${tls:=on}"

@@ -96,6 +96,8 @@ class StepRecord(BaseModel):
     is_preparation: bool = False
     # It checks what others have made. Like a list, it shows only if it fails.
     is_check: bool = False
+    # The coordinator runs it, as it does a night's preparing and packaging.
+    is_local: bool = False
     # Those of a kernel's tensors, if it has failed.
     dtypes: list[str] = []
     action: str | None = None
@@ -146,7 +148,7 @@ class StepRecord(BaseModel):
     @property
     def noun(self) -> str:
         """What it is counted as."""
-        return "job" if self.kind == "job" else "kernel"
+        return "other step" if self.is_local else "job" if self.kind == "job" else "kernel"
 
     @property
     def seconds_uncached(self) -> float:
@@ -270,8 +272,8 @@ class BuildRecord(BaseModel):
     run: Text = ""
     # Kernels and jobs by state. Auxiliary steps are left out.
     counts: dict[StepState, int] = {}
-    # The jobs among them. Releases before 0.3 did not keep them apart.
-    job_counts: dict[StepState, int] | None = None
+    # The same for each `StepRecord.noun`. Releases before 0.3 did not keep them apart.
+    noun_counts: dict[str, dict[StepState, int]] = {}
     # Those that could take some of its work, by name.
     workers: dict[str, WorkerSlots] = {}
     seconds_left: float | None = None
@@ -310,9 +312,8 @@ class BuildRecord(BaseModel):
 
     @property
     def counts_by_noun(self) -> dict[str, dict[StepState, int]]:
-        """For "kernel" and "job", if it has any. An earlier release's record has only "step"."""
-        jobs = Counter(self.job_counts)
-        parts = {"step" if self.job_counts is None else "kernel": Counter(self.counts) - jobs, "job": jobs}
+        """An earlier release's record has only "step"."""
+        parts = self.noun_counts or {"step": self.counts}
         return {noun: self._as_they_are_now(counts) for noun, counts in parts.items() if counts}
 
     def _as_they_are_now(self, saved: Mapping[StepState, int]) -> dict[StepState, int]:
@@ -389,16 +390,14 @@ class Journal:
         return dict(Counter(step.state for step in self.counted))
 
     def count_by_noun(self) -> dict[str, dict[StepState, int]]:
-        """For "kernel" and "job", if it has any."""
-        counts: dict[str, Counter[StepState]] = {"kernel": Counter(), "job": Counter()}
+        counts: dict[str, Counter[StepState]] = {noun: Counter() for noun in ("kernel", "job", "other step")}
         for step in self.counted:
             counts[step.noun][step.state] += 1
         return {noun: dict(own) for noun, own in counts.items() if own}
 
     def update_counts(self) -> None:
-        by_noun = self.count_by_noun()
-        kernels, jobs = (Counter(by_noun.get(noun)) for noun in ("kernel", "job"))
-        self.build.counts, self.build.job_counts = dict(kernels + jobs), dict(jobs)
+        self.build.noun_counts = by_noun = self.count_by_noun()
+        self.build.counts = dict(sum(map(Counter, by_noun.values()), Counter[StepState]()))
 
     def running_done(self) -> float:
         every = (step.tiling_keys for step in self.steps.values() if step.state == "running")

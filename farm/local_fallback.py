@@ -34,9 +34,7 @@ def services_for_build(
             farms_store = settings.store or settings.redis_url
             local = local.model_copy(update={"cache_from": [farms_store, *local.cache_from]})
         settings = local if why else settings
-    services = Services(settings, socs, simulate=simulate, toolkits=toolkits)
-    services.why_no_farm = why
-    return services
+    return Services(settings, socs, simulate=simulate, toolkits=toolkits, why_no_farm=why)
 
 
 def _socs_served(settings: Settings, workers: Sequence[WorkerInfo], *, simulate: bool) -> set[str]:

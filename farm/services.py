@@ -39,6 +39,7 @@ class Services:
         toolkits: Iterable[str] = (),
         is_embedded: bool = False,
         only_reads: bool = False,
+        why_no_farm: str = "",
     ) -> None:
         """`socs`, `simulate` and `toolkits` are for the embedded worker, whose own services `is_embedded`.
 
@@ -52,7 +53,7 @@ class Services:
         self._toolkits = set(toolkits)
         self.embedded: Embedded | None = None
         # Why `local_fallback` has set the farm aside, if it has.
-        self.why_no_farm = ""
+        self.why_no_farm = why_no_farm
         self._clients: dict[str, RedisClient] = {}
         self._buckets: list[S3Client] = []
 
@@ -104,7 +105,7 @@ class Services:
 
     @cached_property
     def caches(self) -> Caches:
-        return Caches(self.tier, [*self._own_source(), *self.sources], self.settings.home)
+        return Caches(self.tier, self.settings.home, [*self._own_source(), *self.sources])
 
     @cached_property
     def sources(self) -> list[Source]:

@@ -2,8 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from farm.board.messages import LogSoFar, QueueInfo, WorkerInfo
 from farm.board.totals import read_totals
@@ -18,6 +18,8 @@ from farm.store.store import Store
 
 if TYPE_CHECKING:
     from farm.board.board import Board
+
+Answer = TypeVar("Answer")
 
 
 class Roster(NamedTuple):
@@ -115,16 +117,20 @@ class FarmStatus:
             time.sleep(self.settings.tick / 2)
 
     def roster(self) -> Roster:
-        rosters = [roster for _, roster in self._boards()]
-        workers = sorted((w for roster in rosters for w in roster.workers), key=lambda w: w.name)
-        return Roster(workers, sorted((q for r in rosters for q in r.queues), key=lambda q: q.build))
+        queues = [queue for queues in self._ask_boards(lambda board: board.queues()) for queue in queues]
+        return Roster(self.workers(), sorted(queues, key=lambda queue: queue.build))
+
+    def workers(self) -> list[WorkerInfo]:
+        found = (worker for workers in self._ask_boards(lambda board: board.workers()) for worker in workers)
+        return sorted(found, key=lambda worker: worker.name)
 
     def totals(self) -> dict[str, float]:
         """Only a farm has them."""
         return read_totals(self._services.board.client)
 
     def board_of(self, worker: str) -> "Board":
-        boards = {known.name: board for board, roster in self._boards() for known in roster.workers}
+        found = self._ask_boards(lambda board: (board, board.workers()))
+        boards = {known.name: board for board, workers in found for known in workers}
         if worker not in boards:
             hint = suggestion(worker, boards) or (" `farm workers` lists them." if boards else "")
             raise InputError(f"No worker {worker!r} is connected.{hint or ' ' + self.why_no_workers}")
@@ -136,13 +142,13 @@ class FarmStatus:
             return "Start one with `farm worker`."
         return "Without FARM_REDIS_URL, a worker exists only while a build is compiling."
 
-    def _boards(self) -> Iterator[tuple["Board", Roster]]:
+    def _ask_boards(self, ask: Callable[["Board"], Answer]) -> Iterator[Answer]:
         if self.is_remote:
-            yield _with_roster(self._services.board)
+            yield ask(self._services.board)
             return
         for socket in filter(None, (build.socket for build in self.journals.running())):
             try:
-                yield _with_roster(self._embedded_board(socket))
+                yield ask(self._embedded_board(socket))
             except FarmError:
                 # The build has just ended, or belongs to another host that shares the store.
                 continue
@@ -150,7 +156,3 @@ class FarmStatus:
     def _embedded_board(self, socket: str) -> "Board":
         """With services of its own, so that the connection is not kept after the build has gone."""
         return Services(self.settings).board_at(f"unix://{socket}")
-
-
-def _with_roster(board: "Board") -> tuple["Board", Roster]:
-    return board, Roster(board.workers(), board.queues())

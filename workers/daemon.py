@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ from workers.health import Health
 from workers.identity import take_name
 from workers.log_sender import start_sending_logs
 from workers.maintenance import Maintenance
-from workers.presence import Presence
+from workers.presence import CHANNELS_FIX, NO_CHANNELS, Presence
 from workers.probation import Probation
 from workers.scratch import scratch_root, take_scratch
 from workers.slots import Slots
@@ -45,7 +46,11 @@ def serve(settings: Settings, *, simulate: bool = False, embedded: bool = False)
     with contextlib.ExitStack() as if_it_cannot_start:
         stderr = if_it_cannot_start.enter_context(contextlib.redirect_stderr(BackgroundStderr()))
         if_it_cannot_start.callback(stderr.finish)
-        daemon, code = _prepared(settings, simulate=simulate, embedded=embedded), Exit.FARM.value
+        try:
+            daemon, code = _prepared(settings, simulate=simulate, embedded=embedded), Exit.FARM.value
+        except KeyboardInterrupt:
+            # Being told to stop is no failure, even while it waits for Redis or for its name.
+            sys.exit(0)
         try:
             code = daemon.run()
         finally:
@@ -197,6 +202,8 @@ class Daemon:
             )
         if not self._joined:
             log.info("worker_started", name=info.name, slots=info.slots, tags=info.tags)
+            if not info.channel:
+                log.warning("no_channels", effect=NO_CHANNELS, fix=CHANNELS_FIX)
             if info.not_isolated:
                 log.warning("not_isolated", why=info.not_isolated)
         self._reply, self._joined = reply, True

@@ -19,34 +19,29 @@ COMPLAIN_EVERY_SECONDS = 60
 def take_name(services: Services, presence: Presence) -> str:
     """The given name, or else the host's, with a number if a live worker has that."""
     if given := services.settings.worker_name:
-        if _take_when_free(services, presence, given):
+        if _takes(services, presence, given, waits_if_connected=True):
             return given
         raise InputError(f"A worker named {given} is already on this farm. Give this one another --name.")
     host = re.sub(r"[^A-Za-z0-9_-]", "-", socket.gethostname().partition(".")[0])
-    for name in numbered(host):
-        if not _try_to_take(services, presence, name):
-            break
-        # Without channels, the board cannot tell whether the holder has just been killed.
-        if not presence.channel and _take_when_free(services, presence, name):
-            break
-    return name
+    return next(name for name in numbered(host) if _takes(services, presence, name, waits_if_connected=False))
 
 
-def _take_when_free(services: Services, presence: Presence, name: str) -> bool:
+def _takes(services: Services, presence: Presence, name: str, *, waits_if_connected: bool) -> bool:
     """Waits for a predecessor that is silent or stopping, and gives way to one that goes on working."""
     first = None
-    while holder := _try_to_take(services, presence, name):
+    while holder := _other_holder(services, presence, name):
+        works = first and holder.expiry != first.expiry and holder.paused != STOPPING
+        if works or (holder.is_connected and not waits_if_connected):
+            return False
         if first is None:
             first = holder
-            log.info("waiting_for_name", name=name, holder=holder.paused or "is listed")
-        if holder.expiry != first.expiry and holder.paused != STOPPING:
-            return False
+            log.info("waiting_for_name", name=name)
         time.sleep(services.settings.tick / 2)
     return True
 
 
-def _try_to_take(services: Services, presence: Presence, name: str) -> NameHolder | None:
-    """One heartbeat both asks and takes. It waits for Redis, since hosts start in any order."""
+def _other_holder(services: Services, presence: Presence, name: str) -> NameHolder | None:
+    """If there is none, this worker has the name now. It waits for Redis, as hosts start in any order."""
     next_complaint, gives_up_at = 0.0, time.monotonic() + (services.settings.exit_when_idle or math.inf)
     while True:
         try:

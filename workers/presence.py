@@ -4,8 +4,10 @@ import secrets
 
 import redis
 
-from farm.system.logging import log
 from farm.system.redis_client import RedisClient
+
+NO_CHANNELS = "channels are denied, so the work of a killed worker waits a whole lease"
+CHANNELS_FIX = "Run `deploy/setup.sh redis` again, or add &* to the user's ACL."
 
 
 class Presence:
@@ -26,10 +28,5 @@ class Presence:
             self._connection.read_response()
         except redis.exceptions.NoPermissionError:
             self.channel = ""
-            log.warning(
-                "no_channels",
-                effect="if this worker is killed, its work waits a whole lease",
-                fix="run `deploy/setup.sh redis` again, or add &* to the user's ACL",
-            )
         except redis.RedisError:
             pass  # The next heartbeat reports it, and asks again.

@@ -23,16 +23,14 @@ from kombu.transport.virtual import QoS
 
 from farm.action import AUXILIARY_KINDS, StepKind
 from farm.board.celery_app import (
-    KEY_PREFIX,
     celery_app,
     check_for_events,
-    own_queue,
     queue,
     queue_for,
     task_name,
     wake,
 )
-from farm.board.messages import Claim
+from farm.board.messages import KEY_PREFIX, Claim, own_queue
 from farm.errors import FarmError
 from farm.system.redis_client import RETRY_PAUSE, SOCKET_TIMEOUT, RedisClient
 from workers.slots import ShardFailed, Slots

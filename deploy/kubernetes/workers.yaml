@@ -19,7 +19,12 @@ spec:
       metadata:
         # The address of your Prometheus.
         serverAddress: http://prometheus-server.monitoring.svc
-        query: sum(max by (toolkit) (farm_waiting_work{soc="ascend910b", arch="aarch64"})) or vector(0) # (*)
+        # (*) An empty label means that any worker will do, as for a job. With several toolkits, write the
+        # version of the image's, as in toolkit=~"9.0.1.*|". `max` counts it once if two web pods run.
+        query: >-
+          sum(max by (soc, toolkit, arch) (
+          farm_waiting_work{soc=~"ascend910b|", toolkit=~".*", arch=~"aarch64|"}
+          )) or vector(0)
         # The slots of one worker, which has one for each core of its limit.
         threshold: "8"
   jobTargetRef:

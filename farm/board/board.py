@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from farm.action import AUXILIARY_KINDS
 from farm.board.messages import (
+    KEY_PREFIX,
     LOG_BYTES_KEPT,
     PROTOCOL,
     STOPPING,
@@ -31,6 +32,7 @@ from farm.board.messages import (
     Shard,
     Suspicion,
     WorkerInfo,
+    own_queue,
 )
 from farm.errors import FarmError
 from farm.journal import Attempt
@@ -44,6 +46,11 @@ SHARDS_PER_CALL = 200
 TOOLKIT_SECONDS = 3600
 DRAINED_KEY, DRAINED_BY_KEY = "farm:board:1:drained", "farm:drained-by"
 ARCH = os.uname().machine
+_FOR_EVERY_SCRIPT = {
+    "protocol": PROTOCOL,
+    "auxiliary_kinds": AUXILIARY_KINDS,
+    "own_queues": KEY_PREFIX + own_queue(""),
+}
 
 
 class Board:
@@ -239,8 +246,8 @@ class Board:
         return self._call("claim", offer=given, **more)
 
     def _call(self, script: str, **argument: Any) -> partial[Any]:
-        common = {"protocol": PROTOCOL, "lease": self._lease, "auxiliary_kinds": AUXILIARY_KINDS}
-        return partial(self._scripts[script], args=[json.dumps(common | argument)])
+        text = json.dumps({**_FOR_EVERY_SCRIPT, "lease": self._lease, **argument})
+        return partial(self._scripts[script], args=[text])
 
     def _run(self, script: str, **argument: Any) -> Any:
         return self.client.call(self._call(script, **argument))

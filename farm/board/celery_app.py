@@ -11,23 +11,17 @@ from kombu import Exchange, Queue
 from kombu.exceptions import KombuError
 
 from farm.action import StepKind
-from farm.board.messages import Needs
+from farm.board.messages import KEY_PREFIX, Needs, own_queue
 from farm.errors import FarmError
 from farm.system.logging import log
 from farm.system.redis_client import SOCKET_TIMEOUT, RedisClient
 
 # A consumer waits for its answer with no time limit, so TCP has to notice that Redis's host is gone.
 KEEPALIVE = {socket.TCP_KEEPIDLE: 2, socket.TCP_KEEPINTVL: 1, socket.TCP_USER_TIMEOUT: SOCKET_TIMEOUT * 1000}
-# Of all that Celery keeps in Redis, since an ACL gives farm only the keys farm:*.
-KEY_PREFIX = "farm:queue:"
 
 
 def task_name(kind: StepKind) -> str:
     return f"farm.{kind}"
-
-
-def own_queue(worker: str) -> str:
-    return f"worker:{worker}"
 
 
 def shared_queue(soc: str | None = None, toolkit: str | None = None) -> str:

@@ -65,6 +65,12 @@ CANN_LABEL = "cann"
 ISOLATED = "isolation:on"
 # Some of the reasons for which a worker is paused.
 STARTING, STOPPING, DRAINED = "starting", "stopping", "drained"
+# Of all that Celery keeps in Redis, since an ACL gives farm only the keys farm:*.
+KEY_PREFIX = "farm:queue:"
+
+
+def own_queue(worker: str) -> str:
+    return f"worker:{worker}"
 
 
 def release_tag(toolkit: str) -> str:
@@ -496,6 +502,8 @@ class NameHolder(BaseModel):
     # Each of its heartbeats moves this on.
     expiry: float
     paused: str = ""
+    # Otherwise it may have been killed.
+    is_connected: bool = False
 
 
 class HeartbeatReply(BaseModel):

@@ -152,7 +152,7 @@ class Graph:
             step.record = self._recorder.register(
                 step.needs.kind, step.name, target.name, target.scope, step.role
             )
-            step.record.slots = step.needs.cores or 1
+            step.record.slots, step.record.is_local = step.needs.cores or 1, step.work is not None
             for before in step.after:
                 before.followers.append(step)
             (self._local if step.work else self._ready).append(step)

@@ -43,7 +43,7 @@ class Checks:
         yield from check_settings(settings)
         yield from guarded("home", check_home(settings))
         yield from softened(guarded("temporary", check_temporary_folder()))
-        compiles_here = settings.socs or not self._services.is_remote
+        compiles_here = settings.socs or settings.local_fallback or not self._services.is_remote
         yield from self._compile_host() if compiles_here else softened(self._compile_host())
         yield from self._farm()
 
@@ -71,9 +71,10 @@ class Checks:
         names = {board: "redis"} if board else {}
         if kind_of(store) == "redis":
             names.setdefault(store, "store-redis")
-        if not board:
+        if not board or self._settings.local_fallback:
             yield from guarded(
-                "redis.program", check_embedded(self._settings, simulate=self._services.simulate)
+                "redis.program",
+                check_embedded(self._settings.without_farm(), simulate=self._services.simulate),
             )
         unreachable = set()
         for url, name in names.items():

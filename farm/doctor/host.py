@@ -35,6 +35,8 @@ def check_settings(settings: Settings) -> Iterator[CheckResult]:
     files = ", ".join(map(str, settings.files)) or "no farm.toml"
     source = f"from flags, FARM_* and {files}; the rest are defaults"
     yield ok("settings", "\n".join([source, *given]))
+    if settings.redis_url:
+        yield ok("user", f"builds from here use the share of {settings.share_holder}; FARM_USER changes that")
 
 
 def _shown(value: object) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 
 import redis
 
-from farm.board.celery_app import KEY_PREFIX, check_for_events
+from farm.board.celery_app import check_for_events
+from farm.board.messages import KEY_PREFIX
 from farm.doctor.findings import CheckResult, guarded, ok, problem, warning
 from farm.errors import FarmError
 from farm.services import Services
@@ -19,6 +20,7 @@ from farm.store_limit import limit_of
 from farm.system.redis_client import RedisClient
 from farm.system.redis_program import find_redis_program
 from farm.system.text import size
+from workers.presence import CHANNELS_FIX, NO_CHANNELS, Presence
 
 POLL_SECONDS = 0.02
 # Redis's own overhead, the board, and what builds add before the next sweep.
@@ -31,7 +33,9 @@ Info = Mapping[str, Any]
 def check_embedded(settings: Settings, *, simulate: bool) -> Iterator[CheckResult]:
     """Starts the Redis and the worker of a build with no farm."""
     program = find_redis_program()
-    yield ok("redis.program", f"{program.path}, version {program.version}; each build starts its own")
+    yield ok(
+        "redis.program", f"{program.path}, version {program.version}; a build with no farm starts its own"
+    )
     yield from guarded("embedded", _start_embedded(Services(settings, simulate=simulate)))
 
 
@@ -59,11 +63,9 @@ def check_board(services: Services) -> Iterator[CheckResult]:
     client.once(lambda: client.redis.lpush(queue, ""))
     client.once(lambda: client.redis.brpop(queue, 1))
     yield ok("redis.board", "runs the board's scripts, streams and queues")
-    try:
-        client.once(lambda: client.redis.publish(queue, ""))
-    except FarmError:
-        text = "channels are denied, so the work of a killed worker waits a whole lease"
-        yield warning("redis.channels", text, "Run `deploy/setup.sh redis` again, or add &* to the ACL.")
+    (presence := Presence(client)).subscribe()
+    if not presence.channel:
+        yield warning("redis.channels", NO_CHANNELS, CHANNELS_FIX)
     if services.settings.celery_events:
         check_for_events(client)
         yield ok("redis.events", "can carry Celery's events")

@@ -26,7 +26,7 @@ class Hit(NamedTuple):
 
 
 class Caches:
-    def __init__(self, own: Store, sources: Sequence[Source] = (), spool: Path = Path()) -> None:
+    def __init__(self, own: Store, spool: Path, sources: Sequence[Source] = ()) -> None:
         """Large packs of the `sources` lie in the folder `spool` while they are read."""
         self.own, self.sources, self.spool = own, Sources(sources), spool
         self.evictions = KnownEvictions(own, self.sources)

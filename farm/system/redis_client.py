@@ -95,9 +95,8 @@ class RedisClient(RetryingClient):
             raise invalid_url(url) from None
         self.redis: Any = redis.Redis.from_pool(pool)
 
-    def require_version(self, oldest: tuple[int, int], user: str) -> None:
-        """`user` is what needs it."""
-        self.call(lambda: self._check_version(oldest, user))
+    def require_version(self, oldest: tuple[int, int], needed_by: str) -> None:
+        self.call(lambda: self._check_version(oldest, needed_by))
 
     def call(self, operation: Callable[[], T]) -> T:
         """Repeats an idempotent operation until it works."""
@@ -118,7 +117,7 @@ class RedisClient(RetryingClient):
                 self.redis.connection_pool.disconnect(inuse_connections=False)
             raise self._explain(error) from error
 
-    def _check_version(self, oldest: tuple[int, int], user: str) -> None:
+    def _check_version(self, oldest: tuple[int, int], needed_by: str) -> None:
         """An old Redis would refuse only some commands, in words that do not give the cause."""
         if self._version is None:
             try:
@@ -130,8 +129,8 @@ class RedisClient(RetryingClient):
         if self._version and not is_at_least(self._version, oldest):
             needed = ".".join(map(str, oldest))
             raise FarmError(
-                f"Redis at {self.address} has version {self._version}, and {user} needs {needed} or later. "
-                "Upgrade it, or use Valkey."
+                f"Redis at {self.address} has version {self._version}, and {needed_by} needs {needed} or "
+                "later. Upgrade it, or use Valkey."
             )
 
     def _explain(self, error: redis.RedisError) -> FarmError:

@@ -65,9 +65,11 @@ def lasting_folder() -> Path:
 
 def why_not_for_programs(folder: Path) -> str:
     """Empty if it will do. It need not exist yet."""
-    if not _PLAIN_PATH.fullmatch(str(folder)):
-        return "it has a space or a special character"
-    return "it is mounted noexec" if is_noexec(folder) else ""
+    return _why_not_plain(folder) or ("it is mounted noexec" if is_noexec(folder) else "")
+
+
+def _why_not_plain(folder: Path) -> str:
+    return "" if _PLAIN_PATH.fullmatch(str(folder)) else "it has a space or a special character"
 
 
 def is_noexec(folder: Path) -> bool:
@@ -112,8 +114,8 @@ def _try_out(folder: Path, *, for_socket: bool, for_programs: bool) -> None:
     if for_programs and (cause := why_not_for_programs(folder)):
         raise OSError(errno.EINVAL, cause)
     if for_socket:
-        if not _PLAIN_PATH.fullmatch(str(folder)):
-            raise OSError(errno.EINVAL, "it has a space or a special character")
+        if cause := _why_not_plain(folder):
+            raise OSError(errno.EINVAL, cause)
         # The path may be too long, or the file system may have no sockets.
         with socket.socket(socket.AF_UNIX) as trial:
             trial.bind(str(folder / _TRIAL_NAME))

@@ -98,6 +98,17 @@ def test_a_replacement_waits_for_the_name_of_a_frozen_or_stopping_worker(site, f
     assert new.is_running and farm.paused("a") == ""
 
 
+def test_a_worker_that_is_only_reconnecting_keeps_its_name(site, farm):
+    site.env["FARM_LEASE"] = "600"
+    logged(old := site.start("worker"), "worker_started")
+    old.signal(signal.SIGSTOP)
+    farm.redis.client.client_kill_filter(_type="pubsub")
+    logged(new := site.start("worker"), "waiting_for_name")
+    old.signal(signal.SIGCONT)
+    logged(new, "worker_started")
+    assert old.is_running and len(farm.board.workers()) == 2
+
+
 def test_a_worker_that_is_process_1_reaps_orphans_and_stops_on_sigterm(plain_folders, site, farm):
     container = site.spawn([*contained(site.folder), FARM, "worker"])
     logged(container, "worker_started")

@@ -82,3 +82,10 @@ def test_a_bug_in_any_other_thread_ends_the_worker(site, farm, cv, place):
     worker = start_with_bug(site, place, "worker", "--soc", cv.soc)
     farm.submit(ONE, "--wait")
     assert_saved(worker.wait(3, patience=60).stderr)
+
+
+def test_no_library_cleans_up_at_the_exit_of_a_command_whose_threads_may_still_use_it(site):
+    # As OpenSSL's own handler can, with a thread that is still connecting.
+    crash = "import ctypes; c = ctypes.CDLL(None); getattr(c, '__cxa_atexit')(c.abort, None, None)"
+    code = f"{crash}; from farm.cli.main import main; main()"
+    assert "No build" in site.spawn([sys.executable, "-c", code, "status", "last"]).wait(2).stderr

@@ -47,6 +47,9 @@ def test_a_worker_is_alive_while_redis_is_away_and_ready_only_while_it_takes_wor
     logged(worker, "waiting_for_redis")
     assert (probe("/live"), probe("/ready")) == ((200, "starting"), (503, "starting"))
     assert "Choose another health_port" in site.farm("worker", "--health-port", port, code=2).stderr
+    logged(other := site.start("worker"), "waiting_for_redis")
+    other.signal(signal.SIGTERM)
+    other.wait()
     farm.redis.start()
     wait_for(lambda: probe("/ready") == (200, "ready"))
     farm.board.drain("a")

@@ -35,10 +35,9 @@ def parsed(words):
 
 
 @pytest.mark.parametrize("where", ["compose", "kubernetes"])
-def test_the_files_made_on_any_host_let_a_later_redis_serve_with_tls_and_channels(site, where):
+def test_the_files_which_depend_on_no_redis_of_the_host_let_redis_7_serve_with_tls_and_channels(site, where):
     setup = ["containers", "--root", site.folder / "site", "--address", "127.0.0.1", "--port", free_port()]
-    program(site.folder / "old", "redis-server", "echo Redis server v=6.0.16")
-    site.spawn([DEPLOY / "setup.sh", *setup], PATH=f"{site.folder}/old:{os.defpath}").wait()
+    site.spawn([DEPLOY / "setup.sh", *setup]).wait()
     etc = site.folder / "site/etc/farm"
     in_kubernetes = [
         word.replace("0.0.0.0", "127.0.0.1") for word in container_of(manifests()["StatefulSet"])["command"]
@@ -96,5 +95,7 @@ def test_the_manifests_use_real_flags_paths_and_labels_and_stop_a_worker_in_time
     name, labels = re.search(
         r"(\w+)\{(.*)\}", trigger["query"].replace("aarch64", os.uname().machine)
     ).groups()
+    matchers = re.findall(r'(\w+)=~"(.*?)"', labels)
+    assert len(matchers) == 3
     lines = [line for line in server.get("/metrics").splitlines() if line.startswith(f"{name}{{")]
-    assert lines and all(label in lines[0] for label in labels.split(", "))
+    assert lines and all(re.search(f'{key}="({want})"', lines[0]) for key, want in matchers)

@@ -56,7 +56,7 @@ def as_read(model):
 
 
 def test_a_store_of_version_1_opens_whole(store):
-    history = History(Caches(store)).of("ascend910b", "Add")
+    history = History(Caches(store, Path())).of("ascend910b", "Add")
     assert as_read(history) == only("history")
     action = store.get_model(Action, history.runs["Add_1"].action)
     assert as_read(action) == V1["store"]["blobs"][action.key]

@@ -1,9 +1,10 @@
+import contextlib
 import os
 import pty
 import subprocess
 
 from tests.browser import Web
-from tests.harness import FARM, wait_for
+from tests.harness import FARM, PATIENCE, wait_for
 from tests.job_files import shell, write_jobs
 from tests.nights import small_tree, write_nightly
 
@@ -13,11 +14,14 @@ def at_terminal(site, answer, *args, **env):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal)
-    code = subprocess.run([FARM, *args], env=site.env | env, **streams).returncode
-    shown = os.read(keyboard, 1 << 16).decode()
-    os.close(keyboard)
+    code = subprocess.run([FARM, *args], env=site.env | env, timeout=PATIENCE, **streams).returncode
     os.close(terminal)
-    return code, shown
+    shown = b""
+    # A terminal that is closed ends with an error.
+    with open(keyboard, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+        while data := screen.read(1 << 16):
+            shown += data
+    return code, shown.decode()
 
 
 def test_cancelling_anothers_build_asks_first_and_the_records_say_who_cancelled_and_drained(site, demo):
@@ -58,8 +62,7 @@ def test_a_night_of_kernels_and_jobs_fits_80_columns_and_says_a_mistake_once(sit
         "nightly", write_nightly(site.folder, tree, jobs=[jobs]), "--simulate", "--json", code=1
     )
     assert night.stderr.count("Reproduce:") == 2
-    # A night also counts its preparing as jobs.
-    counts = "12 kernels (4 built, 8 failed) and 5 jobs (4 built, 1 failed)"
+    counts = "12 kernels (4 built, 8 failed) and 2 jobs (1 built, 1 failed) and 3 other steps (3 built)"
     assert counts in night.stderr
     (listed,) = site.farm("status", "--json").json["builds"]
     for found in (listed, night.json):

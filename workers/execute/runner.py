@@ -127,7 +127,7 @@ class Runner:
     def _look_up(self, query: Query) -> Hit | None:
         """Another build may have finished it meanwhile. And with a fingerprint, only now is its key known."""
         if not query.action.fingerprint:
-            return Caches(self._store).look_up([query])[0]
+            return Caches(self._store, self.workplace.scratch).look_up([query])[0]
         caches = self.workplace.caches
         evictions = caches.evictions.on_worker(query.action, query.evictions.times)
         (hit,) = caches.look_up([query._replace(evictions=evictions)])

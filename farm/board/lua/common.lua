@@ -244,9 +244,9 @@ local function drop_worker(name)
   note_held(name, {})
   call('HDEL', 'farm:workers', name)
   call('ZREM', 'farm:worker-expiry', name)
-  -- Each container has a new name, so these would pile up. The second is its Celery queue.
+  -- Each container has a new name, so these would pile up.
   call('SREM', P .. 'idle', name)
-  call('DEL', 'farm:queue:worker:' .. name)
+  call('DEL', arg.own_queues .. name)
 end
 
 -- Nil if Redis does not say.

@@ -2,8 +2,14 @@
 local known = call('HGET', 'farm:workers', arg.name)
 local holder, expiry = known and cjson.decode(known), tonumber(call('ZSCORE', 'farm:worker-expiry', arg.name) or 0)
 if holder and holder.origin ~= arg.origin and expiry > now then
-  local is_killed = (holder.channel or '') ~= '' and is_subscribed(holder.channel) == false
-  if not is_killed then return cjson.encode({ holder = { expiry = expiry, paused = holder.paused } }) end
+  -- Nil if the holder has no channel. One that has lost its connection gets the usual time to come back.
+  local channel, connected = holder.channel or '', nil
+  if channel ~= '' then connected = is_subscribed(channel) end
+  if connected == false then call('ZADD', P .. 'disconnected', 'NX', now + RECONNECT_SECONDS, channel) end
+  if connected ~= false or tonumber(call('ZSCORE', P .. 'disconnected', channel)) > now then
+    return cjson.encode({ holder = { expiry = expiry, paused = holder.paused, is_connected = connected } })
+  end
+  drop_killed_worker(channel)
 end
 call('HSET', 'farm:workers', arg.name, arg.info)
 call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)

@@ -71,5 +71,5 @@ def _completing(names: Callable[[FarmStatus], list[str]]) -> Callable[[Any, Any,
 complete_build = _completing(lambda status: ["last", "mine", *status.journals.ids()])
 build_argument = click.argument("build", shell_complete=complete_build)
 worker_argument = click.argument(
-    "worker", shell_complete=_completing(lambda status: [worker.name for worker in status.roster().workers])
+    "worker", shell_complete=_completing(lambda status: [worker.name for worker in status.workers()])
 )

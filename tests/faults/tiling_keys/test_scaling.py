@@ -57,7 +57,7 @@ class Autoscaler:
                 "--slots",
                 1,
                 "--stop-within",
-                3,
+                5,
                 "--exit-when-idle",
                 3,
             )

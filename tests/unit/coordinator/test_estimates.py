@@ -1,6 +1,7 @@
 """What is expected of a step, from history and from the running build."""
 
 import time
+from pathlib import Path
 
 import pytest
 
@@ -24,12 +25,12 @@ def store(tmp_path):
 
 def estimates_after(store, *, simulated=False, **runs):
     """As the next build sees them, after kernels of Op have run with these seconds and bytes."""
-    history, digest = History(Caches(store), simulated=simulated), digest_of(b"")
+    history, digest = History(Caches(store, Path()), simulated=simulated), digest_of(b"")
     for name, (seconds, memory) in runs.items():
         figures = {"worker": "w", "seconds": seconds, "memory": memory, "opened_watched": True}
         history.note("soc", "Op", name, Result(action=digest, outputs={}, log=digest, **figures))
     history.save_later()()
-    return Estimates(History(Caches(store), simulated=simulated), DEFAULT_MEMORY)
+    return Estimates(History(Caches(store, Path()), simulated=simulated), DEFAULT_MEMORY)
 
 
 def kernels(names, operator="Op", **needs):
@@ -82,12 +83,12 @@ def test_a_simulated_build_leaves_real_history_alone(store):
 
 
 def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store):
-    history, digest, (step,) = History(Caches(store)), digest_of(b""), kernels("a")
+    history, digest, (step,) = History(Caches(store, Path())), digest_of(b""), kernels("a")
     keys = TilingKeyCounts(total=100, front_end_seconds=2, longest_seconds=3)
     figures = {"worker": "w", "seconds": 202, "memory": 1, "opened_watched": True, "tiling_keys": keys}
     history.note("soc", "Op", "a", Result(action=digest, outputs={}, log=digest, **figures))
     history.save_later()()
-    estimates = Estimates(History(Caches(store)), DEFAULT_MEMORY)
+    estimates = Estimates(History(Caches(store, Path())), DEFAULT_MEMORY)
     assert [estimates.seconds_left([step], slots) for slots in (1, 10, 1000)] == [202, 20.2, 5]
     step.keys_are_cached = True
     assert (estimates.seconds_left([step], 1), estimates.rank([step])) == (2, 2)

@@ -35,7 +35,7 @@ def test_a_file_just_written_is_not_trusted_to_keep_still(tmp_path):
 
 
 def test_a_waiting_caller_is_not_overtaken_by_a_later_one_with_a_longer_kernel(tmp_path):
-    history = History(Caches(Store(DirectoryBackend(tmp_path))))
+    history = History(Caches(Store(DirectoryBackend(tmp_path)), tmp_path))
     steps = [
         Step(name, Needs(kind="compile"), None, 1, urgent=name != "unasked") for name in ("a", "b", "unasked")
     ]
