@@ -148,7 +148,7 @@ read_redis_options() {
     if [[ -z $tls && -f $own ]]; then
         case $(saved "$own" 'tls-cert-file ') in
         '') tls=off ;;
-        */etc/farm/tls.crt) tls=on ;;
+        */etc/farm/generated.crt) tls=on ;;
         *) tls=own_certificate ;;
         esac
     fi
@@ -161,8 +161,8 @@ read_redis_options() {
 # It signs itself, and so is also all that clients have to trust. It is kept for as long as the address is.
 draft_certificate() {
     local kind=DNS
-    if [[ $address == "$last_address" && -f $etc/tls.crt && -f $etc/tls.key ]]; then
-        cp "$etc/tls.crt" "$etc/tls.key" "$drafts"
+    if [[ $address == "$last_address" && -f $etc/generated.crt && -f $etc/generated.key ]]; then
+        cp "$etc/generated.crt" "$etc/generated.key" "$drafts"
         return
     fi
     command -v openssl >/dev/null || fail "there is no openssl, which makes the certificate. Install it."
@@ -170,9 +170,9 @@ draft_certificate() {
     printf '%s\n' '[req]' prompt=no distinguished_name=name x509_extensions=uses '[name]' CN=farm '[uses]' \
         "subjectAltName=$kind:$address" subjectKeyIdentifier=hash basicConstraints=critical,CA:TRUE,pathlen:0 \
         keyUsage=critical,digitalSignature,keyCertSign extendedKeyUsage=serverAuth >"$drafts/request"
-    { openssl ecparam -name prime256v1 -genkey -noout -out "$drafts/tls.key" &&
-        openssl req -new -x509 -sha256 -days 36500 -config "$drafts/request" -key "$drafts/tls.key" \
-            -out "$drafts/tls.crt"; } 2>"$drafts/log" ||
+    { openssl ecparam -name prime256v1 -genkey -noout -out "$drafts/generated.key" &&
+        openssl req -new -x509 -sha256 -days 36500 -config "$drafts/request" -key "$drafts/generated.key" \
+            -out "$drafts/generated.crt"; } 2>"$drafts/log" ||
         fail "openssl made no certificate for $address: $(tail -n 3 "$drafts/log")"
 }
 
@@ -200,14 +200,14 @@ check_server() {
         fail "$server lies where the service cannot see it. Install it in /usr or /opt."
     server_starts || fail "$server does not start on this host. Fix that, or use another host. It says:" \
         "$(tail -n 3 "$drafts/log")"
-    [[ $tls != on ]] || server_starts --tls-replication yes --tls-cert-file "$drafts/tls.crt" \
-        --tls-key-file "$drafts/tls.key" --tls-ca-cert-file "$drafts/tls.crt" ||
+    [[ $tls != on ]] || server_starts --tls-replication yes --tls-cert-file "$drafts/generated.crt" \
+        --tls-key-file "$drafts/generated.key" --tls-ca-cert-file "$drafts/generated.crt" ||
         fail "$server was built without TLS. Install one that has it, or pass --tls off."
 }
 
 # The argument is the root under which Redis will see /etc/farm.
 write_redis_files() {
-    local seen=$1/etc/farm own=$etc/redis-host.conf shared=$etc/join.env url password='' digest
+    local seen=$1/etc/farm own=$etc/redis-host.conf shared=$etc/join.env host=$address url password='' digest
     url=$(saved "$shared" FARM_REDIS_URL=)
     if [[ $url =~ ://farm:([^@]+)@ ]]; then password=${BASH_REMATCH[1]}; fi
     : "${password:=$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n')}"
@@ -218,15 +218,15 @@ write_redis_files() {
     write 755 "$etc/start-redis" <"$here/start-redis"
     case $tls in
     on)
-        rm -f "$etc/tls.crt"
-        write 640 "$etc/tls.key" <"$drafts/tls.key"
-        write 644 "$etc/tls.crt" <"$drafts/tls.crt"
-        set_line "$own" 'tls-cert-file ' "$seen/tls.crt"
-        set_line "$own" 'tls-key-file ' "$seen/tls.key"
+        rm -f "$etc/generated.crt"
+        write 640 "$etc/generated.key" <"$drafts/generated.key"
+        write 644 "$etc/generated.crt" <"$drafts/generated.crt"
+        set_line "$own" 'tls-cert-file ' "$seen/generated.crt"
+        set_line "$own" 'tls-key-file ' "$seen/generated.key"
         set_line "$own" 'tls-auth-clients ' no
         # With the certificate in it, the URL is all that a host needs.
         url="rediss://farm:$password@$address:$port/0?ssl_ca_data="
-        url+=$(sed 's/+/%2B/g; s/=/%3D/g; s#/#%2F#g; s/ /%20/g; s/$/%0A/' "$etc/tls.crt" | tr -d '\n')
+        url+=$(sed 's/+/%2B/g; s/=/%3D/g; s#/#%2F#g; s/ /%20/g; s/$/%0A/' "$etc/generated.crt" | tr -d '\n')
         ;;
     off)
         if [[ -f $own ]]; then sed -i '/^tls-/d' "$own"; fi
@@ -234,7 +234,14 @@ write_redis_files() {
         echo "warning: the password and all sources cross the network in the clear. To encrypt them," \
             "run this again with --tls on, and give every host the new join.env." >&2
         ;;
-    *) : "${url:=rediss://farm:$password@$address:$port/0}" ;;
+    *)
+        : "${url:=rediss://farm:$password@$address:$port/0}"
+        # The URL may have the certificate's name for that address.
+        if [[ $url =~ ^([^@]*@)([^:/]*):[0-9]+(/.*)$ ]]; then
+            if [[ $address == "$last_address" ]]; then host=${BASH_REMATCH[2]}; fi
+            url=${BASH_REMATCH[1]}$host:$port${BASH_REMATCH[3]}
+        fi
+        ;;
     esac
     if [[ $tls == off ]]; then
         set_line "$own" 'port ' "$port"

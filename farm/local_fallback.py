@@ -1,6 +1,7 @@
 """Decides, before a build starts, whether `local_fallback` moves it from its farm to this host."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from farm.action import without_host_headers
 from farm.board.messages import WorkerInfo
@@ -10,6 +11,9 @@ from farm.settings import Settings
 from farm.system.retrying import Unavailable
 from farm.toolkits import local_toolkit
 
+# What the farm must have, from the least to the most. `wrap` cannot know which SOCs its command will use.
+Needed = Literal["a worker", "the toolkit", "each SOC"]
+
 
 def services_for_build(
     settings: Settings,
@@ -17,9 +21,9 @@ def services_for_build(
     *,
     simulate: bool = False,
     toolkits: Iterable[str] = (),
-    needs_each_soc: bool = True,
+    needs: Needed = "each SOC",
 ) -> Services:
-    """The arguments are those of `Services`. `wrap` names every SOC, since it cannot know which it needs."""
+    """The other arguments are those of `Services`."""
     why = ""
     if settings.local_fallback and settings.redis_url:
         local = settings.without_farm()
@@ -28,8 +32,7 @@ def services_for_build(
         except Unavailable as error:
             why = str(error)
         else:
-            served = _socs_served(settings, workers, simulate=simulate) if socs else set()
-            why = "" if settings.wait else _lack(workers, socs, served, needs_each_soc=needs_each_soc)
+            why = "" if settings.wait else _lack(settings, workers, socs, needs, simulate=simulate)
             # The farm may have it all in its cache.
             farms_store = settings.store or settings.redis_url
             local = local.model_copy(update={"cache_from": [farms_store, *local.cache_from]})
@@ -37,7 +40,11 @@ def services_for_build(
     return Services(settings, socs, simulate=simulate, toolkits=toolkits, why_no_farm=why)
 
 
-def _socs_served(settings: Settings, workers: Sequence[WorkerInfo], *, simulate: bool) -> set[str]:
+def _lack(
+    settings: Settings, workers: Sequence[WorkerInfo], socs: Sequence[str], needs: Needed, *, simulate: bool
+) -> str:
+    if not workers or needs == "a worker":
+        return "" if workers else "No worker of the farm takes work."
     own = local_toolkit(settings, simulate=simulate)[1]
     wanted = (not simulate and settings.toolkit) or (own and without_host_headers(own.id))
 
@@ -45,15 +52,8 @@ def _socs_served(settings: Settings, workers: Sequence[WorkerInfo], *, simulate:
         offered = [toolkit for toolkit in worker.toolkits if is_simulated(toolkit) == simulate]
         return bool(named_by(wanted, offered) if wanted else offered)
 
-    return {soc for worker in filter(has_toolkit, workers) for soc in worker.tagged("soc")}
-
-
-def _lack(
-    workers: Sequence[WorkerInfo], socs: Sequence[str], served: set[str], *, needs_each_soc: bool
-) -> str:
-    if not workers:
-        return "No worker of the farm takes work."
-    if socs and not served:
+    if not (able := list(filter(has_toolkit, workers))):
         return "No worker of the farm has its toolkit."
-    lacking = [soc for soc in socs if soc not in served] if needs_each_soc else []
+    served = {soc for worker in able for soc in worker.tagged("soc")}
+    lacking = [soc for soc in socs if soc not in served] if needs == "each SOC" else []
     return f"No worker of the farm has its toolkit for {', '.join(lacking)}." if lacking else ""

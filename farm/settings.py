@@ -35,6 +35,7 @@ Priority = Literal["interactive", "nightly"]
 KeyMode = Literal["serial", "host", "farm"]
 REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 NPU_LABEL = "npu"
+USUAL_STORE_LIMIT = ByteSize(20 << 30)
 StoreKind = Literal["folder", "redis", "bucket"]
 # It never shows the value, since no rule could find the password in it.
 NOT_A_STORE = (
@@ -162,7 +163,7 @@ class Settings(BaseModel):
     home: AbsolutePath = Field(default_factory=_usual_home)
     redis_url: Annotated[SecretStr, AfterValidator(_redis_url)] | None = None
     store: Place | None = None
-    store_limit: ByteSize = ByteSize(20 << 30)
+    store_limit: ByteSize = USUAL_STORE_LIMIT
     bucket_limit: ByteSize | None = None
     cache_from: Annotated[list[Place], Commas] = []
     log_level: Annotated[Literal["debug", "info", "warning", "error"] | None, AnyCase] = None
@@ -276,8 +277,11 @@ class Settings(BaseModel):
 
     def without_farm(self) -> "Settings":
         """A store that is not in the farm's Redis stays."""
-        store = None if self.store_place == self.board_url else self.store
-        return self.model_copy(update={"redis_url": None, "store": store})
+        changes: dict[str, object] = {"redis_url": None}
+        if self.board_url and _server_of(self.store_place) == _server_of(self.board_url):
+            # A limit that suits the memory of a Redis must not empty the user's own cache.
+            changes |= {"store": None, "store_limit": max(self.store_limit, USUAL_STORE_LIMIT)}
+        return self.model_copy(update=changes)
 
     def hide_credentials(self) -> None:
         if "bucket" in map(kind_of, (self.store_place, *self.cache_from_places)):
@@ -299,6 +303,11 @@ def kind_of(place: str) -> StoreKind:
     if place.startswith(REDIS_SCHEMES):
         return "redis"
     return "bucket" if place.startswith("s3://") else "folder"
+
+
+def _server_of(place: str) -> str:
+    """Without the login, the database and the options."""
+    return re.sub(r"(/\d*)?(\?.*)?$", "", re.sub(r"//.*@", "//", place))
 
 
 def is_broken_url(place: str) -> bool:
@@ -329,10 +338,11 @@ def settings_files(near: Path | None) -> list[Path]:
     """The user's own comes first, and the one that is nearest to `near` last."""
     if named := os.environ.get("FARM_CONFIG"):
         return [Path(named).absolute()]
-    starts = [start.resolve() for start in (Path(), near) if start]
-    folders = [folder for start in starts for folder in (*reversed(start.parents), start)]
-    own = filter(None, [_user_folder("XDG_CONFIG_HOME", ".config")])
-    return [folder / "farm.toml" for folder in dict.fromkeys([*own, *folders]) if _has_settings(folder)]
+    starts = [start.resolve() for start in (near, Path()) if start]
+    # The current folder may be another project's, so it counts only if `near` has no file.
+    found = (list(filter(_has_settings, (*reversed(start.parents), start))) for start in starts)
+    own = filter(_has_settings, filter(None, [_user_folder("XDG_CONFIG_HOME", ".config")]))
+    return [folder / "farm.toml" for folder in dict.fromkeys([*own, *next(filter(None, found), [])])]
 
 
 def _has_settings(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """Looks at a farm, or at the embedded builds of this host, without starting or waiting for anything."""
 
-import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -44,9 +43,14 @@ class FarmStatus:
             own = Journals(Services(here).records, here.owner).find(name)
         except FarmError:
             return self
-        with contextlib.suppress(FarmError):
-            if name != own.id and self.journals.find(name).started > own.started:
+        try:
+            if name not in own.id and self.journals.find(name).started > own.started:
                 return self
+        except InputError:
+            pass
+        except FarmError as error:
+            # The farm may have a later build, whose verdict differs.
+            raise FarmError(f"{error} For this host's own latest build, name {own.id}.") from error
         return FarmStatus(here.model_copy(update={"redis_grace": self._outage_seconds}))
 
     def store_with(self, digests: Iterable[str | None], pack: str) -> Store:

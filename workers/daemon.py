@@ -114,7 +114,7 @@ class Daemon:
         self._last_turn = self._idle_since = time.monotonic()
         # An embedded worker's build is over, so nothing that it runs is worth finishing.
         within = LEAST_HAND_BACK_SECONDS if embedded else self._settings.stop_within or math.inf
-        self._stop_request = StopRequest(self._news.set, within)
+        self._stop_request = StopRequest(self._news.set, within, is_strict=bool(self._settings.stop_within))
 
     def run(self) -> int:
         try:
@@ -276,6 +276,7 @@ class Daemon:
             ],
             device_holders=[(one.ticket.name, one.needs.devices) for one in executions if one.needs.devices],
             paused=paused,
+            is_temporary=bool(self._settings.exit_when_idle),
             drained_by=self._reply.drained_by if self._reply.drained else "",
             quarantines=self._slots.quarantines,
             retired=list(capabilities.retired),

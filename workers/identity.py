@@ -14,6 +14,7 @@ from workers.presence import Presence
 from workers.scratch import numbered
 
 COMPLAIN_EVERY_SECONDS = 60
+REJOIN_TICKS = 6
 
 
 def take_name(services: Services, presence: Presence) -> str:
@@ -42,17 +43,22 @@ def _takes(services: Services, presence: Presence, name: str, *, waits_if_connec
 
 def _other_holder(services: Services, presence: Presence, name: str) -> NameHolder | None:
     """If there is none, this worker has the name now. It waits for Redis, as hosts start in any order."""
-    next_complaint, gives_up_at = 0.0, time.monotonic() + (services.settings.exit_when_idle or math.inf)
+    settings, board = services.settings, services.board
+    next_complaint, gives_up_at = 0.0, time.monotonic() + (settings.exit_when_idle or math.inf)
     while True:
         try:
+            if next_complaint and not settings.worker_name:
+                # Once Redis is back, the workers that have run all along get their names first.
+                board.workers()
+                time.sleep(REJOIN_TICKS * settings.tick)
             presence.subscribe()
             origin, channel = presence.origin, presence.channel
             info = WorkerInfo(name=name, origin=origin, channel=channel, protocol=PROTOCOL, paused=STARTING)
-            return services.board.heartbeat(info, []).holder
+            return board.heartbeat(info, []).holder
         except RedisUnavailable as error:
             if time.monotonic() > gives_up_at:
                 raise
             if time.monotonic() >= next_complaint:
                 next_complaint = time.monotonic() + COMPLAIN_EVERY_SECONDS
                 log.warning("waiting_for_redis", cause=str(error))
-            time.sleep(services.settings.tick)
+            time.sleep(settings.tick)

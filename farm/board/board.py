@@ -69,9 +69,9 @@ class Board:
         place = get_args(Priority).index(priority)
         self._run("open", build=build, priority=place, user=user, arch=ARCH, fail_fast=fail_fast)
 
-    def await_worker(self, needs: Iterable[Needs]) -> None:
+    def await_worker(self, needs: Iterable[Needs], arch: str) -> None:
         """Shows them as waiting, for two ticks."""
-        self._run("await_worker", needs=[one.encode().decode() for one in needs], arch=ARCH)
+        self._run("await_worker", needs=[one.encode().decode() for one in needs], arch=arch)
 
     def post(self, build: str, shards: Sequence[Shard]) -> None:
         for start in range(0, len(shards), SHARDS_PER_CALL):

@@ -114,6 +114,8 @@ class WorkerInfo(Identity):
     # Why it takes no work, if it does not.
     paused: str = ""
     drained_by: Text = ""
+    # It exits when it is idle, and will not come back under its name.
+    is_temporary: bool = False
     # By toolkit, why it takes only the work that has no other worker.
     quarantines: dict[str, str] = {}
     # The toolkits that it keeps only for the builds that have begun with them.

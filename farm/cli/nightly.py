@@ -126,7 +126,13 @@ def _run(nightly: Nightly, flags: options.Flags, finish: Callable[[Journal], Non
 
     settings, work = _load(nightly, flags)
     socs = sorted({soc for tree in work.trees for soc in tree.socs})
-    services = services_for_build(settings, socs, simulate=flags["simulate"], toolkits=work.toolkits)
+    services = services_for_build(
+        settings,
+        socs,
+        simulate=flags["simulate"],
+        toolkits=work.toolkits,
+        needs="each SOC" if socs else "a worker",
+    )
     compiling = CompileOptions(
         cache="refresh" if flags["no_cache"] else "use", allow_stale=flags["allow_stale"]
     )

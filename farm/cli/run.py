@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from farm.board.messages import CANN_LABEL
 from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.common.detach import detachable
@@ -50,6 +51,10 @@ def command(**flags: Any) -> None:
         click.echo(with_placeholders(listing))
         return
     title, no_cache = " ".join([file.name, *flags["only"]]), flags["no_cache"]
-    services = services_for_build(settings, toolkits=(job.toolkit for job in jobs if job.toolkit))
+    toolkits = [job.toolkit for job in jobs if job.toolkit]
+    uses_cann = any(CANN_LABEL in job.requires and not job.optional for job in jobs)
+    services = services_for_build(
+        settings, toolkits=toolkits, needs="the toolkit" if uses_cann else "a worker"
+    )
     journal = run_build(services, "run", title, lambda b: run_jobs(b, jobs, output, no_cache=no_cache), flags)
     conclude(journal, flags)

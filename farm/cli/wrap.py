@@ -39,7 +39,7 @@ def command(**flags: Any) -> None:
     settings = options.settings_from({**flags, "keep_going": True})
     compiling = CompileOptions(cache="refresh" if flags["no_cache"] else "use")
     socs = list(dict.fromkeys([*CHIPS, *map(str.lower, settings.socs)]))
-    services = services_for_build(settings, socs, needs_each_soc=False)
+    services = services_for_build(settings, socs, needs="the toolkit")
     journal = wrap(services, flags["words"], compiling, partial(finish_reports, flags=flags))
     # The calls come after the summary here, since they matter even if no step ran.
     lines = [summary_text(replace(journal, notes={}))] if journal.steps else []

@@ -35,6 +35,10 @@ class Placement:
     def was_met(self, needs: Needs) -> bool:
         return any(map(needs.met_by, self._ever_active.values()))
 
+    def is_for_a_temporary_worker(self, needs: Needs) -> bool:
+        name = needs.tagged("worker")
+        return any(worker.is_temporary for worker in self._ever_active.values() if worker.name == name)
+
     def has_waited_enough(self, needs: Needs) -> bool:
         """A worker that was here gets time to come back. One that never was gets only a moment."""
         if self.suitable(needs):
@@ -90,7 +94,8 @@ class Shortage:
     def _withdraw(self, needs: Needs) -> Iterator[tuple[Step, str]]:
         wanted, workers = describe_needs(needs), describe_workers(self._placement.workers)
         is_remote = self._services.is_remote
-        keeps_waiting = self._services.settings.wait and is_remote
+        may_come = is_remote and not self._placement.is_for_a_temporary_worker(needs)
+        keeps_waiting = self._services.settings.wait and may_come
         fix = (
             f"Start such a worker, or pass --wait. {LOCAL_ADVICE}"
             if is_remote

@@ -8,8 +8,9 @@ from typing import Any
 
 import redis
 
+from farm.action import digest_of
 from farm.board.celery_app import check_for_events
-from farm.board.messages import KEY_PREFIX
+from farm.board.messages import KEY_PREFIX, Needs, Shard, Ticket
 from farm.doctor.findings import CheckResult, guarded, ok, problem, warning
 from farm.errors import FarmError
 from farm.services import Services
@@ -23,6 +24,7 @@ from farm.system.text import size
 from workers.presence import CHANNELS_FIX, NO_CHANNELS, Presence
 
 POLL_SECONDS = 0.02
+QUEUE_SECONDS = 60
 # Redis's own overhead, the board, and what builds add before the next sweep.
 HEADROOM = 1.5
 NEARLY_FULL = 0.9
@@ -56,11 +58,17 @@ def check_board(services: Services) -> Iterator[CheckResult]:
     client, queue = board.client, KEY_PREFIX + name
     board.open(name, "nightly", fail_fast=False)
     try:
+        # No worker has this name, so none takes it.
+        ticket = Ticket(id=name, action=digest_of(b""), name=name, timeout=1, cache="off")
+        needs = Needs(kind="job", tags=(f"worker:{name}",))
+        board.post(name, [Shard(tickets=[ticket], needs=needs, rank=0, memory=0)])
+        board.renew_build(name)
         board.halt(name)
         board.events(name, "0", 0)
     finally:
         board.close(name)
     client.once(lambda: client.redis.lpush(queue, ""))
+    client.once(lambda: client.redis.expire(queue, QUEUE_SECONDS))
     client.once(lambda: client.redis.brpop(queue, 1))
     yield ok("redis.board", "runs the board's scripts, streams and queues")
     (presence := Presence(client)).subscribe()

@@ -51,7 +51,8 @@ def choose_toolkit(
         # This host compiles nothing, so the workers' headers count. With no worker, the cache may suffice.
         with contextlib.suppress(_NoWorker, Unavailable):
             name = without_host_headers(own.id)
-            return _offered(services, socs, say, name, waits=bool(own.host_headers))._replace(home=own.home)
+            waits = bool(own.host_headers) or (settings.wait and not settings.ignore_host_headers)
+            return _offered(services, socs, say, name, own.arch, waits=waits)._replace(home=own.home)
     return ToolkitChoice(own.id, own.home, toolkit_includes(own))
 
 
@@ -87,10 +88,11 @@ def _offered(
     socs: Sequence[str],
     say: Callable[[str], None],
     name: str | None,
+    arch: str = "",
     *,
     waits: bool = True,
 ) -> ToolkitChoice:
-    """The workers' toolkit of that name, or their only one."""
+    """The workers' toolkit of that name, or their only one. `arch` is the toolkit's, if that is known."""
     settings, began, told = services.settings, time.monotonic(), False
     deadline = began + (min(FIRST_WAIT_SECONDS, settings.worker_grace) if waits else 0)
     waits_for_ever = waits and settings.wait
@@ -127,7 +129,7 @@ def _offered(
             told = True
             say(f"Waiting for a worker with {wanted}. {describe_workers(workers)}")
         if not chosen:
-            services.board.await_worker(_needs_of(socs, name))
+            services.board.await_worker(_needs_of(socs, name), arch)
         time.sleep(settings.tick / 2)
 
 

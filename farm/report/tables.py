@@ -139,7 +139,7 @@ def build_json(build: BuildRecord) -> dict[str, Any]:
 
 
 def worker_json(worker: WorkerInfo) -> dict[str, Any]:
-    return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders"}) | {
+    return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders", "is_temporary"}) | {
         "state": (worker.paused or ("quarantined" if worker.quarantines else worker_state(worker))).partition(
             ":"
         )[0],

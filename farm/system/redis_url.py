@@ -30,6 +30,9 @@ def connection_options(url: str) -> dict[str, Any]:
         if name in _WHERE_AND_WHO or (is_tls and name.startswith("ssl_"))
     }
     if unknown := [name for name in given if name not in kept and not _TUNING.fullmatch(name)]:
+        if "password=" in url:
+            # That may be the rest of a password with an &.
+            raise invalid_url(url)
         fix = "For TLS, start it with rediss://." if unknown[0].startswith("ssl") else "Remove it."
         raise InputError(f"The Redis URL {short_url(url)} has the unknown option {unknown[0]!r}. {fix}")
     if "path" not in kept and "db" not in kept and urlsplit(url).path.strip("/"):
@@ -43,8 +46,8 @@ def connection_options(url: str) -> dict[str, Any]:
 def invalid_url(url: str) -> InputError:
     """The library's own message can quote a part of the password."""
     return InputError(
-        f"{short_url(url)} is not a valid Redis URL. Write redis://[USER:PASSWORD@]HOST:PORT/DB, "
-        "with any / # ? or @ in the password percent-encoded."
+        f"{short_url(url)} is not a valid Redis URL. Write redis://HOST:PORT/DB, with any "
+        "USER:PASSWORD@ before the host, and any / # ? or @ in the password percent-encoded."
     )
 
 

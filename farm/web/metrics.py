@@ -75,7 +75,8 @@ def _waiting(roster: Roster) -> Iterator[Metric]:
             for toolkit in worker.toolkits
         }
     )
-    for queue in roster.queues:
+    # No new worker can take a step that is meant for a certain one.
+    for queue in (one for one in roster.queues if not one.needs.tagged("worker")):
         work[queue.needs.tagged("soc") or "", queue.needs.release, queue.arch] += queue.steps + queue.keys
     yield _metric(
         "waiting_work", "Steps and tiling keys that wait for a slot.", work, "soc", "toolkit", "arch"

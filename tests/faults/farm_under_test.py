@@ -8,6 +8,8 @@ LEASE = 3
 # Operators by their number of kernels. The last one uses the tiling library.
 ONE, TWO, THREE = "Iou3D", "DIoUGrad", "ResizeLinear"
 TWELVE = "IouV2"
+# Such a build posts its steps before any worker has told it of the hosts' headers.
+POSTS_AT_ONCE = {"FARM_WAIT": "true", "FARM_IGNORE_HOST_HEADERS": "true"}
 DIAGNOSTIC = "echo 'a.cpp:1:1: error: spoiled'; exit 1"
 NO_HEADER = "echo \"a.h:3:10: fatal error: 'cstdint' file not found\"; exit 1"
 

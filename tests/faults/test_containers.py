@@ -109,6 +109,19 @@ def test_a_worker_that_is_only_reconnecting_keeps_its_name(site, farm):
     assert old.is_running and len(farm.board.workers()) == 2
 
 
+@pytest.mark.slow
+def test_a_worker_that_has_waited_for_redis_leaves_the_names_to_those_that_were_there(site):
+    server = site.redis()
+    logged(old := site.start("worker"), "worker_started")
+    for _ in range(3):
+        server.stop()
+        logged(new := site.start("worker"), "waiting_for_redis")
+        server.start()
+        logged(new, "worker_started")
+        new.kill()
+    assert old.is_running
+
+
 def test_a_worker_that_is_process_1_reaps_orphans_and_stops_on_sigterm(plain_folders, site, farm):
     container = site.spawn([*contained(site.folder), FARM, "worker"])
     logged(container, "worker_started")
@@ -193,10 +206,10 @@ def test_a_farms_redis_that_is_too_old_is_named_as_the_cause(site, demo):
             assert "and celery_events needs 6.2 or later" in text and "ACL" not in text
 
 
-@pytest.mark.parametrize("denied", ["-evalsha", *slow_cases("-xread", "-brpop")])
+@pytest.mark.parametrize("denied", ["-evalsha", *slow_cases("-xread", "-brpop", "-expire", "-zrevrange")])
 def test_doctor_finds_a_command_that_the_acl_denies(site, denied):
     site.redis().client.execute_command("ACL", "SETUSER", "default", denied)
-    assert f"'{denied[1:]}' command" in problems(site)
+    assert re.search(f"'{denied[1:]}' command|can't run this command", problems(site))
 
 
 def test_the_quota_of_a_cgroup_is_found_wherever_its_controller_is_mounted(namespaces, site):

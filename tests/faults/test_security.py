@@ -13,7 +13,7 @@ from farm.board.messages import PROTOCOL, Needs, Offer, Outcome, Shard, Ticket, 
 from farm.store.redis import RedisBackend
 from farm.store.store import Store
 from farm.system.redis_client import RedisClient
-from tests.faults.farm_under_test import ONE, TWO, logged
+from tests.faults.farm_under_test import ONE, POSTS_AT_ONCE, TWO, logged
 from tests.harness import free_port, wait_for
 from tests.marks import slow_cases
 
@@ -142,7 +142,7 @@ def test_an_output_that_links_out_of_the_sandbox_is_refused(site, farm, cv, gate
 
 
 def test_a_coordinator_refuses_a_result_whose_path_leaves_the_output_root(site, farm):
-    build, store = farm.submit(ONE, "--wait"), Store(RedisBackend(farm.board.client))
+    build, store = farm.submit(ONE, **POSTS_AT_ONCE), Store(RedisBackend(farm.board.client))
     (queue,) = wait_for(farm.board.queues)
     farm.board.heartbeat(WorkerInfo(name="w", protocol=PROTOCOL, tags=list(queue.needs.tags)), [])
     claim = farm.board.claim(Offer(worker="w", beside_slots=False), "token")
@@ -166,7 +166,7 @@ def test_messages_are_json_and_a_pickle_is_never_loaded(site, farm):
         def __reduce__(self):
             return open, (str(site.folder / "unpickled"), "w")
 
-    build = farm.submit(ONE, "--wait")
+    build = farm.submit(ONE, **POSTS_AT_ONCE)
     (queue,) = wait_for(lambda: farm.keys("queue:*"))
     message = json.loads(farm.redis.client.lindex(queue, 0))
     assert message["content-type"] == "application/json" and json.loads(base64.b64decode(message["body"]))

@@ -7,7 +7,7 @@ import pytest
 
 from tests.faults.farm_under_test import NO_HEADER, ONE, THREE, TWO, logged
 from tests.harness import wait_for
-from tests.job_files import contents, output_of, shell, write_jobs
+from tests.job_files import contents, output_of, path_with, shell, write_jobs
 from tests.nights import manifest_of, write_nightly
 from tests.toolkit import Toolkit
 from tests.trees import contents as kernels_in
@@ -242,6 +242,13 @@ def test_each_soc_and_each_job_gets_workers_whatever_headers_the_others_have(sit
     assert site.farm("run", jobs, "--json", **large).json["counts"]["built"] == 3
     assert "the build used toolkit" not in site.farm("repro", "last", "one", "repro", **large).stderr
     assert "headers differ" not in site.farm("doctor", **small).stdout
+
+
+def test_a_submitter_with_no_headers_waits_for_those_of_the_first_worker(site, farm, host):
+    build = farm.submit(ONE, "--wait", "--json", PATH=path_with(site, "g++", "exit 0"))
+    logged(build, "Waiting for a worker")
+    farm.worker("a", **host("a", "// one")[0])
+    assert "+" in build.wait().json["toolkit"]
 
 
 def test_the_hosts_headers_are_part_of_the_id_and_a_submitter_may_differ_in_them(site, farm, cv, host):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from farm.board.messages import PROTOCOL
-from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, TWO, logged
+from tests.faults.farm_under_test import DIAGNOSTIC, LEASE, ONE, POSTS_AT_ONCE, TWO, logged
 from tests.harness import FARM, heed_signals, kill_all, wait_for
 from tests.marks import slow_cases
 
@@ -202,7 +202,7 @@ def test_a_worker_that_gets_no_messages_leaves_instead_of_holding_up_builds(farm
 
 
 def test_a_worker_that_hears_of_tiling_keys_while_it_starts_waits_for_celery(farm):
-    build = farm.submit(ONE, "--wait")
+    build = farm.submit(ONE, **POSTS_AT_ONCE)
     wait_for(lambda: farm.keys("board:*:ticket:*"))
     farm.redis.client.rpush(f"farm:board:{PROTOCOL}:inbox:a", *['{"what":"look"}'] * 20_000)
     a = farm.worker("a")

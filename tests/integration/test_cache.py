@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from tests.faults.farm_under_test import POSTS_AT_ONCE
 from tests.harness import wait_for
 from tests.marks import slow_except
 from tests.trees import contents
@@ -113,7 +114,8 @@ def test_builds_on_one_redis_share_compiles_and_survive_each_others_cancelling(s
     ops = "Col2im,GridSample"
     outputs = [site.folder / name for name in ("a", "b", "c")]
     builds = [
-        site.start("submit", "--tree", cv.tree, "--ops", ops, "--output", out, "--wait") for out in outputs
+        site.start("submit", "--tree", cv.tree, "--ops", ops, "--output", out, **POSTS_AT_ONCE)
+        for out in outputs
     ]
     wait_for(lambda: all("Waiting for a worker" in build.stderr for build in builds))
     cv.control({"match": "", "do": "ok", "seconds": 1})

@@ -144,12 +144,12 @@ def test_a_farm_keeps_its_kind_of_connection_until_it_is_told_otherwise(site, hu
     hub.setup("redis", "--tls", "on", "--address", "localhost")
     assert variables(hub.join)["FARM_REDIS_URL"].startswith(f"rediss://{login}@localhost:") and answers()
 
-    own = shutil.copy(hub.etc / "tls.crt", hub.etc / "redis.crt")
-    plain.write_text(plain.read_text().replace("tls.crt", "redis.crt"))
+    own = shutil.copy(hub.etc / "generated.crt", hub.etc / "tls.crt")
+    plain.write_text(plain.read_text().replace("generated.crt", "tls.crt"))
     hub.join.write_text(f"FARM_REDIS_URL=rediss://{login}@localhost:{hub.port}/0?ssl_ca_certs={own}\n")
-    hub.setup("redis")
+    hub.setup("redis", "--port", free_port())
     assert variables(hub.join)["FARM_REDIS_URL"].endswith(str(own)) and answers()
-    hub.setup("redis", "--tls", "off", "--address", "127.0.0.1")
+    hub.setup("redis", "--tls", "off", "--address", "127.0.0.1", "--port", hub.port)
     assert variables(hub.join)["FARM_REDIS_URL"] == url and answers()
 
 

@@ -1,5 +1,6 @@
 """The order in which a build starts its kernels."""
 
+from tests.faults.farm_under_test import POSTS_AT_ONCE
 from tests.harness import wait_for
 
 OPS = "Col2im,GridSample,GridUnnormal"
@@ -11,7 +12,7 @@ def operators(kernels):
 
 def submit_before_any_worker(site, cv, *flags):
     """So that the order is the board's, and owes nothing to which operator was posted first."""
-    build = site.start("submit", "--tree", cv.tree, "--ops", OPS, "--wait", *flags)
+    build = site.start("submit", "--tree", cv.tree, "--ops", OPS, *flags, **POSTS_AT_ONCE)
     wait_for(lambda: "Waiting for a worker" in build.stderr)
     worker = site.worker("a", "--soc", cv.soc, "--slots", 1)
     build.wait()

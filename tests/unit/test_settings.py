@@ -31,7 +31,7 @@ def test_flags_go_over_variables_which_go_over_the_file(file, monkeypatch):
     assert (settings.threads, settings.slots, settings.timeout) == (1, 2, 3)
 
 
-def test_a_trees_file_adds_to_those_of_the_user_and_of_the_current_folder(file, tmp_path):
+def test_a_trees_file_adds_to_those_of_the_user_and_above_it_but_not_to_another_projects(file, tmp_path):
     texts = {
         tmp_path / "farm": 'redis_url = "redis://hub"\nthreads = 1\nslots = 1\ntimeout = 1\nscratch = "s"',
         tmp_path: "threads = 2\nslots = 2\ntimeout = 2",
@@ -42,7 +42,8 @@ def test_a_trees_file_adds_to_those_of_the_user_and_of_the_current_folder(file, 
         write(folder / "farm.toml", text)
     settings = load_settings(tree)
     assert (settings.board_url, settings.scratch) == ("redis://hub", tmp_path / "farm/s")
-    assert (settings.threads, settings.slots, settings.timeout) == (2, 3, 4)
+    assert (settings.threads, settings.slots, settings.timeout) == (2, 2, 4)
+    assert load_settings().slots == 3
     write(tree / "farm.toml", "local = true")
     assert load_settings(tree).board_url is None
     file.write_text("threads = 0")
@@ -63,6 +64,15 @@ def test_whose_share_a_build_uses(monkeypatch, variables, holder):
     for name, value in ({"CI": "", "JENKINS_URL": ""} | variables).items():
         monkeypatch.setenv(name, value)
     assert load_settings().share_holder == holder
+
+
+@pytest.mark.parametrize(
+    ("store", "stays"),
+    [(None, False), ("redis://:a@hub:1/1", False), ("redis://hub:12/0", True), ("s3://cache/farm", True)],
+)
+def test_a_local_build_keeps_a_store_and_its_limit_unless_they_are_the_farms(store, stays):
+    settings = load_settings(redis_url="redis://hub:1/0", store=store, store_limit=1000, local=True)
+    assert (settings.store_is_shared, settings.store_limit == 1000) == (stays, stays)
 
 
 def test_variables_give_lists_sizes_and_tables(monkeypatch):

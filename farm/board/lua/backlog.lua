@@ -3,13 +3,11 @@ local rows, by_name, counted = {}, {}, {}
 
 -- A toolkit that no worker has had yet is the submitter's own.
 local function arch_for(needs, submitters)
-  local arch = ''
   for _, tag in ipairs(needs.tags or {}) do
     local release = tag:match('^toolkit:([^+]*)') or tag:match('^release:(.*)')
     if release then return call('HGET', P .. 'arches', release) or submitters end
-    if tag:match('^soc:') then arch = submitters end
   end
-  return arch
+  return ''
 end
 
 local function add_row(build, needs, submitters_arch)

@@ -44,8 +44,8 @@ class Autoscaler:
         wait_for(lambda: self._scale() or condition())
 
     def _scale(self):
-        label = f"farm_waiting_work {platform.machine()} {self._soc} "
-        waiting = sum(value for name, value in self.web.metrics().items() if name.startswith(label))
+        labels = tuple(f"farm_waiting_work {arch} {self._soc} " for arch in ("", platform.machine()))
+        waiting = sum(value for name, value in self.web.metrics().items() if name.startswith(labels))
         starting = sum("worker_started" not in worker.stderr for worker in self.running.values())
         for _ in range(min(int(waiting) - starting, MOST_WORKERS - len(self.running))):
             name = f"w{len(self.workers)}"

@@ -29,6 +29,7 @@ def test_celerys_word_for_checking_certificates_is_understood():
     [
         ("redis://:xyzzy@hub/0?virtual_host=2", "unknown option 'virtual_host'"),
         ("redis://:xyzzy@hub/0?ssl=true", "start it with rediss://"),
+        ("redis://hub/0?password=a&xyzzy=1", "percent-encoded"),
         ("redis://:xyzzy@hub/farm", "not a valid Redis URL"),
         ("rediss://:xyzzy@hub/0?ssl_unknown=1", "not a valid Redis URL"),
     ],
