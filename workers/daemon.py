@@ -111,7 +111,7 @@ class Daemon:
         self._reply = HeartbeatReply()
         self._joined = False
         self._paused = ""
-        self._last_turn = self._idle_since = time.monotonic()
+        self._last_turn = self._last_busy = time.monotonic()
         # An embedded worker's build is over, so nothing that it runs is worth finishing.
         within = LEAST_HAND_BACK_SECONDS if embedded else self._settings.stop_within or math.inf
         self._stop_request = StopRequest(self._news.set, within, is_strict=bool(self._settings.stop_within))
@@ -161,8 +161,9 @@ class Daemon:
 
     def _may_stop(self) -> bool:
         now, request = time.monotonic(), self._stop_request
-        self._idle_since = now if self._slots.is_busy else max(self._idle_since, self._slots.loop.last_claim)
-        if not request.made and now - self._idle_since >= (self._settings.exit_when_idle or math.inf):
+        self._last_busy = now if self._slots.is_busy else self._last_busy
+        idle = now - max(self._last_busy, self._slots.loop.last_claim)
+        if not request.made and idle >= (self._settings.exit_when_idle or math.inf):
             log.info("worker_idle", seconds=self._settings.exit_when_idle)
             request.make(math.inf)
         if not request.made:

@@ -89,7 +89,7 @@ class SlotLoop:
         self._told_held: dict[str, int] = {}
         self._next_tick = now()
         # For other threads. The loop starts only once Celery has connected.
-        self.last_turn, self.last_claim = math.inf, now()
+        self.last_turn = self.last_claim = math.inf
 
     # For any thread
 
@@ -132,6 +132,7 @@ class SlotLoop:
         self.kernels.hear(notice)
 
     def run(self, on_crash: Callable[[BaseException], None]) -> None:
+        self.last_claim = self.host.now()
         while True:
             try:
                 while self.turn():

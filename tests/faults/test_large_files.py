@@ -107,6 +107,7 @@ def test_sweeps_beside_a_long_build_keep_only_what_it_needs(site, farm, cv, gate
     assert "again" not in long.wait().stderr
 
 
+@pytest.mark.slow
 def test_a_build_succeeds_on_a_folder_that_goes_on_saying_not_found(site, farm, cv, gate):
     site.env["FARM_STORE"] = str(folder := site.folder / "shared")
     farm.worker("a")

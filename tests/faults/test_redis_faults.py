@@ -220,6 +220,7 @@ def test_uploads_over_a_slow_link_are_sent_once_and_leases_hold(site, cluster):
     assert cluster.redis.info("stats")["total_net_input_bytes"] < 13 * 3_000_000
 
 
+@pytest.mark.slow
 def test_a_build_that_uploads_slowly_is_not_cut_shows_as_running_and_can_be_cancelled(site, cluster):
     site.env["FARM_LEASE"] = "10"
     cluster.start_worker("a", 1)

@@ -81,6 +81,7 @@ def test_one_worker_serves_three_toolkits_at_once_and_takes_up_a_fourth(site, fa
     assert "several toolkits: 9.1.0-" in submit(site, farm, "9").wait(2).stderr
 
 
+@pytest.mark.slow
 def test_a_toolkit_is_not_served_while_it_is_being_installed_or_is_broken(site, farm, shelf):
     worker = farm.worker("a", "--toolkits", shelf.pattern)
     toolkit, numbers = shelf.install("9.1.0"), iter(range(10**6))
@@ -157,6 +158,7 @@ def test_a_broken_toolkit_is_quarantined_alone(site, farm, cv, shelf):
     assert [toolkit[:5] for toolkit in worker["quarantines"]] == ["9.1.0"]
 
 
+@pytest.mark.slow
 def test_a_compiler_of_one_toolkit_is_not_offered_for_another(site, farm, shelf):
     shelf.install("8.0.0", compilers=["opc"])
     shelf.install("9.1.0")

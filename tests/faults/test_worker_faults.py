@@ -131,6 +131,7 @@ def test_a_worker_that_was_cut_off_drops_its_compile_and_works_again(cluster, cv
     cv.check("--ops", f"{ONE},{TWO}")
 
 
+@pytest.mark.slow
 def test_a_compile_that_outlasts_many_leases_runs_once(farm, gate):
     gate.hold("a")
     farm.worker("a", slots=2)
@@ -193,6 +194,7 @@ def test_a_second_sigterm_hands_the_work_back_without_waiting_for_its_lease(site
     assert "trying again" not in build.stderr
 
 
+@pytest.mark.slow
 def test_a_worker_that_gets_no_messages_leaves_instead_of_holding_up_builds(farm):
     a = farm.worker("a")
     farm.redis.client.execute_command("ACL", "SETUSER", "default", "-lpush")

@@ -101,6 +101,7 @@ def test_a_page_stays_with_its_build_through_silence_and_to_its_end(site, page):
     assert page.inner_text("h1 .badge") == "failed"
 
 
+@pytest.mark.slow
 def test_a_refresh_keeps_the_readers_place_and_a_stalled_server_shows(site, page):
     failed = {"state": "failed", "message": "no", "action": "0" * 64}
     journal = journal_of({"state": "running", "started": time.time(), "worker": "w"}, {}, failed)

@@ -51,7 +51,7 @@ def only_the_hung_key_is_left(farm, cv):
     return is_saved and hangs_at_home and is_all_told and uses["built"] == KEYS - 1
 
 
-@pytest.mark.parametrize("seed", [*range(6), *slow_cases(*range(6, 18))])
+@pytest.mark.parametrize("seed", [*range(2), *slow_cases(*range(2, 18))])
 def test_the_timeline_busy_share_and_counts_agree_with_the_compilers_log(site, farm, cv, start_on_a, seed):
     chance, ending = random.Random(seed), ENDINGS[seed % len(ENDINGS)]
     odd, slow, *killed = chance.sample(range(KEYS), 4)
