@@ -31,7 +31,7 @@ class Embedded:
     def __init__(
         self, settings: Settings, socs: Sequence[str], toolkits: Iterable[str], *, simulate: bool
     ) -> None:
-        self.program = find_redis_program()
+        self._program = find_redis_program().path
         self._folder = new_folder("farm-", for_socket=True)
         self.socket = self._folder / "redis.sock"
         self.url = f"unix://{self.socket}"
@@ -75,14 +75,12 @@ class Embedded:
     def _try_redis(self, *more: str) -> None:
         options = ["--port", "0", "--unixsocket", str(self.socket), "--unixsocketperm", "700", "--save", ""]
         with open(self._folder / "redis.log", "wb") as log:
-            self._spawn([self.program.path, *options, *more], redis_environment(), log, subprocess.DEVNULL)
+            self._spawn([self._program, *options, *more], redis_environment(), log, subprocess.DEVNULL)
         deadline = time.monotonic() + START_SECONDS
         while not _answers(self.socket):
             self.check()
             if time.monotonic() > deadline:
-                raise FarmError(
-                    f"{self.program.path} did not start in {START_SECONDS} s. {self._redis_log()}"
-                )
+                raise FarmError(f"{self._program} did not start in {START_SECONDS} s. {self._redis_log()}")
             time.sleep(0.002)
 
     def _redis_log(self) -> str:

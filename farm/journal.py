@@ -151,6 +151,11 @@ class StepRecord(BaseModel):
         return "other step" if self.is_local else "job" if self.kind == "job" else "kernel"
 
     @property
+    def seconds_lost(self) -> float:
+        """The slot time of its earlier attempts."""
+        return sum(attempt.seconds for attempt in self.attempts)
+
+    @property
     def seconds_uncached(self) -> float:
         """What it takes in one slot with none of its tiling keys cached. Runs are compared by this."""
         keys = self.tiling_keys

@@ -121,8 +121,9 @@ class FarmStatus:
             time.sleep(self.settings.tick / 2)
 
     def roster(self) -> Roster:
-        queues = [queue for queues in self._ask_boards(lambda board: board.queues()) for queue in queues]
-        return Roster(self.workers(), sorted(queues, key=lambda queue: queue.build))
+        rosters = list(self._ask_boards(lambda board: Roster(board.workers(), board.queues())))
+        workers = sorted((w for roster in rosters for w in roster.workers), key=lambda w: w.name)
+        return Roster(workers, sorted((q for r in rosters for q in r.queues), key=lambda q: q.build))
 
     def workers(self) -> list[WorkerInfo]:
         found = (worker for workers in self._ask_boards(lambda board: board.workers()) for worker in workers)

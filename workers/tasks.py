@@ -22,14 +22,7 @@ from celery.worker.control import control_command
 from kombu.transport.virtual import QoS
 
 from farm.action import AUXILIARY_KINDS, StepKind
-from farm.board.celery_app import (
-    celery_app,
-    check_for_events,
-    queue,
-    queue_for,
-    task_name,
-    wake,
-)
+from farm.board.celery_app import celery_app, check_for_events, queue, queue_for, task_name, wake
 from farm.board.messages import KEY_PREFIX, Claim, own_queue
 from farm.errors import FarmError
 from farm.system.redis_client import RETRY_PAUSE, SOCKET_TIMEOUT, RedisClient

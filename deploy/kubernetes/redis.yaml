@@ -3,7 +3,7 @@ kind: Service
 metadata:
   name: farm-redis
 spec:
-  # For submitters outside the cluster, add `type: LoadBalancer`, and give setup.sh that address.
+  # For submitters outside the cluster, add `type: LoadBalancer`, and give setup.sh a DNS name for it.
   selector: {app: farm-redis}
   ports:
     - {name: redis, port: 6380}

@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from farm.board.messages import CANN_LABEL
 from farm.cli.common import options
 from farm.cli.common.build import conclude, reports, run_build
 from farm.cli.common.detach import detachable
@@ -52,7 +51,7 @@ def command(**flags: Any) -> None:
         return
     title, no_cache = " ".join([file.name, *flags["only"]]), flags["no_cache"]
     toolkits = [job.toolkit for job in jobs if job.toolkit]
-    uses_cann = any(CANN_LABEL in job.requires and not job.optional for job in jobs)
+    uses_cann = any(job.waits_for_toolkit for job in jobs)
     services = services_for_build(
         settings, toolkits=toolkits, needs="the toolkit" if uses_cann else "a worker"
     )

@@ -5,7 +5,7 @@ import click
 from farm.cli.common import options
 from farm.cli.common.options import echo_json
 from farm.cli.common.status import farm_status
-from farm.report.tables import queue_json, queues_table, worker_json, workers_table
+from farm.report.tables import queues_table, worker_json, workers_table
 
 
 @click.command("workers")
@@ -20,7 +20,9 @@ def command(as_json: bool) -> None:
     status = farm_status()
     workers, queues = status.roster()
     if as_json:
-        echo_json({"workers": list(map(worker_json, workers)), "queues": list(map(queue_json, queues))})
+        echo_json(
+            {"workers": list(map(worker_json, workers)), "queues": [queue.model_dump() for queue in queues]}
+        )
         return
     click.echo(workers_table(workers) if workers else f"No worker is connected. {status.why_no_workers}")
     if queues:

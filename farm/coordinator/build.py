@@ -67,7 +67,6 @@ class Build:
             self._totals,
             self._inbox.put,
         )
-        self._cancel: Cancelled | None = None
         self._cancelled_by = ""
         self._next_history = time.monotonic() + HISTORY_SECONDS
         self._endings: list[Callable[[], object]] = []
@@ -247,9 +246,8 @@ class Build:
                 with self._keeping_pin():
                     by = self.services.journals.cancelled_by(self.record)
                 if by:
-                    self._cancel = Cancelled(f"Cancelled by {by}.")
                     self._cancelled_by = by
-                    raise self._cancel
+                    raise self._cancellation()
                 self._totals.send()
             except Exception as error:
                 if not self.over.is_set():
@@ -257,6 +255,9 @@ class Build:
                 if isinstance(error, Cancelled):
                     # The loop may be waiting for a Redis that is away.
                     self.services.stop_retrying()
+
+    def _cancellation(self) -> Cancelled:
+        return Cancelled(f"Cancelled by {self._cancelled_by}.")
 
     def _end_for(self, error: FarmError) -> None:
         if self._errors or not self.over.is_set():
@@ -277,8 +278,8 @@ class Build:
 
     def _finish_uploads(self) -> None:
         def is_hurried() -> bool:
-            if self._cancel and not self._errors:
-                raise self._cancel
+            if self._cancelled_by and not self._errors:
+                raise self._cancellation()
             return bool(self._errors)
 
         if self._bucket:

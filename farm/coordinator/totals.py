@@ -22,7 +22,7 @@ class Totals(Observer):
             return
         self._add(f"{step.noun}s:{step.state}", 1)
         if step.state != "cached":
-            self._add("slot_seconds", step.seconds + sum(attempt.seconds for attempt in step.attempts))
+            self._add("slot_seconds", step.seconds + step.seconds_lost)
         if keys := step.tiling_keys:
             self._add("keys:built", keys.done - keys.cached)
             self._add("keys:cached", keys.cached)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from farm.board.messages import CANN_LABEL
+
 
 @dataclass(frozen=True)
 class Job:
@@ -30,3 +32,8 @@ class Job:
     when: str
     # The folder in which each job that it waits for gets a folder of its own.
     collect: str | None
+
+    @property
+    def waits_for_toolkit(self) -> bool:
+        """An optional job is skipped rather than waited for."""
+        return CANN_LABEL in self.requires and not self.optional

@@ -35,8 +35,7 @@ class Hosts:
         """`chosen` has the toolkits that the build has chosen already, by the names that they were given."""
         self._build = build
         self._toolkits = dict(chosen)
-        # An optional job is skipped rather than waited for.
-        wait = build.settings.wait and any(CANN_LABEL in job.requires and not job.optional for job in jobs)
+        wait = build.settings.wait and any(job.waits_for_toolkit for job in jobs)
         # The build's own board belongs to its thread. This one is used only on a remote farm.
         settings = build.settings.model_copy(update={"wait": wait})
         self._services = Services(settings, simulate=build.services.simulate)

@@ -57,11 +57,7 @@ def _further_cause(step: StepRecord) -> str:
 
 def retried(journal: Journal) -> list[StepRecord]:
     """Those that have lost the most time come first."""
-    return sorted((step for step in journal.work if step.attempts), key=lambda step: -seconds_lost(step))
-
-
-def seconds_lost(step: StepRecord) -> float:
-    return sum(attempt.seconds for attempt in step.attempts)
+    return sorted((step for step in journal.work if step.attempts), key=lambda step: -step.seconds_lost)
 
 
 def seconds_run(step: StepRecord, now: float) -> float:
@@ -73,7 +69,7 @@ def seconds_run(step: StepRecord, now: float) -> float:
 
 def seconds_spent(step: StepRecord, now: float) -> float:
     """Of all its attempts in this build."""
-    return seconds_lost(step) + seconds_run(step, now)
+    return step.seconds_lost + seconds_run(step, now)
 
 
 def slowest(journal: Journal) -> list[Cost]:

@@ -47,7 +47,6 @@ def templates(*packages: str) -> jinja2.Environment:
         describe_time=describe_time,
         describe_time_left=describe_time_left,
         ending=ending_of,
-        seconds_lost=analysis.seconds_lost,
         seconds_run=analysis.seconds_run,
         readable=readable,
         number="{:,}".format,

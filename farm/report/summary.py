@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.journal import Journal, StepRecord
-from farm.report.analysis import alike, key_totals, retried, seconds_lost
+from farm.report.analysis import alike, key_totals, retried
 from farm.report.formatting import (
     STATE_WORDS,
     describe_keys,
@@ -67,7 +67,7 @@ def summary_text(journal: Journal) -> str:
         *_delivery_lines(journal),
     ]
     if again := retried(journal):
-        attempts, lost = sum(len(step.attempts) for step in again), sum(map(seconds_lost, again))
+        attempts, lost = sum(len(step.attempts) for step in again), sum(step.seconds_lost for step in again)
         lines.append(
             f"Tried again: {listed([step.name for step in again])}. "
             f"{counted(attempts, 'earlier attempt')} took {duration(lost)}."

@@ -139,10 +139,9 @@ def build_json(build: BuildRecord) -> dict[str, Any]:
 
 
 def worker_json(worker: WorkerInfo) -> dict[str, Any]:
+    state = worker.paused or ("quarantined" if worker.quarantines else worker_state(worker))
     return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders", "is_temporary"}) | {
-        "state": (worker.paused or ("quarantined" if worker.quarantines else worker_state(worker))).partition(
-            ":"
-        )[0],
+        "state": state.partition(":")[0],
         "paused": worker.paused or worker.trouble,
         "quarantined": bool(worker.quarantines),
         "isolated": ISOLATED in worker.tags,
@@ -151,7 +150,3 @@ def worker_json(worker: WorkerInfo) -> dict[str, Any]:
         "toolkits": worker.toolkits,
         "labels": worker.labels,
     }
-
-
-def queue_json(queue: QueueInfo) -> dict[str, Any]:
-    return queue.model_dump()

@@ -14,6 +14,7 @@ from farm.store.tiling_keys import read_key
 from farm.system.content import Content
 
 ENTRIES_PER_READ = 1000
+PACKED_IN: dict[Namespace, Namespace] = {"results": "packs", "keys": "key-packs", "history": "history-packs"}
 
 
 class LoosePacking:
@@ -40,24 +41,21 @@ class LoosePacking:
 
     def packs(self) -> Iterator[tuple[Namespace, str, Callable[[], Pack]]]:
         for (namespace, name), keys in self._members.items():
-            if namespace == "results":
-                yield "packs", name, partial(self._noting, partial(self._result_pack, name, keys))
-            elif namespace == "keys":
-                yield (
-                    "key-packs",
-                    name,
-                    partial(self._noting, partial(key_members, self._store, keys, Spool(self._spool))),
-                )
-            else:
-                yield "history-packs", name, partial(self._noting, partial(self._history_pack, keys))
+            yield PACKED_IN[namespace], name, partial(self._make, namespace, name, keys)
 
     def left_out(self) -> set[tuple[Namespace, str]]:
         """After all packs were made: the entries that had gone by then, or could no longer be read."""
         sorted_in = {(namespace, key) for (namespace, _), keys in self._members.items() for key in keys}
         return sorted_in - self._made
 
-    def _noting(self, make: Callable[[], Pack]) -> Pack:
-        self._made.update(pack := make())
+    def _make(self, namespace: Namespace, name: str, keys: Sequence[str]) -> Pack:
+        if namespace == "results":
+            pack = self._result_pack(name, keys)
+        elif namespace == "keys":
+            pack = key_members(self._store, keys, Spool(self._spool))
+        else:
+            pack = self._history_pack(keys)
+        self._made.update(pack)
         return pack
 
     def _add(self, namespace: Namespace, key: str, pack: str | None) -> None:

@@ -60,7 +60,7 @@ class Isolation:
 def private_paths(settings: Settings) -> Iterator[str]:
     """The worker's settings, secrets and cache. Of a folder that others may use too, only farm's part."""
     own = (settings.home, *settings.files, *host_folders(settings), *settings.sandbox_hide)
-    yield from (SETTINGS_FOLDER, REDIS_FOLDER, *credentials.files(), *(str(path) for path in own if path))
+    yield from (SETTINGS_FOLDER, REDIS_FOLDER, *credentials.files(), *map(str, own))
     redis = [settings.redis_url.get_secret_value()] if settings.redis_url else []
     for place in (*redis, settings.store_place, *settings.cache_from_places):
         if kind_of(place) == "folder":
