@@ -242,6 +242,17 @@ class WorkerSlots(BaseModel):
     absent_seconds: float = 0
 
 
+class TimeSplit(BaseModel):
+    """The seconds of a build's wall time, by what it was doing. The first four add up to its length."""
+
+    preparing: float = 0
+    waiting_for_worker: float = 0
+    waiting_for_slot: float = 0
+    running: float = 0
+    # The part of `running` in which more of its steps or tiling keys were ready, and had no slot.
+    short_of_slots: float = 0
+
+
 class TargetRecord(BaseModel):
     name: str
     scope: Text
@@ -281,6 +292,8 @@ class BuildRecord(BaseModel):
     noun_counts: dict[str, dict[StepState, int]] = {}
     # Those that could take some of its work, by name.
     workers: dict[str, WorkerSlots] = {}
+    # Releases before 0.3 have none.
+    time_split: TimeSplit | None = None
     seconds_left: float | None = None
     # The number of running steps that are overdue.
     overdue: int = 0
