@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from farm.coordinator.bucket_uploads import BucketUploads
@@ -94,6 +94,10 @@ class Build:
         """Moves steps ahead of the build's others, when it next updates its estimates."""
         for step in steps:
             self.send(partial(setattr, step, "urgent", True))
+
+    def drop(self, steps: Mapping[Step, str]) -> None:
+        """For steps that nobody wants any longer, each with the reason."""
+        self.send(partial(self._scheduler.drop, steps))
 
     def say(self, text: str) -> None:
         self.send(partial(self._recorder.say, text))

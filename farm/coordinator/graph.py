@@ -4,7 +4,7 @@ import math
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -162,10 +162,11 @@ class Graph:
         for before in (before for target in targets for before in target.steps):
             before.followers.append(step)
 
-    def take_local(self) -> Step | None:
+    def take_local(self, but: Container[Step]) -> Step | None:
         """The first of the coordinator's own steps whose `after_targets` are settled."""
         for step in self._local:
-            if step.after_targets is not None and all(one.is_settled for one in step.after_targets):
+            after = step.after_targets
+            if after is not None and step not in but and all(one.is_settled for one in after):
                 self._local.remove(step)
                 return step
         return None
@@ -176,7 +177,7 @@ class Graph:
         for step in [step for step, due in self._paused.items() if due <= time.monotonic()]:
             del self._paused[step]
             candidates.append(step)
-        return [step for step in candidates if self._is_unblocked(step)]
+        return [step for step in candidates if step.record.state in UNFINISHED and self._is_unblocked(step)]
 
     def complete_targets(self) -> list[Target]:
         now = time.monotonic()

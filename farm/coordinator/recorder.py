@@ -69,6 +69,8 @@ class Recorder:
             bucket=services.bucket.url if services.bucket else "",
         )
         self.journal = Journal(self.build)
+        # The numbers of the steps that the producer no longer wants.
+        self.dropped: set[int] = set()
         self._services = services
         self._observers = observers
         self._changed: dict[int, StepRecord] = {}
@@ -178,7 +180,7 @@ class Recorder:
             if record.state in UNFINISHED:
                 for name, value in record.as_left_at(ended).items():
                     setattr(record, name, value)
-        states = {record.state for record in self.journal.steps.values()}
+        states = {record.state for record in self.journal.steps.values() if record.number not in self.dropped}
         if "not_run" in states and not (error or stopped or states.intersection(UNSUCCESSFUL)):
             error = FarmError("Some steps did not run, although none failed. Run the build again.")
         self.journal.error = error

@@ -22,6 +22,7 @@ skipped    waiting           the steps that it waits for were skipped           
 not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
 not_run    waiting           the build is halted, and it does not outlast that   _apply_event        (*)
 not_run    waiting, running  it has failed, and its target excuses it            _fail               (*)
+not_run    any unsuccessful  its producer no longer wants it                     drop                0
 not_run    waiting, running  the build has ended                                 Recorder.conclude   (*)
 
 (*) That of the cause. With no cause it is 3, or 0 if the producer stopped the build.
@@ -52,7 +53,7 @@ from farm.coordinator.slot_count import SlotCount
 from farm.coordinator.store_calls import Lookup, Uploads
 from farm.coordinator.totals import Totals
 from farm.errors import EVICTION_FIX, FarmError, InputError
-from farm.journal import UNSUCCESSFUL, Delivery, StepRecord, StepState, without_key_note
+from farm.journal import UNFINISHED, UNSUCCESSFUL, Delivery, StepRecord, StepState, without_key_note
 from farm.services import Services
 from farm.settings import kind_of
 from farm.store.caches import Hit
@@ -100,10 +101,12 @@ class Scheduler:
         """`send` has the build's loop make a call. All that can take long runs in other threads."""
         self.graph = Graph(recorder, self._take_back)
         self.store_thread, self._publishing = WorkThread("store", send), WorkThread("publishing", send)
-        self._local_thread = WorkThread("local steps", send)
-        # The steps that the store thread is looking up or uploading for, and the local step that is running.
+        self._send = send
+        # The steps that the store thread is looking up or uploading for.
         self._batch: dict[Step, Action] = {}
-        self._local_step: Step | None = None
+        # The coordinator's own steps that are running, and those of them that must then start again.
+        self._local_threads: dict[Step, WorkThread] = {}
+        self._outdated_local: set[Step] = set()
         self._old_sessions: list[Session] = []
         self._is_over = False
         self._services, self._recorder, self._history = services, recorder, history
@@ -132,7 +135,7 @@ class Scheduler:
                 self._look_up(self.graph.take_ready(STEPS_PER_BATCH))
             for target in (complete := self.graph.complete_targets()):
                 self._deliver(target)
-            if self._local_thread.is_idle and (step := self.graph.take_local()):
+            while step := self.graph.take_local(but=self._local_threads):
                 self._start_local(step)
             if not (complete or (self.graph.has_ready and self.store_thread.is_idle)):
                 break
@@ -142,9 +145,26 @@ class Scheduler:
     def stop(self) -> None:
         """Stops the work threads. From now on it only records the deliveries that were made."""
         self._is_over = True
-        self.store_thread.close()
-        self._local_thread.close()
+        for thread in (self.store_thread, *self._local_threads.values()):
+            thread.close()
         self._publishing.close(LAST_DELIVERY_SECONDS)
+
+    def drop(self, steps: Mapping[Step, str]) -> None:
+        """Those that have not succeeded count as not run, each for its reason, and fail no build."""
+        if self._is_over:
+            return
+        self._take_back(set(steps))
+        # They share a ticket with a step that is still wanted.
+        going_on = set(self._dispatcher.steps)
+        for step, why in steps.items():
+            self._recorder.dropped.add((record := step.record).number)
+            if record.state in UNSUCCESSFUL:
+                record.message = why
+                self._recorder.set_state(record, "not_run")
+            elif record.state in UNFINISHED and step not in going_on:
+                record.message = why
+                record.cut_off(time.time())
+                self.graph.finish(step, "not_run")
 
     def _apply(self, update: BoardUpdate) -> None:
         if self._is_over or update.session is not self._dispatcher.session:
@@ -239,21 +259,24 @@ class Scheduler:
     def _take_back(self, steps: set[Step]) -> list[Step]:
         """Returns those of the steps that had been started. What comes of that start is ignored."""
         taken = [step for step in steps if self._batch.pop(step, None)]
-        if self._local_step and self._local_step in steps:
-            taken, self._local_step = [*taken, self._local_step], None
-        return taken + self._dispatcher.take_off_board(steps)
+        local = (steps & self._local_threads.keys()) - self._outdated_local
+        self._outdated_local |= local
+        return [*taken, *local, *self._dispatcher.take_off_board(steps)]
 
     def _start_local(self, step: Step) -> None:
         assert step.work
-        record, self._local_step = step.record, step
+        record = step.record
         record.worker, record.started, record.log_file = LOCAL_WORKER, time.time(), step.log_file
         self._recorder.set_state(record, "running")
-        self._local_thread.add(step.work, self._local_step_ended)
+        self._local_threads[step] = thread = WorkThread("local step", self._send)
+        thread.add(step.work, partial(self._local_step_ended, step))
 
-    def _local_step_ended(self, ended: Future[LocalOutcome]) -> None:
-        if self._is_over or not (step := self._local_step):
+    def _local_step_ended(self, step: Step, ended: Future[LocalOutcome]) -> None:
+        self._local_threads.pop(step).close()
+        if self._is_over or step in self._outdated_local:
+            self._outdated_local.discard(step)
             return
-        record, outcome, self._local_step = step.record, ended.result(), None
+        record, outcome = step.record, ended.result()
         record.seconds, record.log = record.seconds_until(time.time()), outcome.log
         record.message, record.diagnostics = outcome.message, outcome.diagnostics
         if outcome.state in ("skipped", "not_run"):

@@ -5,7 +5,7 @@ import os
 import secrets
 import shlex
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,12 +34,13 @@ class CommandFailed(InputError):
 
 @dataclass
 class Commands:
-    """Runs one command at a time, from any thread."""
+    """Runs commands from any threads."""
 
     timeout: float
     variables: Mapping[str, str]
     _stopping: threading.Event = field(default_factory=threading.Event)
-    _busy: threading.Lock = field(default_factory=threading.Lock)
+    _running: int = 0
+    _changed: threading.Condition = field(default_factory=threading.Condition)
 
     def run(
         self,
@@ -55,7 +56,10 @@ class Commands:
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
         # This guardian has only a process group to guard, so its folder is never made and needs no room.
-        with self._busy, contextlib.closing(Guardian(Path("/nowhere", secrets.token_hex(8)))) as guardian:
+        with (
+            self._counted(),
+            contextlib.closing(Guardian(Path("/nowhere", secrets.token_hex(8)))) as guardian,
+        ):
             if self._stopping.is_set():
                 raise Cancelled("Interrupted.")
             group = self._start(args, cwd, guardian, log, stdin, variables)
@@ -81,10 +85,21 @@ class Commands:
             )
 
     def stop(self) -> None:
-        """Ends the command that another thread is running, and returns once it has gone."""
+        """Ends the commands that other threads are running, and returns once they have gone."""
         self._stopping.set()
-        with self._busy:
-            return
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running)
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
+        with self._changed:
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
 
     def _start(
         self,
