@@ -80,6 +80,11 @@ def git(folder, *words):
     subprocess.run(["git", "-C", folder, *flags, *words], check=True, stdout=subprocess.DEVNULL)
 
 
+def commit_all(folder, subject):
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--allow-empty", "-m", subject)
+
+
 def heed_signals():
     """A shell's background jobs and nohup ignore these, and that would be inherited."""
     for number in (signal.SIGINT, signal.SIGHUP):

@@ -102,7 +102,13 @@ def _load(nightly: Nightly, flags: options.Flags) -> tuple[Settings, "NightWork"
     own = {"tree": flags["file"].parent, "priority": flags["priority"] or "nightly", "keep_going": True}
     settings = options.settings_from(flags | own)
     written = [Path(nightly.archive), settings.home, Path(settings.store_place)]
-    return settings, load_work(nightly, flags["only"], written, is_dry_run=flags["dry_run"])
+    work = load_work(nightly, flags["only"], written, is_dry_run=flags["dry_run"])
+    if flags["simulate"] and (wrapped := [tree.label for tree in work.trees if tree.command]):
+        raise InputError(
+            f"{flags['file']}: --simulate cannot run the command of {wrapped[0]}, which would keep and "
+            "package simulated kernels. Name the other trees with --only."
+        )
+    return settings, work
 
 
 def _list(settings: Settings, work: "NightWork", *, as_json: bool) -> None:

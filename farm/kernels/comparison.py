@@ -80,7 +80,14 @@ def _named_commit(checkout: Checkout, ref: str, root: Path) -> tuple[str, str]:
     return checkout.full_name(ref), commit
 
 
-def _differences(state: TreeState, checkout: Checkout, since: str) -> list[ChangedPath]:
+def uncommitted_edits(state: TreeState) -> ChangedFiles:
+    """Of the files that git does not track, only sources count."""
+    checkout = Checkout(state.tree.root)
+    found = _differences_in_git(state, checkout, "HEAD")
+    return _as_changes([one for one in found if one.is_tracked or may_be_read(one.path)], checkout, "HEAD")
+
+
+def _differences_in_git(state: TreeState, checkout: Checkout, since: str) -> list[ChangedPath]:
     tree = state.tree
     copies = f"{tree.build_name}/tbe/ascendc/"
     tracks_copies = any(path.startswith(copies) for path in checkout.tracked)
@@ -93,7 +100,11 @@ def _differences(state: TreeState, checkout: Checkout, since: str) -> list[Chang
         is_made = any((top / mark).is_file() for mark in MARKS_OF_MADE_FOLDERS)
         return not (is_made or state.files.is_in_dependency(f"{one.path}/"))
 
-    found = {one.path: one for one in checkout.changes_since(since) if counts(one)}
+    return list(filter(counts, checkout.changes_since(since)))
+
+
+def _differences(state: TreeState, checkout: Checkout, since: str) -> list[ChangedPath]:
+    found = {one.path: one for one in _differences_in_git(state, checkout, since)}
     # cmake takes a source even if git ignores it.
     for path in set(state.files.listing.files) - checkout.tracked - state.files.listing.linked:
         is_own = not state.files.is_in_dependency(path) and checkout.submodules.isdisjoint(

@@ -1,6 +1,5 @@
 """Turns a plan's operators into the steps that build them."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -108,14 +107,6 @@ class KernelSteps:
 
     def sources_digest(self, operator: Operator) -> str:
         return self._scanner.sources(operator.script).digest
-
-    def originals(self, operator: Operator) -> list[Path]:
-        """The files that users edit and that it reads, as far as they can be found."""
-        with contextlib.suppress(InputError):
-            copies = self._scanner.sources(operator.script).inputs.files
-            found = (self._originals.original(copy, operator.soc) for copy in copies if self._originals)
-            return list(filter(None, found))
-        return []
 
     def list_step(self, operator: Operator, compiles: Sequence[Step]) -> Step:
         def action() -> Action:

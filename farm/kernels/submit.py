@@ -127,12 +127,12 @@ def add_plan(
     return root
 
 
-def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> None:
-    """Locks the roots until the build ends."""
+def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> contextlib.ExitStack:
+    """Locks the roots until the build ends, or until what this returns is closed."""
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
-    build.at_end(
-        take_all([partial(root.folder.try_lock, holder, build.say) for root in roots], build.say).close
-    )
+    locks = take_all([partial(root.folder.try_lock, holder, build.say) for root in roots], build.say)
+    build.at_end(locks.close)
+    return locks
 
 
 def write_index(build: Build, root: OutputRoot) -> None:
@@ -208,9 +208,6 @@ class OperatorTarget(KernelTarget):
                 definition=definition_of(operator, state),
                 is_partial=self.is_partial,
             )
-
-    def originals(self) -> list[Path]:
-        return self._kernel_steps.originals(self.operator)
 
     def check_result(self, result: Result) -> str | None:
         return (

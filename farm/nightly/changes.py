@@ -1,32 +1,19 @@
 """All that a night says of how it differs from earlier ones."""
 
-import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import asdict
+from typing import Any
 
-from farm.journal import Journal
+from farm.journal import Journal, StepRecord
+from farm.nightly.blame import TreeBlame
 from farm.nightly.cell import Cell
-from farm.nightly.commits import commits_between
 from farm.nightly.manifest_diff import operators_with_other_objects
 from farm.nightly.matrix import Matrix
 from farm.nightly.standings import Key, Results, Slower, compare, earlier_results, failing_since, results_of
 from farm.publish.archive import Archive
 from farm.publish.run import Run
 from farm.publish.run_manifest import RunManifest
-from farm.system.git import COMMIT_SHOWN
-
-
-class NewCommit(NamedTuple):
-    tree: str
-    commit: str
-    author: str
-    subject: str
-    # The newly failing operators whose files it has changed.
-    touches: list[str]
-
-    def line(self) -> str:
-        blame = f", which touched {', '.join(self.touches)}" if self.touches else ""
-        return f"{self.tree} {self.commit[:COMMIT_SHOWN]} {self.subject} ({self.author}){blame}"
+from farm.system.text import listed
 
 
 class NightComparison:
@@ -38,12 +25,10 @@ class NightComparison:
         self._tonight, self._green = tonight, archive.last_green()
         self._since: str | None
         self._since, earlier = next(earlier_results(runs), (None, Results()))
-        unlisted = {
-            step.scope for step in matrix.preparations if step.state != "built" or journal.build.error
-        }
+        unlisted = {step.scope for step in matrix.first_steps if step.state != "built" or journal.build.error}
         if journal.build.error or tonight.only:
             unlisted |= {key.scope for key, _ in earlier.standings}
-        self.results = results_of(journal.steps.values(), earlier, unlisted)
+        self.results = results_of(_wanted_steps(journal, matrix.cells), earlier, unlisted)
         self.results.failing_since = sorted(
             failing_since(self.results, tonight.run, earlier_results(runs)).items()
         )
@@ -54,13 +39,20 @@ class NightComparison:
         manifests = [run.manifest for run in runs if run.manifest]
         self._toolkit_before = next((one.toolkit_summary for one in manifests if one.toolkit_summary), None)
         self._changed_operators = list(self._find_changed_operators(manifests))
-        self._unknown_commits: list[str] = []
-        commits = self._find_commits(self._green, matrix.cells) if self._green else ()
-        self._commits = sorted(commits, key=lambda commit: not commit.touches)
+        previous = next((run for run in runs if run.name == self._since), None)
+        self._commits_since = self._green or previous
+        self._trees = [TreeBlame(cells, matrix.snapshot) for cells in matrix.cells_by_tree]
+        newly_failing = {change.key for change in self._changes.found["newly_failing"]}
+        for tree in self._trees if tonight.state != "cancelled" else ():
+            tree.find(earlier, _commits_of(previous), self.results, newly_failing)
+            self.results.last_tries += tree.last_tries
+        commits = (one for tree in self._trees for one in tree.commits(_commits_of(self._commits_since)))
+        self._commits = sorted(commits, key=lambda commit: (not commit.touches, not commit.touches_later))
 
     def notes(self) -> dict[str, list[str]]:
         """Titled lists of lines."""
-        since, green, tonight = self._since, self._green.name if self._green else "", self._tonight
+        since, tonight = self._since, self._tonight
+        start = f"the last green night, {self._green.name}" if self._green else since
         toolkit = self._toolkit_change()
         changes = {
             "Toolkit changed": [f"{toolkit['before']} before, {toolkit['now']} now"] if toolkit else [],
@@ -69,16 +61,17 @@ class NightComparison:
             f"Changed objects since {since}": [
                 f"{name} ({scope})" for scope, name in self._changed_operators
             ],
-            f"Commits since the last green night, {green}": [
-                *(commit.line() for commit in self._commits),
-                *self._unknown_commits,
+            "Commits that git cannot tell": [
+                f"{tree.label}: {one}" for tree in self._trees for one in tree.doubts
             ],
+            f"Commits since {start}": [commit.line() for commit in self._commits],
         }
         if not any(changes.values()):
             changes["Changes"] = [
                 f"None since {since}." if since else "There is no earlier run to compare with."
             ]
         standing = {
+            "Uncommitted edits": [_describe_edits(tree) for tree in self._trees if tree.edits.files],
             "Still failing": [
                 f"{key.text}, since {run}" for key, run in self.results.failing_since if run != tonight.run
             ],
@@ -94,7 +87,19 @@ class NightComparison:
             "no_longer_run": [key._asdict() for key in self._no_longer_run],
             "failing": [key._asdict() | {"since": run} for key, run in self.results.failing_since],
             "last_green": self._green.name if self._green else None,
-            "commits": [commit._asdict() for commit in self._commits],
+            "commits": list(map(asdict, self._commits)),
+            "unknown_commits": [
+                {"tree": tree.label, "cause": one} for tree in self._trees for one in tree.doubts
+            ],
+            "uncommitted": [
+                {
+                    "tree": tree.label,
+                    "files": sorted(tree.edits.files),
+                    "touches": sorted(tree.touched_by_edits),
+                }
+                for tree in self._trees
+                if tree.edits.files
+            ],
             "left_out": [
                 {"scope": c.scope, "name": name} for c in self._tonight.cells for name in c.left_out
             ],
@@ -111,29 +116,20 @@ class NightComparison:
             if before := next(befores, None):
                 yield from ((cell.scope, name) for name in operators_with_other_objects(before, cell))
 
-    def _find_commits(self, green: Run, cells: Sequence[Cell]) -> Iterator[NewCommit]:
-        failing = {(change.key.scope, change.key.target) for change in self._changes.found["newly_failing"]}
-        then = {
-            cell.tree: cell.commit for cell in (green.manifest.cells if green.manifest else ()) if cell.commit
-        }
-        for label, last in {cell.tree.label: cell for cell in cells if cell.commit}.items():
-            if not (last.commit and (old := then.get(label))):
-                continue
-            folder = last.tree.folder.resolve()
-            sources = {
-                (target.operator.type, target.operator.name, cell.soc): {
-                    os.path.relpath(path, folder) for path in target.originals()
-                }
-                for cell in cells
-                for target in cell.operators
-                if cell.tree.label == label and (cell.scope, target.name) in failing
-            }
-            if (commits := commits_between(folder, old, last.commit)) is None:
-                self._unknown_commits.append(
-                    f"{label}: git cannot list them. Fetch the history back to {old}."
-                )
-            for commit in commits or ():
-                touched = {
-                    op_type for (op_type, name, _), files in sources.items() if commit.touches(files, name)
-                }
-                yield NewCommit(label, commit.id, commit.author, commit.subject, sorted(touched))
+
+def _commits_of(run: Run | None) -> dict[str, str]:
+    cells = run.manifest.cells if run and run.manifest else ()
+    return {cell.scope: cell.commit for cell in cells if cell.commit}
+
+
+def _wanted_steps(journal: Journal, cells: Sequence[Cell]) -> Iterator[StepRecord]:
+    """Under a command, what was compiled ahead in vain differs from night to night."""
+    wanted = {step.record.number for cell in cells for step in cell.steps}
+    return (step for step in journal.steps.values() if step.kind != "compile" or step.number in wanted)
+
+
+def _describe_edits(tree: TreeBlame) -> str:
+    blame = (
+        f", which can have broken {listed(sorted(tree.touched_by_edits))}" if tree.touched_by_edits else ""
+    )
+    return f"{tree.label}: {listed(sorted(tree.edits.files))}{blame}"

@@ -13,14 +13,17 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from farm.cann.socs import short_name
 from farm.cann.tree import choose_profile
 from farm.errors import InputError
-from farm.settings import LIKE_SOC, Argument, Command, Commas, Name, PerSocCommand, Seconds, for_soc
+from farm.settings import LIKE_SOC, Argument, Command, Commas, Name, PerSocCommand, Seconds
 from farm.system.files import is_same_file
 from farm.system.text_files import Location, read_toml, validate
 
+# `${toolkit}` is a shell's variable.
+TOOLKIT = re.compile(r"(?<!\$)\{toolkit\}")
+
 
 def _once(command: list[str]) -> list[str]:
-    if LIKE_SOC.search(" ".join(command)):
-        raise ValueError("only prepare runs once for each SOC, so only it can have {soc}. Name the SOCs")
+    if _has_soc(command):
+        raise ValueError("it runs once, and not for each SOC, so it cannot have {soc}. Name the SOCs")
     return command
 
 
@@ -28,6 +31,12 @@ def _fit_for_a_file(name: str) -> str:
     if not re.fullmatch(r"[^/\x00-\x1f]{1,50}", name):
         raise ValueError("it names the tree's logs, so give it 1 to 50 characters and no slash")
     return name
+
+
+def _fit_for_a_cell(toolkit: str) -> str:
+    if not re.fullmatch(r"[\w.+-]{1,60}", toolkit):
+        raise ValueError('it must be a version or an id, as in "9.1". `farm workers` lists them')
+    return toolkit
 
 
 def _listed(value: Any) -> Any:
@@ -48,10 +57,12 @@ class TreeConfig(_Table):
     socs: Annotated[list[Soc], Commas, Field(min_length=1)]
     profile: str | None = None
     toolkit: Annotated[StrictStr, Field(min_length=1)] | None = None
+    toolkits: Annotated[list[Annotated[StrictStr, AfterValidator(_fit_for_a_cell)]], Commas] = []
     ops: Annotated[list[PathText], Commas] = []
     exclude: Annotated[list[PathText], Commas] = []
     prepare: PerSocCommand | None = None
-    package: Annotated[Command, AfterValidator(_once)] | None = None
+    package: PerSocCommand | None = None
+    command: PerSocCommand | None = None
 
     @property
     def folder(self) -> Path:
@@ -61,8 +72,13 @@ class TreeConfig(_Table):
     def label(self) -> str:
         return self.name or self.folder.name
 
-    def prepare_for(self, soc: str) -> list[str]:
-        return for_soc(self.prepare or [], soc)
+    @property
+    def is_packaged_by_soc(self) -> bool:
+        return bool(self.command) or _has_soc(self.package)
+
+
+def _has_soc(command: list[str] | None) -> bool:
+    return bool(LIKE_SOC.search(" ".join(command or [])))
 
 
 class Nightly(_Table):
@@ -103,18 +119,37 @@ def _check(nightly: Nightly) -> None:
     for one, other in itertools.combinations((tree.path for tree in nightly.tree), 2):
         if one == other or is_same_file(one, other):
             raise InputError(f"{os.path.realpath(one)} has two [[tree]] tables. List all of its SOCs in one.")
-    if label := _repeated(tree.label for tree in nightly.tree):
+    labels = (t.label + end for t in nightly.tree for end in {"", *(f"@{one}" for one in t.toolkits)})
+    if label := _repeated(labels):
         raise InputError(f"two trees are called {label}. Give one of them another name.")
     if stem := _repeated(Path(path).stem for path in nightly.jobs):
         raise InputError(f"two job files are called {stem}. Rename one, since results go by that name.")
     for tree in nightly.tree:
-        choose_profile("", tree.profile)
-        if soc := _repeated(tree.socs):
-            raise InputError(f"{tree.label} lists {soc} twice. Remove one.")
+        _check_tree(tree)
         if Path(nightly.archive).resolve().is_relative_to(tree.folder.resolve() / "build"):
             raise InputError(
                 f"the archive is in the build folder of {tree.label}, which gets deleted. Move it."
             )
+
+
+def _check_tree(tree: TreeConfig) -> None:
+    choose_profile("", tree.profile)
+    if twice := _repeated(tree.socs) or _repeated(tree.toolkits):
+        raise InputError(f"{tree.label} lists {twice} twice. Remove one.")
+    if tree.toolkit and tree.toolkits:
+        raise InputError(f"{tree.label} has both toolkit and toolkits. Remove one.")
+    words = " ".join([*(tree.prepare or []), *(tree.package or []), *(tree.command or [])])
+    if TOOLKIT.search(words) and not (tree.toolkit or tree.toolkits):
+        raise InputError(f"a command of {tree.label} has {{toolkit}}, but the tree names none. Add toolkits.")
+    if not tree.command:
+        return
+    if others := [key for key in ("prepare", "package", "ops", "exclude") if getattr(tree, key)]:
+        raise InputError(
+            f"{tree.label} has both command and {others[0]}. The command is the tree's whole build, "
+            "so let it do that too. It may be a script of several lines."
+        )
+    if tree.socs[1:] and not _has_soc(tree.command):
+        raise InputError(f"the command of {tree.label} would be the same for each SOC. Write {{soc}} in it.")
 
 
 def _repeated(names: Iterable[str]) -> str | None:

@@ -10,7 +10,7 @@ from farm.coordinator.local_step import LocalStep
 from farm.errors import Exit
 from farm.journal import Journal, StepState
 from farm.kernels.steps import CompileOptions
-from farm.nightly.cell import Cell
+from farm.nightly.cell import Cell, Night
 from farm.nightly.changes import NightComparison
 from farm.nightly.config import Nightly
 from farm.nightly.matrix import Matrix
@@ -44,7 +44,7 @@ class NightlyRun:
         if build.services.simulate:
             variables["FARM_NIGHTLY_SIMULATED"] = "1"
         self._commands = Commands(nightly.command_timeout, variables)
-        self._matrix = Matrix(build, work, options, self._run, self._commands)
+        self._matrix = Matrix(Night(build, options, run, self._commands, work.rounds), work)
 
     def run(self, finish: Callable[[Journal], None]) -> Journal:
         """`finish` comes after the run is archived."""
@@ -57,8 +57,9 @@ class NightlyRun:
             self._matrix.produce(held)
 
         def archive(journal: Journal) -> None:
-            held.close()
-            self._archive_or_unmark(journal)
+            # The comparison reads the trees.
+            with held:
+                self._archive_or_unmark(journal)
             finish(journal)
 
         with contextlib.ExitStack() as held:
@@ -102,10 +103,12 @@ class NightlyRun:
             started=datetime.fromtimestamp(build.started, timezone.utc),
             finished=datetime.fromtimestamp(build.updated, timezone.utc),
             cells=[_describe(cell, journal) for cell in self._matrix.cells],
-            packages={one.tree.label: _state_of(one.step) for one in packages},
+            packages={one.round.package_scope: _state_of(one.step) for one in packages},
             # A later command may have added to an earlier one's file, or have taken it into its own.
             package_files={
-                one.tree.label: {path: d for path in one.files if (d := self._run.packaged.get(path))}
+                one.round.package_scope: {
+                    path: d for path in one.files.paths if (d := self._run.packaged.get(path))
+                }
                 for one in packages
             },
             only=list(self._work.only),
@@ -125,17 +128,17 @@ def _describe(cell: Cell, journal: Journal) -> CellManifest:
         step for step in journal.steps.values() if step.scope == cell.scope and step.kind == "compile"
     )
     return CellManifest(
-        tree=cell.tree.label,
+        tree=cell.round.label,
         soc=cell.soc,
         path=cell.tree.path,
         commit=cell.commit,
         toolkit=cell.toolkit,
         complete=cell.kernels.state == "built",
-        output=str(cell.root.path) if cell.root and cell.files else None,
-        prepare_seconds=cell.preparing.seconds,
+        output=str(cell.output) if cell.output else None,
+        prepare_seconds=cell.first_step.seconds,
         compile_seconds=round(sum(step.seconds for step in compiles if step.state != "cached"), 3),
         files=cell.files,
-        operators={target.operator.folder: target.operator.type for target in cell.operators},
+        operators=cell.operators,
         left_out=cell.left_out,
-        flags=cell.root.origin.flags if cell.root else [],
+        flags=cell.flags,
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from farm.journal import SUCCEEDED, UNSUCCESSFUL, StepRecord
+from farm.journal import SUCCEEDED, UNSUCCESSFUL, StepRecord, Text
 from farm.publish.run import Run
 from farm.system.text import duration
 
@@ -37,6 +37,24 @@ class StepResult(NamedTuple):
     seconds: float
 
 
+class Suspect(NamedTuple):
+    commit: str
+    author: Text
+    subject: Text
+    # The target was failing already.
+    came_later: bool
+
+
+class LastTry(NamedTuple):
+    """The commit at which all steps of a target last ran. An empty target stands for new ones."""
+
+    scope: str
+    target: str
+    commit: str
+    # The commits that can have made it fail. None unless it has failed by its own fault.
+    suspects: list[Suspect] | None = None
+
+
 class Results(BaseModel):
     """The last word on each kernel and job. What a night could not try keeps its earlier result."""
 
@@ -48,6 +66,8 @@ class Results(BaseModel):
     failing_since: list[tuple[Key, str]] = []
     # The jobs that this night skipped, or could not run.
     idle: list[Key] = []
+    # Releases before 0.3 did not note these.
+    last_tries: list[LastTry] = []
 
 
 class Slower(NamedTuple):

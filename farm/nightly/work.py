@@ -3,9 +3,11 @@
 import contextlib
 import os
 import shlex
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +16,34 @@ from farm.jobs.job import Job
 from farm.jobs.listing import describe_jobs, jobs_json
 from farm.jobs.load import NoMatch, load_jobs, matching, with_awaited
 from farm.nightly.config import Nightly, TreeConfig
+from farm.nightly.rounds import Round, rounds_of
 from farm.publish.locks import OUTPUT_FOLDERS
 from farm.system.text import counted
 
 
 @dataclass(frozen=True)
 class NightWork:
-    # Each has only the SOCs that are to be built, and a `package` only if that is to run.
-    trees: list[TreeConfig]
+    # Each has only the SOCs that are to be built, and a package only if that is to be made.
+    rounds: list[Round]
     # As the job files were before any tree was prepared.
     jobs: dict[Path, list[Job]]
     load: Callable[[Path], list[Job]]
     only: Sequence[str] = ()
+
+    @property
+    def trees(self) -> list[TreeConfig]:
+        """Each with only the SOCs and toolkits that are to be built."""
+        trees = []
+        for _, grouped in groupby(self.rounds, lambda one: one.tree.label):
+            rounds = list(grouped)
+            tree = rounds[0].tree
+            part = {
+                "socs": list(dict.fromkeys(soc for one in rounds for soc in one.socs)),
+                "toolkits": [name for name in tree.toolkits if any(one.toolkit == name for one in rounds)],
+                "package": tree.package if any(one.has_package for one in rounds) else None,
+            }
+            trees.append(tree.model_copy(update=part))
+        return trees
 
     @property
     def all_jobs(self) -> list[Job]:
@@ -34,7 +52,7 @@ class NightWork:
     @property
     def toolkits(self) -> set[str]:
         return set(
-            filter(None, [*(tree.toolkit for tree in self.trees), *(job.toolkit for job in self.all_jobs)])
+            filter(None, [*(one.toolkit for one in self.rounds), *(job.toolkit for job in self.all_jobs)])
         )
 
     def jobs_now(self, file: Path) -> list[Job]:
@@ -42,7 +60,7 @@ class NightWork:
         if self.only:
             names = [job.name for job in jobs]
             jobs = with_awaited(jobs, {name for pattern in self.only for name in matching(pattern, names)})
-            have = {*names, *(name for tree in self.trees for name in _steps_of(tree))}
+            have = {*names, *(name for one in self.rounds for name in one.steps)}
             if lacking := sorted({name for job in jobs for name in job.after} - have):
                 raise InputError(
                     f"{file} now waits for {lacking[0]}, which --only has left out. Run it again."
@@ -51,7 +69,11 @@ class NightWork:
 
     def stale_input_warnings(self, jobs: Sequence[Job]) -> Iterator[str]:
         """Warns of inputs that lie in an output root, and so hold the kernels of an earlier build."""
-        roots = {os.path.realpath(t.folder / name): t for t in self.trees for name in OUTPUT_FOLDERS}
+        roots = {
+            os.path.realpath(one.tree.folder / name): one.steps[0]
+            for one in reversed(self.rounds)
+            for name in OUTPUT_FOLDERS
+        }
         # Jobs with the same patterns share their inputs.
         for job in {id(job.inputs): job for job in reversed(jobs)}.values():
             folders = {
@@ -59,10 +81,9 @@ class NightWork:
             }
             above = {str(parent) for folder in folders for parent in (Path(folder), *Path(folder).parents)}
             if found := sorted(above & roots.keys()):
-                tree = roots[found[0]]
                 yield (
                     f"{job.file}: job {job.name!r} has inputs in {found[0]}, which holds an earlier build's "
-                    f'kernels. To get tonight\'s, write after = ["kernels {tree.label}:{tree.socs[0]}"].'
+                    f'kernels. To get tonight\'s, write after = ["{roots[found[0]]}"].'
                 )
 
     def as_json(self) -> dict[str, Any]:
@@ -72,26 +93,17 @@ class NightWork:
         }
 
     def as_text(self) -> str:
-        lines = []
-        for tree in self.trees:
-            limits = [f"only {', '.join(tree.ops)}"] * bool(tree.ops)
-            limits += [f"without {', '.join(tree.exclude)}"] * bool(tree.exclude)
-            limits += [f"toolkit {tree.toolkit}"] * bool(tree.toolkit)
-            for soc in tree.socs:
-                lines += [f"prepare {tree.label}:{soc}: {shlex.join(tree.prepare_for(soc))}"] * bool(
-                    tree.prepare
-                )
-                lines.append(f"kernels {tree.label}:{soc}: {'; '.join([tree.path, *limits])}")
-            lines += [f"package {tree.label}: {shlex.join(tree.package or [])}"] * bool(tree.package)
+        lines = [line for one in self.rounds for line in _describe(one)]
         lines += map(describe_jobs, self.jobs.values())
-        cells = counted(sum(len(tree.socs) for tree in self.trees), "cell")
+        cells = counted(sum(len(one.socs) for one in self.rounds), "cell")
         return "\n".join([*lines, f"{cells} and {counted(len(self.all_jobs), 'job')}. Nothing was run."])
 
 
 def load_work(
     nightly: Nightly, only: Sequence[str], leave_out: Sequence[Path], *, is_dry_run: bool
 ) -> NightWork:
-    steps = [name for tree in nightly.tree for name in _steps_of(tree)]
+    rounds = [one for tree in nightly.tree for one in rounds_of(tree)]
+    steps = [name for one in rounds for name in one.steps]
     load = partial(load_jobs, leave_out=leave_out, night_steps=steps)
     jobs: dict[Path, list[Job]] = {path: [] for path in map(Path, nightly.jobs)}
     # A prepare command may yet make the files. But a list of the jobs cannot wait for that.
@@ -99,23 +111,37 @@ def load_work(
     for path in jobs:
         with contextlib.suppress(*([NoMatch] if may_wait else [])):
             jobs[path] = load(path)
-    whole = NightWork(nightly.tree, jobs, load)
+    whole = NightWork(rounds, jobs, load)
     return _part(whole, only) if only else whole
 
 
-def _steps_of(tree: TreeConfig) -> list[str]:
-    return [f"kernels {tree.label}:{soc}" for soc in tree.socs] + [f"package {tree.label}"] * bool(
-        tree.package
-    )
+def _describe(one: Round) -> Iterator[str]:
+    tree = one.tree
+    limits = [f"only {', '.join(tree.ops)}"] * bool(tree.ops)
+    limits += [f"without {', '.join(tree.exclude)}"] * bool(tree.exclude)
+    limits += [f"toolkit {one.toolkit}"] * bool(one.toolkit)
+    for soc in one.socs:
+        if words := one.words(tree.command or tree.prepare, soc):
+            yield f"{'command' if tree.command else 'prepare'} {one.scope(soc)}: {shlex.join(words)}"
+        yield f"{one.kernels_step(soc)}: {'; '.join([tree.path, *limits])}"
+    if one.has_package and tree.package:
+        yield f"{one.package_step}: {shlex.join(one.words(tree.package, one.socs[0]))}"
 
 
 def _part(whole: NightWork, only: Sequence[str]) -> NightWork:
     """What is named, and all that it waits for."""
-    meanings = {name: [name] for tree in whole.trees for name in _steps_of(tree)}
-    meanings |= {f"{t.label}:{soc}": [f"kernels {t.label}:{soc}"] for t in whole.trees for soc in t.socs}
-    meanings |= {tree.label: _steps_of(tree) for tree in whole.trees}
+    meanings: dict[str, list[str]] = defaultdict(list)
+    for one in whole.rounds:
+        for name in one.steps:
+            meanings[name].append(name)
+        for label in (one.tree.label, one.label):
+            meanings[label] += one.steps
+            for soc in one.socs:
+                meanings[f"{label}:{soc}"] += (
+                    one.steps if one.tree.is_packaged_by_soc else [one.kernels_step(soc)]
+                )
     for job in whole.all_jobs:
-        meanings.setdefault(job.name, []).append(job.name)
+        meanings[job.name].append(job.name)
     wanted: set[str] = set()
     for pattern in only:
         if not (found := matching(pattern, meanings)):
@@ -124,11 +150,10 @@ def _part(whole: NightWork, only: Sequence[str]) -> NightWork:
         wanted.update(name for one in found for name in meanings[one])
     jobs = {file: chosen for file, jobs in whole.jobs.items() if (chosen := with_awaited(jobs, wanted))}
     wanted |= {name for chosen in jobs.values() for job in chosen for name in job.after}
-    trees = []
-    for tree in whole.trees:
-        packages = f"package {tree.label}" in wanted
-        if socs := [soc for soc in tree.socs if packages or f"kernels {tree.label}:{soc}" in wanted]:
-            trees.append(
-                tree.model_copy(update={"socs": socs, "package": tree.package if packages else None})
-            )
-    return NightWork(trees, jobs, whole.load, only)
+    rounds = []
+    for one in whole.rounds:
+        is_wanted = one.package_step in wanted
+        if socs := [soc for soc in one.socs if is_wanted or one.kernels_step(soc) in wanted]:
+            # A command makes its package whether or not anybody wants it.
+            rounds.append(replace(one, socs=socs, has_package=is_wanted or bool(one.tree.command)))
+    return NightWork(rounds, jobs, whole.load, only)

@@ -2,9 +2,11 @@
 
 import contextlib
 import errno
+import fnmatch
 import os
 import shutil
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -33,13 +35,14 @@ RUN_FILES = (
     "summary.txt",
     "trace.json",
 )
-FARMS_FILES = (
-    *RUN_FILES,
+FARMS_LOGS = (
     "logs/prepare/*.log",
+    "logs/command/*.log",
     "logs/package/*.log",
     "logs/failures/*.log",
     "logs/on_failure.log",
 )
+FARMS_FILES = (*RUN_FILES, *FARMS_LOGS)
 
 
 class Run:
@@ -50,6 +53,8 @@ class Run:
         self._own = Folder(folder)
         # The digests of the files that package commands have archived.
         self.packaged: dict[str, str] = {}
+        # The commands of different trees run side by side.
+        self._noting = threading.Lock()
 
     @cached_property
     def manifest(self) -> RunManifest | None:
@@ -67,18 +72,21 @@ class Run:
         return self.folder / "logs" / f"{name}.log"
 
     @contextlib.contextmanager
-    def command(self) -> Iterator[list[str]]:
-        """Around a command. What it has changed becomes the night's, and fills the list that this yields."""
-        before, changed = self._stamps(), list[str]()
+    def command(self, is_its: Callable[[str], bool] = lambda _: True) -> Iterator[list[str]]:
+        """Around a command. What it has changed becomes the night's, and fills the list that this yields.
+
+        `is_its` leaves out the paths that other commands write meanwhile.
+        """
+        before, changed = self._stamps(is_its), list[str]()
         try:
             with writing_to_archive(self.folder.parent):
                 yield changed
-                for path in (path for path, now in self._stamps().items() if before.get(path) != now):
+                for path in (path for path, now in self._stamps(is_its).items() if before.get(path) != now):
                     # A job may be replacing its outputs.
                     with contextlib.suppress(FileNotFoundError):
                         self._replace_link_with_copy(path)
         finally:
-            changed += (path for path, now in self._stamps().items() if before.get(path) != now)
+            changed += (path for path, now in self._stamps(is_its).items() if before.get(path) != now)
             with contextlib.suppress(OSError):
                 self._list(changed)
 
@@ -87,7 +95,8 @@ class Run:
 
     def note_packaged(self, paths: Iterable[str]) -> None:
         """A command may have added to an earlier one's file, or have taken it into its own."""
-        self.packaged = self._contents_of({*self.packaged, *paths})
+        with self._noting:
+            self.packaged = self._contents_of({*self.packaged, *paths})
 
     def check(self) -> None:
         found = self._contents_of(self.packaged)
@@ -129,8 +138,9 @@ class Run:
 
     def _list(self, paths: Iterable[str]) -> None:
         if found := self._own.digests.of_each(paths):
-            self.entry.files |= {as_text(path): digest for path, digest in found.items()}
-            self.save()
+            with self._noting:
+                self.entry.files |= {as_text(path): digest for path, digest in found.items()}
+                self.save()
 
     def _farms_files(self) -> set[str]:
         """Reports, logs and the outputs of jobs, which a killed night has had no time to list."""
@@ -172,8 +182,11 @@ class Run:
             staging.new.mkdir(parents=True)
             os.replace(shutil.copy2(file, staging.new / "copy"), file)
 
-    def _stamps(self) -> dict[str, Stamp]:
-        return {path: stamp(self.folder / path, follow=False) for path in self._files()}
+    def _stamps(self, is_wanted: Callable[[str], bool]) -> dict[str, Stamp]:
+        files = self._files()
+        # Another command's log may still grow.
+        logs = {path for glob in FARMS_LOGS for path in fnmatch.filter(files, glob)}
+        return {p: stamp(self.folder / p, follow=False) for p in files if p not in logs and is_wanted(p)}
 
     def _files(self) -> list[str]:
         tops = set(os.listdir(self.folder) if self.folder.is_dir() else ())

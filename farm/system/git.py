@@ -12,6 +12,7 @@ from farm.errors import InputError
 GIT_SECONDS = 60
 # The digits of a commit's id that reports show.
 COMMIT_SHOWN = 12
+DIRTY = "-dirty"
 # A hook or a CI system may leave these set. They would lead git to other files, or make it overlook some.
 _MISLEADING = (
     "GIT_DIR",
@@ -23,9 +24,10 @@ _MISLEADING = (
 )
 _THOROUGH = ("core.fsmonitor=", "core.trustctime=true", "core.checkStat=default", "core.untrackedCache=false")
 Change = Literal["changed", "added", "deleted"]
-_CHANGES: dict[str, Change] = {"A": "added", "D": "deleted"}
+CHANGES: dict[str, Change] = {"A": "added", "D": "deleted"}
+SUBMODULE_MODE = "160000"
 # How a line of `git diff --raw` starts.
-_SUBMODULE, _LINK = ":160000", ":120000"
+_SUBMODULE, _LINK = f":{SUBMODULE_MODE}", ":120000"
 
 
 class ChangedPath(NamedTuple):
@@ -62,6 +64,11 @@ def git_line(folder: Path, *args: str) -> str | None:
         return os.fsdecode(git(folder, *args)).strip()
     except InputError:
         return None
+
+
+def commit_of(folder: Path) -> str | None:
+    """The checkout's commit, with DIRTY after it if tracked files were edited."""
+    return git_line(folder, "describe", "--always", f"--dirty={DIRTY}", "--abbrev=64", "--exclude=*")
 
 
 def short_ref(name: str) -> str:
@@ -104,7 +111,7 @@ class Checkout:
 
     @cached_property
     def submodules(self) -> set[str]:
-        return {path for path, (_, mode, _) in self._index.items() if f":{mode}" == _SUBMODULE}
+        return {path for path, (_, mode, _) in self._index.items() if mode == SUBMODULE_MODE}
 
     def branch_point(self, commit: str) -> str:
         """A shallow clone may have no common ancestor. The commit itself then gives more changes."""
@@ -118,7 +125,7 @@ class Checkout:
             for path in self._words("ls-files", "-z", "--others", "--exclude-standard")
         ]
         for facts, path in zip(words[::2], words[1::2], strict=True):
-            one = self._changed_path(path, _CHANGES.get(facts[-1], "changed"), is_tracked=True)
+            one = self._changed_path(path, CHANGES.get(facts[-1], "changed"), is_tracked=True)
             # A deleted link may have led to a folder, if its name is like one.
             was_folder = facts.startswith(_SUBMODULE) or (facts.startswith(_LINK) and not Path(path).suffix)
             found.append(one._replace(is_folder=one.is_folder or was_folder))

@@ -7,7 +7,7 @@ import os
 import queue
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -63,8 +63,8 @@ class _Listing:
 
 
 class CompileAhead:
-    def __init__(self, requests: KernelRequests) -> None:
-        self._requests = requests
+    def __init__(self, requests: KernelRequests, on_crash: Callable[[Exception], object]) -> None:
+        self._requests, self._on_crash = requests, on_crash
         self._calls: queue.SimpleQueue[tuple[Request, KernelSteps]] = queue.SimpleQueue()
         self._listings: dict[Path, _Listing] = {}
         threading.Thread(target=self._run, name="ahead", daemon=True).start()
@@ -73,9 +73,15 @@ class CompileAhead:
         self._calls.put((request, scan))
 
     def _run(self) -> None:
+        try:
+            self._guess()
+        except Exception as error:
+            self._on_crash(error)
+
+    def _guess(self) -> None:
         retrying = CpuThrottle(RETRYING_SHARE, RETRY_SECONDS)
         with suppress(BuildOver):
-            while True:
+            while not self._requests.is_closed:
                 with suppress(queue.Empty, FarmError, OSError):
                     self._learn(*self._calls.get(timeout=retrying.seconds_until_due))
                 if retrying.is_due:

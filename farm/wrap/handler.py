@@ -1,6 +1,7 @@
 """Answers a call of the compiler: from the farm if it can be, else by passing it to the real one."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from farm.cann.compiler.log import NO_GIVEN_KEY
@@ -15,19 +16,14 @@ from farm.report.summary import failure_text
 from farm.store.reader import MissingBlob
 from farm.system.crashes import as_farm_error
 from farm.system.logging import redact
-from farm.toolkits import NO_COMPILER
 from farm.wrap.compile_ahead import CompileAhead
 from farm.wrap.counts import CallCounts
 from farm.wrap.delivery import OutputWriter
-from farm.wrap.requests import NOT_ASKED_FOR, KernelRequests, Request
+from farm.wrap.requests import NOT_ASKED_FOR, KernelRequests, Request, has_ended
 from farm.wrap.server import Call, Reply
-from farm.wrap.toolkit import WrapToolkit, with_callers_toolkit
-from farm.wrap.verdict import Loss, MissingKernels
+from farm.wrap.toolkit import WrapToolkit
+from farm.wrap.verdict import BUILT_LATER, Loss, MissingKernels
 
-NO_TOOLKIT = (
-    "No CANN toolkit is on the PATH of farm wrap or of this call. Source the toolkit's set_env.sh, or name "
-    "it with FARM_TOOLKIT_ENV."
-)
 # The build's last deliveries and its journal come between its end and its verdict.
 CONCLUSION_SECONDS = 30
 # A kernel counts as missing from the start of its call, which may be killed or outlast the command.
@@ -35,16 +31,24 @@ UNFINISHED_CALL = Loss("Its call did not finish.")
 
 
 class CallHandler:
-    def __init__(self, build: Build, options: CompileOptions, folder: Path) -> None:
-        """`folder` is private, and lasts as long as the build."""
+    def __init__(
+        self,
+        build: Build,
+        options: CompileOptions,
+        choose_toolkit: Callable[[Call, str], WrapToolkit],
+        scope: str = "",
+    ) -> None:
+        """`choose_toolkit` gets a call and its SOC. Kernels have the `scope`, or else that SOC."""
         self.calls = CallCounts()
         self.missing = MissingKernels()
         self.crash: Crash | None = None
         self.concluded = threading.Event()
-        self._build, self._folder = build, folder
-        self._requests, self._writer = KernelRequests(build, options), OutputWriter(build.services.store)
-        self._ahead = CompileAhead(self._requests)
-        self._toolkit: WrapToolkit | FarmError | None = None
+        # By output folder and name: the step that has served the last call for each kernel.
+        self.last_steps: dict[tuple[Path, str], Step] = {}
+        self._build, self._choose_toolkit = build, choose_toolkit
+        self._requests = KernelRequests(build, options, scope)
+        self._writer = OutputWriter(build.services.store)
+        self._ahead = CompileAhead(self._requests, self.note_error)
         # Scans are all computation, so they gain nothing from running side by side.
         self._scanning = threading.Lock()
 
@@ -73,6 +77,18 @@ class CallHandler:
             self.crash = reason
         return reason
 
+    def close(self) -> None:
+        """For a build that goes on after the command. It drops the steps that are not wanted."""
+        with self._scanning:
+            steps, wanted = self._requests.close(), set(self.last_steps.values())
+        self.concluded.set()
+        unwanted = {
+            step: BUILT_LATER if step.urgent else NOT_ASKED_FOR for step in steps if step not in wanted
+        }
+        # Those of a call that was killed.
+        abandoned = {step: "its call did not finish" for step in wanted if not has_ended(step)}
+        self._build.drop(unwanted | abandoned)
+
     def _pass_on(self, call: Call, wanted: Wanted | None, why: str) -> Reply:
         if not call.real_compiler:
             raise FarmError(f"{why} Only the real {call.program} can take this call, and none is on PATH.")
@@ -83,6 +99,8 @@ class CallHandler:
             self.missing.note(wanted, None if is_accepted else loss)
 
         self.calls.passed_on.append(why)
+        for kernel in [(wanted.output, name) for name in wanted.names] if wanted else ():
+            self.last_steps.pop(kernel, None)
         self.missing.note(wanted, UNFINISHED_CALL)
         return Reply(None, when_ended=note_end)
 
@@ -108,7 +126,7 @@ class CallHandler:
             if excuse == NOT_ASKED_FOR:
                 # A guess failed just as the call came.
                 return self._build_kernels(call, invocation)
-            if not self._build.over.is_set():
+            if not self._requests.is_closed:
                 raise NotUnderstood(excuse)
         try:
             log = "".join(self._writer.deliver(invocation, step) for step in steps)
@@ -131,7 +149,7 @@ class CallHandler:
 
     def _place(self, call: Call, invocation: Invocation) -> list[Step]:
         with self._scanning:
-            if self._build.over.is_set():
+            if self._requests.is_closed:
                 raise BuildOver
             request = self._admit(call, invocation)
             scan = self._requests.fresh_scan(request)
@@ -140,6 +158,7 @@ class CallHandler:
             except InputError as error:
                 # The sources cannot travel, or are incomplete: the compiler copes, or says why not.
                 raise NotUnderstood(str(error)) from None
+            self.last_steps.update({(invocation.output, step.name): step for step in steps})
         self._ahead.follow(request, scan)
         return steps
 
@@ -150,22 +169,8 @@ class CallHandler:
                 raise NotUnderstood(f"The local worker started without the SOC {soc}. Add it to FARM_SOCS.")
             services.socs.append(soc)
         toolkit = self._choose_toolkit(call, soc)
-        tree = tree_of_script(invocation.script, services.settings.profile)
+        tree = tree_of_script(invocation.script, toolkit.settings.profile)
         return Request(call.program, invocation, toolkit.admit(call, tree), tree, toolkit.choice)
-
-    def _choose_toolkit(self, call: Call, soc: str) -> WrapToolkit:
-        """The build's toolkit, which the first call chooses. If it finds none, the others do not search."""
-        if self._toolkit is None:
-            services = self._build.services
-            services.settings = with_callers_toolkit(services.settings, call, self._folder / "set_env.sh")
-            try:
-                self._toolkit = WrapToolkit(services, soc, self._build.say)
-                self._build.describe(toolkits=[self._toolkit.choice.id])
-            except FarmError as error:
-                self._toolkit = FarmError(NO_TOOLKIT) if str(error) == NO_COMPILER else error
-        if isinstance(self._toolkit, FarmError):
-            raise FarmError(str(self._toolkit))
-        return self._toolkit
 
     def _reason_build_ended(self) -> FarmError:
         self.concluded.wait(CONCLUSION_SECONDS)

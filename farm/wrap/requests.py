@@ -36,13 +36,24 @@ class Request(NamedTuple):
 class KernelRequests:
     """A step is found by its action, so a guess serves only a caller that wants the very same."""
 
-    def __init__(self, build: Build, options: CompileOptions) -> None:
-        self._build, self._options = build, options
+    def __init__(self, build: Build, options: CompileOptions, scope: str) -> None:
+        self._build, self._options, self._scope = build, options, scope
         build.snapshot.trusts_stamps = True
         self._steps: dict[str, Step] = {}
-        self._lock = threading.Lock()
+        self._ever_placed: list[Step] = []
+        self._is_closed, self._lock = False, threading.Lock()
         # These only word logs, and finding them takes a walk over the whole tree.
         self._originals = cache(Originals)
+
+    @property
+    def is_closed(self) -> bool:
+        return self._is_closed or self._build.over.is_set()
+
+    def close(self) -> list[Step]:
+        """No further step is placed. Returns all that were."""
+        with self._lock:
+            self._is_closed = True
+            return self._ever_placed
 
     def fresh_scan(self, request: Request) -> KernelSteps:
         """A long command can change anything, so a header that now hides another is noticed too."""
@@ -59,6 +70,8 @@ class KernelRequests:
         """A caller gets a new attempt at whatever has failed before. A guess does not."""
         drafts = {step.action().key: step for step in scan.compiles(invocation.script, kernels)}
         with self._lock:
+            if self.is_closed:
+                raise BuildOver
             # In a shard, a kernel that a caller waits for could not go ahead of the others.
             new = {
                 key: replace(step, shard=None)
@@ -71,7 +84,10 @@ class KernelRequests:
                 self._build.hurry(steps)
             if new:
                 paths = scan.user_paths(invocation.script)
-                self._build.add(_CallTarget(invocation.op_type, invocation.soc, list(new.values()), paths))
+                target = _CallTarget(invocation.op_type, invocation.soc, list(new.values()), paths)
+                target.scope = self._scope or invocation.soc
+                self._ever_placed += target.steps
+                self._build.add(target)
         return steps
 
     def forget(self, steps: Sequence[Step]) -> None:
@@ -92,9 +108,13 @@ class KernelRequests:
         return True
 
 
-def has_failed(step: Step) -> bool:
+def has_ended(step: Step) -> bool:
     # A step has no record until the build's own thread has taken it.
-    return hasattr(step, "record") and step.record.state not in UNFINISHED and step.result is None
+    return hasattr(step, "record") and step.record.state not in UNFINISHED
+
+
+def has_failed(step: Step) -> bool:
+    return has_ended(step) and step.result is None
 
 
 class _CallTarget(KernelTarget):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from farm.system.call_server import CallServer, Connection
 
+LAST_REPLY_SECONDS = 2
+
 
 @dataclass(frozen=True)
 class Call:

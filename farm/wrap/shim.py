@@ -4,11 +4,11 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from farm.cann.compiler.environment import WRAP_MARK
 from farm.cann.compiler.toolkit import COMPILERS
-from farm.system.environment import users_environment
 from farm.system.removal import remove_tree
 from farm.system.temporary import new_folder
 
@@ -24,15 +24,18 @@ trap _farm_wrap_first RETURN
 
 
 class Shim:
-    def __init__(self) -> None:
+    def __init__(self, env: Mapping[str, str]) -> None:
+        """`env` is what the command would get without farm."""
         self.folder = new_folder("farm-wrap-", for_socket=True, for_programs=True)
         self.socket = self.folder / "socket"
         programs, startup = self.folder / "bin", self.folder / "bash_env"
-        former = os.environ.get("BASH_ENV", "")
+        former = env.get("BASH_ENV", "")
         forwarder = [sys.executable, "-IS", str(Path(__file__).with_name("forwarder.py"))]
         programs.mkdir()
         # A project may choose asc_opc because it finds one.
-        names = ["opc"] if shutil.which("opc") and not shutil.which("asc_opc") else COMPILERS
+        path = env.get("PATH", os.defpath)
+        has_only_opc = shutil.which("opc", path=path) and not shutil.which("asc_opc", path=path)
+        names = ["opc"] if has_only_opc else COMPILERS
         for name in names:
             launch = shlex.join([*forwarder, str(self.folder), former, name])
             (programs / name).write_bytes(os.fsencode(f'#!/bin/sh\nexec {launch} "$@"\n'))
@@ -41,10 +44,9 @@ class Shim:
         # Bash expands BASH_ENV as if it stood in double quotes.
         expanded = '"' + former.replace('"', '\\"') + '"'
         startup.write_bytes(os.fsencode(_BASH_ENV.format(former=expanded, bin=programs) + functions))
-        path = f"{programs}:{os.environ.get('PATH', os.defpath)}"
         self.env = {
-            **users_environment(),
-            "PATH": path,
+            **env,
+            "PATH": f"{programs}:{path}",
             "BASH_ENV": str(startup),
             WRAP_MARK: str(self.folder),
         }

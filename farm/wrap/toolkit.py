@@ -4,19 +4,21 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from farm.cann.compiler.environment import ALLOWED, FINGERPRINTED
-from farm.cann.compiler.toolkit import COMPILERS, Toolkit
+from farm.cann.compiler.toolkit import COMPILERS, Toolkit, named_by
 from farm.cann.inputs.caller import Caller, is_on_every_host
 from farm.cann.inputs.tiling_library import is_projects_opp
 from farm.cann.plan.invocation import NotUnderstood
 from farm.cann.tree import Tree
-from farm.kernels.toolkit_choice import choose_toolkit
-from farm.services import Services
+from farm.coordinator.build import Build
+from farm.errors import FarmError, InputError
+from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.settings import Settings
-from farm.toolkits import local_toolkit
+from farm.system.files import is_same_file
+from farm.toolkits import NO_COMPILER, local_toolkit
 from farm.wrap.server import Call
 
 # These make the compiler read or do what no sandbox provides for.
@@ -24,9 +26,13 @@ _UNSUPPORTED_VARIABLES = ("SKT_ENABLE", "TILE_FWK_OP_IMPL_PATH")
 _OPTION = re.compile(r"(?m)^(?!\s*set\s).*(?<![\w.{:-])-[\w-]")
 _NAMED_COMPILER = re.compile(r"/[^\s\"']*/(?:bisheng|ccec)\b")
 MAX_WRAPPER_BYTES = 1 << 16
+NO_TOOLKIT = (
+    "No CANN toolkit is on the PATH of farm wrap or of this call. Source the toolkit's set_env.sh, or name "
+    "it with FARM_TOOLKIT_ENV."
+)
 
 
-def with_callers_toolkit(settings: Settings, call: Call, script: Path) -> Settings:
+def _with_callers_toolkit(settings: Settings, call: Call, script: Path) -> Settings:
     """If farm has no toolkit, it takes the one that the command has sourced, through this new script."""
     has_one = settings.toolkit or settings.toolkit_env or any(map(shutil.which, COMPILERS))
     if has_one or not call.real_compiler:
@@ -36,24 +42,58 @@ def with_callers_toolkit(settings: Settings, call: Call, script: Path) -> Settin
 
 
 class WrapToolkit:
-    def __init__(self, services: Services, soc: str, say: Callable[[str], None]) -> None:
-        self._settings = services.settings
-        self._env, self._own = local_toolkit(self._settings, simulate=False)
-        self.choice = choose_toolkit(services, [soc], say)
+    def __init__(self, settings: Settings, choice: ToolkitChoice) -> None:
+        self.settings, self.choice = settings, choice
+        self._env, self._own = local_toolkit(settings, simulate=False)
 
     def admit(self, call: Call, tree: Tree | None) -> Caller:
         """Raises NotUnderstood if the farm would not build what the caller's own compiler does."""
         caller = Caller(call.cwd, call.variables, self._env)
         for name in filter(call.variables.get, _UNSUPPORTED_VARIABLES):
             raise NotUnderstood(f"The caller sets {name}, which workers do not support. Unset it.")
-        for name in (*FINGERPRINTED, *self._settings.pass_env):
+        for name in (*FINGERPRINTED, *self.settings.pass_env):
             # A toolkit's script may set it for the compiler alone.
             if call.variables.get(name) not in (self._env.get(name), os.environ.get(name)):
                 raise NotUnderstood(f"The caller's {name} is not that of farm wrap. Set it before farm wrap.")
         # --toolkit asks for a release that this host need not have.
-        if self._own and call.real_compiler and not self._settings.toolkit:
+        if self._own and call.real_compiler and not self.settings.toolkit:
             _check_toolkit(call, caller, self._own, tree)
         return caller
+
+    def check_named(self, call: Call) -> "WrapToolkit":
+        """Refuses a caller that has sourced another toolkit, although this host has the named one."""
+        own = self._own
+        if own and call.real_compiler and self.settings.toolkit and named_by(self.settings.toolkit, [own.id]):
+            ours = own.compilers.get(call.program)
+            if not (ours and is_same_file(call.real_compiler, ours)):
+                raise InputError(
+                    f"The command uses {call.real_compiler}, which is not toolkit {self.settings.toolkit}. "
+                    "Let it source $FARM_TOOLKIT_ENV, or no toolkit at all."
+                )
+        return self
+
+
+class FirstCallersToolkit:
+    """The toolkit of `farm wrap`, which the first call chooses. If it finds none, no other searches."""
+
+    def __init__(self, build: Build, folder: Path) -> None:
+        """`folder` is private, and lasts as long as the build."""
+        self._build, self._script = build, folder / "set_env.sh"
+        self._toolkit: WrapToolkit | FarmError | None = None
+
+    def choose(self, call: Call, soc: str) -> WrapToolkit:
+        if self._toolkit is None:
+            services = self._build.services
+            services.settings = _with_callers_toolkit(services.settings, call, self._script)
+            try:
+                choice = choose_toolkit(services, [soc], self._build.say)
+                self._toolkit = WrapToolkit(services.settings, choice)
+                self._build.describe(toolkits=[choice.id])
+            except FarmError as error:
+                self._toolkit = FarmError(NO_TOOLKIT) if str(error) == NO_COMPILER else error
+        if isinstance(self._toolkit, FarmError):
+            raise FarmError(str(self._toolkit))
+        return self._toolkit
 
 
 def _check_toolkit(call: Call, caller: Caller, own: Toolkit, tree: Tree | None) -> None:

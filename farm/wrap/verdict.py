@@ -1,6 +1,7 @@
 """Decides how a wrapped command has ended, from its status and the kernels that its output lacks."""
 
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,10 +44,17 @@ class MissingKernels:
             return dict(self._losses)
 
 
+def describe_losses(losses: Mapping[tuple[Path, str], Loss]) -> str:
+    return (
+        f"The command exited with 0, but its output lacks {counted(len(losses), 'kernel')}: "
+        f"{listed(list(dict.fromkeys(name for _, name in losses)))}. {next(iter(losses.values())).reason}"
+    )
+
+
 def conclude(journal: Journal, status: int, missing: MissingKernels, *, is_interrupted: bool) -> None:
     """Gives the journal the state, the error and the exit code that `farm wrap` ends with."""
     losses, build = missing.now(), journal.build
-    names = dict.fromkeys(name for _, name in losses)
+    names = {name for _, name in losses}
     for step in journal.failures:
         if step.name not in names:
             step.state, step.message = "not_run", BUILT_LATER
@@ -55,10 +63,7 @@ def conclude(journal: Journal, status: int, missing: MissingKernels, *, is_inter
     if status:
         errors.append(f"The command exited with {status}.")
     elif losses:
-        errors.append(
-            f"The command exited with 0, but its output lacks {counted(len(losses), 'kernel')}: "
-            f"{listed(list(names))}. {next(iter(losses.values())).reason}"
-        )
+        errors.append(describe_losses(losses))
     if isinstance(journal.error, Crash):
         code, status = Exit.FARM, 0
     else:

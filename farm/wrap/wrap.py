@@ -13,15 +13,15 @@ from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
 from farm.services import Services
 from farm.system.crashes import on_thread_crash
+from farm.system.environment import users_environment
 from farm.system.text import printable
 from farm.system.threads import briefly
 from farm.wrap.child import Child
 from farm.wrap.handler import CallHandler
-from farm.wrap.server import serve_forwarders
+from farm.wrap.server import LAST_REPLY_SECONDS, serve_forwarders
 from farm.wrap.shim import Shim
+from farm.wrap.toolkit import FirstCallersToolkit
 from farm.wrap.verdict import conclude
-
-LAST_REPLY_SECONDS = 2
 
 
 def wrap(
@@ -30,9 +30,9 @@ def wrap(
     """Runs the command. `report` gets the journal once that has the exit code of `farm wrap`."""
     build = Build(services, "wrap", printable(shlex.join(words)), [_Messages()])
     with ExitStack() as stack:
-        shim = Shim()
+        shim = Shim(users_environment())
         stack.callback(shim.close)
-        handler = CallHandler(build, options, shim.folder)
+        handler = CallHandler(build, options, FirstCallersToolkit(build, shim.folder).choose)
         on_thread_crash(handler.note_error)
         stack.callback(serve_forwarders(shim.socket, handler.answer).close, LAST_REPLY_SECONDS)
         child = Child(words, shim.env)

@@ -1,4 +1,4 @@
-"""The build of a made-up project: `build.py FAMILY`, in its folder. The kernels end up in `kernels/`.
+"""The build of a made-up project: `build.py FAMILY [SOC]`, in its folder. The kernels end up in `kernels/`.
 
 `project.json` has the number of each operator's kernels, the flags to add to each call, and make's `-j`.
 """
@@ -11,11 +11,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+from farm.cann.socs import CHIPS
 from farm.simulator.tree_files import binary_json, entry
 
 ROOT = Path.cwd()
 LIBRARY = "op_impl/ai_core/tbe/op_tiling/liboptiling.so"
-STORE = "op_impl/ai_core/tbe/config/ascend910b/aic-ascend910b-ops-info.json"
+SOC = sys.argv[2] if __name__ == "__main__" and sys.argv[2:] else "ascend910b"
+STORE = f"op_impl/ai_core/tbe/config/{SOC}/aic-{SOC}-ops-info.json"
 DTYPES = ("float16", "float32", "int8", "int32")
 SCRIPT = """\
 import os
@@ -33,7 +35,7 @@ def {op}():
 LAUNCHER = """\
 #!/bin/bash
 case $1 in --kernel-src=*) export BUILD_KERNEL_SRC=${{1#*=}}; shift;; esac
-said=$({compiler} $1   --main_func={op} --input_param={param} --soc_version=Ascend910B1 --output=$2 {flags})
+said=$({compiler} $1   --main_func={op} --input_param={param} --soc_version={chip} --output=$2 {flags})
 status=$?
 echo "$said"
 [ $status = 1 ] && [[ $said = *"None of the given tiling keys"* ]] && exit 0
@@ -57,7 +59,9 @@ class Build:
             kernel = f"{op.title()}_{dtype}"
             param = write(folder / f"{kernel}_param.json", binary_json(op.title(), [entry(kernel, dtype)]))
             flags = f'--impl_mode="{mode}" --simplified_key_mode=0 --op_mode=dynamic {self.settings["flags"]}'
-            text = LAUNCHER.format(compiler=compiler, op=op, param=param, flags=flags, kernel=kernel)
+            text = LAUNCHER.format(
+                compiler=compiler, op=op, param=param, flags=flags, kernel=kernel, chip=CHIPS[SOC]
+            )
             yield write(folder / f"{op.title()}-{op}-{number}.sh", text)
 
     def vendor(self, folder, library):
@@ -79,7 +83,7 @@ class Build:
         """Each operator's sources are copied just before its first kernel."""
         build = ROOT / "csrc/build"
         shutil.rmtree(build, ignore_errors=True)
-        gen, src, out = (build / "binary/ascend910b" / name for name in ("gen", "src", "bin"))
+        gen, src, out = (build / "binary" / SOC / name for name in ("gen", "src", "bin"))
         self.vendor(build / "custom", build / "libcust_opmaster_rt2.0.so")
         write(build / "libcust_opapi.so", f"still being linked by {os.getpid()}")
         os.environ["LD_LIBRARY_PATH"], os.environ["TILINGKEY_PAR_COMPILE"] = str(build), "1"

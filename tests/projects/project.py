@@ -13,13 +13,13 @@ from tests.trees import contents
 FAMILIES = ("staged", "template", "flat")
 # It sources the toolkit in a function, and puts a wrapper of its own before bisheng.
 BUILD_SH = """\
-set_env() {{ source {toolkit}/set_env.sh; export BISHENG_REAL_PATH=$(which bisheng); }}
+set_env() {{ source ${{FARM_TOOLKIT_ENV:-{toolkit}/set_env.sh}}; export BISHENG_REAL_PATH=$(which bisheng); }}
 set_env
 mkdir -p wrappers
 printf '#!/bin/bash\\nexec env %s "$@"\\n' $BISHENG_REAL_PATH > wrappers/bisheng
 chmod +x wrappers/bisheng
 export PATH=$PWD/wrappers:$PATH
-{python} {build} {family}
+{python} {build} {family} "$@"
 """
 
 
@@ -58,8 +58,11 @@ class Project:
         (self._site.folder / folder).parent.mkdir(parents=True, exist_ok=True)
         self.folder = Path(shutil.move(self.folder, self._site.folder / folder))
 
-    def start(self, *prefix, **env):
+    def save(self):
         write(self.folder / "project.json", json.dumps(self.settings))
+
+    def start(self, *prefix, **env):
+        self.save()
         return self._site.spawn([*prefix, "bash", "build.sh"], cwd=self.folder, **env)
 
     def wrap(self, *flags, code=0, **env):

@@ -9,7 +9,7 @@ what all share, and what farm does not know  all
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -53,35 +53,57 @@ def describe_change(path: str, how: Change) -> str:
     return f"{path} {_WORDS[how]}"
 
 
-def affected(state: TreeState, changes: ChangedFiles, soc: str) -> Affected:
-    found = Affected(next(_reasons_for_all(state, changes), ""), {}, {})
-    if found.everything or not changes.files:
-        return found
-    now, changed = state.effects, changes.files
-    earlier = EarlierFiles(state.files, {path: partial(changes.earlier, path) for path in changed})
-    before = Effects(earlier, state.saved_record.compiled if state.saved_record else {})
-    owners = {before.units.owner(path): path for path in changed if role_of(path) is Role.KERNEL}
-    for unit in sorted(one for one in now.units.all if not is_shared(one)):
-        inputs = before.inputs_of(unit, soc) | now.inputs_of(unit, soc)
+class UnitInputs:
+    """What an operator's kernels depend on, before some changes or after them."""
+
+    def __init__(self, before: Effects, now: Effects, unit: str, soc: str) -> None:
+        self._before, self._now, self._unit = before, now, unit
+        self._inputs = before.inputs_of(unit, soc) | now.inputs_of(unit, soc)
+        self._kernel_sources = before.reads.of("kernels", unit) | now.reads.of("kernels", unit)
+
+    def why_certainly(self, changed: Mapping[str, Change]) -> str:
+        inputs, unit = self._inputs, self._unit
         if path := min(inputs.keys() & changed.keys(), key=lambda one: (inputs[one], one), default=None):
-            found.certainly[unit] = describe_change(path, changed[path]) + inputs[path]
-        elif OPTIONS_FILE in changed and now.options.of(unit) != before.options.of(unit):
-            found.certainly[unit] = describe_change(OPTIONS_FILE, changed[OPTIONS_FILE])
-        read = before.reads.of("kernels", unit) | now.reads.of("kernels", unit)
-        if path := min(read & changed.keys(), default=owners.get(unit)):
+            return describe_change(path, changed[path]) + inputs[path]
+        if OPTIONS_FILE in changed and self._now.options.of(unit) != self._before.options.of(unit):
+            return describe_change(OPTIONS_FILE, changed[OPTIONS_FILE])
+        return ""
+
+    def changed_kernel_source(self, changed: Mapping[str, Change]) -> str | None:
+        return min(self._kernel_sources & changed.keys(), default=None)
+
+
+def effects_before(state: TreeState, earlier: Mapping[str, Callable[[], bytes]]) -> Effects:
+    """`earlier` gives the text that some files had then."""
+    compiled = state.saved_record.compiled if state.saved_record else {}
+    return Effects(EarlierFiles(state.files, earlier), compiled)
+
+
+def affected(state: TreeState, changes: ChangedFiles, soc: str) -> Affected:
+    found = Affected(reason_for_all(state, changes), {}, {})
+    if found.everything or not (changed := changes.files):
+        return found
+    before = effects_before(state, {path: partial(changes.earlier, path) for path in changed})
+    owners = {before.units.owner(path): path for path in changed if role_of(path) is Role.KERNEL}
+    for unit in sorted(one for one in state.units.all if not is_shared(one)):
+        inputs = UnitInputs(before, state.effects, unit, soc)
+        if why := inputs.why_certainly(changed):
+            found.certainly[unit] = why
+        if path := inputs.changed_kernel_source(changed) or owners.get(unit):
             found.possibly[unit] = describe_change(path, changed[path])
     return found
 
 
 def may_select_any(state: TreeState, changes: ChangedFiles) -> bool:
     sources = (path for path in changes.files if not is_unused(state.files.tree, path))
-    return any(map(may_be_read, sources)) or any(_reasons_for_all(state, changes))
+    return any(map(may_be_read, sources)) or bool(reason_for_all(state, changes))
 
 
-def _reasons_for_all(state: TreeState, changes: ChangedFiles) -> Iterator[str]:
+def reason_for_all(state: TreeState, changes: ChangedFiles) -> str:
     for path, how in changes.files.items():
         if why := _why_all(state, path, how, is_folder=path in changes.folders):
-            yield f"{describe_change(path, how)}, and {why}"
+            return f"{describe_change(path, how)}, and {why}"
+    return ""
 
 
 def _why_all(state: TreeState, path: str, how: Change, *, is_folder: bool) -> str | None:

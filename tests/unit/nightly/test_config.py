@@ -4,6 +4,7 @@ import pytest
 
 from farm.errors import InputError
 from farm.nightly.config import load_nightly
+from farm.nightly.rounds import rounds_of
 
 CONFIGS = Path(__file__).parents[3] / "configs"
 TREE = '[[tree]]\npath = "ops"\nsocs = ["ascend950"]\n'
@@ -21,12 +22,18 @@ def test_the_example_loads_with_paths_relative_to_it():
         ("ops-math", CONFIGS),
         ("nn", CONFIGS),
     ]
-    assert "--soc=ascend950" in nightly.tree[0].prepare_for("ascend950")[-1]
+    assert "--soc=ascend950" in rounds_of(nightly.tree[0])[0].words(nightly.tree[0].prepare, "ascend950")
 
 
 def test_only_the_soc_is_substituted_and_arguments_stay_whole(tmp_path):
     (tree,) = load(tmp_path, TREE + 'prepare = ["a b", "--soc={soc} x", "${soc}", "{print}", 8]').tree
-    assert tree.prepare_for("ascend950") == ["a b", "--soc=ascend950 x", "${soc}", "{print}", "8"]
+    assert rounds_of(tree)[0].words(tree.prepare, "ascend950") == [
+        "a b",
+        "--soc=ascend950 x",
+        "${soc}",
+        "{print}",
+        "8",
+    ]
 
 
 def test_socs_may_be_spelt_as_on_the_command_line(tmp_path):
@@ -42,7 +49,16 @@ def test_socs_may_be_spelt_as_on_the_command_line(tmp_path):
         (TREE + 'prepar = ["x"]', "tree 1 prepar: unknown key. Did you mean prepare"),
         (TREE + "keep = 3", "tree 1 keep: unknown key"),
         (TREE + 'prepare = ["x", "{SOC}"]', "{SOC} would not be replaced"),
-        (TREE + 'package = "make {soc}"', "only prepare runs once for each SOC"),
+        ('on_failure = "mail {soc}"\n' + TREE, "cannot have {soc}"),
+        (TREE + 'package = "make {socs}"', "{socs} would not be replaced"),
+        (TREE + 'command = "make {toolkit}"', "the tree names none"),
+        (TREE + 'command = "make"\npackage = "cp"', "both command and package"),
+        (TREE.replace('0"', '0", "ascend910b"') + 'command = "make"', "the same for each SOC"),
+        (TREE + 'toolkit = "9"\ntoolkits = ["9.1"]', "both toolkit and toolkits"),
+        (TREE + 'toolkits = ["9.1", "9.1"]', "lists 9.1 twice"),
+        (TREE + 'toolkits = ["/opt/cann"]', "a version or an id"),
+        (TREE + "toolkits = [9.10]", "tree 1 toolkits 1"),
+        (TREE + 'toolkits = ["9"]\n' + TREE.replace("ops", "ops@9"), "two trees are called ops@9"),
         (TREE + 'package = " "', "names no program"),
         (TREE + 'name = "../算子"', "no slash"),
         (TREE + 'profile = "maths"', "Did you mean math"),
