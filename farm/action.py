@@ -162,6 +162,8 @@ class Result(Frozen):
     # Of a kernel: what it takes on one slot, with none of its tiling keys cached.
     seconds: float
     memory: int
+    # The size of its object files. Releases before 0.3 did not note it.
+    object_bytes: int = 0
     tiling_keys: TilingKeyCounts | None = None
     # The name of the pack that has its tiling keys in a bucket.
     key_pack: Digest | None = None

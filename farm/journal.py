@@ -156,6 +156,22 @@ class StepRecord(BaseModel):
         return sum(attempt.seconds for attempt in self.attempts)
 
     @property
+    def slot_seconds(self) -> float:
+        """What it has taken of one slot in this build, once it has ended."""
+        return self.seconds_lost + (0 if self.state == "cached" else self.seconds)
+
+    @property
+    def seconds_saved(self) -> float:
+        """What the cache has spared it: the time of its result, or of its cached tiling keys."""
+        return (
+            self.seconds
+            if self.state == "cached"
+            else self.tiling_keys.cached_seconds
+            if self.tiling_keys
+            else 0
+        )
+
+    @property
     def seconds_uncached(self) -> float:
         """What it takes in one slot with none of its tiling keys cached. Runs are compared by this."""
         keys = self.tiling_keys

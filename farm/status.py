@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from farm.board.messages import LogSoFar, QueueInfo, WorkerInfo
@@ -11,6 +12,7 @@ from farm.journal import BuildRecord, Journal, StepRecord
 from farm.report.tables import BUILD_WORDS, describe_results
 from farm.services import Services
 from farm.settings import Settings
+from farm.stats.stored import StoredUsage
 from farm.store.journals import Journals
 from farm.store.local_tier import FetchingTier
 from farm.store.store import Store
@@ -128,6 +130,11 @@ class FarmStatus:
     def workers(self) -> list[WorkerInfo]:
         found = (worker for workers in self._ask_boards(lambda board: board.workers()) for worker in workers)
         return sorted(found, key=lambda worker: worker.name)
+
+    @cached_property
+    def usage(self) -> dict[bool, StoredUsage]:
+        """By whether the builds were simulated."""
+        return {one: StoredUsage(self._services.configured_store, simulated=one) for one in (False, True)}
 
     def totals(self) -> dict[str, float]:
         """Only a farm has them."""

@@ -8,8 +8,10 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from farm.errors import FarmError
 from farm.services import Services
 from farm.settings import WantedLimit
+from farm.stats.stored import StoredUsage
 from farm.store.directory import DirectoryBackend
 from farm.store.store import Store
 from farm.store.sweeping import CACHE, JOURNALS, Swept, sweep
@@ -37,6 +39,10 @@ def sweep_if_due(services: Services, warn: Callable[[str], None], *, bucket_is_a
     sweep_beside_bucket(services)
     if not bucket_is_away and has_limit(services.configured_store, services.settings.wanted_limit):
         sweep_to_its_limit(services, warn)
+    if not bucket_is_away:
+        # Without this, `farm stats` is only slower. A bucket's user may have no right to list or delete.
+        with contextlib.suppress(FarmError):
+            StoredUsage(services.configured_store, simulated=services.simulate).pack(SLOW_SWEEP_SECONDS)
     if time.monotonic() - start > SLOW_SWEEP_SECONDS:
         records.save("marks", {"next-sweep": json.dumps(time.time() + SLOW_SWEEP_PAUSE).encode()})
 

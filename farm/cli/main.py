@@ -29,6 +29,7 @@ COMMANDS = {
     "run": "Run a job file's commands on the farm.",
     "demo": "Try the farm on a small made-up tree, with no toolkit.",
     "status": "List running and recent builds, or show one.",
+    "stats": "Show who has used the farm, what it has saved, and what has grown.",
     "attach": "Follow a build, and exit as it does.",
     "logs": "Print or follow the logs of a build's kernels and jobs.",
     "cancel": "Stop a running build.",

@@ -37,6 +37,7 @@ def command(**flags: Any) -> None:
     services = services_for_build(settings, [plan.soc for plan in plans], simulate=flags["simulate"])
 
     def produce(build: Build) -> None:
+        build.usage.note_tree(selection.request.root)
         if not all(plan.is_emptied for plan in plans):
             verify(build, plans, compiling, selection.state, flags["sample"])
 

@@ -11,6 +11,8 @@ from farm.action import Action, Inputs, Result, digest_of
 from farm.coordinator.graph import Step, Target
 from farm.journal import Journal
 from farm.services import Services
+from farm.stats.record import BuildUsage
+from farm.stats.stored import save_usage
 from farm.store.bucket_writer import BucketWriter
 from farm.store.evictions import Evictions
 from farm.store.history import History
@@ -150,8 +152,11 @@ class BucketUploads:
         finally:
             self._queue.drop_waiting()
 
-    def save_journal(self, journal: Journal, *, is_hurried: bool) -> None:
-        save = partial(save_ended, self._writer.store, journal)
+    def save_journal(self, journal: Journal, usage: BuildUsage, *, is_hurried: bool) -> None:
+        def save() -> None:
+            save_usage(self._writer.store, usage)
+            save_ended(self._writer.store, journal)
+
         self._queue.add("journal", Upload(save, "this build's journal"))
         try:
             self._wait(lambda: is_hurried, lambda _: None)

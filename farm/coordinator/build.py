@@ -13,9 +13,11 @@ from farm.coordinator.local_step import LocalStep
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.scheduler import Scheduler
 from farm.coordinator.totals import Totals
+from farm.coordinator.usage import Usage
 from farm.errors import LOCAL_ADVICE, Cancelled, Crash, FarmError
 from farm.journal import Journal
 from farm.services import Services
+from farm.stats.stored import save_usage
 from farm.store.history import History
 from farm.store.pins import Pin
 from farm.store.snapshot import Snapshot
@@ -47,7 +49,8 @@ class Build:
         self.history = History(services.caches, simulated=services.simulate)
         self.over = threading.Event()
         self._totals = Totals(services)
-        self._recorder = Recorder(services, command, title, [*observers, self._totals])
+        self.usage = Usage(self.settings.share_holder)
+        self._recorder = Recorder(services, command, title, [*observers, self._totals, self.usage])
         self.record, self.journal = self._recorder.build, self._recorder.journal
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._pin = Pin(services.records, self.record.id)
@@ -189,8 +192,13 @@ class Build:
         return self.journal
 
     def save_conclusion(self) -> None:
+        usage = self.usage.record(self.journal)
         if self._bucket:
-            self._end_with(partial(self._bucket.save_journal, self.journal, is_hurried=bool(self._errors)))
+            save = partial(self._bucket.save_journal, self.journal, usage, is_hurried=bool(self._errors))
+            self._end_with(save)
+        else:
+            effect = "`farm stats` will not count this build"
+            self._end_with(partial(self._keep_up, effect, partial(save_usage, self.services.tier, usage)))
         self._recorder.save_conclusion()
 
     def _produce(self, producer: Producer) -> None:
@@ -300,9 +308,12 @@ class Build:
             _HISTORY_LOST: self.history.save_later(),
         }
         for effect, task in tasks.items():
-            # The store may be what has failed, or what the user would not wait for.
-            briefly(task) if self._errors else self._try(effect, task)
+            self._keep_up(effect, task)
         briefly(self._totals.send)
+
+    def _keep_up(self, effect: str, task: Callable[[], object]) -> None:
+        # The store may be what has failed, or what the user would not wait for.
+        briefly(task) if self._errors else self._try(effect, task)
 
     def _sweep(self) -> None:
         if self._scheduler.has_added_to_store:

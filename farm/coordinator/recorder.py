@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from farm.action import StepKind
+from farm.action import Result, StepKind
 from farm.board.messages import KeyProgress
 from farm.errors import FarmError
 from farm.journal import (
@@ -33,6 +33,8 @@ class Observer:
     """Follows a build as it runs. Its methods are called in the build's own thread."""
 
     def step_changed(self, step: StepRecord) -> None: ...
+
+    def step_succeeded(self, step: StepRecord, result: Result) -> None: ...
 
     def target_settled(self, target: TargetRecord) -> None: ...
 
@@ -95,6 +97,10 @@ class Recorder:
         self._changed[record.number] = record
         for observer in self._observers:
             observer.step_changed(record)
+
+    def note_result(self, record: StepRecord, result: Result) -> None:
+        for observer in self._observers:
+            observer.step_succeeded(record, result)
 
     def note_progress(self, record: StepRecord, progress: KeyProgress, received: float) -> None:
         uses = self._uses.setdefault(record.number, _EndedUses())

@@ -402,6 +402,7 @@ class Scheduler:
         if not step.needs.is_auxiliary:
             self._history.note(step.target.history_scope, step.target.name, step.name, result, record.pack)
         record.message = record.diagnostics = ""
+        self._recorder.note_result(record, result)
         self.graph.finish(step, state, result)
 
     def _fail(self, step: Step, state: StepState, message: str, outputs: Mapping[str, File] = {}) -> None:

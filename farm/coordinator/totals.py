@@ -21,8 +21,7 @@ class Totals(Observer):
         if step.state in UNFINISHED or step.is_auxiliary or step.is_preparation:
             return
         self._add(f"{step.noun}s:{step.state}", 1)
-        if step.state != "cached":
-            self._add("slot_seconds", step.seconds + step.seconds_lost)
+        self._add("slot_seconds", step.slot_seconds)
         if keys := step.tiling_keys:
             self._add("keys:built", keys.done - keys.cached)
             self._add("keys:cached", keys.cached)

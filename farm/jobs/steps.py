@@ -76,6 +76,7 @@ def add_jobs(
 
 
 def run_jobs(build: Build, jobs: Sequence[Job], output: Path, *, no_cache: bool) -> None:
+    build.usage.note_tree(jobs[0].file.parent)
     add_jobs(build, read_jobs(build, jobs), output, Hosts(build, jobs), no_cache=no_cache)
     build.accept_input()
 

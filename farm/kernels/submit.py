@@ -34,6 +34,12 @@ def submit(
     state: TreeState | None = None,
 ) -> None:
     """Compiles start at once, but nothing is published until all of the input has been checked."""
+    if plans:
+        is_partial = any(one.kernels_left_out for plan, _ in plans for one in plan.operators)
+        has_flags = with_flags(configured_flags(plans[0][0].tree), options.flags)
+        build.usage.note_tree(
+            plans[0][0].tree.root, is_usual=not (is_partial or has_flags or options.allow_stale)
+        )
     for warning in (warning for plan, _ in plans if plan.is_emptied for warning in plan.warnings):
         build.warn(warning)
     # A plan that was narrowed to nothing needs no toolkit, and only removes what was deleted.

@@ -39,6 +39,9 @@ class TreeBuild:
             self.close = reading.pop_all().close
 
     def produce(self, build: Build) -> None:
+        if self._preparation:
+            # Preparing may fail, and the build then never comes to its plans.
+            build.usage.note_tree(self._selection.request.root)
         if self._preparation and not self._prepare(build):
             return
         selected, request = self._selected or plan_for_building(self._selection), self._selection.request

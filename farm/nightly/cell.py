@@ -10,6 +10,7 @@ from farm.cann.compiler.environment import toolkit_environment
 from farm.coordinator.build import Build
 from farm.coordinator.graph import LocalOutcome, Step
 from farm.coordinator.local_step import LocalStep
+from farm.coordinator.usage import CellSource
 from farm.errors import InputError
 from farm.kernels.steps import CompileOptions
 from farm.kernels.toolkit_choice import ToolkitChoice
@@ -17,7 +18,7 @@ from farm.nightly.rounds import Round
 from farm.publish.locks import held_variable
 from farm.publish.run import Run
 from farm.system.commands import Commands
-from farm.system.git import commit_of
+from farm.system.git import commit_of, name_and_head
 from farm.toolkits import toolkit_script, with_toolkit
 
 
@@ -87,6 +88,9 @@ class Cell(ABC):
         finally:
             # Afterwards, since the tree's own command may pull.
             self.commit = commit_of(self.tree.folder)
+            repository, _ = name_and_head(self.tree.folder)
+            source = CellSource(repository, self.soc, self.commit or "", self.toolkit or "", not self.flags)
+            self._build.usage.note_cell(self.scope, source)
 
     def _give_to_jobs(self, snapshot: Callable[[], Mapping[str, str]]) -> LocalOutcome:
         """`snapshot` adds the cell's files to the build's snapshot, and returns their digests."""

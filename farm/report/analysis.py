@@ -93,7 +93,7 @@ def slowest(journal: Journal) -> list[Cost]:
 
 def cache_use(journal: Journal) -> CacheEffect:
     work = journal.work
-    hits = [step.seconds for step in work if step.state == "cached"]
+    hits = sum(step.state == "cached" for step in work)
     by_reason = _grouped((step for step in work if step.reason), lambda step: step.reason)
     misses = [
         MissGroup(
@@ -105,9 +105,8 @@ def cache_use(journal: Journal) -> CacheEffect:
         )
         for reason, steps in by_reason.items()
     ]
-    keys = key_totals(work)
-    saved = sum(hits) + (keys.cached_seconds if keys else 0)
-    return CacheEffect(len(hits), saved, sorted(misses, key=lambda miss: -miss.steps))
+    saved = sum(step.seconds_saved for step in work)
+    return CacheEffect(hits, saved, sorted(misses, key=lambda miss: -miss.steps))
 
 
 def key_totals(steps: Iterable[StepRecord]) -> TilingKeyCounts | None:

@@ -27,6 +27,7 @@ Namespace = Literal[
     "journals",
     "marks",
     "evictions",
+    "stats",
     # Only a bucket has these three, and only its local tier has the last.
     "packs",
     "key-packs",

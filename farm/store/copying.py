@@ -18,7 +18,7 @@ from farm.store.upload_queue import UPLOADS_AT_ONCE
 from farm.system.threads import in_parallel
 
 # What names an entry is listed before it, and copied after it, so that it never names an absent one.
-_LOOSE: tuple[Namespace, ...] = ("blobs", "keys", "results", "history", "journals", "builds")
+_LOOSE: tuple[Namespace, ...] = ("blobs", "keys", "results", "history", "journals", "builds", "stats")
 
 
 @dataclass

@@ -35,7 +35,7 @@ LARGE_WRITES_AT_ONCE = 2
 # Redis rounds each chunk up to a size of its allocator.
 OVERHEAD = 1.25
 # These are written even when Redis is full, so that a build can still be cancelled and say how it ended.
-_ESSENTIAL: tuple[Namespace, ...] = ("marks", "builds", "journals", "evictions")
+_ESSENTIAL: tuple[Namespace, ...] = ("marks", "builds", "journals", "evictions", "stats")
 
 _PRELUDE = """
 local namespace, time, found = KEYS[1], redis.call('TIME'), {}

@@ -8,7 +8,7 @@ from farm.store.backend import UNFINISHED, UNFINISHED_SECONDS, Namespace, Stored
 from farm.store.pins import needed_by_running_builds
 from farm.store.store import Store
 
-# Evictions and history are left out. They are small, and history is worth most when the results are gone.
+# Evictions, history and stats are left out. They are small, and worth most when the results are gone.
 TILING_KEYS: tuple[Namespace, ...] = ("keys", "key-packs")
 CACHE: tuple[Namespace, ...] = (*TILING_KEYS, "blobs", "results", "packs", "pack-notes")
 JOURNALS: tuple[Namespace, ...] = ("builds", "journals")

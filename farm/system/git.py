@@ -1,6 +1,7 @@
 """Asks git about a checkout."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from functools import cached_property
@@ -68,7 +69,24 @@ def git_line(folder: Path, *args: str) -> str | None:
 
 def commit_of(folder: Path) -> str | None:
     """The checkout's commit, with DIRTY after it if tracked files were edited."""
-    return git_line(folder, "describe", "--always", f"--dirty={DIRTY}", "--abbrev=64", "--exclude=*")
+    # `git describe --dirty` would lock the index, and so could fail a command of the user's.
+    status = git_line(
+        folder, "status", "--porcelain=v2", "--branch", "--no-ahead-behind", "--untracked-files=no"
+    )
+    if not (head := re.search(r"(?m)^# branch.oid (\w+)$", status or "")):
+        return None
+    return head[1] + DIRTY * any(not line.startswith("#") for line in (status or "").splitlines())
+
+
+def name_and_head(folder: Path) -> tuple[str, str]:
+    """The name is the end of the origin's URL, which all clones share. Without that, it is the folder's."""
+    if not (found := git_line(folder, "rev-parse", "HEAD", "--show-toplevel")):
+        return folder.absolute().name, ""
+    head, _, top = found.partition("\n")
+    url = git_line(folder, "config", "--get", "remote.origin.url") or top
+    # A URL with no path would end in its login.
+    name = re.split(r"[/:@]", re.sub(r"(/?\.git)?/*([?#].*)?$", "", url))[-1]
+    return name, head
 
 
 def short_ref(name: str) -> str:

@@ -51,6 +51,7 @@ def make_app(status: FarmStatus, *, local_only: bool) -> Starlette:
         "/builds/{build}/steps": pages.steps,
         "/builds/{build}/steps/{number:int}": pages.step,
         "/builds/{build}/steps/{number:int}/log": pages.log,
+        "/stats": pages.stats,
         "/help": pages.help,
         "/refresh.js": pages.script,
         "/metrics": lambda _: metrics(status),

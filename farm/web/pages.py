@@ -21,6 +21,7 @@ from farm.report.html import report_facts, templates
 from farm.report.step_logs import containing, why_no_log
 from farm.report.tables import worker_state
 from farm.status import FarmStatus, Roster
+from farm.web.stats import stats_facts
 
 T = TypeVar("T")
 BUILDS_PER_PAGE = 25
@@ -110,6 +111,9 @@ class Pages:
     def log(self, request: Request) -> Response:
         _, step, text = self._step_and_log(request)
         return PlainTextResponse(why_no_log(step), 404) if text is None else PlainTextResponse(text)
+
+    def stats(self, request: Request) -> Response:
+        return self._render("stats", **stats_facts(self._status, request.query_params))
 
     def help(self, _: Request) -> Response:
         return self._render("help", store=self._status.journals.address, is_remote=self._status.is_remote)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 
 from farm.coordinator.build import Build
 from farm.coordinator.recorder import Observer
@@ -29,6 +30,7 @@ def wrap(
 ) -> Journal:
     """Runs the command. `report` gets the journal once that has the exit code of `farm wrap`."""
     build = Build(services, "wrap", printable(shlex.join(words)), [_Messages()])
+    build.usage.note_tree(Path.cwd())
     with ExitStack() as stack:
         shim = Shim(users_environment())
         stack.callback(shim.close)

@@ -17,7 +17,7 @@ from farm.store.caches import Caches
 from farm.store.pins import UNHEARD_SECONDS
 from farm.store.store import Store
 from farm.store.upload_queue import UploadQueue
-from farm.system.content import Content
+from farm.system.content import Content, size_of
 from farm.system.guardian import kill_within
 from farm.system.namespaces import StartFailure
 from farm.system.process import Ended, Launch, Supervisor, Watch
@@ -203,7 +203,15 @@ class Execution:
         return stored
 
     def store_result(self, read: Callable[[], Iterable[Output]], *, opened: bool = True) -> Result:
-        outputs = self.store_files(read)
+        sizes: dict[str, int] = {}
+
+        def measured() -> Iterator[Output]:
+            for output in read():
+                path, _, content = output
+                sizes[path] = size_of(content)
+                yield output
+
+        outputs = self.store_files(measured)
         return Result(
             action=self.ticket.action,
             outputs=outputs,
@@ -212,6 +220,7 @@ class Execution:
             worker=self.workplace.worker,
             seconds=round(self.seconds_from_scratch or self.seconds, 3),
             memory=self.memory,
+            object_bytes=sum(size for path, size in sizes.items() if path.endswith(".o")),
             tiling_keys=self.tiling_keys,
             key_pack=self.key_pack,
             made_at=self.ticket.made_at,
