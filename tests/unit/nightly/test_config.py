@@ -20,7 +20,7 @@ def test_the_example_loads_with_paths_relative_to_it():
     assert nightly.archive == str(CONFIGS / "archive")
     assert [(tree.label, tree.folder.parent) for tree in nightly.tree] == [
         ("ops-math", CONFIGS),
-        ("nn", CONFIGS),
+        ("transformer", CONFIGS),
     ]
     assert "--soc=ascend950" in rounds_of(nightly.tree[0])[0].words(nightly.tree[0].prepare, "ascend950")
 
