@@ -1,6 +1,5 @@
 """Which of a tree's changes can have caused a failure. It asks what `--changed` asks of each path."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property, partial
@@ -40,11 +39,12 @@ class Causes:
         """Their places among the changes."""
         found = set(self._for_all)
         found.update(self._where(partial(self._was_read, failure)))
-        for unit in self._units_of(failure):
+        for unit in (units := self._units_of(failure)):
             inputs = UnitInputs(self._before, self._state.effects, unit, failure.soc)
             found.update(self._where(partial(_affects, inputs)))
         # farm knows all that a kernel of an operator tree depends on, but not all that a command does.
-        if must_find_one and found == self._for_all and not (failure.operator and self._is_operator_tree):
+        is_known = failure.operator and self._is_operator_tree
+        if must_find_one and not is_known and not (found and (failure.operator or units)):
             found.update(self._where(partial(may_select_any, self._state)))
         return sorted(found)
 
@@ -56,7 +56,7 @@ class Causes:
         def affects_all(changes: ChangedFiles) -> bool:
             # Any other project may have many files that have nothing to do with its kernels.
             if not self._is_operator_tree:
-                known = {p: how for p, how in changes.files.items() if may_be_read(p) or p in changes.folders}
+                known = {p: how for p, how in changes.files.items() if _may_build(p) or p in changes.folders}
                 changes = changes._replace(files=known)
             return bool(reason_for_all(self._state, changes))
 
@@ -66,7 +66,7 @@ class Causes:
         """A project compiles copies of its files, which are known by their names and contents."""
         names = {name for name, _ in failure.files}
         for path in changes.files:
-            if (name := os.path.basename(path)) in names and (
+            if (name := path.rpartition("/")[2]) in names and (
                 name,
                 self._state.files.digest(path),
             ) in failure.files:
@@ -99,6 +99,11 @@ class Causes:
                 if path == OPTIONS_FILE or (how == "deleted" and not self._state.files.is_file(path)):
                     earlier[path] = partial(changes.earlier, path)
         return effects_before(self._state, earlier) if earlier else self._state.effects
+
+
+def _may_build(path: str) -> bool:
+    """Sources and cmake files, and what may be a project's build script."""
+    return may_be_read(path) or path.endswith(".sh") or "/" not in path
 
 
 def _affects(inputs: UnitInputs, changes: ChangedFiles) -> bool:

@@ -33,7 +33,7 @@ def commits_between(folder: Path, old: str, new: str) -> NewCommits:
         return NewCommits([])
     since, fetch = old[:COMMIT_SHOWN], "Fetch the history, as with `git fetch --unshallow`."
     options = ["-z", "--raw", "-c", "--no-abbrev", "--no-renames", "--relative", "--no-show-signature"]
-    options += ["--ignore-submodules=none", f"-{MAX_COMMITS}", "--format=%x01%H%x00%P%x00%an%x00%s"]
+    options += ["--ignore-submodules=none", f"-{MAX_COMMITS + 1}", "--format=%x01%H%x00%P%x00%an%x00%s"]
     try:
         text = os.fsdecode(git(folder, "log", *options, "--end-of-options", f"{old}..{new}", "--"))
     except InputError as error:
@@ -47,8 +47,8 @@ def commits_between(folder: Path, old: str, new: str) -> NewCommits:
     ]
     if not all(parents for _, parents, *_ in records):
         return NewCommits(commits, f"git's history does not reach back to commit {since}. {fetch}")
-    if len(commits) == MAX_COMMITS:
-        return NewCommits(commits, f"farm has read only the last {MAX_COMMITS:,} commits since {since}.")
+    if len(commits) > MAX_COMMITS:
+        return NewCommits(commits[:-1], f"farm has read only the last {MAX_COMMITS:,} commits since {since}.")
     if git_line(folder, "merge-base", "--is-ancestor", "--end-of-options", old, new) is None:
         return NewCommits(
             commits, f"The history no longer has commit {since}, so what that had may be undone."

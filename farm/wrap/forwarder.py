@@ -36,6 +36,8 @@ def main(folder: str, former_bash_env: str, name: str, *args: str) -> int:
             exchange(connection, (status, log))
         except (OSError, EOFError):
             pass  # The compiler's work holds even if farm wrap has ended.
+    # A project may have killed the launcher that reads this.
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
     sys.stdout.buffer.write(out)
     sys.stdout.flush()
     sys.stderr.buffer.write(err)

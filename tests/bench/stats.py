@@ -1,15 +1,12 @@
 """How quickly statistics come for a made-up year of 200 builds a day: `python -m tests.bench.stats`."""
 
-import tempfile
 import time
-from pathlib import Path
 
 from farm.services import Services
 from farm.settings import Settings
 from farm.stats.stored import StoredUsage, save_usage
-from tests.bench.web import measure
+from tests.bench.web import measure, print_rows
 from tests.browser import Web
-from tests.harness import Site
 from tests.usage_records import made_up_builds
 
 
@@ -38,10 +35,4 @@ def rows(site):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        site = Site(Path(folder))
-        try:
-            for row in rows(site):
-                print("| {} | {} |".format(*row), flush=True)
-        finally:
-            site.close()
+    print_rows(rows)

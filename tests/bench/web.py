@@ -45,7 +45,7 @@ def rows(site):
     yield "The overview", measure(web, "/")
 
 
-if __name__ == "__main__":
+def print_rows(rows):
     with tempfile.TemporaryDirectory() as folder:
         site = Site(Path(folder))
         try:
@@ -53,3 +53,7 @@ if __name__ == "__main__":
                 print("| {} | {} |".format(*row), flush=True)
         finally:
             site.close()
+
+
+if __name__ == "__main__":
+    print_rows(rows)

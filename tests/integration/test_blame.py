@@ -120,6 +120,28 @@ def test_a_shallow_clone_blames_nobody_until_its_history_is_fetched(site, ops):
     assert "not a git repository" in night(site, code=1)[0]["unknown_commits"][0]["cause"]
 
 
+def test_a_projects_build_script_is_marked_and_its_other_files_only_if_nothing_else_is(tmp_path):
+    files = ["build.sh", "app/serve.py", "math/add/op_kernel/add.h", "math/abs/op_kernel/abs.h"]
+    (root := Checkout(tmp_path / "ops").root).joinpath("app").mkdir()
+    for path in files[:2]:
+        (root / path).touch()
+    commit(root)
+    old = commit_of(root)
+    for path in files:
+        commit_edit(root, path, path)
+
+    def marked(failure, count):
+        commits = commits_between(root, old, commit_of(root)).commits[:count]
+        state = TreeState(open_tree(root), tmp_path / "home")
+        causes = Causes(state, [one.changes for one in commits], is_operator_tree=False)
+        return {commits[place].subject for place in causes.of(failure, must_find_one=True)}
+
+    assert marked(Failure(SOC, "Add"), 4) == {"build.sh", files[2]}
+    assert marked(Failure(SOC, "Mul"), 4) == {"build.sh"}
+    assert marked(Failure(SOC, "Mul"), 3) == set(files[1:])
+    assert marked(Failure(SOC, text="It exited with 1."), 4) == set(files)
+
+
 def is_broken(root, name):
     """By the preprocessor's own word. It sees the folders as cmake's copies are laid out."""
     own = root / "math" / name

@@ -190,7 +190,7 @@ def test_the_cache_commands_and_doctor_work_on_a_bucket_and_touch_nothing_else_i
     site.farm("cache", "evict", "--all")
     left = {name.split("/")[2] for name in bucket.listing().keys() - set(foreign)}
     assert set(foreign) < set(bucket.listing())
-    assert left <= {"farm-store", "history-packs", "evictions", "builds", "journals"}
+    assert left <= {"farm-store", "history-packs", "evictions", "builds", "journals", "stats"}
 
 
 @pytest.mark.slow

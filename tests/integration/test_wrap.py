@@ -125,6 +125,13 @@ def test_a_failure_leaves_no_old_files_and_fails_wrap_if_the_command_hides_it(si
     assert "The command exited with 0, but its output lacks 1 kernel" in wrapped.stderr
 
 
+def test_a_call_whose_reader_was_killed_ends_quietly(site, listed):
+    listed.keep(0)
+    listed.entry.control({"match": ".", "do": "fail"})
+    wrapped = site.farm(*script(f"{listed.lines[0]} | true"), code=1)
+    assert "BrokenPipe" not in wrapped.stderr and "its output lacks 1 kernel" in wrapped.stderr
+
+
 def test_a_tree_that_changes_under_the_command_is_read_again(site, listed):
     listed.keep(3)
     tree = listed.entry.tree
