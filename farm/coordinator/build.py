@@ -44,7 +44,7 @@ class Build:
         self.services = services
         self.settings = services.settings
         self.snapshot = Snapshot(self.settings.home)
-        self.history = History(services.caches, simulated=services.simulate)
+        self.history = History(services.caches, simulated=services.simulate, user=self.settings.share_holder)
         self.over = threading.Event()
         self._totals = Totals(services)
         self._recorder = Recorder(services, command, title, [*observers, self._totals])

@@ -63,7 +63,7 @@ class Lookup:
 
     def __init__(self, caches: Caches, snapshot: Snapshot, history: History) -> None:
         self._caches, self._history = caches, history
-        self._reasons = MissReasons(snapshot, caches)
+        self._reasons = MissReasons(snapshot, caches, history.user)
         self._replaced: set[str] = set()
 
     def look_up(self, work: Sequence[tuple[Step, Action]]) -> list[Hit | Miss]:
@@ -99,7 +99,7 @@ class Lookup:
         last = self._last_run(step)
         if action.fingerprint and last and last.action == action.key:
             return Miss("its fingerprint changed")
-        return self._reasons.miss(action, last, step.target.name_input)
+        return self._reasons.miss(action, self._past(step), step.name, step.target.name_input)
 
     def _last_run(self, step: Step) -> PastRun | None:
         return self._past(step).runs.get(step.name)

@@ -48,7 +48,7 @@ def preview_kernels(
 ) -> list[KernelPreview]:
     """If a build `will_prepare` the tree, a stale file is no error, but the reason for a miss."""
     history = History(services.caches, simulated=services.simulate)
-    miss_reasons = MissReasons(snapshot, services.caches)
+    miss_reasons = MissReasons(snapshot, services.caches, services.settings.share_holder)
     found, mode = list[KernelPreview](), services.settings.tiling_keys
     for plan in (plan for plan in plans if plan.operators):
         kernel_steps = KernelSteps(plan.tree, plan.soc, snapshot, services.settings, toolkit, options)
@@ -71,7 +71,7 @@ def preview_kernels(
             miss_reasons.load((past, s.name) for s, one in zip(steps, results, strict=True) if not one)
             for step, action, result in zip(steps, actions, results, strict=True):
                 last, keys = past.runs.get(step.name), past.keys.get(step.name)
-                miss = Miss("") if result else miss_reasons.miss(action, last, target.name_input)
+                miss = Miss("") if result else miss_reasons.miss(action, past, step.name, target.name_input)
                 duration = (
                     past.duration(step.name, mode, keys_are_cached=miss.only_watched) if last else typical
                 )

@@ -9,8 +9,12 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 
 from farm.action import Result, digest_of
+from farm.journal import Text
 from farm.store.caches import Caches
 from farm.store.documents import Documents
+
+# A history remembers the last builds of so many users.
+MAX_USERS = 8
 
 
 class PastRun(NamedTuple):
@@ -53,6 +57,24 @@ class TargetHistory(BaseModel):
     # The names in a bucket: of the pack with each run's action, and of the pack with this history.
     packs: dict[str, str] = {}
     own_pack: str = ""
+    # By user, the latest last: the action that each step had in that user's last build.
+    actions_by_user: dict[Text, dict[str, str]] = {}
+
+    def user_of(self, step: str) -> str:
+        """Whose build had the step's last run. Releases before 0.3 did not note that."""
+        action = self.runs[step].action
+        return next((user for user, own in self.actions_by_user.items() if own.get(step) == action), "")
+
+    def note_user(self, user: str, step: str, action: str) -> bool:
+        """Returns whether that is news."""
+        if self.actions_by_user.get(user, {}).get(step) == action:
+            return False
+        # A new table, since another thread may be reading this one.
+        others = dict(self.actions_by_user)
+        own = others.pop(user, {})
+        own[step] = action
+        self.actions_by_user = dict([*others.items(), (user, own)][-MAX_USERS:])
+        return True
 
     @property
     def longest(self) -> float:
@@ -72,7 +94,8 @@ class TargetHistory(BaseModel):
 
 
 class History:
-    def __init__(self, caches: Caches, *, simulated: bool = False) -> None:
+    def __init__(self, caches: Caches, *, simulated: bool = False, user: str = "") -> None:
+        self.user = user
         self._store, self._documents = caches.own, Documents(caches)
         # The simulator's times and memory say nothing of the real compiler's, so they are kept apart.
         self._realm = ("simulated",) if simulated else ()
@@ -101,6 +124,8 @@ class History:
             history.keys.pop(step, None)
             if counts:
                 history.keys[step] = PastKeys(counts.total, counts.front_end_seconds, counts.longest_seconds)
+            self._changed.add((scope, target))
+        if self.user and history.note_user(self.user, step, result.action):
             self._changed.add((scope, target))
 
     def save_later(self) -> Callable[[], None]:
