@@ -29,6 +29,7 @@ UNSUCCESSFUL: dict[StepState, Exit] = {"failed": Exit.FAILED, "timed_out": Exit.
 KeyOutcome = Literal["running", "built", "failed", "timed_out", "killed", "stopped"]
 
 BuildState = Literal["running", "built", "failed", "error", "cancelled", "abandoned"]
+WaitCause = Literal["worker", "quarantine", "slot", "memory", "devices", "lock", "upload"]
 Delivery = Literal["published", "unchanged", "kept_previous", "missing", "removed"]
 
 _BUILD_STATES: dict[Exit, BuildState] = {
@@ -189,6 +190,11 @@ class StepRecord(BaseModel):
             return self.slots
         return sum(1 for _ in takewhile(lambda use: use.outcome == "running", reversed(self.slot_uses)))
 
+    @property
+    def has_waiting_keys(self) -> bool:
+        """Of a running step."""
+        return bool(self.tiling_keys and self.tiling_keys.left > self.slots_in_use)
+
     def without_own_name(self, text: str) -> str:
         """A job's name can be any word, so it stays."""
         return text.replace(self.name, "<kernel>") if self.kind == "compile" else text
@@ -245,12 +251,44 @@ class WorkerSlots(BaseModel):
 class TimeSplit(BaseModel):
     """The seconds of a build's wall time, by what it was doing. The first four add up to its length."""
 
+    # No step waits for a worker or runs on one: the submitter prepares, plans, publishes or packages.
     preparing: float = 0
     waiting_for_worker: float = 0
     waiting_for_slot: float = 0
     running: float = 0
     # The part of `running` in which more of its steps or tiling keys were ready, and had no slot.
     short_of_slots: float = 0
+
+    @property
+    def waiting(self) -> float:
+        return self.waiting_for_worker + self.waiting_for_slot
+
+
+class Wait(BaseModel):
+    """One thing that some of a build's work is waiting for."""
+
+    cause: WaitCause
+    # Whole sentences: what it waits for and why, and what would end the wait.
+    reason: Text
+    cure: Text = ""
+    # What the waiting steps need of a worker, as in "soc ascend950, toolkit 9.1".
+    needs: Text = ""
+    # The ids of the builds that are in its way.
+    builds: list[str] = []
+    # Further lines, such as what each worker has.
+    details: Text = ""
+
+    @property
+    def lacks_worker(self) -> bool:
+        return self.cause in ("worker", "quarantine")
+
+    @property
+    def summary(self) -> str:
+        return f"{self.reason} {self.cure}".strip()
+
+    @property
+    def text(self) -> str:
+        return f"{self.summary} {self.details}".strip()
 
 
 class TargetRecord(BaseModel):
@@ -299,8 +337,8 @@ class BuildRecord(BaseModel):
     overdue: int = 0
     # How much of the running steps is done, as far as their tiling keys tell. One step counts as 1.
     running_done: float = 0
-    # What it has told its user since a step last started, such as what it is waiting for.
-    last_message: Text = ""
+    # All that it is waiting for now. Other steps may be running meanwhile.
+    waits: list[Wait] = []
     warnings: list[Text] = []
     error: Text = ""
     cancelled_by: Text = ""
@@ -325,6 +363,10 @@ class BuildRecord(BaseModel):
         return "abandoned" if silent else self.state
 
     @property
+    def current_waits(self) -> list[Wait]:
+        return self.waits if self.current_state == "running" else []
+
+    @property
     def current_counts(self) -> dict[StepState, int]:
         return self._as_they_are_now(self.counts)
 
@@ -346,7 +388,11 @@ class BuildRecord(BaseModel):
     def end(self, code: Exit, error: FarmError | None) -> None:
         self.exit_code, self.state, self.error = int(code), _BUILD_STATES.get(code, "error"), str(error or "")
         self.updated, self.socket, self.seconds_left, self.overdue = time(), None, None, 0
-        self.last_message, self.running_done = "", 0
+        self.waits, self.running_done = [], 0
+        if split := self.time_split:
+            # Since its last step ended, it has only worked on the submitter's host.
+            preparing = round(max(0, self.seconds - split.waiting - split.running), 3)
+            self.time_split = split.model_copy(update={"preparing": preparing})
 
 
 @dataclass

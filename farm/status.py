@@ -1,17 +1,20 @@
 """Looks at a farm, or at the embedded builds of this host, without starting or waiting for anything."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from farm.board.messages import LogSoFar, QueueInfo, WorkerInfo
+from farm.board.messages import LogSoFar, LostWorker, QueueInfo, WorkerInfo
 from farm.board.totals import read_totals
 from farm.errors import FarmError, InputError, suggestion
 from farm.journal import BuildRecord, Journal, StepRecord
+from farm.publish.run_manifest import read_manifest
+from farm.report.saved_journal import known_archives, read_journal, run_named, run_of_build
 from farm.report.tables import BUILD_WORDS, describe_results
 from farm.services import Services
 from farm.settings import Settings
-from farm.store.journals import Journals
+from farm.store.journals import BUILD_ID, RUN_NAME, RUNS_AMONG, Journals
 from farm.store.local_tier import FetchingTier
 from farm.store.store import Store
 
@@ -24,6 +27,7 @@ Answer = TypeVar("Answer")
 class Roster(NamedTuple):
     workers: list[WorkerInfo]
     queues: list[QueueInfo]
+    lost: list[LostWorker]
 
 
 class FarmStatus:
@@ -83,6 +87,41 @@ class FarmStatus:
             )
         return journal
 
+    def find(self, name: str, earlier: Mapping[str, Journal] = {}) -> Journal:
+        """From the store, or else from a nightly's archive. `earlier` has readings by the builds' ids."""
+        build = None
+        try:
+            build = self.journals.find(name)
+            return self.journal(build, earlier.get(build.id))
+        except InputError:
+            if build:
+                run = Path(build.run) if build.run else None
+            elif BUILD_ID.fullmatch(name):
+                run = run_of_build(self._archives(), name)
+            else:
+                run = run_named(self._archives(), name) if RUN_NAME.fullmatch(name) else None
+            if run and (journal := read_journal(run)):
+                return journal
+            raise
+
+    def journal_of_run(self, run: Path) -> Journal | None:
+        """None if the folder is no run that has ended. The first release kept no journal there."""
+        return read_journal(run) or (self.find(manifest.build) if (manifest := read_manifest(run)) else None)
+
+    def _archives(self) -> set[Path]:
+        """Those that this user has written to, and those of the nights that are still in the store."""
+        of_others = {Path(build.run).parent for build in self.journals.recent(RUNS_AMONG) if build.run}
+        return of_others.union(known_archives(self.settings.home))
+
+    def last_log(self, build: BuildRecord, step: StepRecord) -> str | None:
+        """What a step had printed, if its submitter has not put that into the journal."""
+        if build.state != "running" or not step.ticket:
+            return None
+        if build.socket or not self.is_remote:
+            return self.journals.running_logs(build).get(step.number)
+        data = self._services.board.last_log(build.id, step.ticket)
+        return data.decode(errors="replace") if data else None
+
     def logs_on_board(self, build: BuildRecord, steps: Sequence[StepRecord]) -> dict[int, LogSoFar]:
         """Of those that are running on a worker, by their numbers."""
         running = [step for step in steps if step.state == "running" and step.ticket]
@@ -121,9 +160,12 @@ class FarmStatus:
             time.sleep(self.settings.tick / 2)
 
     def roster(self) -> Roster:
-        rosters = list(self._ask_boards(lambda board: Roster(board.workers(), board.queues())))
+        rosters = list(
+            self._ask_boards(lambda board: Roster(board.workers(), board.queues(), board.lost_workers()))
+        )
         workers = sorted((w for roster in rosters for w in roster.workers), key=lambda w: w.name)
-        return Roster(workers, sorted((q for r in rosters for q in r.queues), key=lambda q: q.build))
+        queues = sorted((q for roster in rosters for q in roster.queues), key=lambda q: q.build)
+        return Roster(workers, queues, [one for roster in rosters for one in roster.lost])
 
     def workers(self) -> list[WorkerInfo]:
         found = (worker for workers in self._ask_boards(lambda board: board.workers()) for worker in workers)

@@ -42,6 +42,16 @@ def faults_of_layout(page):
     return page.evaluate(Path(__file__).with_name("layout_faults.js").read_text().strip().removesuffix(";"))
 
 
+def unexplained_words(page, web):
+    """The page's states and figures that the help lacks, and its literal backticks."""
+    explained = web.get("/help").lower()
+    words = page.locator(".badge, dt, .key .dim").all_text_contents()
+    unknown = [
+        word for text in words for word in re.findall(r"\w+", text) if word.removesuffix("s") not in explained
+    ]
+    return unknown + re.findall("`.*", page.inner_text("main"))
+
+
 class Web:
     def __init__(self, site):
         self.process = process = site.start("web", "--port", 0)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from farm.board.messages import Kept, Needs, Offer, Room
+from farm.board.messages import Kept, Needs, Offer, Room, SlotHolder, build_id
 from farm.errors import InputError
 from farm.settings import Settings
 from farm.system import host
@@ -19,6 +19,8 @@ class Share:
     needs: Needs
     memory: int
     interactive: bool
+    # The name of the step that runs in it now, or whose tiling key does.
+    step: str = ""
     is_key: bool = False
     # The rank of a shard that went before others whatever its length. Its kernels' keys then do so too.
     head_start: float = 0
@@ -45,7 +47,7 @@ class Share:
         return slots > 0 and (room.empty or self.memory <= room.memory)
 
     def for_key(self, memory: int) -> "Share":
-        return Share(self.build, self.needs, memory, self.interactive, is_key=True)
+        return Share(self.build, self.needs, memory, self.interactive, self.step, is_key=True)
 
 
 class Capacity:
@@ -80,6 +82,14 @@ class Capacity:
         for share in self.shares:
             held[share.build] += share.width
         return +held
+
+    @property
+    def holders(self) -> list[SlotHolder]:
+        return sorted(
+            SlotHolder(one.slot, one.width, build_id(one.build), one.step, one.is_key, one.needs.devices)
+            for one in self.shares
+            if one.slot is not None
+        )
 
     def observe(self, memory_in_use: int, memory_available: int) -> None:
         self._memory_in_use, self._memory_available = memory_in_use, memory_available

@@ -255,7 +255,7 @@ class Daemon:
 
     def _info(self, paused: str) -> WorkerInfo:
         capacity, name, capabilities = self._capacity, self._name, self._slots.capabilities
-        executions, view = self._slots.executions.values(), self._slots.loop.view
+        view = self._slots.loop.view
         return WorkerInfo(
             name=name,
             protocol=PROTOCOL,
@@ -272,10 +272,8 @@ class Daemon:
             memory=capacity.memory,
             free_disk=host.free_disk(self._scratch.folder),
             sees_opens=self._runner.open_watcher.works,
-            running=[*view.others_kernels, *(execution.ticket.name for execution in executions)][
-                : capacity.slots
-            ],
-            device_holders=[(one.ticket.name, one.needs.devices) for one in executions if one.needs.devices],
+            holders=list(view.holders),
+            free_memory=view.free_memory,
             paused=paused,
             is_temporary=bool(self._settings.exit_when_idle),
             drained_by=self._reply.drained_by if self._reply.drained else "",
@@ -287,7 +285,7 @@ class Daemon:
         )
 
     def _stop(self) -> None:
-        self._board.client.retry_seconds = 0
+        self._board.client.retry_seconds, has_failed = 0, not self._stop_request.made
         if self._stop_request.made and self._paused != STOPPING and self._slots.is_busy:
             # It may be killed before it has handed everything back.
             with contextlib.suppress(FarmError):
@@ -300,6 +298,6 @@ class Daemon:
         while self._slots.is_busy and time.monotonic() < self._stop_request.deadline:
             time.sleep(0.01)
         with contextlib.suppress(FarmError):
-            self._board.leave(self._name, self._presence.origin)
+            self._board.leave(self._name, self._presence.origin, has_failed=has_failed)
         self._guardian.close()
         log.info("worker_stopped", name=self._name)

@@ -17,7 +17,17 @@ from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
 
 from farm.board.board import Board
-from farm.board.messages import FRONT, SAMPLE_RANK, Claim, KeyNews, NeedsRoom, Notice, Offer, OthersBatch
+from farm.board.messages import (
+    FRONT,
+    SAMPLE_RANK,
+    Claim,
+    KeyNews,
+    NeedsRoom,
+    Notice,
+    Offer,
+    OthersBatch,
+    SlotHolder,
+)
 from farm.errors import FarmError
 from farm.settings import Settings
 from farm.system.logging import log
@@ -51,8 +61,9 @@ class SlotView(NamedTuple):
     busy: int = 0
     # The offers that have a free slot.
     offers: tuple[Offer, ...] = ()
-    # The other workers' kernels of which keys run here, and whether all such keys have been reported.
-    others_kernels: tuple[str, ...] = ()
+    holders: tuple[SlotHolder, ...] = ()
+    free_memory: int = 0
+    # Some key of another worker's kernel runs here, or has yet to be reported.
     has_others_keys: bool = False
 
 
@@ -216,6 +227,7 @@ class SlotLoop:
     def _start_shard(self, claim: Claim, *, beside_slots: bool) -> None:
         share = None if beside_slots else Share(claim.build, claim.needs, claim.memory, claim.interactive)
         if share:
+            share.step = claim.leases[0].ticket.name
             share.head_start = claim.rank if SAMPLE_RANK <= claim.rank < FRONT else 0
             self._capacity.take(share)
         self._lane(beside_slots).shards += 1
@@ -244,6 +256,7 @@ class SlotLoop:
             self._others.drop(status.ended_batches)
 
     def _publish_view(self) -> None:
-        offers = (self._offer(beside_slots=beside_slots)[0] for beside_slots in (False, True))
+        offers = [self._offer(beside_slots=beside_slots)[0] for beside_slots in (False, True)]
         with_room = tuple(offer for offer in offers if offer.slots)
-        self.view = SlotView(self._capacity.busy, with_room, tuple(self._others.names), self._others.is_busy)
+        holders, free_memory = tuple(self._capacity.holders), max(0, offers[0].memory)
+        self.view = SlotView(self._capacity.busy, with_room, holders, free_memory, self._others.is_busy)

@@ -105,8 +105,9 @@ class Slots:
     def start_shard(self, claim: Claim, share: Share | None) -> None:
         installation = self.capabilities.installation_for(claim.needs)
         for lease in claim.leases:
-            say = partial(self._board.say, lease.ticket.id, claim.token, self._name)
-            execution = Execution(lease.ticket, claim.needs, installation, self._runner.workplace, say=say)
+            execution = Execution(lease.ticket, claim.needs, installation, self._runner.workplace)
+            execution.say = partial(self._board.say, lease.ticket.id, claim.token, self._name)
+            execution.say_held_up = partial(self._board.say_held_up, lease.ticket.id, claim.token, self._name)
             self._executions[lease.ticket.id, claim.token] = execution
         self._unstarted[claim.token] = _Claimed(claim, share, time.monotonic())
         self.start_task(claim)
@@ -143,7 +144,8 @@ class Slots:
     def rerun(self, suspicion: Suspicion) -> Outcome | None:
         """Compiles in the next free slot, for no build. Returns None if the toolkit has gone by now."""
         needs = Needs(kind="compile")
-        self.loop.wait_for_slot(share := Share("", needs, self._settings.default_memory, interactive=False))
+        share = Share("", needs, self._settings.default_memory, interactive=False, step=suspicion.ticket.name)
+        self.loop.wait_for_slot(share)
         try:
             installation = self.capabilities.installation(suspicion.toolkit)
             return self._runner.run(Execution(suspicion.ticket, needs, installation, self._runner.workplace))
@@ -189,6 +191,8 @@ class Slots:
             if not self._board.begin(lease.ticket.id, claim.token, slot):
                 return None
             execution.began = time.monotonic()
+            if share:
+                self.loop.send(partial(setattr, share, "step", lease.ticket.name), wake=False)
         if share and lease is claim.leases[-1]:
             execution.leave_slot = partial(self.loop.send, partial(self._capacity.release, share))
         if share and claim.needs.kind == "compile":

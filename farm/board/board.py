@@ -17,12 +17,14 @@ from farm.board.messages import (
     STOPPING,
     BuildStatus,
     Claim,
+    Demand,
     Event,
     HeartbeatReply,
     Identity,
     KeyNews,
     KeyStatus,
     LogSoFar,
+    LostWorker,
     Needs,
     NeedsRoom,
     Notice,
@@ -32,6 +34,7 @@ from farm.board.messages import (
     Shard,
     Suspicion,
     WorkerInfo,
+    build_id,
     own_queue,
 )
 from farm.errors import FarmError
@@ -94,11 +97,19 @@ class Board:
             withdrawn += self._run("withdraw", build=build, needs=needs.encode().decode(), tickets=batch)
         return [ticket.decode() for ticket in withdrawn]
 
-    def renew_build(self, build: str, posted: int = 0, heard: int = 0) -> BuildStatus:
+    def renew_build(
+        self, build: str, posted: int = 0, heard: int = 0, demand: Demand | None = None
+    ) -> BuildStatus:
         """Keeps the build open. It has posted so many tickets, and read so many events."""
-        reply = self._run("renew_build", build=build, posted=posted, heard=heard)
+        news = {"demand": demand.model_dump_json()} if demand else {}
+        reply = self._run("renew_build", build=build, posted=posted, heard=heard, **news)
         status: BuildStatus = reply.decode()
         return status
+
+    def demands(self) -> list[Demand]:
+        """Those of all open builds."""
+        texts = self.client.call(partial(self.client.redis.hvals, f"{self._prefix}demands"))
+        return [_parse(Demand, text) for text in texts]
 
     def events(self, build: str, after: str, wait: float) -> tuple[list[Event], str]:
         """The events that follow the position `after` ("0" at first), and the new position."""
@@ -121,6 +132,11 @@ class Board:
             LogSoFar((token or b"").decode(), int(start or 0), data or b"")
             for token, start, data in self.client.call(read)
         ]
+
+    def last_log(self, build: str, ticket: str) -> bytes | None:
+        """What a step had printed, if its build's journal does not have that, or does not yet."""
+        reply: bytes | None = self._run("last_log", build=build, ticket=ticket)
+        return reply
 
     def includes_of(self, toolkit: str) -> bytes | None:
         """None until a worker has described it."""
@@ -184,7 +200,10 @@ class Board:
         )
 
     def say(self, ticket: str, token: str, worker: str, text: str) -> None:
-        self._run("say", ticket=ticket, token=token, worker=worker, text=text)
+        self._run("say", what="said", ticket=ticket, token=token, worker=worker, text=text)
+
+    def say_held_up(self, ticket: str, token: str, worker: str, text: str) -> None:
+        self._run("say", what="held_up", ticket=ticket, token=token, worker=worker, text=text)
 
     def add_to_log(self, ticket: str, token: str, skipped: int, text: str) -> None:
         news = {"skipped": skipped, "text": text, "kept": LOG_BYTES_KEPT}
@@ -201,8 +220,8 @@ class Board:
         }
         self._run("hand_back", ticket=ticket, token=token, **again)
 
-    def leave(self, worker: str, origin: str) -> None:
-        self._run("leave", name=worker, origin=origin)
+    def leave(self, worker: str, origin: str, *, has_failed: bool = False) -> None:
+        self._run("leave", name=worker, origin=origin, has_failed=has_failed)
 
     # For workers, about tiling keys
 
@@ -221,10 +240,14 @@ class Board:
         known = [_worker_info(text) for text in self._run("roster")]
         return sorted(known, key=lambda worker: worker.name)
 
+    def lost_workers(self) -> list[LostWorker]:
+        """The latest first."""
+        return [LostWorker(_worker_info(text), float(seen)) for text, seen in self._run("lost_workers")]
+
     def queues(self) -> list[QueueInfo]:
         rows = map(json.loads, self._run("backlog"))
         return [
-            QueueInfo(**row | {"build": row["build"].partition("/")[0], "needs": _parse(Needs, row["needs"])})
+            QueueInfo(**row | {"build": build_id(row["build"]), "needs": _parse(Needs, row["needs"])})
             for row in rows
             if row["shards"] or row["steps"] or row["keys"]
         ]

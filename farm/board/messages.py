@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, Field, PlainSerializer
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
 
 from farm.action import (
     AUXILIARY_KINDS,
@@ -18,7 +18,7 @@ from farm.action import (
     without_host_headers,
 )
 from farm.journal import Attempt, KeyOutcome, SlotUse, Text
-from farm.settings import KeyMode
+from farm.settings import KeyMode, Priority
 
 # Raised whenever a message or a key changes meaning. Different protocols share no work.
 PROTOCOL = 3
@@ -73,6 +73,11 @@ def own_queue(worker: str) -> str:
     return f"worker:{worker}"
 
 
+def build_id(session: str) -> str:
+    """On the board, a build has its id and a number, which grows whenever it has to join again."""
+    return session.partition("/")[0]
+
+
 def release_tag(toolkit: str) -> str:
     """For jobs, which get a toolkit whatever C++ headers the host has. `lua/claim.lua` has this too."""
     return f"release:{without_host_headers(toolkit)}"
@@ -87,6 +92,18 @@ class Identity(BaseModel):
 
     name: str
     protocol: int
+
+
+class SlotHolder(NamedTuple):
+    """A step or a tiling key that has a slot. A job takes one for each of its cores."""
+
+    slot: int
+    slots: int
+    # The build's id. It is empty for a compile that a worker repeats to test itself.
+    build: str
+    step: str
+    is_key: bool = False
+    devices: int = 0
 
 
 class WorkerInfo(Identity):
@@ -108,9 +125,9 @@ class WorkerInfo(Identity):
     memory: int = 0
     free_disk: int = 0
     sees_opens: bool = True
-    running: list[str] = []
-    # How many devices each of its running jobs holds.
-    device_holders: list[tuple[str, int]] = []
+    holders: list[SlotHolder] = []
+    # What a further step could have, beside what its running steps use or have reserved.
+    free_memory: int = 0
     # Why it takes no work, if it does not.
     paused: str = ""
     drained_by: Text = ""
@@ -133,6 +150,13 @@ class WorkerInfo(Identity):
     def toolkits(self) -> list[str]:
         """Those that a new build can choose."""
         return [toolkit for toolkit in self.tagged("toolkit") if toolkit not in self.retired]
+
+    def slots_for(self, priority: str) -> int:
+        return self.slots - (priority == "nightly") * self.interactive_slots
+
+    @property
+    def running(self) -> list[str]:
+        return list(dict.fromkeys(holder.step for holder in self.holders))
 
     @property
     def trouble(self) -> str:
@@ -158,6 +182,13 @@ class WorkerInfo(Identity):
     @property
     def labels(self) -> list[str]:
         return [tag for tag in self.tags if ":" not in tag]
+
+
+class LostWorker(NamedTuple):
+    """A worker that has gone without being told to stop, with what it last announced."""
+
+    info: WorkerInfo
+    last_seen: float
 
 
 class Needs(Frozen):
@@ -227,6 +258,32 @@ class Shard(BaseModel):
     @property
     def member(self) -> str:
         return " ".join(ticket.id for ticket in self.tickets)
+
+
+class WorkLeft(BaseModel):
+    """A build's unfinished steps that have the same needs. The seconds are infinite if they are unknown."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    needs: Needs
+    # The slot time of the steps that wait, and of tiling keys, since each of those has to get a slot too.
+    queued: float = 0
+    # By worker: when each slot that its other steps hold will be free.
+    running: dict[str, list[float]] = {}
+
+
+class Demand(BaseModel):
+    """What a build tells the others, so that they can say whom they wait for, and for how long."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    build: str
+    owner: Text
+    # These three decide its turn, as in `lua/claim.lua`.
+    priority: Priority
+    user: Text
+    opened: float
+    work: list[WorkLeft] = []
 
 
 class OwnWork(NamedTuple):
@@ -462,9 +519,12 @@ class Outcome(BaseModel):
 
 
 class Event(BaseModel):
-    """An entry in a build's stream. After "halted", nothing new starts for that build."""
+    """An entry in a build's stream. After "halted", nothing new starts for that build.
 
-    what: Literal["started", "progressed", "said", "requeued", "finished", "halted"]
+    With "held_up", the text says what a step waits for on its worker. It is empty when the step goes on.
+    """
+
+    what: Literal["started", "progressed", "said", "held_up", "requeued", "finished", "halted"]
     ticket: str = ""
     worker: str = ""
     slot: int = 0

@@ -26,8 +26,8 @@ def command(build: str, as_json: bool) -> None:
       farm attach mine
     """
     status = farm_status(build)
-    journal, _ = find_journal(status, build)
-    seen = Journal(journal.build.model_copy(update={"warnings": [], "last_message": ""}))
+    journal = find_journal(status, build)
+    seen = Journal(journal.build.model_copy(update={"warnings": []}))
     try:
         with progress() as observer:
             for latest in status.follow(journal):
@@ -46,8 +46,7 @@ def command(build: str, as_json: bool) -> None:
 def _show_changes(observer: Observer, before: Journal, now: Journal) -> None:
     for warning in now.build.warnings[len(before.build.warnings) :]:
         observer.said(f"warning: {warning}")
-    if now.build.last_message not in ("", before.build.last_message):
-        observer.said(now.build.last_message)
+    observer.waiting(now.build.current_waits)
     if now.build.current_state != "running":
         return
     for number, step in now.steps.items():

@@ -12,8 +12,8 @@ from farm.cann.check.compare import Difference, compare_roots
 from farm.cli.common.options import PATH, echo_json, settings_from
 from farm.errors import Exit, InputError
 from farm.nightly.manifest_diff import compare_runs, describe_origins
-from farm.nightly.saved_journal import find_run
 from farm.publish.run_manifest import RunManifest, read_manifest
+from farm.report.saved_journal import find_run
 from farm.system.text import printable
 
 FIELDS_SHOWN_PER_FILE = 10

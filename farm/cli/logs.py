@@ -36,8 +36,8 @@ def command(build: str, op: str | None, follow: bool, as_json: bool) -> None:
     if follow and as_json:
         raise click.UsageError("--follow prints text as it comes, so leave out --json.")
     status = farm_status(build)
-    journal, kept = find_journal(status, build)
-    reader = LogReader(status, kept)
+    journal = find_journal(status, build)
+    reader = LogReader(status)
     if as_json:
         texts = reader.texts(
             journal.build, _named(journal, op) if op is not None else journal.failures or journal.work

@@ -14,9 +14,11 @@ from farm.report.formatting import (
     describe_overdue,
     describe_silence,
     describe_time_left,
+    describe_time_split,
     full_name,
     keys_json,
     step_json,
+    waiting_mattered,
 )
 from farm.report.summary import summary_json, summary_text
 from farm.report.tables import build_json, builds_table, fitted_table, moment
@@ -53,7 +55,7 @@ def command(build: str | None, limit: int, local: bool | None, as_json: bool) ->
     """
     status = farm_status(build, local=local)
     if build is not None:
-        _show(find_journal(status, build)[0], as_json)
+        _show(find_journal(status, build), as_json)
     elif as_json:
         echo_json({"builds": list(map(build_json, status.builds(limit)))})
     elif builds := status.builds(limit):
@@ -94,6 +96,8 @@ def _lines(journal: Journal, timeline: Timeline) -> Iterator[str]:
         yield f"Run: {build.run}"
     yield from (f"warning: {warning}" for warning in build.warnings)
     yield summary_text(journal)
+    if build.time_split and not waiting_mattered(build):
+        yield describe_time_split(build.time_split)
     yield from timeline.sentences()
     if build.error:
         yield f"error: {build.error}"
@@ -104,8 +108,7 @@ def _lines(journal: Journal, timeline: Timeline) -> Iterator[str]:
 
 
 def _running_lines(journal: Journal) -> Iterator[str]:
-    if message := journal.build.last_message:
-        yield message
+    yield from (wait.text for wait in journal.build.waits)
     if left := describe_time_left(journal.build):
         yield f"{left[0].upper()}{left[1:]}."
     now = time.time()

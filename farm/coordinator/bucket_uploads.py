@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from farm.action import Action, Inputs, Result, digest_of
 from farm.coordinator.graph import Step, Target
-from farm.journal import Journal
+from farm.journal import Journal, Wait
 from farm.services import Services
 from farm.store.bucket_writer import BucketWriter
 from farm.store.evictions import Evictions
@@ -129,7 +129,7 @@ class BucketUploads:
             self._queue.add("evictions", Upload(save, "this build's evictions", is_needed=lambda: is_new))
 
     def finish(
-        self, unsettled: Iterable[Target], is_hurried: Callable[[], bool], say: Callable[[str], None]
+        self, unsettled: Iterable[Target], is_hurried: Callable[[], bool], say: Callable[[Wait], None]
     ) -> None:
         """Waits for all uploads. Those that have failed get one more try."""
         for target in unsettled:
@@ -158,7 +158,7 @@ class BucketUploads:
         finally:
             journal.build.not_saved = self.not_saved()
 
-    def _wait(self, is_hurried: Callable[[], bool], say: Callable[[str], None]) -> None:
+    def _wait(self, is_hurried: Callable[[], bool], say: Callable[[Wait], None]) -> None:
         """For as long as the bucket goes on answering."""
         began, has_told = time.monotonic(), False
         while not (self._has_given_up or self._queue.finish(min(TIDYING_SECONDS, self._patience))):
@@ -170,7 +170,8 @@ class BucketUploads:
                 self._warn(f"{self._address} has not answered for {silence:.0f} s. Check the service.")
             elif not has_told:
                 has_told = True
-                say(f"Waiting for {counted(len(self._queue.unfinished), 'upload')} to {self._address}.")
+                uploads = counted(len(self._queue.unfinished), "upload")
+                say(Wait(cause="upload", reason=f"Waiting for {uploads} to {self._address}."))
 
     @property
     def _patience(self) -> float:

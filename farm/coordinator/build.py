@@ -23,6 +23,7 @@ from farm.system.crashes import as_farm_error
 from farm.system.retrying import Unavailable, tolerating
 from farm.system.threads import briefly
 from farm.upkeep import sweep_if_due
+from farm.waits import waiting
 
 Producer = Callable[["Build"], object]
 # A call that the build's loop makes for another thread.
@@ -158,6 +159,7 @@ class Build:
             self._loop()
         self.over.set()
         ended = time.time()
+        self._recorder.end_work(ended)
         if self._errors:
             self.services.stop_retrying()
         for ending in (self._scheduler.stop, on_end, self._leave_board, self._scheduler.give_up_on_the_rest):
@@ -217,11 +219,13 @@ class Build:
                 self._tick()
                 next_tick = time.monotonic() + self.settings.tick
             scheduler.advance()
+            self._recorder.note_activity(scheduler.wait_reasons.activity)
 
     def _tick(self) -> None:
         if embedded := self.services.embedded:
             embedded.check()
             self.record.socket = str(embedded.socket)
+            self._scheduler.save_running_logs()
         self._scheduler.update_estimates()
         # While the store thread works, the build uses entries that it has not yet pinned.
         if self._scheduler.store_thread.is_idle:
@@ -282,9 +286,14 @@ class Build:
                 raise self._cancellation()
             return bool(self._errors)
 
+        def say_and_save(text: str) -> None:
+            self._recorder.say(text)
+            self._recorder.save()
+
         if self._bucket:
             try:
-                self._bucket.finish(self._scheduler.graph.open_targets, is_hurried, self._recorder.say)
+                with waiting(say_and_save) as announce:
+                    self._bucket.finish(self._scheduler.graph.open_targets, is_hurried, announce)
             finally:
                 self.record.not_saved = self._bucket.not_saved()
 

@@ -14,6 +14,7 @@ from farm.board.messages import SAMPLE_RANK, Needs, Shard, Ticket
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Step, Target
 from farm.coordinator.placement import Placement
+from farm.coordinator.posted_steps import PostedSteps
 from farm.coordinator.session import BoardUpdate, Session
 from farm.services import Services
 
@@ -41,6 +42,7 @@ class Dispatcher:
         on_update: Callable[[BoardUpdate], None],
     ) -> None:
         self.placement = Placement(services.settings.worker_grace)
+        self.posted = PostedSteps()
         self.session: Session | None = None
         self._services, self._build = services, build
         self._session_names = (f"{build}/{number}" for number in itertools.count())
@@ -59,7 +61,9 @@ class Dispatcher:
         return self._waiting.get(ticket, [])
 
     def forget(self, ticket: str) -> list[Step]:
-        return self._waiting.pop(ticket, [])
+        for step in (steps := self._waiting.pop(ticket, [])):
+            self.posted.remove(step)
+        return steps
 
     def forget_where(self, condition: Callable[[Step], bool]) -> list[Step]:
         """For steps that the board will never start."""
@@ -92,11 +96,13 @@ class Dispatcher:
         now = time.time()
         for step, action in work:
             step.progressed_at = now
+            self.posted.put(step)
             if ticket := self._ticket(step, action):
                 groups[step.target, step if step.shard is None else step.shard].append((step, ticket))
         sampled: set[Target] = set()
         posted = [self._shard(pairs, sampled) for pairs in groups.values()]
         session.post([one.shard for one in posted])
+        session.wants_others = True
         self._revisable += posted
         self._wake(Counter(one.shard.needs for one in posted))
 
@@ -116,6 +122,7 @@ class Dispatcher:
         """Forgets all that was posted. The old session is closed after the steps are posted again."""
         steps = self.steps
         self.session, self._waiting, self._used_ids, self._revisable = None, {}, set(), []
+        self.posted.clear()
         return steps
 
     def _tickets_where(self, condition: Callable[[Step], bool]) -> list[str]:

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from farm.board.messages import MEMORY_MARGIN, URGENT_RANK
 from farm.coordinator.graph import Step, Target
-from farm.store.history import Duration, History, PastRun, TargetHistory, mean_duration, seconds_on
+from farm.store.history import Duration, History, PastRun, TargetHistory, mean_duration
 
 # A step is overdue once it has run for so many times what was expected, and so many seconds more.
 OVERDUE_FACTOR = 1.25
@@ -72,21 +72,15 @@ class Estimates:
             return history.duration(step.name, "farm").wall
         return step.record.usual_seconds
 
-    def seconds_left(self, steps: Collection[Step], slots: int) -> float | None:
-        """Unknown steps count as average ones. None if nothing says how long any of them will take."""
+    def left(self, steps: Collection[Step]) -> dict[Step, Duration]:
+        """Unknown steps count as average ones. Empty if nothing says how long any of them will take."""
         pace = self._pace(steps)
         estimates = [self._at_pace(step, pace) for step in steps]
         known = [duration for duration in estimates if duration and duration.work]
-        if not known or not slots or not any(map(self._is_predictable, steps)):
-            return None
+        if not known or not any(map(self._is_predictable, steps)):
+            return {}
         average = mean_duration(known)
-        running = [step.record for step in steps if step.record.state == "running"]
-        # Keys that wait show that the build gets no more slots: memory is short, or other builds have them.
-        if any(record.tiling_keys and record.tiling_keys.left > record.slots_in_use for record in running):
-            slots = min(slots, max(1, sum(record.slots_in_use for record in running)))
-        return seconds_on(
-            slots, [_left(s, whole or average) for s, whole in zip(steps, estimates, strict=True)]
-        )
+        return {step: _left(step, whole or average) for step, whole in zip(steps, estimates, strict=True)}
 
     def _is_predictable(self, step: Step) -> bool:
         record = step.record

@@ -22,15 +22,29 @@ class Placement:
         # By name and tags, since a worker withdraws its toolkit for as long as it probes it anew.
         self._ever_active: dict[tuple[str, ...], WorkerInfo] = {}
         self._unmet_since: dict[Needs, float] = {}
+        self._suitable: dict[Needs, list[WorkerInfo]] = {}
 
     def observe(self, workers: list[WorkerInfo]) -> None:
-        self.workers = workers
+        self.workers, self._suitable = workers, {}
         self.ever_had_workers |= bool(workers)
         self._ever_active |= {(worker.name, *worker.tags): worker for worker in workers if not worker.paused}
         self._unmet_since = {needs: at for needs, at in self._unmet_since.items() if not self.suitable(needs)}
 
     def suitable(self, needs: Needs) -> list[WorkerInfo]:
-        return [worker for worker in self.workers if needs.met_by(worker)]
+        if needs not in self._suitable:
+            self._suitable[needs] = [worker for worker in self.workers if needs.met_by(worker)]
+        return self._suitable[needs]
+
+    def is_served(self, needs: Needs) -> bool:
+        """A quarantined worker takes a compile only after it has waited for another to come."""
+        return any(
+            needs.kind != "compile" or not needs.is_quarantined_on(one) for one in self.suitable(needs)
+        )
+
+    def gone(self, needs: Needs) -> list[str]:
+        """The workers that have met the needs during this build, and are no longer connected."""
+        met = {worker.name for worker in self._ever_active.values() if needs.met_by(worker)}
+        return sorted(met - {worker.name for worker in self.workers})
 
     def was_met(self, needs: Needs) -> bool:
         return any(map(needs.met_by, self._ever_active.values()))
@@ -50,46 +64,18 @@ class Placement:
 class Shortage:
     """Gives up the steps that have waited long enough, and says what they lack."""
 
-    def __init__(
-        self, services: Services, placement: Placement, withdraw: Withdraw, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, services: Services, placement: Placement, withdraw: Withdraw) -> None:
         self._services, self._placement, self._take_off_board = services, placement, withdraw
-        self._say = say
-        self._awaited: set[Needs] = set()
-        self._explained: set[tuple[Needs, str]] = set()
 
-    def withdraw_unplaceable(self, steps: Iterable[Step]) -> Iterator[tuple[Step, str]]:
+    def withdraw_unplaceable(self, waiting: Iterable[Needs]) -> Iterator[tuple[Step, str]]:
         """Each step that waits no longer, with the reason."""
         placement, embedded = self._placement, self._services.embedded
         if embedded and not placement.ever_had_workers:
             embedded.check_start()
             return
-        # Most steps share one Needs object, whose id is much cheaper than its hash.
-        waiting = {id(s.needs): s.needs for s in steps if s.record.state == "waiting"}
-        for needs in set(waiting.values()):
-            self._explain_wait(needs)
+        for needs in waiting:
             if placement.has_waited_enough(needs) or (embedded and not placement.was_met(needs)):
                 yield from self._withdraw(needs)
-
-    def _explain_wait(self, needs: Needs) -> None:
-        """Once for each cause, if there are suitable workers but none can start the work."""
-        workers, wanted = self._placement.suitable(needs), describe_needs(needs)
-        if needs.kind == "compile" and workers and all(map(needs.is_quarantined_on, workers)):
-            cause = "quarantine"
-            text = (
-                f"Only quarantined workers have {wanted}. Unless another joins, they get the work after "
-                f"their worker_grace. {describe_workers(workers)}"
-            )
-        elif workers and all(
-            w.devices - sum(n for _, n in w.device_holders) < needs.devices for w in workers
-        ):
-            holders = [f"{name} on {worker.name}" for worker in workers for name, _ in worker.device_holders]
-            cause, text = "devices", f"Jobs wait for devices, which are held by {', '.join(holders)}."
-        else:
-            return
-        if (needs, cause) not in self._explained:
-            self._explained.add((needs, cause))
-            self._say(text)
 
     def _withdraw(self, needs: Needs) -> Iterator[tuple[Step, str]]:
         wanted, workers = describe_needs(needs), describe_workers(self._placement.workers)
@@ -106,7 +92,6 @@ class Shortage:
             return step.record.state == "waiting" and (step.optional or not keeps_waiting)
 
         for step in self._take_off_board(needs, is_lost):
+            # An earlier attempt has its own record, and that worker is not why the step ends.
+            step.record.worker = ""
             yield step, f"no worker has {wanted}" + ("" if step.optional else f". {fix} {workers}")
-        if keeps_waiting and needs not in self._awaited:
-            self._awaited.add(needs)
-            self._say(f"Waiting for a worker with {wanted}. {workers}")

@@ -9,6 +9,7 @@ from typing import Literal
 
 from farm.action import StepKind
 from farm.board.messages import KeyProgress
+from farm.coordinator.time_split import PREPARING, Activity, TimeSplitter
 from farm.errors import FarmError
 from farm.journal import (
     INTERRUPTED,
@@ -21,9 +22,12 @@ from farm.journal import (
     StepRecord,
     StepState,
     TargetRecord,
+    TimeSplit,
+    Wait,
 )
 from farm.services import Services
 from farm.system.retrying import tolerating
+from farm.waits import WaitMessage
 
 # Only work counts as a kernel or a job. `StepRecord` says how reports show the others.
 Role = Literal["work", "preparation", "check"]
@@ -37,6 +41,9 @@ class Observer:
     def target_settled(self, target: TargetRecord) -> None: ...
 
     def said(self, text: str) -> None: ...
+
+    def waiting(self, waits: Sequence[Wait]) -> None:
+        """All that the build waits for now. It comes at each tick, and when the producer begins to wait."""
 
     def ticked(self, journal: Journal) -> None: ...
 
@@ -67,6 +74,7 @@ class Recorder:
             simulated=services.simulate,
             cache_from=[source.address for source in services.sources],
             bucket=services.bucket.url if services.bucket else "",
+            time_split=TimeSplit(),
         )
         self.journal = Journal(self.build)
         self._services = services
@@ -75,6 +83,10 @@ class Recorder:
         self._saved_targets = 0
         # Of the running steps that have told of their slots, by number.
         self._uses: dict[int, _EndedUses] = {}
+        self._time = TimeSplitter(now)
+        # What the producer has said that it waits for, and what the steps on the board wait for.
+        self._wait_messages: list[WaitMessage] = []
+        self.waits_on_board: list[Wait] = []
 
     def register(self, kind: StepKind, name: str, target: str, scope: str, role: Role) -> StepRecord:
         record = StepRecord(number=len(self.journal.steps), kind=kind, name=name, target=target, scope=scope)
@@ -85,9 +97,7 @@ class Recorder:
 
     def set_state(self, record: StepRecord, state: StepState) -> None:
         record.state = state
-        if state == "running":
-            self.build.last_message = ""
-        else:
+        if state != "running":
             record.overdue = False
             self._uses.pop(record.number, None)
         self._changed[record.number] = record
@@ -142,8 +152,18 @@ class Recorder:
         self.build.toolkit = next(iter(self.build.toolkits), "")
 
     def say(self, text: str) -> None:
-        self.build.last_message = text
-        self._tell(text)
+        if isinstance(text, WaitMessage):
+            # It is told even if it is over by now.
+            self._wait_messages = [*(one for one in self._wait_messages if not one.is_over), text]
+            self._update_waits()
+        else:
+            self._tell(text)
+
+    def note_activity(self, on_board: Activity) -> None:
+        """The build does this from now on. Before it can post steps, it may have to wait for a worker."""
+        lacks_worker = any(one.wait.lacks_worker and not one.is_over for one in self._wait_messages)
+        is_waiting = lacks_worker and on_board == PREPARING
+        self._time.begin(Activity("waiting_for_worker") if is_waiting else on_board, time.time())
 
     def warn(self, text: str) -> None:
         if text not in self.build.warnings:
@@ -155,6 +175,9 @@ class Recorder:
         if anew:
             self._changed, self._saved_targets = dict(self.journal.steps), 0
         self.build.updated = time.time()
+        self.build.time_split = self._time.until(self.build.updated)
+        self._wait_messages = [one for one in self._wait_messages if not one.is_over]
+        self._update_waits()
         self.journal.update_counts()
         self.build.running_done = self.journal.running_done()
         for observer in self._observers:
@@ -171,6 +194,12 @@ class Recorder:
         self.save()
         for observer in self._observers:
             observer.input_accepted(self.build)
+
+    def end_work(self, ended: float) -> None:
+        """From now on, no step waits or runs."""
+        self._wait_messages, self.waits_on_board = [], []
+        self._time.begin(PREPARING, ended)
+        self.build.time_split = self._time.until(ended)
 
     def conclude(self, error: FarmError | None, ended: float, *, stopped: bool) -> None:
         """A build is `stopped` if its producer no longer wants what is unfinished."""
@@ -190,6 +219,13 @@ class Recorder:
         except FarmError as failure:
             if not self.journal.error:
                 self.warn(f"This build's journal was not saved. {failure}")
+
+    def _update_waits(self) -> None:
+        self.build.waits = [*(one.wait for one in self._wait_messages), *self.waits_on_board]
+        if any(wait.lacks_worker for wait in self.build.waits):
+            self.build.seconds_left = None
+        for observer in self._observers:
+            observer.waiting(self.build.waits)
 
     def _tell(self, text: str) -> None:
         for observer in self._observers:

@@ -39,7 +39,16 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from farm.action import Action, File, Result
-from farm.board.messages import DRAINED, POSSIBLE_HOST_FAULTS, PROTOCOL, Event, Fault, Outcome, WorkerInfo
+from farm.board.messages import (
+    DRAINED,
+    POSSIBLE_HOST_FAULTS,
+    PROTOCOL,
+    Demand,
+    Event,
+    Fault,
+    Outcome,
+    WorkerInfo,
+)
 from farm.coordinator.bucket_uploads import BucketUploads
 from farm.coordinator.dispatch import Dispatcher
 from farm.coordinator.estimates import Estimates
@@ -50,7 +59,9 @@ from farm.coordinator.recorder import Recorder
 from farm.coordinator.session import BoardUpdate, Session
 from farm.coordinator.slot_count import SlotCount
 from farm.coordinator.store_calls import Lookup, Uploads
+from farm.coordinator.time_left import seconds_left, work_left
 from farm.coordinator.totals import Totals
+from farm.coordinator.wait_reasons import WaitReasons
 from farm.errors import EVICTION_FIX, FarmError, InputError
 from farm.journal import UNSUCCESSFUL, Delivery, StepRecord, StepState, without_key_note
 from farm.services import Services
@@ -61,6 +72,7 @@ from farm.store.packs import pack_of
 from farm.store.pins import Pin
 from farm.store.reader import MissingBlob
 from farm.store.snapshot import Snapshot
+from farm.system.retrying import tolerating
 from farm.system.threads import WorkThread, briefly
 from farm.system.throttle import CpuThrottle
 
@@ -115,9 +127,10 @@ class Scheduler:
         self._dispatcher = Dispatcher(
             services, recorder.build.id, self._estimates, lambda update: send(partial(self._apply, update))
         )
-        self._shortage = Shortage(
-            services, self._dispatcher.placement, self._dispatcher.withdraw, recorder.say
-        )
+        placement, posted = self._dispatcher.placement, self._dispatcher.posted
+        self._shortage = Shortage(services, placement, self._dispatcher.withdraw)
+        self.wait_reasons = WaitReasons(services, recorder.build, posted, placement, self._estimates)
+        self._other_builds: Sequence[Demand] = ()
         self._slots = SlotCount(recorder.build)
         self._long_reasons: set[Miss] = set()
         self._halted = False
@@ -158,6 +171,9 @@ class Scheduler:
             self._count_slots(update.workers)
             self._warn_of_idle_workers(update.workers)
             self._drop_unplaceable()
+            self._other_builds = update.others
+            self._recorder.waits_on_board = self.wait_reasons.look(update.others)
+            update.session.wants_others = self.wait_reasons.wants_slots
         has_lost_steps = update.status == "idle" and update.posted == update.session.posted
         if update.status == "forgotten" or (has_lost_steps and self._dispatcher.steps):
             self._post_again(update.session)
@@ -190,7 +206,21 @@ class Scheduler:
                 step.record.overdue = True
                 self._recorder.set_state(step.record, "running")
             build.overdue = sum(step.record.overdue for step in steps)
-            build.seconds_left = self._estimates.seconds_left(steps, self._slots.now)
+            if session := self._dispatcher.session:
+                left, placement = self._estimates.left(steps), self._dispatcher.placement
+                build.seconds_left = seconds_left(left, session.demand, self._other_builds, placement)
+                trusted = (
+                    {step: left[step] for step in left if not step.record.overdue} if build.overdue else left
+                )
+                session.demand = session.demand.model_copy(update={"work": work_left(steps, trusted)})
+
+    def save_running_logs(self) -> None:
+        """For an embedded build, whose Redis goes with this process, even if that is killed."""
+        if session := self._dispatcher.session:
+            with tolerating("The logs of running steps were not saved", self._recorder.warn):
+                self._services.journals.save_running_logs(
+                    self._recorder.build, self._running_logs(session.board)
+                )
 
     def give_up_on_the_rest(self) -> None:
         for target in self.graph.open_targets:
@@ -313,6 +343,9 @@ class Scheduler:
             elif event.what == "requeued":
                 self._note_attempts(step, event)
             self._recorder.set_state(record, "waiting" if event.what == "requeued" else "running")
+            self._dispatcher.posted.put(step)
+            if event.what == "held_up" and event.text:
+                self._dispatcher.posted.held_up[step] = event.text
         if self._halted and event.what in ("halted", "requeued"):
             for step in self._dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
@@ -487,12 +520,17 @@ class Scheduler:
 
     def _take_last_look(self, board: "Board") -> None:
         """A short build may not have seen its workers yet. And running steps' logs go with the build."""
-        running = [step.record for step in self._dispatcher.steps if step.record.state == "running"]
-        logs = zip(running, board.logs([record.ticket for record in running]), strict=True)
+        texts = self._running_logs(board)
         self._count_slots(board.workers())
-        if texts := {record.number: log.as_text().encode() for record, log in logs if log.data}:
-            for number, digest in zip(texts, self._store.put(*texts.values()), strict=True):
+        if texts:
+            for number, digest in zip(texts, self._store.put(*map(str.encode, texts.values())), strict=True):
                 self._recorder.journal.steps[number].log = digest
+
+    def _running_logs(self, board: "Board") -> dict[int, str]:
+        """By the step's number."""
+        running = [step.record for step in self._dispatcher.posted.running]
+        logs = zip(running, board.logs([record.ticket for record in running]), strict=True)
+        return {record.number: log.as_text() for record, log in logs if log.data}
 
     def _warn_of_idle_workers(self, workers: Sequence[WorkerInfo]) -> None:
         for worker in workers:
@@ -502,7 +540,7 @@ class Scheduler:
                 self._recorder.warn(f"The worker {worker.name} was {worker.trouble}.")
 
     def _drop_unplaceable(self) -> None:
-        for step, message in self._shortage.withdraw_unplaceable(self._dispatcher.steps):
+        for step, message in self._shortage.withdraw_unplaceable(list(self._dispatcher.posted.queued)):
             if step.optional:
                 step.record.message = message
                 self.graph.finish(step, "skipped")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from farm.board.messages import BuildStatus, Event, Shard, WorkerInfo
+from farm.board.messages import BuildStatus, Demand, Event, Shard, WorkerInfo, build_id
 from farm.settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ class BoardUpdate:
     # The number of tickets that had been posted when the board gave that status.
     posted: int = 0
     error: Exception | None = None
+    # They come with the workers, if the session `wants_others`.
+    others: Sequence[Demand] = ()
 
 
 class Session:
@@ -38,6 +40,15 @@ class Session:
         self.posted = 0
         # Workers drop the build's steps one lease after this, unless it is renewed again.
         self.renewed_at = time.time()
+        # The build's loop replaces these two.
+        self.demand = Demand(
+            build=build_id(name),
+            owner=settings.owner,
+            priority=settings.priority,
+            user=settings.share_holder,
+            opened=time.time(),
+        )
+        self.wants_others = True
         self._closed = threading.Event()
         board.open(name, settings.priority, fail_fast=not settings.keep_going, user=settings.share_holder)
         threading.Thread(target=self._follow, name="session", daemon=True).start()
@@ -50,6 +61,10 @@ class Session:
         self._closed.set()
         self.board.close(self.name)
 
+    def _others(self) -> list[Demand]:
+        demands = self.board.demands() if self.wants_others else []
+        return [demand for demand in demands if demand.build != self.demand.build]
+
     def _follow(self) -> None:
         position, heard, next_renewal = "0", 0, 0.0
         try:
@@ -58,10 +73,11 @@ class Session:
                     next_renewal = time.monotonic() + self._tick
                     # Read before the call, since this process may be suspended before it sees the reply.
                     posted, asked_at = self.posted, time.time()
-                    status = self.board.renew_build(self.name, posted, heard)
+                    status = self.board.renew_build(self.name, posted, heard, self.demand)
                     if status != "forgotten":
                         self.renewed_at = asked_at
-                    self._on_update(BoardUpdate(self, (), self.board.workers(), status, posted))
+                    workers, others = self.board.workers(), self._others()
+                    self._on_update(BoardUpdate(self, (), workers, status, posted, others=others))
                 events, position = self.board.events(self.name, position, next_renewal - time.monotonic())
                 if events:
                     heard += len(events)

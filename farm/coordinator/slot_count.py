@@ -9,7 +9,6 @@ from farm.journal import BuildRecord, WorkerSlots
 
 class SlotCount:
     def __init__(self, build: BuildRecord) -> None:
-        self.now = 0
         self._build = build
         self._needs: set[Needs] = set()
         self._last_look: float | None = None
@@ -19,9 +18,9 @@ class SlotCount:
 
     def observe(self, workers: Sequence[WorkerInfo]) -> None:
         """A worker that is there at the first look counts from the start of the build."""
-        known, now, is_nightly = self._build.workers, time.time(), self._build.priority == "nightly"
+        known, now = self._build.workers, time.time()
         present = {
-            worker.name: worker.slots - is_nightly * worker.interactive_slots
+            worker.name: worker.slots_for(self._build.priority)
             for worker in workers
             if any(needs.met_by(worker) for needs in self._needs)
         }
@@ -35,4 +34,4 @@ class SlotCount:
             )
             for name, slots in present.items()
         }
-        self.now, self._last_look = sum(present.values()), now
+        self._last_look = now

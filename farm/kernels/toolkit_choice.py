@@ -11,11 +11,14 @@ from farm.board.messages import CANN_LABEL, Needs, WorkerInfo, describe_workers
 from farm.cann.compiler.toolkit import Toolkit, is_simulated, named_by
 from farm.cann.inputs.toolkit_includes import ToolkitIncludes, toolkit_includes
 from farm.coordinator.placement import FIRST_WAIT_SECONDS
+from farm.coordinator.wait_reasons import wait_for_worker
 from farm.errors import LOCAL_ADVICE, FarmError, InputError
+from farm.journal import Wait
 from farm.services import Services
 from farm.settings import Settings
 from farm.system.retrying import Unavailable
 from farm.toolkits import NO_COMPILER, listed_versions, local_toolkit, with_toolkit
+from farm.waits import waiting
 
 
 class _NoWorker(FarmError):
@@ -45,14 +48,16 @@ def choose_toolkit(
     if not (own and (services.simulate or not settings.toolkit or named_by(settings.toolkit, [own.id]))):
         if not services.is_remote:
             raise _lacking(settings, own)
-        return _offered(services, socs, say, settings.toolkit)._replace(home=own.home if own else None)
+        with waiting(say) as announce:
+            offered = _offered(services, socs, announce, settings.toolkit)
+        return offered._replace(home=own.home if own else None)
     names_headers = settings.toolkit and settings.toolkit != without_host_headers(settings.toolkit)
     if services.is_remote and own.programs and not own.simulated and not names_headers:
         # This host compiles nothing, so the workers' headers count. With no worker, the cache may suffice.
-        with contextlib.suppress(_NoWorker, Unavailable):
+        with contextlib.suppress(_NoWorker, Unavailable), waiting(say) as announce:
             name = without_host_headers(own.id)
             waits = bool(own.host_headers) or (settings.wait and not settings.ignore_host_headers)
-            return _offered(services, socs, say, name, own.arch, waits=waits)._replace(home=own.home)
+            return _offered(services, socs, announce, name, own.arch, waits=waits)._replace(home=own.home)
     return ToolkitChoice(own.id, own.home, toolkit_includes(own))
 
 
@@ -86,22 +91,22 @@ def _lacking(settings: Settings, own: Toolkit | None) -> FarmError:
 def _offered(
     services: Services,
     socs: Sequence[str],
-    say: Callable[[str], None],
+    announce: Callable[[Wait], None],
     name: str | None,
     arch: str = "",
     *,
     waits: bool = True,
 ) -> ToolkitChoice:
     """The workers' toolkit of that name, or their only one. `arch` is the toolkit's, if that is known."""
-    settings, began, told = services.settings, time.monotonic(), False
+    settings, began = services.settings, time.monotonic()
     deadline = began + (min(FIRST_WAIT_SECONDS, settings.worker_grace) if waits else 0)
     waits_for_ever = waits and settings.wait
     wanted = (f"soc {' or '.join(socs)} and " if socs else "") + (f"toolkit {name}" if name else "a toolkit")
     while True:
         workers = services.board.workers()
-        able = [worker for worker in workers if not socs or set(socs) & set(worker.tagged("soc"))]
+        of_socs = [worker for worker in workers if not socs or set(socs) & set(worker.tagged("soc"))]
         # Paused workers still tell under which id the cache has their results.
-        able = [w for w in able if not w.paused or name in set(map(without_host_headers, w.toolkits))]
+        able = [w for w in of_socs if not w.paused or name in set(map(without_host_headers, w.toolkits))]
         offered = sorted({one for worker in able for one in worker.toolkits if not is_simulated(one)})
         offered = named_by(name, offered) if name else offered
         if len(set(map(without_host_headers, offered))) > 1:
@@ -125,9 +130,9 @@ def _offered(
                 + " To use the simulated ones, pass --simulate." * simulate
             )
             raise _NoWorker(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
-        if waits_for_ever and not (told or chosen):
-            told = True
-            say(f"Waiting for a worker with {wanted}. {describe_workers(workers)}")
+        if waits_for_ever and not chosen:
+            paused = [w for w in of_socs if w.paused and (named_by(name, w.toolkits) if name else w.toolkits)]
+            announce(wait_for_worker(wanted, next(iter(socs), None), workers, paused))
         if not chosen:
             services.board.await_worker(_needs_of(socs, name), arch)
         time.sleep(settings.tick / 2)

@@ -1,12 +1,13 @@
 """Finds a step's log: on the board while it runs, and then in the store or in a nightly's run."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from farm.board.messages import LogSoFar
-from farm.journal import BuildRecord, StepRecord
+from farm.journal import UNSUCCESSFUL, BuildRecord, StepRecord
 from farm.publish.run import read_run
+from farm.report.saved_journal import failure_log
 from farm.report.step_logs import log_text, readable
 from farm.status import FarmStatus
 from farm.system.logging import redact
@@ -14,9 +15,8 @@ from farm.system.text import printable
 
 
 class LogReader:
-    def __init__(self, status: FarmStatus, kept: Mapping[int, Path] = {}) -> None:
-        """`kept` are the logs in a nightly's run, by the step's number."""
-        self._status, self._kept = status, kept
+    def __init__(self, status: FarmStatus) -> None:
+        self._status = status
 
     def texts(
         self, build: BuildRecord, steps: Sequence[StepRecord]
@@ -33,8 +33,10 @@ class LogReader:
         return files | self._status.logs_on_board(build, steps)
 
     def whole(self, build: BuildRecord, step: StepRecord) -> str | None:
-        if (file := self._kept.get(step.number) or self._local_file(build, step)) and file.is_file():
+        if (file := self._local_file(build, step)) and file.is_file():
             return printable(redact(file.read_text("utf-8", "backslashreplace")))
+        if step.state == "running" or (step.stopped and not step.log):
+            return readable(self._status.last_log(build, step) or "") or None
         return log_text(self._status.store_with([step.log], step.pack), step)
 
     def _local_file(self, build: BuildRecord, step: StepRecord) -> Path | None:
@@ -45,9 +47,8 @@ class LogReader:
 
 def _in_its_run(build: BuildRecord, step: StepRecord) -> Path | None:
     """Others can write a journal, so it must not lead to just any file of this host."""
-    if not (step.log_file and build.run and read_run(Path(build.run))):
+    run = Path(build.run)
+    if not (build.run and (step.log_file or step.state in UNSUCCESSFUL) and read_run(run)):
         return None
-    file = Path(step.log_file).resolve()
-    return (
-        file if file.is_relative_to(Path(build.run).resolve() / "logs") and os.access(file, os.R_OK) else None
-    )
+    file = Path(step.log_file or failure_log(run, step)).resolve()
+    return file if file.is_relative_to(run.resolve() / "logs") and os.access(file, os.R_OK) else None

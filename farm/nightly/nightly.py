@@ -14,13 +14,13 @@ from farm.nightly.cell import Cell
 from farm.nightly.changes import NightComparison
 from farm.nightly.config import Nightly
 from farm.nightly.matrix import Matrix
-from farm.nightly.saved_journal import remember_archive, save_journal
 from farm.nightly.standings import RESULTS_FILE, Slower
 from farm.nightly.summary import summary_files
 from farm.nightly.work import NightWork
 from farm.publish.archive import Archive
 from farm.publish.run import Run, writing_to_archive
 from farm.publish.run_manifest import MANIFEST_FILE, CellManifest, RunManifest
+from farm.report.saved_journal import remember_archive, save_journal
 from farm.system.commands import Commands
 
 

@@ -12,8 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from farm.journal import Wait
 from farm.publish.manifest import RECORDS
+from farm.store.journals import BUILD_ID
 from farm.system.files import is_same_file
+from farm.waits import waiting
 
 LOCK = f"{RECORDS}/lock"
 # Names the trees and folders that a farm holds while it runs a command, a line each.
@@ -55,17 +58,17 @@ def take_all(
     locks: Sequence[Callable[[], contextlib.AbstractContextManager[object]]], say: Say
 ) -> contextlib.ExitStack:
     """Waits until all are free at once. It holds none meanwhile, so two builds never wait for each other."""
-    said = ""
-    while True:
-        try:
-            with contextlib.ExitStack() as taken:
-                for lock in locks:
-                    taken.enter_context(lock())
-                return taken.pop_all()
-        except Busy as busy:
-            if str(busy) not in ("", said):
-                say(said := str(busy))
-        time.sleep(POLL_SECONDS)
+    with waiting(say) as announce:
+        while True:
+            try:
+                with contextlib.ExitStack() as taken:
+                    for lock in locks:
+                        taken.enter_context(lock())
+                    return taken.pop_all()
+            except Busy as busy:
+                if str(busy):
+                    announce(_wait_for_lock(str(busy)))
+            time.sleep(POLL_SECONDS)
 
 
 @contextlib.contextmanager
@@ -79,8 +82,8 @@ def tree_lock(root: Path, say: Say, *, alone: bool) -> Iterator[Callable[[Say], 
     with _opened(root, os.O_RDONLY) as folder, _holding(root):
 
         def take(say: Say, kind: int = fcntl.LOCK_EX) -> bool:
-            waiting = f"Waiting for another farm command, which is using {root}."
-            return not is_held and _wait_to_lock(folder, kind, lambda: say(waiting))
+            reason = f"Waiting for another farm command, which is using {root}."
+            return not is_held and _wait_to_lock(folder, kind, say, reason)
 
         take(say, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
         yield take
@@ -101,7 +104,7 @@ def wait_for_publishing_in(tree: Path, say: Say) -> None:
             take_all([partial(folder_lock, lock.parents[1], "")], say).close()
     # This also finds builds that have yet to get their root, or that were given another one in the tree.
     with contextlib.suppress(OSError), _opened(tree / "build", os.O_RDONLY) as folder:
-        _wait_to_lock(folder, fcntl.LOCK_EX, lambda: say(f"Waiting for a build that publishes in {tree}."))
+        _wait_to_lock(folder, fcntl.LOCK_EX, say, f"Waiting for a build that publishes in {tree}.")
 
 
 def _is_held(folder: Path) -> bool:
@@ -136,9 +139,14 @@ def _try_to_lock(descriptor: int, kind: int) -> bool:
     return True
 
 
-def _wait_to_lock(descriptor: int, kind: int, before_waiting: Callable[[], None]) -> bool:
+def _wait_to_lock(descriptor: int, kind: int, say: Say, reason: str) -> bool:
     """Returns whether it had to wait."""
     if must_wait := not _try_to_lock(descriptor, kind):
-        before_waiting()
-        fcntl.flock(descriptor, kind)
+        with waiting(say) as announce:
+            announce(_wait_for_lock(reason))
+            fcntl.flock(descriptor, kind)
     return must_wait
+
+
+def _wait_for_lock(reason: str) -> Wait:
+    return Wait(cause="lock", reason=reason, cure="Let it end, or stop it.", builds=BUILD_ID.findall(reason))

@@ -1,7 +1,7 @@
 """What a journal adds up to: like failures, attempts, the time of each target, and the cache's work."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from farm.action import TilingKeyCounts
@@ -47,6 +47,12 @@ class CacheEffect(NamedTuple):
 def alike(steps: Iterable[StepRecord]) -> list[list[StepRecord]]:
     """Steps that ended in the same way, for the same cause."""
     return list(_grouped(steps, lambda step: (step.state, step.cause, _further_cause(step))).values())
+
+
+def hosts_of_all(steps: Sequence[StepRecord]) -> list[str]:
+    """Where steps that failed alike have run. Empty if one has not, since then no host can be the cause."""
+    hosts = [step.hosts for step in steps]
+    return sorted({host for own in hosts for host in own}) if all(hosts) else []
 
 
 def _further_cause(step: StepRecord) -> str:

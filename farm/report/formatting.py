@@ -2,11 +2,11 @@
 
 import shlex
 import time
-from collections.abc import Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 from farm.action import TilingKeyCounts
-from farm.journal import BuildRecord, StepRecord, StepState
+from farm.journal import BuildRecord, StepRecord, StepState, TimeSplit, Wait, WaitCause
 from farm.system.text import counted, duration
 
 STATE_WORDS: dict[StepState, str] = {
@@ -27,7 +27,25 @@ ENDING_WORDS: dict[str, str] = {
     "stopped": "stopped",
     "killed": "killed",
 }
+WAIT_WORDS: dict[WaitCause, str] = {
+    "worker": "a worker",
+    "quarantine": "a worker",
+    "slot": "slots",
+    "memory": "memory",
+    "devices": "devices",
+    "lock": "a lock",
+    "upload": "uploads",
+}
+# By the fields of `TimeSplit`.
+TIME_WORDS = {
+    "preparing": "preparing",
+    "waiting_for_worker": "waiting for a worker",
+    "waiting_for_slot": "waiting for a slot",
+    "running": "running",
+}
 MAX_HOSTS_SHOWN = 4
+# A wait is worth a line of the summary if it took so many seconds, and such a share of the build.
+NOTABLE_WAIT_SECONDS, NOTABLE_WAIT_SHARE = 2, 0.1
 SILENT_AFTER_SECONDS = 15
 
 
@@ -40,6 +58,27 @@ def describe_time_left(build: BuildRecord) -> str:
     left = [] if build.seconds_left is None else [f"about {duration(build.seconds_left)} left"]
     overdue = [f"{counted(build.overdue, 'step')} overdue"] if build.overdue else []
     return ", ".join(left + overdue) if build.current_state == "running" else ""
+
+
+def describe_waiting(waits: Iterable[Wait]) -> str:
+    """Such as "waiting for a worker and slots"."""
+    words = dict.fromkeys(WAIT_WORDS[wait.cause] for wait in waits)
+    return f"waiting for {' and '.join(words)}" if words else ""
+
+
+def waiting_mattered(build: BuildRecord) -> bool:
+    least = max(NOTABLE_WAIT_SECONDS, NOTABLE_WAIT_SHARE * build.seconds)
+    return bool(build.time_split and build.time_split.waiting >= least)
+
+
+def describe_time_split(split: TimeSplit) -> str:
+    """Such as "Time: 1.0 s preparing, 26.0 s waiting for a worker, 4.0 s running."."""
+    seconds = split.model_dump()
+    parts = [
+        f"{duration(seconds[part])} {words}" for part, words in TIME_WORDS.items() if seconds[part] >= 0.05
+    ]
+    short = f" ({duration(split.short_of_slots)} of it short of slots)" if split.short_of_slots >= 0.1 else ""
+    return f"Time: {', '.join(parts) or duration(0)}{short}."
 
 
 def describe_silence(build: BuildRecord) -> str:

@@ -10,6 +10,7 @@ from farm.report import analysis, timeline
 from farm.report.formatting import (
     ENDING_WORDS,
     STATE_WORDS,
+    TIME_WORDS,
     describe_keys,
     describe_overdue,
     describe_silence,
@@ -19,6 +20,7 @@ from farm.report.formatting import (
     logs_command,
     repro_command,
 )
+from farm.report.markup import Links, with_build_links, with_code
 from farm.report.step_logs import readable
 from farm.report.tables import BUILD_WORDS, describe_by_noun, describe_counts, describe_results, moment
 from farm.system.text import counted, duration, printable, size
@@ -46,6 +48,9 @@ def templates(*packages: str) -> jinja2.Environment:
         describe_silence=describe_silence,
         describe_time=describe_time,
         describe_time_left=describe_time_left,
+        hosts_of_all=analysis.hosts_of_all,
+        with_code=with_code,
+        with_build_links=with_build_links,
         ending=ending_of,
         seconds_run=analysis.seconds_run,
         readable=readable,
@@ -55,6 +60,7 @@ def templates(*packages: str) -> jinja2.Environment:
         STATE_WORDS=STATE_WORDS,
         ENDING_WORDS=ENDING_WORDS,
         BUILD_WORDS=BUILD_WORDS,
+        TIME_WORDS=TIME_WORDS,
         logs_command=logs_command,
         repro_command=repro_command,
         version=__version__,
@@ -62,11 +68,13 @@ def templates(*packages: str) -> jinja2.Environment:
     return environment
 
 
-def report_html(journal: Journal) -> str:
-    return templates().get_template("report.html").render(report_facts(journal), link=None)
+def report_html(journal: Journal, *, is_in_its_run: bool = True) -> str:
+    """A night's report links to those of other runs, if it lies beside them in the archive."""
+    links = Links(journal, run="../{}/report.html" if is_in_its_run else "")
+    return templates().get_template("report.html").render(report_facts(journal, links), link=None)
 
 
-def report_facts(journal: Journal) -> dict[str, Any]:
+def report_facts(journal: Journal, links: Links) -> dict[str, Any]:
     work = journal.counted
     kinds = {step.kind for step in work}
     return {
@@ -79,7 +87,7 @@ def report_facts(journal: Journal) -> dict[str, Any]:
         "keys": analysis.key_totals(work),
         "failures": analysis.alike(journal.failures),
         "skipped": [step for step in work if step.state == "skipped"],
-        "notes": journal.notes,
+        "notes": {links.title(title): list(map(links.line, lines)) for title, lines in journal.notes.items()},
         "running": journal.running,
         "stopped": journal.stopped,
         "retried": analysis.retried(journal),

@@ -1,17 +1,33 @@
 """Shows a running build on stderr: a bar on a terminal, plain lines elsewhere."""
 
 import contextlib
+import math
 import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from farm.action import TilingKeyCounts
 from farm.coordinator.recorder import Observer
-from farm.journal import INTERRUPTED, UNFINISHED, UNSUCCESSFUL, Journal, StepRecord, StepState, TargetRecord
+from farm.journal import (
+    INTERRUPTED,
+    UNFINISHED,
+    UNSUCCESSFUL,
+    Journal,
+    StepRecord,
+    StepState,
+    TargetRecord,
+    Wait,
+)
 from farm.report.analysis import key_totals
-from farm.report.formatting import STATE_WORDS, describe_keys, describe_overdue, describe_time_left
+from farm.report.formatting import (
+    STATE_WORDS,
+    describe_keys,
+    describe_overdue,
+    describe_time_left,
+    describe_waiting,
+)
 from farm.system.text import duration, printable
 
 QUIET_SECONDS = 30
@@ -26,6 +42,9 @@ class PlainProgress(Observer):
         self.preparing: StepRecord | None = None
         self.time_left, self.running_done = "", 0.0
         self.keys: TilingKeyCounts | None = None
+        self.waits: Sequence[Wait] = ()
+        # When each wait was last seen. One that comes and goes, or whose figures change, is told only once.
+        self._waits_seen: dict[tuple[str, ...], float] = {}
         self._states: dict[int, StepState] = {}
         self._reported: set[str] = set()
         self._overdue: set[int] = set()
@@ -68,6 +87,14 @@ class PlainProgress(Observer):
         if target.delivery == "published":
             self.said(f"[{self.done}/{self.total}] published {target.name} ({target.scope})")
 
+    def waiting(self, waits: Sequence[Wait]) -> None:
+        self.waits, now = waits, time.monotonic()
+        for wait in waits:
+            key = (wait.cause, wait.needs or wait.reason, wait.cure)
+            if now - self._waits_seen.get(key, -math.inf) > QUIET_SECONDS:
+                self.said(wait.text)
+            self._waits_seen[key] = now
+
     def ticked(self, journal: Journal) -> None:
         self.time_left, self.keys = describe_time_left(journal.build), key_totals(journal.steps.values())
         self.running_done = journal.build.running_done
@@ -77,7 +104,7 @@ class PlainProgress(Observer):
         if time.monotonic() - self._last_line > QUIET_SECONDS:
             keys = f"; tiling keys: {describe_keys(self.keys)}" if self.keys else ""
             count = "" if self.preparing else f"[{self.done}/{self.total}] "
-            self.said(f"{count}{self.status()}{keys}")
+            self.said("\n".join([f"{count}{self.status()}{keys}", *(wait.summary for wait in self.waits)]))
 
     def said(self, text: str) -> None:
         self._last_line = time.monotonic()
@@ -89,7 +116,7 @@ class PlainProgress(Observer):
         shown = [state for state in STATE_WORDS if state not in ("built", "waiting") and self.counts[state]]
         parts = [f"{self.counts[state]:,} {STATE_WORDS[state]}" for state in shown]
         # The time comes first, since a narrow terminal cuts the line short.
-        return ", ".join(filter(None, [self.time_left, *parts])) or "waiting"
+        return ", ".join(filter(None, [self.time_left, describe_waiting(self.waits), *parts])) or "waiting"
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import time
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +15,7 @@ from farm.report.progress import PlainProgress
 from farm.system.text import duration, printable
 
 MAX_RUNNING_SHOWN = 6
+MAX_WAITS_SHOWN = 3
 
 
 class BarProgress(PlainProgress):
@@ -38,7 +40,10 @@ class BarProgress(PlainProgress):
         keys = (
             [Text(printable(f"  tiling keys: {describe_keys(self.keys)}"), no_wrap=True)] if self.keys else []
         )
-        return Group(top, *keys, *map(_running_line, list(self.running.values())[:MAX_RUNNING_SHOWN]))
+        waits = (
+            Padding(Text(printable(wait.summary), "yellow"), (0, 2)) for wait in self.waits[:MAX_WAITS_SHOWN]
+        )
+        return Group(top, *waits, *keys, *map(_running_line, list(self.running.values())[:MAX_RUNNING_SHOWN]))
 
 
 def _running_line(step: StepRecord) -> Text:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 
 from farm.action import SANDBOX, digest_of
 from farm.errors import InputError, suggestion
@@ -31,14 +32,24 @@ def matching(journal: Journal, pattern: str) -> list[StepRecord]:
 
 
 def containing(steps: Iterable[StepRecord], part: str) -> list[StepRecord]:
-    """By any part of those names, so `resize_bilinear` finds ResizeBilinearV2 and its kernels."""
+    """By any part of those names, so `resize_bilinear` finds ResizeBilinearV2 and its kernels.
+
+    All steps share the letters of their scope, so it counts only as a whole tree or SOC, or before a slash.
+    """
     wanted = _letters(part)
     is_glob = not set("*?[").isdisjoint(wanted)
 
     def fits(name: str) -> bool:
         return wanted in name or (is_glob and fnmatchcase(name, f"*{wanted}*"))
 
-    return [step for step in steps if fits(_letters(full_name(step))) or fits(_letters(step.target))]
+    def names(step: StepRecord) -> tuple[str, str]:
+        return _letters(full_name(step) if "/" in wanted else step.name), _letters(step.target)
+
+    @cache
+    def is_scope(scope: str) -> bool:
+        return wanted in (whole := _letters(scope), *re.split("[:@,]", whole))
+
+    return [step for step in steps if is_scope(step.scope) or any(map(fits, names(step)))]
 
 
 def _letters(name: str) -> str:

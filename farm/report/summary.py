@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from farm.journal import Journal, StepRecord
-from farm.report.analysis import alike, key_totals, retried
+from farm.report.analysis import alike, hosts_of_all, key_totals, retried
 from farm.report.formatting import (
     STATE_WORDS,
     describe_keys,
+    describe_time_split,
     full_name,
     keys_json,
     repro_command,
     step_json,
+    waiting_mattered,
 )
 from farm.report.tables import counts_json, describe_by_noun, toolkit_line
 from farm.system.text import counted, duration, listed, printable
@@ -30,6 +32,7 @@ def summary_json(journal: Journal) -> dict[str, Any]:
         "exit_code": build.exit_code,
         "error": build.error or None,
         "seconds": round(build.seconds, 2),
+        "time_split": build.time_split and build.time_split.model_dump(),
         "toolkit": build.toolkit or None,
         "toolkits": build.all_toolkits,
         "not_isolated": build.not_isolated,
@@ -80,6 +83,8 @@ def summary_text(journal: Journal) -> str:
         lines.append(f"Cache hits: {own:,} from the store, {others}.")
     if journal.preparation and journal.preparation.state == "built":
         lines.append(f"Preparing the tree took {duration(journal.preparation.seconds)}.")
+    if journal.build.time_split and waiting_mattered(journal.build):
+        lines.append(describe_time_split(journal.build.time_split))
     lines += [*_isolation_lines(journal), *toolkit_line(journal.build)]
     lines += filter(None, [journal.build.extent, _headline(journal)])
     if any(target.delivery in ("published", "unchanged") for target in journal.targets):
@@ -129,7 +134,7 @@ def _headline(journal: Journal) -> str:
 def failure_text(build: str, steps: Sequence[StepRecord]) -> str:
     """One report for steps that failed alike."""
     first = steps[0]
-    hosts = sorted({host for step in steps for host in step.hosts})
+    hosts = hosts_of_all(steps)
     names = [f"{step.name} [{', '.join(step.dtypes)}]" if step.dtypes else step.name for step in steps]
     scopes = listed(list(dict.fromkeys(step.scope for step in steps)))
     what = f"{listed(list(dict.fromkeys(names)))} ({scopes})" + (f" on {listed(hosts)}" if hosts else "")

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from farm.board.messages import ISOLATED, QueueInfo, WorkerInfo, describe_needs
+from farm.board.messages import ISOLATED, LostWorker, QueueInfo, SlotHolder, WorkerInfo, describe_needs
 from farm.journal import BuildRecord, BuildState, StepState
 from farm.report.formatting import STATE_WORDS
 from farm.system.text import counted, duration, fitted, printable, size
@@ -75,7 +75,8 @@ def builds_table(builds: Iterable[BuildRecord]) -> str:
     def row(build: BuildRecord) -> tuple[Sequence[str], Sequence[str]]:
         cells = build.id, BUILD_WORDS[build.current_state], duration(build.seconds), build.owner
         what = f"{build.command} {build.title}" + " (simulated)" * build.simulated
-        return cells, [": ".join(filter(None, [what, describe_results(build)]))]
+        results = ": ".join(filter(None, [what, describe_results(build)]))
+        return cells, [results, *(wait.summary for wait in build.current_waits)]
 
     return fitted_table(("BUILD", "STATE", "TIME", "OWNER"), map(row, builds))
 
@@ -112,6 +113,32 @@ def workers_table(workers: Sequence[WorkerInfo]) -> str:
     return table(heading, rows) + (notes and printable(f"\n{notes}"))
 
 
+def describe_holder(holder: SlotHolder) -> str:
+    """What its step's name does not say."""
+    return "a tiling key" if holder.is_key else f"{holder.slots} slots" if holder.slots > 1 else ""
+
+
+def slots_table(workers: Iterable[WorkerInfo]) -> str:
+    rows = (
+        (worker.name, str(one.slot), one.build, ", ".join(filter(None, [one.step, describe_holder(one)])))
+        for worker in workers
+        for one in worker.holders
+    )
+    return table(("WORKER", "SLOT", "BUILD", "STEP"), rows)
+
+
+def describe_last_seen(lost: LostWorker) -> str:
+    return f"{moment(lost.last_seen)}, {duration(max(0, time.time() - lost.last_seen))} ago"
+
+
+def lost_table(lost: Iterable[LostWorker]) -> str:
+    rows = (
+        (one.info.name, str(one.info.slots), ",".join(one.info.tagged("soc")), describe_last_seen(one))
+        for one in lost
+    )
+    return table(("LOST WORKER", "SLOTS", "SOCS", "LAST SEEN"), rows)
+
+
 def toolkit_line(build: BuildRecord) -> list[str]:
     """The summary's line about toolkits, if the build has used any."""
     toolkits = build.all_toolkits
@@ -131,6 +158,8 @@ def build_json(build: BuildRecord) -> dict[str, Any]:
         "state": build.current_state,
         **build.model_dump(include=fields),
         "seconds_left": build.seconds_left if is_running else None,
+        "waits": [wait.model_dump(mode="json") for wait in build.current_waits],
+        "time_split": build.time_split and build.time_split.model_dump(),
         "overdue": build.overdue if is_running else 0,
         "seconds": round(build.seconds, 2),
         "cancelled_by": build.cancelled_by or None,
@@ -140,8 +169,10 @@ def build_json(build: BuildRecord) -> dict[str, Any]:
 
 def worker_json(worker: WorkerInfo) -> dict[str, Any]:
     state = worker.paused or ("quarantined" if worker.quarantines else worker_state(worker))
-    return worker.model_dump(exclude={"origin", "tags", "channel", "device_holders", "is_temporary"}) | {
+    return worker.model_dump(exclude={"origin", "tags", "channel", "is_temporary"}) | {
         "state": state.partition(":")[0],
+        "running": worker.running,
+        "holders": [holder._asdict() for holder in worker.holders],
         "paused": worker.paused or worker.trouble,
         "quarantined": bool(worker.quarantines),
         "isolated": ISOLATED in worker.tags,
@@ -150,3 +181,7 @@ def worker_json(worker: WorkerInfo) -> dict[str, Any]:
         "toolkits": worker.toolkits,
         "labels": worker.labels,
     }
+
+
+def lost_json(lost: LostWorker) -> dict[str, Any]:
+    return worker_json(lost.info) | {"state": "lost", "last_seen": lost.last_seen}

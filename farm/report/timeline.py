@@ -1,7 +1,7 @@
 """When each kernel or job ran, by host and slot; how busy the slots were; and what ran last."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -117,7 +117,9 @@ class Timeline:
             rest = max(span.end for span in own if span.use.key not in ("", slow.use.key))
             alone = max(0, slow.end - max(slow.start, others, rest))
             return LastWait(last.step, slow.use.worker, slow.use.key, round(alone, 3))
-        alone = last.end - max(min(span.start for span in own), others)
+        # Nobody knows when a lost attempt really ended.
+        ran = (span for span in own if not (span.attempt and span.attempt.fault == "lost"))
+        alone = _seconds_covered(ran, since=others)
         return LastWait(last.step, last.step.worker, "", round(alone, 3))
 
     def sentences(self) -> Iterator[str]:
@@ -163,6 +165,14 @@ def _spans_of(step: StepRecord, origin: float, now: float) -> Iterator[Span]:
                 # A build may have joined a kernel that was running.
                 if start + use.end >= 0:
                     yield Span(max(0, start + use.start), start + use.end, step, use, attempt)
+
+
+def _seconds_covered(spans: Iterable[Span], since: float) -> float:
+    """Between its attempts, and between its tiling keys, a step may wait and not run."""
+    seconds = 0.0
+    for span in sorted(spans, key=lambda span: span.start):
+        seconds, since = seconds + max(0, span.end - max(span.start, since)), max(since, span.end)
+    return seconds
 
 
 def _slow_last_key(spans: Sequence[Span]) -> Span | None:

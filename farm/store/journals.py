@@ -29,7 +29,7 @@ RUN_NAME = re.compile(r"\d{4}-\d\d-\d\d_(\d{4,})")
 RUNS_AMONG = 2000
 RECORDS_PER_READ = 50
 LISTING_SECONDS = 30
-_BUILD_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
+BUILD_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 
 
 class Segment(BaseModel):
@@ -60,6 +60,13 @@ class Segment(BaseModel):
     def encode(self) -> bytes:
         """With no `str` between, which would be one more copy of a large build's journal."""
         return TypeAdapter(type(self)).dump_json(self)
+
+
+class RunningLogs(BaseModel):
+    """What an embedded build's running steps have printed, by their numbers."""
+
+    version: Literal[1] = 1
+    logs: dict[int, str] = {}
 
 
 class BucketJournals:
@@ -97,6 +104,7 @@ class Journals:
         # The last record that was saved of each build. The lock keeps an older one from replacing it.
         self._saved: dict[str, BuildRecord] = {}
         self._saving = threading.RLock()
+        self._saved_logs: dict[str, dict[int, str]] = {}
 
     def append(
         self,
@@ -118,6 +126,17 @@ class Journals:
             build.segments += 1
         self._save_record(build)
 
+    def save_running_logs(self, build: BuildRecord, logs: dict[int, str]) -> None:
+        if logs != self._saved_logs.get(build.id, {}):
+            self._store.save(
+                "journals", {_logs_key(build): RunningLogs(logs=logs).model_dump_json().encode()}
+            )
+            self._saved_logs[build.id] = logs
+
+    def running_logs(self, build: BuildRecord) -> dict[int, str]:
+        (saved,) = self._store.load_models(RunningLogs, "journals", [_logs_key(build)])
+        return saved.logs if saved else {}
+
     def keep_alive(self, build: str) -> None:
         """Saves a build's last record again, with the time. Any thread may call this."""
         with self._saving:
@@ -129,13 +148,13 @@ class Journals:
         build = journal.build
         self._store.save("journals", {build.id: Segment.of(journal).encode()})
         self._save_record(build)
-        self._store.backend.remove("journals", _segment_keys(build, 0))
+        self._store.backend.remove("journals", [*_segment_keys(build, 0), _logs_key(build)])
 
     def ids(self) -> list[str]:
         """Newest first."""
         entries = self._store.backend.entries("builds")
         keys = {entry.key for entry in entries}.union(self._bucket.ids() if self._bucket else ())
-        return sorted(filter(_BUILD_ID.fullmatch, keys), reverse=True)
+        return sorted(filter(BUILD_ID.fullmatch, keys), reverse=True)
 
     def recent(self, limit: int) -> list[BuildRecord]:
         records = self.records(self.ids()[:limit])
@@ -143,7 +162,7 @@ class Journals:
 
     def running(self) -> list[BuildRecord]:
         """Oldest first. However long ago they began, their records are among the last to be saved."""
-        entries = [e for e in self._store.backend.entries("builds") if _BUILD_ID.fullmatch(e.key)]
+        entries = [e for e in self._store.backend.entries("builds") if BUILD_ID.fullmatch(e.key)]
         since = max((entry.used for entry in entries), default=0) - ABANDONED_AFTER_SECONDS
         fresh = sorted(entry.key for entry in entries if entry.used >= since)
         records = filter(None, self._store.load_models(BuildRecord, "builds", fresh))
@@ -161,7 +180,7 @@ class Journals:
                 builds = " or ".join(f"{one.id} ({one.run})" for one in records[:5])
                 raise InputError(f"Several archives have a run {name}. Name its build: {builds}.")
         else:
-            ids = [name] if _BUILD_ID.fullmatch(name) else self.ids()
+            ids = [name] if BUILD_ID.fullmatch(name) else self.ids()
             matches = [known for known in ids if name and name in known]
             if len(matches) > 1:
                 raise InputError(f"{name!r} fits several builds: {', '.join(matches[:5])}. Give more of it.")
@@ -235,6 +254,10 @@ def save_ended(store: Store, journal: Journal) -> None:
     """For a store that has had none of its segments."""
     store.save("journals", {journal.build.id: Segment.of(journal).encode()})
     store.save("builds", {journal.build.id: journal.build.model_dump_json().encode()})
+
+
+def _logs_key(build: BuildRecord) -> str:
+    return f"{build.id}.logs"
 
 
 def _segment_keys(build: BuildRecord, first: int) -> list[str]:

@@ -48,6 +48,8 @@ def make_app(status: FarmStatus, *, local_only: bool) -> Starlette:
     endpoints: dict[str, Endpoint] = {
         "/": pages.overview,
         "/builds/{build}": pages.build,
+        "/builds/{build}/runs/{run}": pages.run,
+        "/builds/{build}/step": pages.step_by_name,
         "/builds/{build}/steps": pages.steps,
         "/builds/{build}/steps/{number:int}": pages.step,
         "/builds/{build}/steps/{number:int}/log": pages.log,

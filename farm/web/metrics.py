@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 from starlette.responses import Response
 
 from farm.action import without_host_headers
-from farm.board.messages import WorkerInfo
+from farm.board.messages import LostWorker, WorkerInfo
 from farm.errors import FarmError
 from farm.journal import UNFINISHED, BuildRecord
 from farm.report.formatting import STATE_WORDS
@@ -34,6 +34,7 @@ def metrics(status: FarmStatus) -> Response:
         roster, builds = status.roster(), status.builds(BUILDS_READ)
         families = [
             *_workers(roster.workers),
+            *_lost(roster.lost),
             *_waiting(roster),
             *_running([build for build in builds if build.current_state == "running"]),
             *_ended([build for build in builds if build.current_state != "running"]),
@@ -63,6 +64,12 @@ def _workers(workers: Sequence[WorkerInfo]) -> Iterator[Metric]:
     ):
         samples: Samples = {(one.name,): amount for one, amount in zip(workers, amounts, strict=True)}
         yield _metric(f"worker_{name}", meaning, samples, "worker")
+
+
+def _lost(lost: Sequence[LostWorker]) -> Iterator[Metric]:
+    yield _metric("lost_workers", "Workers that were lost within a day, and are not back.", {(): len(lost)})
+    seen: Samples = {(one.info.name,): one.last_seen for one in lost}
+    yield _metric("lost_worker_last_seen_timestamp_seconds", "Its last heartbeat.", seen, "worker")
 
 
 def _waiting(roster: Roster) -> Iterator[Metric]:

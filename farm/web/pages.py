@@ -5,27 +5,33 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 from urllib.parse import urlencode
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from farm.board.messages import describe_needs
 from farm.errors import FarmError
 from farm.journal import UNSUCCESSFUL, Journal, StepRecord
 from farm.logs.reader import LogReader
+from farm.publish.run_manifest import read_manifest
 from farm.report.analysis import seconds_spent
+from farm.report.formatting import ending_of
 from farm.report.html import report_facts, templates
+from farm.report.markup import Links
 from farm.report.step_logs import containing, why_no_log
-from farm.report.tables import worker_state
+from farm.report.tables import describe_holder, describe_last_seen, worker_state
 from farm.status import FarmStatus, Roster
+from farm.store.journals import RUN_NAME
 
 T = TypeVar("T")
 BUILDS_PER_PAGE = 25
 STEPS_PER_PAGE = 200
 JOURNALS_KEPT = 4
+STEP_FILTERS = ("name", "target", "scope", "state", "order")
 
 
 class NoSuchStep(HTTPException):
@@ -62,7 +68,12 @@ class Pages:
     def __init__(self, farm_status: FarmStatus) -> None:
         self._status = farm_status
         self._templates = templates("farm.web")
-        self._templates.filters.update(needs=describe_needs, worker_state=worker_state)
+        self._templates.filters.update(
+            needs=describe_needs,
+            worker_state=worker_state,
+            describe_holder=describe_holder,
+            describe_last_seen=describe_last_seen,
+        )
         self._journals: dict[str, Journal] = {}
         self._lock = threading.Lock()
 
@@ -75,23 +86,47 @@ class Pages:
         try:
             roster, trouble = self._status.roster(), ""
         except FarmError as error:
-            roster, trouble = Roster([], []), str(error)
+            roster, trouble = Roster([], [], []), str(error)
         facts = {"running": running, "past": sorted(past, key=lambda build: -build.started), "page": page}
         no_workers = self._status.why_no_workers
         return self._render("overview", roster=roster, trouble=trouble, no_workers=no_workers, **facts)
 
     def build(self, request: Request) -> Response:
         journal = self._journal(request)
-        return self._render(
-            "live_build", link=_link(journal), address=_link(journal), **report_facts(journal)
-        )
+        link = _link(journal)
+        facts = report_facts(journal, Links(journal, pages=link, run=f"{link}/runs/{{}}"))
+        return self._render("live_build", link=link, address=link, **facts)
+
+    def run(self, request: Request) -> Response:
+        """Leads to another run of a night's own archive, since several archives can have one of that name."""
+        build, name = self._journal(request).build, request.path_params["run"]
+        if not (build.run and RUN_NAME.fullmatch(name)):
+            raise HTTPException(404)
+        manifest = read_manifest(Path(build.run).with_name(name))
+        return RedirectResponse(f"/builds/{manifest.build if manifest else name}")
+
+    def step_by_name(self, request: Request) -> Response:
+        """For a worker's slots, which know no numbers. Two SOCs can have a kernel of one name."""
+        journal, asked = self._journal(request), request.query_params
+        steps = [step for step in journal.steps.values() if step.name == asked.get("name")]
+        if not steps:
+            raise NoSuchStep(
+                f"Build {journal.build.id} has no step {asked.get('name', '')!r}.", _link(journal)
+            )
+        step = max(steps, key=lambda step: (step.state == "running", step.worker == asked.get("worker")))
+        return RedirectResponse(f"{_link(journal)}/steps/{step.number}")
 
     def steps(self, request: Request) -> Response:
         journal = self._journal(request)
-        asked = {key: request.query_params.get(key, "").strip() for key in ("name", "target", "state")}
-        named = containing(journal.work, asked["name"]) if asked["name"] else journal.work
-        chosen = [s for s in named if asked["state"] in ("", s.state) and asked["target"] in ("", s.target)]
-        if request.query_params.get("order") == "time":
+        asked = {key: request.query_params.get(key, "").strip() for key in STEP_FILTERS}
+        chosen = [
+            step
+            for step in (containing(journal.work, asked["name"]) if asked["name"] else journal.work)
+            if asked["state"] in ("", step.state, ending_of(step))
+            and asked["target"] in ("", step.target)
+            and asked["scope"] in ("", step.scope)
+        ]
+        if asked["order"] == "time":
             chosen.sort(key=lambda step: -seconds_spent(step, journal.build.updated))
         else:
             chosen.sort(key=lambda step: step.state not in UNSUCCESSFUL and not step.stopped)
@@ -134,11 +169,10 @@ class Pages:
 
     def _journal(self, request: Request) -> Journal:
         """A running build is read from where the last request stopped, and a finished one only once."""
-        record = self._status.journals.find(request.path_params["build"])
-        journal = self._status.journal(record, self._journals.get(record.id))
+        journal = self._status.find(request.path_params["build"], self._journals)
         with self._lock:
-            others = [pair for pair in self._journals.items() if pair[0] != record.id]
-            self._journals = dict([*others, (record.id, journal)][-JOURNALS_KEPT:])
+            others = [pair for pair in self._journals.items() if pair[0] != journal.build.id]
+            self._journals = dict([*others, (journal.build.id, journal)][-JOURNALS_KEPT:])
         return journal
 
 

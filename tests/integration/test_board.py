@@ -155,7 +155,8 @@ def test_closing_a_build_revokes_what_only_it_wanted_and_leaves_no_keys(board):
     assert board.beat("a", *board.tokens.items()).revoked == [f"{board.tokens['own']} own"]
     assert board.take() is None
     board.close("two")
-    assert {key.split(b":")[3] for key in board.client.redis.keys("farm:board:*")} == {b"clock", b"arches"}
+    kinds = {key.split(b":")[3] for key in board.client.redis.keys("farm:board:*")}
+    assert kinds == {b"clock", b"arches", b"last-seen"}
 
 
 def test_a_late_or_repeated_finish_changes_nothing(board):

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from farm.journal import Attempt, WorkerSlots
-from tests.browser import Web, browser_page, faults_of_layout
+from farm.journal import Attempt, TimeSplit, Wait, WorkerSlots
+from farm.system.removal import remove_tree
+from tests.browser import Web, browser_page, faults_of_layout, unexplained_words
 from tests.harness import wait_for
 from tests.job_files import shell, write_jobs
 from tests.journals import journal_of, journals_of
@@ -187,17 +188,70 @@ def test_any_part_of_a_name_is_found_and_back_leaves_no_false_filter(site, page)
     assert "ResizeBilinearV2_1" in site.farm("logs", "last", "resize_bilinear").stdout
 
 
-def test_a_nightlys_page_has_its_changes_and_their_commits(site, page):
+def test_filters_add_up_and_keep_the_order(site, page):
+    usual = {"scope": "ascend910b", "worker": "w", "started": time.time() - 50}
+    stopped = {"state": "not_run", "stopped": True}
+    steps = [
+        {"target": "Add", "name": "Add_quick", "seconds": 1},
+        {"target": "Add", "name": "Add_slow", "seconds": 9},
+        {"target": "Add", "name": "Add_stopped", "seconds": 2, **stopped},
+        {"target": "Add", "name": "Add_unstarted", "state": "not_run"},
+        {"target": "AddN", "name": "AddN_1", "seconds": 1},
+        {"target": "GatherNd", "name": "GatherNd_1", "seconds": 1, **stopped},
+    ]
+    journals_of(site).conclude(journal_of(*(usual | step for step in steps)))
+    page.goto(f"{Web(site).url}/builds/last")
+    with page.expect_navigation():
+        page.click("#slowest a:text-is('Add')")
+
+    def found(**choices):
+        for name, value in choices.items():
+            (page.select_option if name == "state" else page.fill)(f"form [name={name}]", value)
+        with page.expect_navigation():
+            page.click("button")
+        return page.locator("#steps .code").all_inner_texts()
+
+    assert found(state="built") == ["Add_slow", "Add_quick"]
+    assert found(name="quick") == ["Add_quick"]
+    assert found(name="", state="stopped") == ["Add_stopped"]
+    page.uncheck("[name=target]")
+    assert found() == ["Add_stopped", "GatherNd_1"]
+    assert found(name="nd", state="") == ["GatherNd_1"]
+    assert len(found(name="ascend910b")) == len(steps)
+
+
+def test_a_nightlys_page_has_its_changes_and_links_that_outlast_the_store(site, page):
     demo = small_tree(site.folder / "demo")
     write_nightly(site.folder, {"path": demo.tree, "socs": ["ascend910b"]})
     commit(demo.tree, "First")
-    night(site)
+    green, green_run = night(site)
     demo.edit("add/add.cpp", "#error no")
     commit(demo.tree, "Make <b>Add</b> faster")
-    night(site, code=1)
-    page.goto(f"{Web(site).url}/builds/last")
+    red, red_run = night(site, code=1)
+    web = Web(site)
+    page.goto(f"{web.url}/builds/last")
     notes = page.inner_text("#notes")
     assert "Newly failing" in notes and "Make <b>Add</b> faster (t), which touched Add" in notes
+
+    site.farm("cache", "gc", "--limit", 0)
+    remove_tree(site.folder / "home/store/v1/builds")
+    web = Web(site)
+    web.get("/builds/last", 404)
+    for name in (red["build"], red_run.name):
+        page.goto(f"{web.url}/builds/{name}")
+        page.click("#notes li a:has-text('Add_')")
+        assert "error: no" in page.inner_text("#log pre") and "as plain text" in page.inner_text("#log")
+    assert "error: no" in site.farm("logs", red["build"]).stdout
+    page.go_back()
+    page.click(f"#notes h3 a:text('{green_run.name}')")
+    page.wait_for_url(f"**/{green['build']}")
+    assert page.inner_text("h1 .badge") == "succeeded"
+
+    page.goto((red_run / "report.html").as_uri())
+    page.click("#notes li a:has-text('Add_')")
+    assert page.inner_text(":target").startswith("Add_")
+    page.click("#notes h3 a")
+    page.wait_for_url((green_run / "report.html").as_uri())
 
 
 def test_an_empty_or_wrong_page_gives_the_next_step(site, page):
@@ -241,7 +295,16 @@ def test_every_page_can_be_read_on_a_phone_and_has_enough_contrast(site, page):
         *steps, usual | {"state": "not_run", "stopped": True, "slot": 7}, title=LONG_NAME, simulated=True
     )
     save_running(
-        site, journal, workers={HOST: WorkerSlots(slots=8)}, seconds_left=5, overdue=1, warnings=[text]
+        site,
+        journal,
+        workers={HOST: WorkerSlots(slots=8)},
+        seconds_left=5,
+        overdue=1,
+        warnings=[f"Run `{text} <b>`."],
+        time_split=TimeSplit(
+            preparing=9, waiting_for_worker=20, waiting_for_slot=1, running=70, short_of_slots=5
+        ),
+        waits=[Wait(cause="worker", reason=text, cure="Run `farm worker`.", details=text)],
     )
     web = Web(site)
     for scheme in ("light", "dark"):
@@ -251,6 +314,12 @@ def test_every_page_can_be_read_on_a_phone_and_has_enough_contrast(site, page):
             for path in ("/", "/help", "/x", "/builds/last/steps/0", "/builds/last/steps", "/builds/last"):
                 page.goto(web.url + path)
                 assert faults_of_layout(page) == [], (scheme, width, path)
+                assert not unexplained_words(page, web)
+    assert page.inner_text("#warnings code") == f"{text} <b>"
+    colours = page.eval_on_selector_all(
+        "#totals .dot", "all => all.map(one => getComputedStyle(one).backgroundColor)"
+    )
+    assert len(set(colours)) == len(set(states)) + 2
     assert page.locator(".slots").bounding_box()["width"] > 300
     page.click(".bar.failed")
     page.mouse.move(0, 0)

@@ -51,7 +51,7 @@ def test_bad_input_replaces_old_reports_and_an_unwritable_one_is_refused_first(s
 def test_looking_starts_no_redis(site):
     site.env["PATH"] = str(site.folder / "nothing")
     assert "No build" in site.farm("status").stdout
-    assert site.farm("workers", "--json").json == {"workers": [], "queues": []}
+    assert site.farm("workers", "--json").json == {"workers": [], "lost_workers": [], "queues": []}
     assert "No worker 'local'" in site.farm("drain", "local", code=2).stderr
     assert "No build 'last'" in site.farm("cancel", "last", code=2).stderr
 

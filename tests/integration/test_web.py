@@ -63,6 +63,7 @@ def test_the_pages_follow_a_build_and_outlast_redis(site, demo):
         assert "alpha" in page.inner_text("#workers") and "2 failed" in page.inner_text("#past")
         redis.stop()
         page.wait_for_selector("#stale:has-text('unreachable')")
+        assert " UTC. " in page.inner_text("#stale")
         assert "Gave up" not in web.get("/builds/last", 503)
         assert web.metrics() == {"farm_up": 0}
         redis.start()

@@ -42,7 +42,9 @@ def holding(request: ResourceRequest, execution: Execution) -> Iterator[dict[str
         if not (number := next(polls)):
             log.info("job_waiting", wants=request.kind, number=request.number, why=_holders(request))
         elif number == POLLS_BEFORE_TELLING:
-            execution.say(f"it waits for {counted(request.number, request.kind)}: {_holders(request)}")
+            execution.say_held_up(
+                f"it waits for {counted(request.number, request.kind)}: {_holders(request)}"
+            )
         if execution.abort.wait(POLL_SECONDS):
             raise Abandoned
 
@@ -50,6 +52,8 @@ def holding(request: ResourceRequest, execution: Execution) -> Iterator[dict[str
         with contextlib.ExitStack() as waiting:
             _wait_for(turn, waiting, pause)
             held = _wait_for(request, locks, pause)
+        if next(polls) > POLLS_BEFORE_TELLING:
+            execution.say_held_up("")
         yield held
 
 

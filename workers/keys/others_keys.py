@@ -73,11 +73,6 @@ class OthersKeys:
         return any(batch.keys or batch.reports for batch in self._batches.values())
 
     @property
-    def names(self) -> list[str]:
-        """The names of the kernels whose keys run here."""
-        return [batch.claimed.ticket.name for batch in self._batches.values() if batch.keys]
-
-    @property
     def has_failure(self) -> bool:
         return any(batch.is_barred and batch.reports for batch in self._batches.values())
 
@@ -86,7 +81,8 @@ class OthersKeys:
         assert claim.index is not None
         if not (batch := self._batches.get(claim.batch.id)):
             batch = self._batches[claim.batch.id] = _Batch(claim.batch, self._new_work(claim.batch))
-        share = Share(claim.build, claim.needs, claim.memory, claim.interactive, is_key=True)
+        kernel = claim.batch.ticket.name
+        share = Share(claim.build, claim.needs, claim.memory, claim.interactive, kernel, is_key=True)
         slot, token = self._host.capacity.take(share), claim.token
         ended, saved = partial(self._ended, batch, token), partial(self._saved, batch, token)
         process = batch.work.start(claim.index, ended, saved)

@@ -12,18 +12,24 @@
 --                             checked (the last look at `connected`)
 --   connected                 set: channels that their workers have been seen to subscribe to
 --   disconnected              sorted set: channel -> when its worker counts as killed, unless it beats again
+--   last-seen                 sorted set: worker -> its last heartbeat, while it is connected or lost
+--   lost                      hash: worker -> its last WorkerInfo
 --   builds                    sorted set: build -> expiry
 --   build:<build>             hash: priority, user, arch, fail_fast, halted, opened; slots, which is the sum
 --                             of each slots:<worker>; room:<worker> and unserved:<Needs> (see claim.lua);
 --                             and withdrawn:<ticket> (see withdraw.lua)
+--   demands                   hash: build -> Demand
 --   posted:<build>            set: every ticket that the build has posted
 --   events:<build>            stream of Event
 --   closing                   set: builds whose tickets are still being dropped
+--   silent                    set: those of them that have expired, and were not closed by their coordinator
 --   queues                     set: "<build> <Needs>"
 --   queue:<build> <Needs>      sorted set: shard (ticket ids, joined by spaces) -> rank
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
 --                             while leased also token, worker, channel, and stopping if its worker has said
 --                             so; once begun also slot, and log and log_start (see LogSoFar)
+--   last-log:<id>             a ticket's log, for a short time after its lease has ended
+--   kept-log:<build id> <id>  the same for a day, if its build has expired
 --   leases                    sorted set: ticket id -> expiry
 --   suspicions:<worker>       hash: toolkit -> Suspicion
 --   toolkit:<id>              its ToolkitIncludes
@@ -51,11 +57,13 @@ local TICK = math.min(1, arg.lease / 5)
 local RECONNECT_SECONDS = math.max(2 * TICK, arg.lease / 5)
 local DROPS_PER_CALL = 2000
 local LOST_LOG_BYTES = 16384
+local DAY = 86400
 
 local function ticket_key(id) return P .. 'ticket:' .. id end
 local function build_key(build) return P .. 'build:' .. build end
 local function batch_key(ticket) return P .. 'batch:' .. ticket end
 local function waiting_keys(ticket) return P .. 'batch-keys:' .. ticket end
+local function kept_log_key(build, id) return P .. 'kept-log:' .. build:match('^[^/]*') .. ' ' .. id end
 local function is_open(build) return call('EXISTS', build_key(build)) == 1 end
 local function holds(id, token) return call('HGET', ticket_key(id), 'token') == token end
 
@@ -162,7 +170,12 @@ local function begin(id, slot)
   emit(wanters(id), { what = 'started', ticket = id, worker = call('HGET', ticket_key(id), 'worker'), slot = slot })
 end
 
+local function last_log(id) return call('HGET', ticket_key(id), 'log') or call('GET', P .. 'last-log:' .. id) end
+
 local function end_lease(id)
+  -- A coordinator that has just been killed will not note the log. It takes a lease to learn that.
+  local log = call('HGET', ticket_key(id), 'log')
+  if log then call('SET', P .. 'last-log:' .. id, log, 'EX', math.ceil(3 * arg.lease)) end
   call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'stopping', 'slot', 'log', 'log_start')
   call('ZREM', P .. 'leases', id)
   call('UNLINK', batch_key(id), waiting_keys(id))
@@ -198,6 +211,7 @@ end
 local function close(build)
   call('UNLINK', build_key(build), P .. 'events:' .. build)
   call('ZREM', P .. 'builds', build)
+  call('HDEL', P .. 'demands', build)
   for _, kind in ipairs({ 'queue', 'batch-queue' }) do
     for _, queue in ipairs(call('SMEMBERS', P .. kind .. 's')) do
       if queue:match('^%S+') == build then
@@ -221,8 +235,16 @@ local function drop_unwanted()
   local build = call('SRANDMEMBER', P .. 'closing')
   if not build then return false end
   local ids = call('SPOP', P .. 'posted:' .. build, DROPS_PER_CALL)
-  for _, id in ipairs(ids) do drop_want(id, build) end
-  if #ids < DROPS_PER_CALL then call('SREM', P .. 'closing', build) end
+  local is_silent = call('SISMEMBER', P .. 'silent', build) == 1
+  for _, id in ipairs(ids) do
+    local log = is_silent and last_log(id)
+    if log then call('SET', kept_log_key(build, id), log, 'EX', DAY) end
+    drop_want(id, build)
+  end
+  if #ids < DROPS_PER_CALL then
+    call('SREM', P .. 'closing', build)
+    call('SREM', P .. 'silent', build)
+  end
   return true
 end
 
@@ -240,7 +262,24 @@ end
 
 local function expired(key) return call('ZRANGEBYSCORE', key, '-inf', now, 'LIMIT', 0, DROPS_PER_CALL) end
 
+-- A worker that was told to stop may be killed next, and one that is starting has never worked.
+local function counts_as_lost(info)
+  return info and not has({ 'stopping', 'starting' }, cjson.decode(info).paused)
+end
+
+local function forget_worker(name)
+  call('ZREM', P .. 'last-seen', name)
+  call('HDEL', P .. 'lost', name)
+end
+
 local function drop_worker(name)
+  local info = call('HGET', 'farm:workers', name)
+  if counts_as_lost(info) and call('ZSCORE', P .. 'last-seen', name) then
+    call('HSET', P .. 'lost', name, info)
+  else
+    forget_worker(name)
+  end
+  for _, old in ipairs(call('ZRANGEBYSCORE', P .. 'last-seen', '-inf', now - DAY)) do forget_worker(old) end
   note_held(name, {})
   call('HDEL', 'farm:workers', name)
   call('ZREM', 'farm:worker-expiry', name)
@@ -294,7 +333,10 @@ local function expire()
   end
   for _, channel in ipairs(expired(P .. 'disconnected')) do drop_killed_worker(channel) end
   if now < tonumber(grace) then return end
-  for _, build in ipairs(expired(P .. 'builds')) do close(build) end
+  for _, build in ipairs(expired(P .. 'builds')) do
+    close(build)
+    call('SADD', P .. 'silent', build)
+  end
   for _, id in ipairs(expired(P .. 'leases')) do lose_lease(id) end
   for _, name in ipairs(expired('farm:worker-expiry')) do drop_worker(name) end
   drop_unwanted()

@@ -13,6 +13,8 @@ if holder and holder.origin ~= arg.origin and expiry > now then
 end
 call('HSET', 'farm:workers', arg.name, arg.info)
 call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)
+call('ZADD', P .. 'last-seen', now, arg.name)
+call('HDEL', P .. 'lost', arg.name)
 
 local revoked, others, undescribed = {}, {}, {}
 for _, toolkit in ipairs(arg.toolkits) do

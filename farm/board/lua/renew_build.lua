@@ -1,6 +1,9 @@
 -- A coordinator's heartbeat. Returns BuildStatus. Redis may have evicted any key, or gone back to older data.
 call('ZADD', 'farm:protocols', now + arg.lease, arg.protocol)
-if is_open(arg.build) then call('ZADD', P .. 'builds', now + arg.lease, arg.build) end
+if is_open(arg.build) then
+  call('ZADD', P .. 'builds', now + arg.lease, arg.build)
+  if arg.demand then call('HSET', P .. 'demands', arg.build, arg.demand) end
+end
 expire()
 
 local function has_work()

@@ -1,4 +1,4 @@
 -- A worker has something to tell the builds that want a ticket.
 if holds(arg.ticket, arg.token) then
-  emit(wanters(arg.ticket), { what = 'said', ticket = arg.ticket, worker = arg.worker, text = arg.text })
+  emit(wanters(arg.ticket), { what = arg.what, ticket = arg.ticket, worker = arg.worker, text = arg.text })
 end

@@ -110,7 +110,7 @@ def _render(name: str, journal: Journal) -> str:
     if name == "report":
         from farm.report.html import report_html
 
-        return report_html(journal)
+        return report_html(journal, is_in_its_run=False)
     from farm.report.junit import junit_xml
     from farm.report.trace import trace_json
 

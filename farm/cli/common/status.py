@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -11,6 +10,7 @@ from farm.board.messages import WorkerInfo
 from farm.cli.common.options import settings_from
 from farm.errors import FarmError
 from farm.journal import Journal
+from farm.report.saved_journal import find_run
 from farm.status import FarmStatus
 
 if TYPE_CHECKING:
@@ -27,16 +27,10 @@ def farm_status(build: str | None = None, *, local: bool | None = None) -> FarmS
     return status if build is None else status.where_to_find(build)
 
 
-def find_journal(status: FarmStatus, name: str) -> tuple[Journal, dict[int, Path]]:
-    """A build's, or that of a nightly's run. With it come the logs that the run has kept, by step."""
-    from farm.nightly.saved_journal import find_run, read_journal
-    from farm.publish.run_manifest import read_manifest
-
+def find_journal(status: FarmStatus, name: str) -> Journal:
+    """A build's, or that of a nightly's run. Only a command takes a run's path, and needs no store for it."""
     run = find_run(status.settings.home, name)
-    if run and (saved := read_journal(run)):
-        return saved.journal, {number: run / path for number, path in saved.logs.items()}
-    manifest = read_manifest(run) if run else None
-    return status.journal(status.journals.find(manifest.build if manifest else name)), {}
+    return (status.journal_of_run(run) if run else None) or status.find(name)
 
 
 def poll(look: Callable[[], T], is_settled: Callable[[T], bool], seconds: float) -> T:

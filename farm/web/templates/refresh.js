@@ -61,6 +61,9 @@ async function refresh() {
   keepAddress();
 }
 
+// The server gives all times in UTC.
+const utc = (date) => `${date.toISOString().slice(0, 19).replace("T", " ")} UTC`;
+
 // "last" may soon mean another build.
 function keepAddress() {
   if (main.dataset.address) history.replaceState(null, "", main.dataset.address + location.search + location.hash);
@@ -76,7 +79,7 @@ keepAddress();
     await new Promise((wake) => setTimeout(wake, PAUSE_MS));
     if (document.hidden) await new Promise((wake) => addEventListener("visibilitychange", wake, { once: true }));
     const trouble = await refresh().catch(() => "The server does not answer.");
-    if (trouble) stale.textContent = `This page is not current: it is from ${updated.toLocaleTimeString()}. ${trouble}`;
+    if (trouble) stale.textContent = `This page is not current: it is from ${utc(updated)}. ${trouble}`;
     else updated = new Date();
     stale.hidden = !trouble;
   }

@@ -7,7 +7,7 @@ import pytest
 
 from farm.action import TilingKeyCounts
 from farm.errors import InputError
-from farm.journal import SlotUse, WorkerSlots
+from farm.journal import Attempt, SlotUse, WorkerSlots
 from farm.report import timeline
 from farm.report.analysis import cache_use, slowest
 from farm.report.formatting import STATE_WORDS, describe_time
@@ -107,6 +107,15 @@ def test_busy_is_a_share_of_all_slots_for_as_long_as_their_workers_were_there():
     found = timeline.Timeline(journal_of(*steps, workers=workers, started=0, updated=10))
     assert found.busy == 0.15 and [len(host.rows) for host in found.hosts] == [4, 0, 0]
     assert next(found.sentences()) == "The build waited last for soc/K1 on a, which ran alone for 7.0 s."
+
+
+def test_a_step_does_not_run_alone_while_it_waits_or_while_its_worker_is_lost():
+    attempts = [
+        Attempt(worker="a", fault="killed", message="", started=0, seconds=2),
+        Attempt(worker="a", fault="lost", message="", started=2, seconds=10),
+    ]
+    step = {"worker": "b", "started": 38, "seconds": 3, "attempts": attempts}
+    assert timeline.Timeline(journal_of(step, started=0, updated=41)).last_wait.seconds_alone == 5
 
 
 def kernel_with(*keys, **fields):
