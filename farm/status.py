@@ -94,6 +94,8 @@ class FarmStatus:
             build = self.journals.find(name)
             return self.journal(build, earlier.get(build.id))
         except InputError:
+            if (known := earlier.get(name)) and known.build.run and known.build.state != "running":
+                return known
             if build:
                 run = Path(build.run) if build.run else None
             elif BUILD_ID.fullmatch(name):

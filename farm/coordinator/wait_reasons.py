@@ -23,6 +23,7 @@ STEPS_WEIGHED = 200
 
 
 def wait_for_worker(
+    services: Services,
     wanted: str,
     soc: str | None,
     workers: Sequence[WorkerInfo],
@@ -36,7 +37,8 @@ def wait_for_worker(
     ]
     causes += [f"{name} has gone" for name in gone]
     why = f" The worker {listed(causes, MAX_NAMED)}." if causes else " No connected worker has that."
-    start = f"`farm worker{f' --soc {soc}' if soc else ''}` on a host that has all of that"
+    flags = (f" --soc {soc}" if soc else "") + " --simulate" * services.simulate
+    start = f"`farm worker{flags}` on a host that has what is needed"
     if drained := [worker.name for worker in paused if worker.paused == DRAINED]:
         cure = f"Run `farm resume {drained[0]}`, or start another worker."
     else:
@@ -116,7 +118,12 @@ class WaitReasons:
         placement = self._placement
         paused = [one for one in placement.workers if needs.met_by(one.model_copy(update={"paused": ""}))]
         wait = wait_for_worker(
-            describe_needs(needs), needs.tagged("soc"), placement.workers, paused, placement.gone(needs)
+            self._services,
+            describe_needs(needs),
+            needs.tagged("soc"),
+            placement.workers,
+            paused,
+            placement.gone(needs),
         )
         if not self._services.settings.wait and placement.was_met(needs):
             wait.cure += f" Without --wait, the steps fail after {self._services.settings.worker_grace:g} s."
@@ -190,10 +197,11 @@ class WaitReasons:
     def _slots_of_others(self, workers: Iterable[WorkerInfo]) -> Counter[str]:
         """By build, the most first. A step that this build has joined runs for it too."""
         held: Counter[str] = Counter()
-        own = {step.name for step in self._posted.running}
-        for holder in (holder for worker in workers for holder in worker.holders):
-            if holder.build not in ("", self._build.id) and holder.step not in own:
-                held[holder.build] += holder.slots
+        own = {(step.name, step.record.worker, step.record.slot) for step in self._posted.running}
+        for worker in workers:
+            for one in worker.holders:
+                if one.build not in ("", self._build.id) and (one.step, worker.name, one.slot) not in own:
+                    held[one.build] += one.slots
         return Counter(dict(held.most_common()))
 
     def _on_workers(self) -> Iterator[Wait]:

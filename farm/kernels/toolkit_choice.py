@@ -132,7 +132,7 @@ def _offered(
             raise _NoWorker(f"No worker has {wanted}. {fix} {describe_workers(workers)}")
         if waits_for_ever and not chosen:
             paused = [w for w in of_socs if w.paused and (named_by(name, w.toolkits) if name else w.toolkits)]
-            announce(wait_for_worker(wanted, next(iter(socs), None), workers, paused))
+            announce(wait_for_worker(services, wanted, next(iter(socs), None), workers, paused))
         if not chosen:
             services.board.await_worker(_needs_of(socs, name), arch)
         time.sleep(settings.tick / 2)

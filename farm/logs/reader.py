@@ -7,6 +7,7 @@ from pathlib import Path
 from farm.board.messages import LogSoFar
 from farm.journal import UNSUCCESSFUL, BuildRecord, StepRecord
 from farm.publish.run import read_run
+from farm.publish.run_manifest import read_manifest
 from farm.report.saved_journal import failure_log
 from farm.report.step_logs import log_text, readable
 from farm.status import FarmStatus
@@ -48,7 +49,8 @@ class LogReader:
 def _in_its_run(build: BuildRecord, step: StepRecord) -> Path | None:
     """Others can write a journal, so it must not lead to just any file of this host."""
     run = Path(build.run)
-    if not (build.run and (step.log_file or step.state in UNSUCCESSFUL) and read_run(run)):
+    may_have_file = build.run and (step.log_file or step.state in UNSUCCESSFUL)
+    if not (may_have_file and (read_run(run) or read_manifest(run))):
         return None
     file = Path(step.log_file or failure_log(run, step)).resolve()
     return file if file.is_relative_to(run.resolve() / "logs") and os.access(file, os.R_OK) else None

@@ -102,7 +102,7 @@ class Pages:
         build, name = self._journal(request).build, request.path_params["run"]
         if not (build.run and RUN_NAME.fullmatch(name)):
             raise HTTPException(404)
-        manifest = read_manifest(Path(build.run).with_name(name))
+        manifest = read_manifest(Path(build.run).parent / name)
         return RedirectResponse(f"/builds/{manifest.build if manifest else name}")
 
     def step_by_name(self, request: Request) -> Response:

@@ -26,6 +26,7 @@ def test_a_killed_coordinators_work_is_dropped_unless_another_build_wants_it(sit
         b"clock",
         b"arches",
         b"idle",
+        b"last-seen",
         b"connected",
         b"disconnected",
     }
@@ -43,7 +44,7 @@ def test_a_coordinator_that_wakes_after_its_build_expired_posts_it_again(farm, g
     farm.finish(build, TWO)
 
 
-def test_the_second_build_into_a_root_waits_and_says_for_whom(farm, cv, gate):
+def test_the_second_build_into_a_root_waits_and_says_for_whom(site, farm, cv, gate):
     gate.hold("a")
     farm.worker("a")
     first = farm.submit(ONE, "--json")
@@ -51,8 +52,10 @@ def test_the_second_build_into_a_root_waits_and_says_for_whom(farm, cv, gate):
     wait_for(lambda: lock.exists() and lock.read_text())
     second = farm.submit(TWO)
     logged(second, f"process {first.pid}), which is writing to {cv.root}")
+    (wait,) = wait_for(lambda: site.farm("status", "last", "--json").json["waits"])
     gate.release()
     assert f"Waiting for build {first.wait().json['build']}" in second.stderr
+    assert (wait["cause"], wait["builds"]) == ("lock", [first.json["build"]])
     farm.finish(second, f"{ONE},{TWO}")
 
 

@@ -69,8 +69,11 @@ def test_a_wait_for_a_device_says_who_holds_it(site, device):
     site.worker("a")
     with socket.socket(socket.AF_UNIX) as lock:
         lock.bind(f"\0farm/device/{device}")
-        run = site.start("run", write_jobs(site.folder / "jobs/jobs.toml", shell("next", "true", devices=1)))
+        job = shell("next", 'until [ -e "$1/go" ]; do sleep 0.05; done', site.folder, devices=1)
+        run = site.start("run", write_jobs(site.folder / "jobs/jobs.toml", job))
         logged(run, f"next: on a, it waits for 1 device: device {device} is held by process {os.getpid()} (")
+    wait_for(lambda: not site.farm("status", "last", "--json").json["waits"])
+    (site.folder / "go").touch()
     run.wait()
 
 

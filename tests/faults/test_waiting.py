@@ -79,7 +79,7 @@ def test_a_build_says_which_worker_it_lacks_and_afterwards_how_long_it_waited(si
     wait_for(lambda: web.metrics()["farm_lost_workers"] == 1)
     metrics = web.metrics()
     assert metrics["farm_workers"] == 0 and "farm_worker_slots a" not in metrics
-    assert killed_at - 3 < metrics["farm_lost_worker_last_seen_timestamp_seconds a"] < killed_at
+    assert unplanned.updated < metrics["farm_lost_worker_last_seen_timestamp_seconds a"] < killed_at
     page.goto(web.url)
     assert re.search(r"last seen \d{4}-.* UTC", page.inner_text("#lost-a"))
     assert not unexplained_words(page, web) and not faults_of_layout(page)
@@ -130,8 +130,18 @@ def test_a_build_names_who_holds_the_slots_and_blames_no_worker_for_what_it_did_
     (heading,) = [line for line in build.wait(3).stdout.splitlines() if line.startswith("FARM ERROR")]
     assert heading.endswith(f"({cv.soc})") and "waiting for a slot" in build.stdout
     page.goto(f"{web.url}/builds/{waiting.id}")
-    assert "2 kernels" in page.inner_text(".failure > summary").strip().splitlines()[0][-9:]
+    assert page.inner_text(".failure > summary").strip().endswith("2 kernels")
     assert page.inner_text(".failure").count("ran on a") == 1
+
+
+def test_a_job_that_has_a_slot_but_no_memory_says_so(site):
+    site.env |= {"FARM_LEASE": "2", "FARM_MEMORY": "100MiB"}
+    script = 'until [ -e "$1/go" ]; do sleep 0.05; done'
+    jobs = (shell(name, script, site.folder, memory="60MiB") for name in ("one", "two"))
+    build = site.start("run", write_jobs(site.folder / "jobs/jobs.toml", *jobs), "-j", 2)
+    logged(build, "Waiting for memory. A step needs about 60.0 MiB, and local has a free slot")
+    (site.folder / "go").touch()
+    build.wait()
 
 
 @pytest.mark.parametrize("has_farm", [True, False], ids=["farm", "embedded"])

@@ -79,6 +79,27 @@ def test_the_longest_shard_goes_first_and_an_estimate_can_be_revised(board):
     assert board.take_all() == ["long", "misjudged", "middle", "short"]
 
 
+def test_a_worker_is_lost_for_a_day_unless_it_was_told_to_stop_or_comes_back(board):
+    redis, last_seen = board.client.redis, f"farm:board:{PROTOCOL}:last-seen"
+
+    def lost():
+        return {one.info.name for one in board.lost_workers()}
+
+    for name, paused in {"old": "", "back": "", "stopping": "stopping", "failed": "", "left": ""}.items():
+        board.beat(name, paused=paused)
+    board.leave("failed", "", has_failed=True)
+    board.leave("left", "")
+    redis.zadd("farm:worker-expiry", dict.fromkeys(["old", "back", "stopping"], 0))
+    assert lost() == {"old", "back", "failed"}
+    board.expire("nothing")
+    assert lost() == {"old", "back", "failed"} and len(board.workers()) == 2
+    board.beat("back")
+    redis.zincrby(last_seen, -86_401, "old")
+    assert lost() == {"failed"}
+    board.leave("back", "")
+    assert set(redis.zrange(last_seen, 0, -1)) == {b"a", b"b", b"failed"}
+
+
 def test_interactive_builds_go_before_older_and_longer_nightly_ones(board):
     board.start("night", shard("n", 999), priority="nightly")
     board.start("day", shard("d1", 2), shard("d2", 1))
