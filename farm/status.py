@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ from farm.report.saved_journal import known_archives, read_journal, run_named, r
 from farm.report.tables import BUILD_WORDS, describe_results
 from farm.services import Services
 from farm.settings import Settings
+from farm.stats.stored import StoredUsage
 from farm.store.journals import BUILD_ID, RUN_NAME, RUNS_AMONG, Journals
 from farm.store.local_tier import FetchingTier
 from farm.store.store import Store
@@ -172,6 +174,11 @@ class FarmStatus:
     def workers(self) -> list[WorkerInfo]:
         found = (worker for workers in self._ask_boards(lambda board: board.workers()) for worker in workers)
         return sorted(found, key=lambda worker: worker.name)
+
+    @cached_property
+    def usage(self) -> dict[bool, StoredUsage]:
+        """By whether the builds were simulated."""
+        return {one: StoredUsage(self._services.configured_store, simulated=one) for one in (False, True)}
 
     def totals(self) -> dict[str, float]:
         """Only a farm has them."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from farm.action import StepKind
+from farm.action import Result, StepKind
 from farm.board.messages import KeyProgress
 from farm.coordinator.time_split import PREPARING, Activity, TimeSplitter
 from farm.errors import FarmError
@@ -37,6 +37,8 @@ class Observer:
     """Follows a build as it runs. Its methods are called in the build's own thread."""
 
     def step_changed(self, step: StepRecord) -> None: ...
+
+    def step_succeeded(self, step: StepRecord, result: Result) -> None: ...
 
     def target_settled(self, target: TargetRecord) -> None: ...
 
@@ -77,6 +79,8 @@ class Recorder:
             time_split=TimeSplit(),
         )
         self.journal = Journal(self.build)
+        # The numbers of the steps that the producer no longer wants.
+        self.dropped: set[int] = set()
         self._services = services
         self._observers = observers
         self._changed: dict[int, StepRecord] = {}
@@ -103,6 +107,10 @@ class Recorder:
         self._changed[record.number] = record
         for observer in self._observers:
             observer.step_changed(record)
+
+    def note_result(self, record: StepRecord, result: Result) -> None:
+        for observer in self._observers:
+            observer.step_succeeded(record, result)
 
     def note_progress(self, record: StepRecord, progress: KeyProgress, received: float) -> None:
         uses = self._uses.setdefault(record.number, _EndedUses())
@@ -207,7 +215,7 @@ class Recorder:
             if record.state in UNFINISHED:
                 for name, value in record.as_left_at(ended).items():
                     setattr(record, name, value)
-        states = {record.state for record in self.journal.steps.values()}
+        states = {record.state for record in self.journal.steps.values() if record.number not in self.dropped}
         if "not_run" in states and not (error or stopped or states.intersection(UNSUCCESSFUL)):
             error = FarmError("Some steps did not run, although none failed. Run the build again.")
         self.journal.error = error

@@ -34,6 +34,12 @@ def submit(
     state: TreeState | None = None,
 ) -> None:
     """Compiles start at once, but nothing is published until all of the input has been checked."""
+    if plans:
+        is_partial = any(one.kernels_left_out for plan, _ in plans for one in plan.operators)
+        has_flags = with_flags(configured_flags(plans[0][0].tree), options.flags)
+        build.usage.note_tree(
+            plans[0][0].tree.root, is_usual=not (is_partial or has_flags or options.allow_stale)
+        )
     for warning in (warning for plan, _ in plans if plan.is_emptied for warning in plan.warnings):
         build.warn(warning)
     # A plan that was narrowed to nothing needs no toolkit, and only removes what was deleted.
@@ -127,12 +133,12 @@ def add_plan(
     return root
 
 
-def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> None:
-    """Locks the roots until the build ends."""
+def lock_roots(build: Build, roots: Sequence[OutputRoot]) -> contextlib.ExitStack:
+    """Locks the roots until the build ends, or until what this returns is closed."""
     holder = f"build {build.record.id} ({build.record.owner}, process {os.getpid()})"
-    build.at_end(
-        take_all([partial(root.folder.try_lock, holder, build.say) for root in roots], build.say).close
-    )
+    locks = take_all([partial(root.folder.try_lock, holder, build.say) for root in roots], build.say)
+    build.at_end(locks.close)
+    return locks
 
 
 def write_index(build: Build, root: OutputRoot) -> None:
@@ -208,9 +214,6 @@ class OperatorTarget(KernelTarget):
                 definition=definition_of(operator, state),
                 is_partial=self.is_partial,
             )
-
-    def originals(self) -> list[Path]:
-        return self._kernel_steps.originals(self.operator)
 
     def check_result(self, result: Result) -> str | None:
         return (
