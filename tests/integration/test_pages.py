@@ -231,7 +231,7 @@ def test_a_nightlys_page_has_its_changes_and_links_that_outlast_the_store(site, 
     web = Web(site)
     page.goto(f"{web.url}/builds/last")
     notes = page.inner_text("#notes")
-    assert "Newly failing" in notes and "Make <b>Add</b> faster (t), which touched Add" in notes
+    assert "Newly failing" in notes and "Make <b>Add</b> faster (t), which can have broken Add" in notes
 
     site.farm("cache", "gc", "--limit", 0)
     remove_tree(site.folder / "home/store/v1/builds")
