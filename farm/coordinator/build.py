@@ -25,6 +25,7 @@ from farm.system.crashes import as_farm_error
 from farm.system.retrying import Unavailable, tolerating
 from farm.system.threads import briefly
 from farm.upkeep import sweep_if_due
+from farm.waits import waiting
 
 Producer = Callable[["Build"], object]
 # A call that the build's loop makes for another thread.
@@ -46,7 +47,7 @@ class Build:
         self.services = services
         self.settings = services.settings
         self.snapshot = Snapshot(self.settings.home)
-        self.history = History(services.caches, simulated=services.simulate)
+        self.history = History(services.caches, simulated=services.simulate, user=self.settings.share_holder)
         self.over = threading.Event()
         self._totals = Totals(services)
         self.usage = Usage(self.settings.share_holder)
@@ -165,6 +166,7 @@ class Build:
             self._loop()
         self.over.set()
         ended = time.time()
+        self._recorder.end_work(ended)
         if self._errors:
             self.services.stop_retrying()
         for ending in (self._scheduler.stop, on_end, self._leave_board, self._scheduler.give_up_on_the_rest):
@@ -229,11 +231,13 @@ class Build:
                 self._tick()
                 next_tick = time.monotonic() + self.settings.tick
             scheduler.advance()
+            self._recorder.note_activity(scheduler.wait_reasons.activity)
 
     def _tick(self) -> None:
         if embedded := self.services.embedded:
             embedded.check()
             self.record.socket = str(embedded.socket)
+            self._scheduler.save_running_logs()
         self._scheduler.update_estimates()
         # While the store thread works, the build uses entries that it has not yet pinned.
         if self._scheduler.store_thread.is_idle:
@@ -294,9 +298,14 @@ class Build:
                 raise self._cancellation()
             return bool(self._errors)
 
+        def say_and_save(text: str) -> None:
+            self._recorder.say(text)
+            self._recorder.save()
+
         if self._bucket:
             try:
-                self._bucket.finish(self._scheduler.graph.open_targets, is_hurried, self._recorder.say)
+                with waiting(say_and_save) as announce:
+                    self._bucket.finish(self._scheduler.graph.open_targets, is_hurried, announce)
             finally:
                 self.record.not_saved = self._bucket.not_saved()
 
