@@ -35,20 +35,39 @@ QUIET_SECONDS = 30
 MAX_OVERDUE_NAMED = 5
 
 
-class PlainProgress(Observer):
+class Messages(Observer):
+    """Prints what a build says, and what it begins to wait for."""
+
+    def __init__(self, prefix: str = "") -> None:
+        self.waits: Sequence[Wait] = ()
+        self._prefix, self._last_line = prefix, time.monotonic()
+        # When each wait was last seen. One that comes and goes, or whose figures change, is told only once.
+        self._waits_seen: dict[tuple[str, ...], float] = {}
+
+    def said(self, text: str) -> None:
+        self._last_line = time.monotonic()
+        print(self._prefix + printable(text), file=sys.stderr, flush=True)
+
+    def waiting(self, waits: Sequence[Wait]) -> None:
+        self.waits, now = waits, time.monotonic()
+        for wait in waits:
+            key = (wait.cause, wait.needs or wait.reason, wait.cure)
+            if now - self._waits_seen.get(key, -math.inf) > QUIET_SECONDS:
+                self.said(wait.text)
+            self._waits_seen[key] = now
+
+
+class PlainProgress(Messages):
     def __init__(self) -> None:
+        super().__init__()
         self.counts: Counter[StepState] = Counter()
         self.running: dict[int, StepRecord] = {}
         self.preparing: StepRecord | None = None
         self.time_left, self.running_done = "", 0.0
         self.keys: TilingKeyCounts | None = None
-        self.waits: Sequence[Wait] = ()
-        # When each wait was last seen. One that comes and goes, or whose figures change, is told only once.
-        self._waits_seen: dict[tuple[str, ...], float] = {}
         self._states: dict[int, StepState] = {}
         self._reported: set[str] = set()
         self._overdue: set[int] = set()
-        self._last_line = time.monotonic()
 
     @property
     def total(self) -> int:
@@ -87,14 +106,6 @@ class PlainProgress(Observer):
         if target.delivery == "published":
             self.said(f"[{self.done}/{self.total}] published {target.name} ({target.scope})")
 
-    def waiting(self, waits: Sequence[Wait]) -> None:
-        self.waits, now = waits, time.monotonic()
-        for wait in waits:
-            key = (wait.cause, wait.needs or wait.reason, wait.cure)
-            if now - self._waits_seen.get(key, -math.inf) > QUIET_SECONDS:
-                self.said(wait.text)
-            self._waits_seen[key] = now
-
     def ticked(self, journal: Journal) -> None:
         self.time_left, self.keys = describe_time_left(journal.build), key_totals(journal.steps.values())
         self.running_done = journal.build.running_done
@@ -105,10 +116,6 @@ class PlainProgress(Observer):
             keys = f"; tiling keys: {describe_keys(self.keys)}" if self.keys else ""
             count = "" if self.preparing else f"[{self.done}/{self.total}] "
             self.said("\n".join([f"{count}{self.status()}{keys}", *(wait.summary for wait in self.waits)]))
-
-    def said(self, text: str) -> None:
-        self._last_line = time.monotonic()
-        print(printable(text), file=sys.stderr, flush=True)
 
     def status(self) -> str:
         if self.preparing:

@@ -139,5 +139,5 @@ def _waits_text(findings: Findings) -> str:
         for hour, waits in enumerate(findings.waits)
         if any(waits)
     ]
-    by_hour = [table(("UTC", "NO WORKER", "NO SLOT", "TOO FEW SLOTS", ""), rows)] if rows else []
+    by_hour = [table(("UTC", "FOR A WORKER", "FOR A SLOT", "SHORT OF SLOTS", ""), rows)] if rows else []
     return "\n".join([*by_hour, fitted(advice_on_hosts(findings))])

@@ -1,17 +1,16 @@
 """Runs a command with the forwarder on its PATH, for as long as one build serves its calls."""
 
 import shlex
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from farm.coordinator.build import Build
-from farm.coordinator.recorder import Observer
 from farm.errors import Cancelled
 from farm.journal import Journal
 from farm.kernels.steps import CompileOptions
+from farm.report.progress import Messages
 from farm.services import Services
 from farm.system.crashes import on_thread_crash
 from farm.system.environment import users_environment
@@ -29,7 +28,8 @@ def wrap(
     services: Services, words: Sequence[str], options: CompileOptions, report: Callable[[Journal], None]
 ) -> Journal:
     """Runs the command. `report` gets the journal once that has the exit code of `farm wrap`."""
-    build = Build(services, "wrap", printable(shlex.join(words)), [_Messages()])
+    # The terminal is the command's, so there is no progress display.
+    build = Build(services, "wrap", printable(shlex.join(words)), [Messages("farm: ")])
     build.usage.note_tree(Path.cwd())
     with ExitStack() as stack:
         shim = Shim(users_environment())
@@ -70,10 +70,3 @@ def _wait_for_command(child: Child, handler: CallHandler, build: Build) -> None:
     if handler.crash:
         raise handler.crash
     build.stop()
-
-
-class _Messages(Observer):
-    """The terminal is the command's, so there is no progress display."""
-
-    def said(self, text: str) -> None:
-        print(f"farm: {printable(text)}", file=sys.stderr, flush=True)

@@ -96,10 +96,27 @@ def test_a_build_says_which_worker_it_lacks_and_afterwards_how_long_it_waited(si
         site.farm("status", "last")
     )
 
+    by_hour = site.farm("stats", "--json").json["waits_by_hour"]
+    assert [sum(hour[key] for hour in by_hour) for key in by_hour[0]] == pytest.approx(
+        [
+            build.json["time_split"][part]
+            for part in ("waiting_for_worker", "waiting_for_slot", "short_of_slots")
+        ],
+        abs=0.11,
+    )
+
     b.signal(signal.SIGTERM)
     b.wait()
     roster = site.farm("workers", "--json").json
     assert not roster["workers"] and [lost["name"] for lost in roster["lost_workers"]] == ["a"]
+
+
+def test_wrap_says_which_worker_it_lacks(site, cv, farm):
+    cv.write_commands()
+    wrapped = site.start("wrap", "--wait", "--", "bash", cv.root / "opc_cmd/opc_cmd.sh")
+    logged(wrapped, "farm: Waiting for a worker with")
+    wrapped.signal(signal.SIGTERM)
+    wrapped.wait(None)
 
 
 def test_a_build_names_who_holds_the_slots_and_blames_no_worker_for_what_it_did_not_run(

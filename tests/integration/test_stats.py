@@ -17,7 +17,7 @@ from farm.stats.findings import findings_of
 from farm.stats.period import Period, period_of
 from farm.stats.stored import StoredUsage, save_usage
 from farm.system.git import commit_of, name_and_head
-from tests.browser import Web, browser_page, faults_of_layout
+from tests.browser import Web, browser_page, faults_of_layout, unexplained_words
 from tests.checkouts import commit
 from tests.harness import FARM, commit_all, git
 from tests.job_files import shell, write_jobs
@@ -192,6 +192,7 @@ def test_the_page_draws_any_period_at_any_width(site):
         page.click("text=Year")
         assert page.inner_text("#totals dd") == "280" and page.locator("#time .column").count() == 53
         assert ".." in page.inner_text("#grown-object_bytes .rise")
+        assert not unexplained_words(page, web)
         for width, scheme in itertools.product((1280, 360), ("light", "dark")):
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=scheme)
