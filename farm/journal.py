@@ -29,7 +29,7 @@ UNSUCCESSFUL: dict[StepState, Exit] = {"failed": Exit.FAILED, "timed_out": Exit.
 KeyOutcome = Literal["running", "built", "failed", "timed_out", "killed", "stopped"]
 
 BuildState = Literal["running", "built", "failed", "error", "cancelled", "abandoned"]
-WaitCause = Literal["worker", "quarantine", "slot", "memory", "devices", "lock", "upload"]
+WaitCause = Literal["worker", "quarantine", "slot", "memory", "cores", "devices", "lock", "upload"]
 Delivery = Literal["published", "unchanged", "kept_previous", "missing", "removed"]
 
 _BUILD_STATES: dict[Exit, BuildState] = {
@@ -116,6 +116,8 @@ class StepRecord(BaseModel):
     # What its last run in an earlier build took, and whether it has now run much longer than expected.
     usual_seconds: float = 0
     overdue: bool = False
+    # It has shared the run of a step that was posted earlier, by this build or another.
+    has_joined: bool = False
     # It was still running when the build ended.
     stopped: bool = False
     # Its time in all the slots that it used. A cached step has the figures of the run that made its result.
@@ -159,18 +161,13 @@ class StepRecord(BaseModel):
     @property
     def slot_seconds(self) -> float:
         """What it has taken of one slot in this build, once it has ended."""
-        return self.seconds_lost + (0 if self.state == "cached" else self.seconds)
+        return 0 if self.has_joined else self.seconds_lost + (0 if self.state == "cached" else self.seconds)
 
     @property
     def seconds_saved(self) -> float:
-        """What the cache has spared it: the time of its result, or of its cached tiling keys."""
-        return (
-            self.seconds
-            if self.state == "cached"
-            else self.tiling_keys.cached_seconds
-            if self.tiling_keys
-            else 0
-        )
+        """The time of a result that it did not have to make, or else of its cached tiling keys."""
+        keys = self.tiling_keys.cached_seconds if self.tiling_keys else 0
+        return self.seconds if self.state == "cached" else keys + self.seconds * self.has_joined
 
     @property
     def seconds_uncached(self) -> float:
@@ -208,7 +205,7 @@ class StepRecord(BaseModel):
 
     @property
     def has_waiting_keys(self) -> bool:
-        """Of a running step."""
+        """Whether some of this running step's tiling keys have no slot."""
         return bool(self.tiling_keys and self.tiling_keys.left > self.slots_in_use)
 
     def without_own_name(self, text: str) -> str:

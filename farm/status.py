@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -39,6 +38,7 @@ class FarmStatus:
         self._services = Services(self.settings, only_reads=True)
         self.is_remote = self._services.is_remote
         self.journals = self._services.journals
+        self._usage: dict[bool, StoredUsage] = {}
 
     def where_to_find(self, name: str) -> "FarmStatus":
         """A build that has run with --local is in this host's store. If both fit, the later counts."""
@@ -98,19 +98,21 @@ class FarmStatus:
         except InputError:
             if (known := earlier.get(name)) and known.build.run and known.build.state != "running":
                 return known
-            if build:
-                run = Path(build.run) if build.run else None
-            elif BUILD_ID.fullmatch(name):
-                run = run_of_build(self._archives(), name)
-            else:
-                run = run_named(self._archives(), name) if RUN_NAME.fullmatch(name) else None
-            if run and (journal := read_journal(run)):
+            if (run := self._archived_run(name, build)) and (journal := read_journal(run)):
                 return journal
             raise
 
     def journal_of_run(self, run: Path) -> Journal | None:
         """None if the folder is no run that has ended. The first release kept no journal there."""
         return read_journal(run) or (self.find(manifest.build) if (manifest := read_manifest(run)) else None)
+
+    def _archived_run(self, name: str, build: BuildRecord | None) -> Path | None:
+        """A sweep may have left the build's record, and taken only its steps."""
+        if build:
+            return Path(build.run) if build.run else None
+        if BUILD_ID.fullmatch(name):
+            return run_of_build(self._archives(), name)
+        return run_named(self._archives(), name) if RUN_NAME.fullmatch(name) else None
 
     def _archives(self) -> set[Path]:
         """Those that this user has written to, and those of the nights that are still in the store."""
@@ -175,10 +177,10 @@ class FarmStatus:
         found = (worker for workers in self._ask_boards(lambda board: board.workers()) for worker in workers)
         return sorted(found, key=lambda worker: worker.name)
 
-    @cached_property
-    def usage(self) -> dict[bool, StoredUsage]:
-        """By whether the builds were simulated."""
-        return {one: StoredUsage(self._services.configured_store, simulated=one) for one in (False, True)}
+    def stored_usage(self, *, simulated: bool) -> StoredUsage:
+        if simulated not in self._usage:
+            self._usage[simulated] = StoredUsage(self._services.configured_store, simulated=simulated)
+        return self._usage[simulated]
 
     def totals(self) -> dict[str, float]:
         """Only a farm has them."""

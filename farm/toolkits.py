@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from farm.cann.compiler.environment import compiler_environment
@@ -47,6 +48,10 @@ def local_toolkit(settings: Settings, *, simulate: bool) -> tuple[dict[str, str]
     )
 
 
+def version_in(settings: Settings, env: Mapping[str, str]) -> str | None:
+    return toolkit_version(env, _memo(settings))
+
+
 def with_toolkit(settings: Settings, wanted: str | None) -> Settings:
     return settings.model_copy(update={"toolkit": wanted}) if wanted else settings
 
@@ -62,7 +67,7 @@ def listed_versions(settings: Settings) -> dict[Script, str]:
     versions = {}
     for script in listed_scripts(settings):
         with contextlib.suppress(FarmError):
-            versions[script] = toolkit_version(compiler_environment(script), _memo(settings))
+            versions[script] = version_in(settings, compiler_environment(script))
     return {script: one for script, one in versions.items() if one and one != UNKNOWN_VERSION}
 
 
@@ -79,7 +84,7 @@ def _choose_script(settings: Settings) -> Script:
     own, wanted = settings.toolkit_env, settings.toolkit
     # As on a worker, the listed toolkits do without one that has been removed.
     is_gone = own is not None and not own.exists()
-    own_version = "" if is_gone else toolkit_version(compiler_environment(own), _memo(settings))
+    own_version = "" if is_gone else version_in(settings, compiler_environment(own))
     if own_version and not wanted:
         return own
     versions = ({own: own_version} if own_version else {}) | listed_versions(settings)

@@ -4,7 +4,7 @@ import hashlib
 import random
 import time
 
-from farm.stats.record import BuildUsage, OperatorUse, Part, Waits
+from farm.stats.record import BuildUsage, OperatorUse, Part, WaitedSeconds
 
 DAY = 86400
 REPOSITORIES, SOCS = ("ops-math", "ops-nn", "ops-cv", "ops-transformer"), ("ascend910b", "ascend950")
@@ -38,7 +38,9 @@ def made_up_builds(days, builds_per_day, operators, seed=0):
     def build(started, user, parts):
         hour = time.gmtime(started).tm_hour
         waits = {
-            hour: Waits(chance.random() < 0.01, chance.randrange(40) * (8 < hour < 12), chance.randrange(30))
+            hour: WaitedSeconds(
+                chance.random() < 0.01, chance.randrange(40) * (8 < hour < 12), chance.randrange(30)
+            )
         }
         name = time.strftime(f"%Y%m%d-%H%M%S-{chance.randrange(1 << 24):06x}", time.gmtime(started))
         command = "nightly" if parts[1:] else "submit"

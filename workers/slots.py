@@ -208,6 +208,7 @@ class Slots:
 
     def _report(self, outcome: Outcome, claim: Claim, lease: Lease) -> None:
         ticket, toolkit = lease.ticket, claim.needs.tagged("toolkit") or ""
+        outcome.build = ticket.build
         if (why := self.quarantines.get(toolkit)) and outcome.fault in POSSIBLE_HOST_FAULTS:
             outcome.fault, outcome.message = (
                 "host",

@@ -202,8 +202,8 @@ class Board:
     def say(self, ticket: str, token: str, worker: str, text: str) -> None:
         self._run("say", what="said", ticket=ticket, token=token, worker=worker, text=text)
 
-    def say_held_up(self, ticket: str, token: str, worker: str, text: str) -> None:
-        self._run("say", what="held_up", ticket=ticket, token=token, worker=worker, text=text)
+    def say_held_up(self, ticket: str, token: str, worker: str, wanted: str, text: str) -> None:
+        self._run("say", what="held_up", ticket=ticket, token=token, worker=worker, wanted=wanted, text=text)
 
     def add_to_log(self, ticket: str, token: str, skipped: int, text: str) -> None:
         news = {"skipped": skipped, "text": text, "kept": LOG_BYTES_KEPT}

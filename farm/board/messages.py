@@ -491,6 +491,8 @@ class Outcome(BaseModel):
     result: Result | None = None
     # The worker found the result in the cache.
     reused: bool = False
+    # The build that has posted the ticket. Others may have joined it.
+    build: str = ""
     fault: Fault | None = None
     message: Text = ""
     diagnostics: str = ""
@@ -521,10 +523,11 @@ class Outcome(BaseModel):
 class Event(BaseModel):
     """An entry in a build's stream. After "halted", nothing new starts for that build.
 
-    With "held_up", the text says what a step waits for on its worker. It is empty when the step goes on.
+    With "held_up", a step waits on its worker, as the text says. With no text, it goes on.
     """
 
     what: Literal["started", "progressed", "said", "held_up", "requeued", "finished", "halted"]
+    held_up_for: Literal["cores", "devices"] = "devices"
     ticket: str = ""
     worker: str = ""
     slot: int = 0

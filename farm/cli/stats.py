@@ -36,13 +36,13 @@ def command(
       farm stats --from 2027-01-01 --to 2027-03-31 --json
     """
     period, status = period_of(first, last, days), farm_status(local=local)
-    findings = findings_of(status.usage[simulate], period)
+    findings = findings_of(status.stored_usage(simulated=simulate), period)
     if as_json:
         echo_json(stats_json(findings))
     elif findings.total.builds:
         click.echo(stats_text(findings, limit))
     else:
-        has_simulated = not simulate and status.usage[True].has_any()
+        has_simulated = not simulate and status.stored_usage(simulated=True).has_any()
         kind, hint = "simulated " * simulate, " For simulated builds, pass --simulate." * has_simulated
         click.echo(
             fitted(

@@ -176,7 +176,8 @@ class BucketUploads:
             elif not has_told:
                 has_told = True
                 uploads = counted(len(self._queue.unfinished), "upload")
-                say(Wait(cause="upload", reason=f"Waiting for {uploads} to {self._address}."))
+                reason = f"Waiting for {uploads} to {self._address}."
+                say(Wait(cause="upload", reason=reason, cure="Let them finish."))
 
     @property
     def _patience(self) -> float:

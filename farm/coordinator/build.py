@@ -13,7 +13,7 @@ from farm.coordinator.local_step import LocalStep
 from farm.coordinator.recorder import Observer, Recorder
 from farm.coordinator.scheduler import Scheduler
 from farm.coordinator.totals import Totals
-from farm.coordinator.usage import Usage
+from farm.coordinator.usage import UsageRecorder
 from farm.errors import LOCAL_ADVICE, Cancelled, Crash, FarmError
 from farm.journal import Journal
 from farm.services import Services
@@ -50,7 +50,7 @@ class Build:
         self.history = History(services.caches, simulated=services.simulate, user=self.settings.share_holder)
         self.over = threading.Event()
         self._totals = Totals(services)
-        self.usage = Usage(self.settings.share_holder)
+        self.usage = UsageRecorder(self.settings.share_holder)
         self._recorder = Recorder(services, command, title, [*observers, self._totals, self.usage])
         self.record, self.journal = self._recorder.build, self._recorder.journal
         self._inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()

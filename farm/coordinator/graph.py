@@ -70,6 +70,11 @@ class Step:
     record: StepRecord = field(init=False)
     target: "Target" = field(init=False)
 
+    @property
+    def is_added(self) -> bool:
+        """It has no record and no target until the build's own thread has taken it."""
+        return hasattr(self, "record")
+
 
 class Target:
     """Steps whose results are delivered together or not at all: an operator, or a job.

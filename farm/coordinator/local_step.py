@@ -33,7 +33,7 @@ class LocalStep(Target):
 
     @property
     def state(self) -> StepState:
-        return self.step.record.state if hasattr(self.step, "record") else "waiting"
+        return self.step.record.state if self.step.is_added else "waiting"
 
     @property
     def seconds(self) -> float:

@@ -1,6 +1,6 @@
 """Which of a build's steps wait on the board and which run, known without a look at each."""
 
-from farm.board.messages import Needs
+from farm.board.messages import Event, Needs
 from farm.coordinator.graph import Step
 
 
@@ -10,7 +10,7 @@ class PostedSteps:
         self.queued: dict[Needs, dict[Step, None]] = {}
         self.running: dict[Step, None] = {}
         # The running steps that wait for something on their worker, with what the worker has said.
-        self.held_up: dict[Step, str] = {}
+        self.held_up: dict[Step, Event] = {}
 
     def put(self, step: Step) -> None:
         """For a step that is new, or whose state has changed."""

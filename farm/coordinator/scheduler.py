@@ -16,8 +16,8 @@ failed     waiting           its action cannot be made from the user's input    
 failed     running           its source is at fault, or its target refuses it    _conclude           1
 timed_out  running           it reaches its time limit                           _conclude           1
 error      running           the farm is at fault, and no attempt is left        _conclude           3
-error      waiting           no worker can take it                               _drop_unplaceable   3
-skipped    waiting           the same, and it is optional                        _drop_unplaceable   0
+error      waiting           no worker can take it                               _end_unplaceable    3
+skipped    waiting           the same, and it is optional                        _end_unplaceable    0
 skipped    waiting           the steps that it waits for were skipped            Graph.take_ready    0
 not_run    waiting           a step that it waits for did not succeed            Graph.take_ready    (*)
 not_run    waiting           the build is halted, and it does not outlast that   _apply_event        (*)
@@ -190,7 +190,7 @@ class Scheduler:
             self._dispatcher.placement.observe(update.workers)
             self._count_slots(update.workers)
             self._warn_of_idle_workers(update.workers)
-            self._drop_unplaceable()
+            self._end_unplaceable()
             self._other_builds = update.others
             self._recorder.waits_on_board = self.wait_reasons.look(update.others)
             update.session.wants_others = self.wait_reasons.wants_slots
@@ -347,8 +347,12 @@ class Scheduler:
                 self._recorder.say(f"{step.name}: on {event.worker}, {event.text}")
         elif event.outcome:
             self._losses_in_a_row = 0
-            for step in self._dispatcher.forget(event.ticket):
+            for place, step in enumerate(self._dispatcher.forget(event.ticket)):
                 self._note_attempts(step, event)
+                step.record.has_joined = bool(place) or event.outcome.build not in (
+                    "",
+                    self._recorder.build.id,
+                )
                 step.record.worker = event.worker
                 self._conclude(step, event.outcome)
         for step in self._dispatcher.steps_of(event.ticket):
@@ -368,7 +372,7 @@ class Scheduler:
             self._recorder.set_state(record, "waiting" if event.what == "requeued" else "running")
             self._dispatcher.posted.put(step)
             if event.what == "held_up" and event.text:
-                self._dispatcher.posted.held_up[step] = event.text
+                self._dispatcher.posted.held_up[step] = event
         if self._halted and event.what in ("halted", "requeued"):
             for step in self._dispatcher.forget_where(_will_not_start):
                 self.graph.finish(step, "not_run")
@@ -563,7 +567,7 @@ class Scheduler:
             elif worker.paused == DRAINED and worker.name in self._recorder.build.workers:
                 self._recorder.warn(f"The worker {worker.name} was {worker.trouble}.")
 
-    def _drop_unplaceable(self) -> None:
+    def _end_unplaceable(self) -> None:
         for step, message in self._shortage.withdraw_unplaceable(list(self._dispatcher.posted.queued)):
             if step.optional:
                 step.record.message = message

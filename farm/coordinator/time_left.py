@@ -6,7 +6,7 @@ users share equally and so do the builds of one user, and of equals the earlier 
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple, get_args
 
@@ -52,7 +52,7 @@ def work_left(steps: Iterable[Step], left: Mapping[Step, Duration]) -> list[Work
 def seconds_left(
     left: Mapping[Step, Duration], own: Demand, others: Sequence[Demand], placement: Placement
 ) -> float | None:
-    """None if some work has no worker, or has to wait for work that may take any time."""
+    """Until the build ends. None if some work has no worker, or waits for work that may take any time."""
     if not left:
         return None
     running = [step.record for step in left if step.record.state == "running"]
@@ -61,26 +61,29 @@ def seconds_left(
         needs: {worker.name: worker.slots_for(own.priority) for worker in placement.suitable(needs)}
         for needs in {work.needs for work in (*works, *(work for other in others for work in other.work))}
     }
-    queued = [work for work in works if work.queued]
-    if not all(pools[work.needs] for work in queued):
+    if not all(pools[work.needs] for work in works if work.queued):
         return None
     # Keys that wait show that the build gets no more slots: memory is short, or other builds have them.
     if any(record.has_waiting_keys for record in running):
         return seconds_on(max(1, sum(record.slots_in_use for record in running)), list(left.values()))
-    ends = [0.1, *(duration.wall for duration in left.values())]
-    longest = max(
-        (duration.wall for step, duration in left.items() if step.record.state != "running"), default=0
-    )
-    own = own.model_copy(update={"work": works})
-    # One SOC may have few slots, however many the others have.
-    apart = {frozenset(pools[work.needs]): pools[work.needs] for work in queued}
-    whole = {name: slots for pool in apart.values() for name, slots in pool.items()}
-    for pool in (apart | {frozenset(whole): whole}).values() if whole else ():
+    longest = max((one.wall for step, one in left.items() if step.record.state != "running"), default=0)
+    in_pools = _end_in_each_pool(own.model_copy(update={"work": works}), others, pools, longest)
+    end = max(0.1, *(duration.wall for duration in left.values()), *in_pools)
+    return round(end, 1) if math.isfinite(end) else None
+
+
+def _end_in_each_pool(
+    own: Demand, others: Sequence[Demand], pools: Mapping[Needs, Pool], longest: float
+) -> Iterator[float]:
+    """One SOC may have few slots, however many the others have. `longest` is of the steps that wait."""
+    queued = [work for work in own.work if work.queued]
+    distinct_pools = {frozenset(pools[work.needs]): pools[work.needs] for work in queued}
+    all_slots = {name: slots for pool in distinct_pools.values() for name, slots in pool.items()}
+    for pool in (distinct_pools | {frozenset(all_slots): all_slots}).values() if all_slots else ():
         free_at = _free_at(pool, [own, *others])
         seconds = sum(work.queued for work in queued if pools[work.needs].keys() <= pool.keys())
-        seconds += _work_ahead(seconds, own, others, pool, pools)
-        ends += [_time_to_do(seconds, free_at), free_at[0] + (longest if pool == whole else 0)]
-    return round(max(ends), 1) if math.isfinite(max(ends)) else None
+        yield _time_to_do(seconds + _work_ahead(seconds, own, others, pool, pools), free_at)
+        yield free_at[0] + (longest if pool == all_slots else 0)
 
 
 def _free_at(pool: Pool, demands: Iterable[Demand]) -> list[float]:

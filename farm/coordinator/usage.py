@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 from farm.action import Result
 from farm.coordinator.recorder import Observer
 from farm.journal import SUCCEEDED, BuildRecord, Journal, StepRecord
-from farm.stats.record import BuildUsage, OperatorUse, Part, Waits
+from farm.stats.record import BuildUsage, OperatorUse, Part, WaitedSeconds
 from farm.system.git import DIRTY, commit_of, name_and_head
 from farm.system.threads import TIDYING_SECONDS, in_background
 
@@ -28,8 +28,8 @@ class CellSource(NamedTuple):
     soc: str
     commit: str
     toolkit: str
-    # It has no debugging flags, so its figures can be compared with other nights'.
-    is_usual: bool
+    # All of its kernels are known, and it has no debugging flags.
+    is_comparable: bool
 
 
 @dataclass
@@ -37,24 +37,33 @@ class _Tree:
     """The checkout of any other build. git answers in the background, since it can take a while."""
 
     folder: Path
-    is_usual: bool
+    is_comparable: bool
     name_and_head: Future[tuple[str, str]]
     commit: Future[str | None] | None = None
 
 
-class Usage(Observer):
+@dataclass
+class _ResultSums:
+    kernels: int = 0
+    seconds: float = 0
+    tiling_keys: int = 0
+    object_bytes: int = 0
+    lacks_a_size: bool = False
+
+
+class UsageRecorder(Observer):
     def __init__(self, user: str) -> None:
         self._user = user
         self._tree: _Tree | None = None
         self._cells: dict[str, CellSource] = {}
-        # By scope and operator: kernels, seconds, tiling keys, object bytes, and kernels of unknown size.
-        self._results: dict[tuple[str, str], tuple[float, ...]] = defaultdict(lambda: (0,) * 5)
-        self._waits: dict[int, Waits] = defaultdict(Waits)
-        self._waits_so_far = Waits()
+        # By scope and operator.
+        self._results: dict[tuple[str, str], _ResultSums] = defaultdict(_ResultSums)
+        self._waits: dict[int, WaitedSeconds] = defaultdict(WaitedSeconds)
+        self._waits_so_far = WaitedSeconds()
 
-    def note_tree(self, folder: Path, *, is_usual: bool = False) -> None:
-        """The build `is_usual` if it compiles whole operators, with no debugging flags. For any thread."""
-        self._tree = _Tree(folder, is_usual, in_background(partial(name_and_head, folder)))
+    def note_tree(self, folder: Path, *, is_comparable: bool = False) -> None:
+        """A build `is_comparable` if it has whole operators and no debugging flags. For any thread."""
+        self._tree = _Tree(folder, is_comparable, in_background(partial(name_and_head, folder)))
 
     def note_cell(self, scope: str, source: CellSource) -> None:
         """For any thread."""
@@ -62,16 +71,12 @@ class Usage(Observer):
 
     def step_succeeded(self, step: StepRecord, result: Result) -> None:
         if step.kind == "compile":
-            keys = result.tiling_keys.total if result.tiling_keys else 0
-            figures = (
-                1,
-                result.seconds,
-                keys,
-                result.object_bytes,
-                bool(result.outputs and not result.object_bytes),
-            )
-            operator = step.scope, step.target
-            self._results[operator] = tuple(map(add, self._results[operator], figures))
+            sums = self._results[step.scope, step.target]
+            sums.kernels += 1
+            sums.seconds += result.seconds
+            sums.tiling_keys += result.tiling_keys.total if result.tiling_keys else 0
+            sums.object_bytes += result.object_bytes
+            sums.lacks_a_size |= bool(result.outputs and not result.object_bytes)
 
     def step_changed(self, step: StepRecord) -> None:
         # Only now, since a build that compiles nothing should not wait for git to look at every file.
@@ -99,24 +104,26 @@ class Usage(Observer):
             simulated=build.simulated,
             started=round(build.started, 3),
             seconds=round(build.seconds, 1),
-            waits={hour: Waits(*(round(one, 1) for one in waits)) for hour, waits in self._waits.items()},
+            waits={
+                hour: WaitedSeconds(*(round(one, 1) for one in waits)) for hour, waits in self._waits.items()
+            },
             parts=parts or [Part(repository=tree.repository, soc="", commit=tree.commit)],
         )
 
     def _note_waits(self, build: BuildRecord) -> None:
         if split := build.time_split:
-            now = Waits(split.waiting_for_worker, split.waiting_for_slot, split.short_of_slots)
+            now = WaitedSeconds(split.waiting_for_worker, split.waiting_for_slot, split.short_of_slots)
             if now != self._waits_so_far:
                 hour, more = time.gmtime(build.updated).tm_hour, map(sub, now, self._waits_so_far)
-                self._waits[hour], self._waits_so_far = Waits(*map(add, self._waits[hour], more)), now
+                self._waits[hour], self._waits_so_far = WaitedSeconds(*map(add, self._waits[hour], more)), now
 
     def _tree_source(self, build: BuildRecord) -> CellSource:
         if not (tree := self._tree):
-            return CellSource("", "", "", "", is_usual=False)
+            return CellSource("", "", "", "", is_comparable=False)
         name, head = _if_ready(tree.name_and_head) or (tree.folder.name, "")
         later = _if_ready(tree.commit) if tree.commit else None
         commit = later if later == head + DIRTY else head
-        return CellSource(name, "", commit, build.toolkit, tree.is_usual and later == head)
+        return CellSource(name, "", commit, build.toolkit, tree.is_comparable and later == head)
 
     def _part(self, scope: str, steps: Sequence[StepRecord], tree: CellSource) -> Part:
         kernels: dict[str, list[StepRecord]] = defaultdict(list)
@@ -125,7 +132,7 @@ class Usage(Observer):
                 kernels[step.target].append(step)
         source = self._cells.get(scope) or tree._replace(soc=scope if kernels else "")
         # Edits that are not committed belong to no point in the repository's history.
-        is_measured = source.is_usual and not source.commit.endswith(DIRTY)
+        is_measured = source.is_comparable and not source.commit.endswith(DIRTY)
         operators = (self._operator(own, is_measured=is_measured) for own in kernels.values())
         return Part(
             repository=source.repository,
@@ -141,15 +148,13 @@ class Usage(Observer):
         )
 
     def _operator(self, steps: Sequence[StepRecord], *, is_measured: bool) -> OperatorUse:
-        use = OperatorUse(steps[0].target, _slot_seconds(steps))
-        kernels, seconds, keys, size, unknown = self._results[steps[0].scope, use.name]
+        name, used = steps[0].target, _slot_seconds(steps)
+        sums, succeeded = self._results[steps[0].scope, name], sum(one.state in SUCCEEDED for one in steps)
         # A kernel that was built twice would count twice.
-        is_whole = (
-            kernels == len({step.name for step in steps}) == sum(one.state in SUCCEEDED for one in steps)
-        )
-        if not (is_measured and is_whole):
-            return use
-        return OperatorUse(*use[:2], int(kernels), round(seconds, 1), int(keys), 0 if unknown else int(size))
+        if not (is_measured and sums.kernels == succeeded == len({step.name for step in steps})):
+            return OperatorUse(name, used)
+        size = 0 if sums.lacks_a_size else sums.object_bytes
+        return OperatorUse(name, used, sums.kernels, round(sums.seconds, 1), sums.tiling_keys, size)
 
 
 def _slot_seconds(steps: Sequence[StepRecord]) -> float:

@@ -108,7 +108,7 @@ class WaitReasons:
             if steps and not workers:
                 yield self._for_worker(needs)
             elif steps and not self._placement.is_served(needs) and needs not in running:
-                yield _for_sound_worker(needs, workers)
+                yield _for_quarantine(needs, workers)
             elif workers and not needs.is_auxiliary:
                 wait = self._for_devices(needs, workers) or self._for_memory(needs, workers, steps)
                 if wait := wait or self._for_slots(needs, workers, owners):
@@ -205,12 +205,12 @@ class WaitReasons:
         return Counter(dict(held.most_common()))
 
     def _on_workers(self) -> Iterator[Wait]:
-        for step, text in self._posted.held_up.items():
-            reason = f"{step.name}: on {step.record.worker}, {text}."
-            yield Wait(cause="devices", reason=reason, cure="Let that end, or stop it.")
+        for step, event in self._posted.held_up.items():
+            reason = f"{step.name}: on {step.record.worker}, {event.text}."
+            yield Wait(cause=event.held_up_for, reason=reason, cure="Let that end, or stop it.")
 
 
-def _for_sound_worker(needs: Needs, workers: Sequence[WorkerInfo]) -> Wait:
+def _for_quarantine(needs: Needs, workers: Sequence[WorkerInfo]) -> Wait:
     wanted = describe_needs(needs)
     return Wait(
         cause="quarantine",

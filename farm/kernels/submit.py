@@ -38,7 +38,7 @@ def submit(
         is_partial = any(one.kernels_left_out for plan, _ in plans for one in plan.operators)
         has_flags = with_flags(configured_flags(plans[0][0].tree), options.flags)
         build.usage.note_tree(
-            plans[0][0].tree.root, is_usual=not (is_partial or has_flags or options.allow_stale)
+            plans[0][0].tree.root, is_comparable=not (is_partial or has_flags or options.allow_stale)
         )
     for warning in (warning for plan, _ in plans if plan.is_emptied for warning in plan.warnings):
         build.warn(warning)

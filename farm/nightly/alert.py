@@ -29,7 +29,7 @@ class Alert:
         # What the command puts there is pruned with the run.
         with (
             contextlib.suppress(FarmError),
-            archived.command() if archived else contextlib.nullcontext(),
+            archived.recording_changes() if archived else contextlib.nullcontext(),
         ):
             self._send(run, {})
 

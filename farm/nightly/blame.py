@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 from farm.action import Inputs
 from farm.cann.affected.operators import ChangedFiles
@@ -21,12 +22,25 @@ from farm.nightly.cell import Cell
 from farm.nightly.commits import commits_between
 from farm.nightly.standings import Key, LastTry, Results, Suspect
 from farm.store.snapshot import Snapshot
-from farm.system.git import COMMIT_SHOWN
+from farm.system.git import COMMIT_SHOWN, DIRTY
 from farm.system.text import listed
 
 # A farm error says nothing of the sources.
 OWN_FAILURES: tuple[StepState, ...] = ("failed", "timed_out")
-WHOLE_CELL = ""
+NEW_TARGETS = ""
+UNCOMMITTED = "uncommitted"
+
+
+class _Outcome(NamedTuple):
+    """How an operator, or a cell's `prepare` or `command`, has fared tonight."""
+
+    # Its steps that have failed by their own fault.
+    failures: list[Step]
+    # All of its steps have run, to any end.
+    has_run: bool
+    # These two also go by the last results of the steps that have not run.
+    is_failing: bool
+    is_newly_failing: bool
 
 
 @dataclass
@@ -68,7 +82,7 @@ class TreeBlame:
         tonight: Results,
         newly_failing: Collection[Key],
     ) -> None:
-        """`earlier_commits` has those of the night before, by scope."""
+        """Finds the suspects. Results before 0.3 have no tries, so `earlier_commits`, by scope, stand in."""
         has_failed = any(_own_failures(cell) for cell in self._cells)
         if any(cell.commit for cell in self._cells) or (self._folder / ".git").exists() or has_failed:
             with self._noting_doubts():
@@ -76,10 +90,11 @@ class TreeBlame:
         for cell in self._cells:
             tries = {one.target: one for one in earlier.last_tries if one.scope == cell.scope}
             if not earlier.last_tries and (commit := earlier_commits.get(cell.scope)):
-                tries[WHOLE_CELL] = LastTry(cell.scope, WHOLE_CELL, commit)
-            keys = {key: result.passed for key, result in tonight.standings if key.scope == cell.scope}
-            new = {key.target for key in newly_failing if key in keys}
-            self.last_tries += self._tries_after(cell, tries, keys, new) if cell.commit else tries.values()
+                tries[NEW_TARGETS] = LastTry(cell.scope, NEW_TARGETS, commit)
+            if cell.commit:
+                self.last_tries += self._tries_after(cell, tries, _outcomes(cell, tonight, newly_failing))
+            else:
+                self.last_tries += tries.values()
 
     def commits(self, since: Mapping[str, str]) -> list[MarkedCommit]:
         """Those after the commits in `since`, by scope, and any older one that is still a suspect."""
@@ -92,69 +107,61 @@ class TreeBlame:
             if scope.startswith((f"{self.label}:", f"{self.label}@"))
         ]
         if known and olds:
-            commits, doubt = self._commits_between(olds[-1], known[-1].commit or "")
+            commits, doubt, _ = self._commits_between(olds[-1], known[-1].commit or "")
             found = {one.id: MarkedCommit(self.label, one.id, one.author, one.subject) for one in commits}
             self.doubts |= dict.fromkeys(filter(None, [doubt]))
         for one in sorted(self.last_tries, key=lambda one: one.target):
-            for suspect in one.suspects or ():
+            for suspect in one.suspects:
                 marked = found.setdefault(suspect.commit, MarkedCommit(self.label, *suspect[:3]))
                 names = marked.touches_later if suspect.came_later else marked.touches
                 names += {self._name_of(one.scope, one.target)} - set(names)
         return list(found.values())
 
     def _tries_after(
-        self,
-        cell: Cell,
-        before: Mapping[str, LastTry],
-        keys: Mapping[Key, bool | None],
-        newly_failing: Collection[str],
+        self, cell: Cell, before: Mapping[str, LastTry], outcomes: Mapping[str, _Outcome]
     ) -> Iterator[LastTry]:
-        """`keys` says of each of the cell's steps whether it passed when it last ran."""
+        """For each target of the cell: the commit at which it has last run by now, and its suspects."""
         assert cell.commit
-        steps = [step.record for step in (cell.first_step.step, *cell.steps)]
-        tried = {s.name for s in steps if s.state in (*SUCCEEDED, *OWN_FAILURES) or s.is_auxiliary}
-        untried, failures = {key.target for key in keys if key.name not in tried}, _own_failures(cell)
-        whole, failing = before.get(WHOLE_CELL), {key.target for key in keys if keys[key] is False}
+        for_new_targets = before.get(NEW_TARGETS)
         if cell.first_step.state == "built":
-            yield LastTry(cell.scope, WHOLE_CELL, cell.commit)
-        elif whole:
-            yield whole
-        for target in sorted({key.target for key in keys}):
-            last = before.get(target) or (whole and whole._replace(target=target))
-            now = LastTry(cell.scope, target, last.commit if last and target in untried else cell.commit)
-            if target in failures:
-                is_new = target in newly_failing or (target in before and before[target].suspects is None)
-                yield self._with_suspects(cell, failures[target], last, now, is_new=is_new)
-            elif target not in untried:
-                yield now
+            yield LastTry(cell.scope, NEW_TARGETS, cell.commit)
+        elif for_new_targets:
+            yield for_new_targets
+        for target, outcome in outcomes.items():
+            last = before.get(target) or (for_new_targets and for_new_targets._replace(target=target))
+            if outcome.failures and last:
+                yield self._with_suspects(cell, last, outcome)
+            elif outcome.failures or outcome.has_run:
+                yield LastTry(cell.scope, target, cell.commit, has_all_suspects=bool(outcome.failures))
             elif last:
-                yield last if target in failing else last._replace(suspects=None)
+                yield last if outcome.is_failing else LastTry(cell.scope, target, last.commit)
 
-    def _with_suspects(
-        self, cell: Cell, steps: Sequence[Step], last: LastTry | None, now: LastTry, *, is_new: bool
-    ) -> LastTry:
+    def _with_suspects(self, cell: Cell, last: LastTry, outcome: _Outcome) -> LastTry:
         assert cell.commit
-        old = last.commit if last else cell.commit
-        commits, doubt = self._commits_between(old, cell.commit)
-        suspects = {one.commit: one for one in (last and last.suspects) or ()}
+        is_new, name = outcome.is_newly_failing or not last.has_all_suspects, self._name_of(*last[:2])
+        commits, doubt, is_cut_off = self._commits_between(last.commit, cell.commit)
+        found: list[str] = []
         with self._noting_doubts():
-            causes = self._causes(old, cell.commit)
-            for place in causes.of(self._describe(cell, steps), must_find_one=is_new and bool(last)):
-                if place == 0:
-                    self.touched_by_edits.add(self._name_of(now.scope, now.target))
-                else:
-                    commit = commits[place - 1]
-                    suspects.setdefault(commit.id, Suspect(*commit[:3], came_later=not is_new))
-        if doubt:
-            self.doubts[doubt] = None
-        # If git lacks a part of the history, the next night asks for it again.
-        if doubt and last and is_new:
-            return last._replace(suspects=list(suspects.values()) or None)
-        return now._replace(suspects=list(suspects.values()))
+            failure = self._describe(cell, outcome.failures)
+            found = self._causes(last.commit, cell.commit).of(failure, must_find_one=is_new)
+        if UNCOMMITTED in found:
+            self.touched_by_edits.add(name)
+        if is_new and not found and last.commit.endswith(DIRTY):
+            doubt = doubt or f"{name} last ran with uncommitted edits, which may have hidden its failure."
+        self.doubts |= dict.fromkeys(filter(None, [doubt]))
+        suspects = {
+            one.id: Suspect(one.id, one.author, one.subject, not is_new) for one in commits if one.id in found
+        }
+        suspects |= {one.commit: one for one in last.suspects}
+        # The cause may be in a commit that git will have another night.
+        is_open = is_new and (is_cut_off or UNCOMMITTED in found)
+        commit = cell.commit if outcome.has_run and not (is_new and is_cut_off) else last.commit
+        return LastTry(last.scope, last.target, commit, tuple(suspects.values()), not is_open)
 
     def _causes_between(self, old: str, new: str) -> Causes:
-        changes = [self.edits, *(commit.changes for commit in self._commits_between(old, new).commits)]
-        return Causes(self._state, changes, is_operator_tree=not self._cells[0].tree.command)
+        changes = {commit.id: commit.changes() for commit in self._commits_between(old, new).commits}
+        is_operator_tree = not self._cells[0].tree.command
+        return Causes(self._state, {UNCOMMITTED: self.edits} | changes, is_operator_tree=is_operator_tree)
 
     def _describe(self, cell: Cell, steps: Sequence[Step]) -> Failure:
         if (first := steps[0].record).is_local:
@@ -186,6 +193,29 @@ class TreeBlame:
             yield
         except InputError as error:
             self.doubts[str(error)] = None
+
+
+def _outcomes(cell: Cell, tonight: Results, newly_failing: Collection[Key]) -> dict[str, _Outcome]:
+    """By target."""
+    failures, first = _own_failures(cell), cell.first_step
+    ran = {
+        s.name for s in cell.steps if s.record.state in (*SUCCEEDED, *OWN_FAILURES) or s.record.is_auxiliary
+    }
+    # A command that has stopped at a kernel has not shown whether the rest of it works.
+    ran |= {first.step.name} if first.state == "built" or first.name in failures else set()
+    passed: dict[str, dict[Key, bool | None]] = defaultdict(dict)
+    for key, result in tonight.standings:
+        if key.scope == cell.scope:
+            passed[key.target][key] = result.passed
+    return {
+        target: _Outcome(
+            failures.get(target, []),
+            has_run=all(key.name in ran for key in own),
+            is_failing=False in own.values(),
+            is_newly_failing=any(key in newly_failing for key in own),
+        )
+        for target, own in passed.items()
+    }
 
 
 def _own_failures(cell: Cell) -> dict[str, list[Step]]:

@@ -1,7 +1,7 @@
 """Which of a tree's changes can have caused a failure. It asks what `--changed` asks of each path."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -9,11 +9,12 @@ from farm.cann.affected.operators import (
     ChangedFiles,
     UnitInputs,
     effects_before,
+    may_affect_any_project,
     may_select_any,
     reason_for_all,
 )
 from farm.cann.prepare.effects import Effects
-from farm.cann.prepare.repository import OPTIONS_FILE, may_be_read
+from farm.cann.prepare.repository import OPTIONS_FILE
 from farm.cann.prepare.state import TreeState
 from farm.cann.prepare.units import is_shared
 
@@ -31,36 +32,38 @@ class Failure(NamedTuple):
 
 
 class Causes:
-    def __init__(self, state: TreeState, changes: Sequence[ChangedFiles], *, is_operator_tree: bool) -> None:
-        """`changes` are those of each commit, newest first."""
+    def __init__(
+        self, state: TreeState, changes: Mapping[str, ChangedFiles], *, is_operator_tree: bool
+    ) -> None:
+        """`changes` are by name, such as a commit's id, and the newest come first."""
         self._state, self._changes, self._is_operator_tree = state, changes, is_operator_tree
 
-    def of(self, failure: Failure, *, must_find_one: bool) -> list[int]:
-        """Their places among the changes."""
-        found = set(self._for_all)
-        found.update(self._where(partial(self._was_read, failure)))
+    def of(self, failure: Failure, *, must_find_one: bool) -> list[str]:
+        """The names of the changes that can have caused this failure."""
+        found = self._for_all | self._where(partial(self._was_read, failure))
         for unit in (units := self._units_of(failure)):
             inputs = UnitInputs(self._before, self._state.effects, unit, failure.soc)
-            found.update(self._where(partial(_affects, inputs)))
+            found |= self._where(partial(_affects, inputs))
         # farm knows all that a kernel of an operator tree depends on, but not all that a command does.
-        is_known = failure.operator and self._is_operator_tree
-        if must_find_one and not is_known and not (found and (failure.operator or units)):
-            found.update(self._where(partial(may_select_any, self._state)))
-        return sorted(found)
+        knows_all_inputs = failure.operator and self._is_operator_tree
+        names_an_operator = failure.operator or units
+        if must_find_one and not knows_all_inputs and not (found and names_an_operator):
+            found |= self._where(partial(may_select_any, self._state))
+        return [name for name in self._changes if name in found]
 
-    def _where(self, holds: Callable[[ChangedFiles], bool]) -> Iterable[int]:
-        return (place for place, changes in enumerate(self._changes) if holds(changes))
+    def _where(self, holds: Callable[[ChangedFiles], bool]) -> set[str]:
+        return {name for name, changes in self._changes.items() if holds(changes)}
 
     @cached_property
-    def _for_all(self) -> set[int]:
+    def _for_all(self) -> set[str]:
         def affects_all(changes: ChangedFiles) -> bool:
-            # Any other project may have many files that have nothing to do with its kernels.
-            if not self._is_operator_tree:
-                known = {p: how for p, how in changes.files.items() if _may_build(p) or p in changes.folders}
-                changes = changes._replace(files=known)
-            return bool(reason_for_all(self._state, changes))
+            return bool(
+                reason_for_all(
+                    self._state, changes if self._is_operator_tree else may_affect_any_project(changes)
+                )
+            )
 
-        return set(self._where(affects_all))
+        return self._where(affects_all)
 
     def _was_read(self, failure: Failure, changes: ChangedFiles) -> bool:
         """A project compiles copies of its files, which are known by their names and contents."""
@@ -94,16 +97,11 @@ class Causes:
         One look then serves all commits: what breaks an operator tonight is something that it still reads.
         """
         earlier: dict[str, Callable[[], bytes]] = {}
-        for changes in self._changes:
+        for changes in self._changes.values():
             for path, how in changes.files.items():
                 if path == OPTIONS_FILE or (how == "deleted" and not self._state.files.is_file(path)):
                     earlier[path] = partial(changes.earlier, path)
         return effects_before(self._state, earlier) if earlier else self._state.effects
-
-
-def _may_build(path: str) -> bool:
-    """Sources and cmake files, and what may be a project's build script."""
-    return may_be_read(path) or path.endswith(".sh") or "/" not in path
 
 
 def _affects(inputs: UnitInputs, changes: ChangedFiles) -> bool:

@@ -31,12 +31,13 @@ class Night:
     run: Run
     commands: Commands
     rounds: Sequence[Round]
+    has_jobs: bool
     # By the name that trees give them. They are chosen before any step starts.
     toolkits: dict[str | None, ToolkitChoice] = field(default_factory=dict)
     # The names of the steps that jobs wait for. It is complete once the job files are read.
     awaited: set[str] = field(default_factory=set)
 
-    def is_a_rounds(self, path: str) -> bool:
+    def is_in_round_folder(self, path: str) -> bool:
         """Whether a path in the run lies in a folder that one round has for itself."""
         return any(path.startswith(f"{one.package_path}/") for one in self.rounds if not one.is_whole_tree)
 
@@ -56,13 +57,18 @@ class Cell(ABC):
         # The type of each operator, by its folder.
         self.operators: dict[str, str] = {}
         # The steps of those operators. The build may have others, which nobody has asked for.
-        self.steps: list[Step] = []
+        self._steps: list[Step] = []
         self.left_out: list[str] = []
         self.flags: list[str] = []
         self._night, self._build = night, night.build
         settings = night.build.settings
         own = {"profile": self.tree.profile or settings.profile}
         self.settings = with_toolkit(settings, own_round.toolkit).model_copy(update=own)
+
+    @property
+    def steps(self) -> list[Step]:
+        """A build that ends early may not have taken them all."""
+        return [step for step in self._steps if step.is_added]
 
     def command_variables(self) -> dict[str, str]:
         """A toolkit that is one of several is sourced, since a command cannot know which it is."""
@@ -73,23 +79,26 @@ class Cell(ABC):
         return variables | ({"FARM_TOOLKIT": settings.toolkit} if settings.toolkit else {})
 
     @abstractmethod
-    def _add_kernels(self) -> LocalOutcome | None: ...
+    def _add_kernels(self) -> None: ...
 
     @abstractmethod
     def _check(self) -> LocalOutcome: ...
 
-    def _begin(self) -> LocalOutcome | None:
+    def _begin(self) -> None:
         if not self.tree.folder.is_dir():
             raise InputError(
                 f"{self.tree.folder} is not a folder. Correct the tree's path in the nightly file."
             )
+        is_whole = False
         try:
-            return self._add_kernels()
+            self._add_kernels()
+            is_whole = True
         finally:
             # Afterwards, since the tree's own command may pull.
             self.commit = commit_of(self.tree.folder)
             repository, _ = name_and_head(self.tree.folder)
-            source = CellSource(repository, self.soc, self.commit or "", self.toolkit or "", not self.flags)
+            is_comparable = is_whole and not self.flags
+            source = CellSource(repository, self.soc, self.commit or "", self.toolkit or "", is_comparable)
             self._build.usage.note_cell(self.scope, source)
 
     def _give_to_jobs(self, snapshot: Callable[[], Mapping[str, str]]) -> LocalOutcome:

@@ -44,7 +44,7 @@ class NightComparison:
         self._trees = [TreeBlame(cells, matrix.snapshot) for cells in matrix.cells_by_tree]
         newly_failing = {change.key for change in self._changes.found["newly_failing"]}
         for tree in self._trees if tonight.state != "cancelled" else ():
-            tree.find(earlier, _commits_of(previous), self.results, newly_failing)
+            tree.find(earlier, _commits_of(self._commits_since), self.results, newly_failing)
             self.results.last_tries += tree.last_tries
         commits = (one for tree in self._trees for one in tree.commits(_commits_of(self._commits_since)))
         self._commits = sorted(commits, key=lambda commit: (not commit.touches, not commit.touches_later))
@@ -111,10 +111,8 @@ class NightComparison:
 
     def _find_changed_operators(self, earlier: Sequence[RunManifest]) -> Iterator[tuple[str, str]]:
         for cell in self._tonight.cells:
-            # A night in which the cell was not prepared knows nothing of it.
-            befores = (one for run in earlier for one in run.cells if one.scope == cell.scope and one.files)
-            if before := next(befores, None):
-                yield from ((cell.scope, name) for name in operators_with_other_objects(before, cell))
+            befores = (one for run in earlier for one in run.cells if one.scope == cell.scope)
+            yield from ((cell.scope, name) for name in operators_with_other_objects(befores, cell))
 
 
 def _commits_of(run: Run | None) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """What differs between two runs, by their manifests."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
 from farm.cann.check.compare import Difference, kind_of_file
@@ -33,10 +33,20 @@ def describe_origins(a: RunManifest, b: RunManifest) -> Iterator[str]:
             yield f"commit of {cell.scope}: {commits[cell.scope]} in A, {cell.commit} in B"
 
 
-def operators_with_other_objects(before: CellManifest, now: CellManifest) -> list[str]:
-    """Of those that both have."""
-    old, new = _objects(before), _objects(now)
-    return sorted(now.operators.get(name, name) for name in old.keys() & new.keys() if old[name] != new[name])
+def operators_with_other_objects(earlier: Iterable[CellManifest], now: CellManifest) -> list[str]:
+    """Each is compared with the first of the `earlier` cells that has it."""
+    left, changed = _objects(now), []
+    for before in earlier:
+        objects = _objects(before)
+        for folder in objects.keys() & left.keys():
+            old, new = objects[folder], left.pop(folder)
+            # A cell that has failed may lack some kernels of an operator.
+            paths = old.keys() | new.keys() if before.complete and now.complete else old.keys() & new.keys()
+            if any(old.get(path) != new.get(path) for path in paths):
+                changed.append(now.operators.get(folder, folder))
+        if before.complete:
+            break
+    return sorted(changed)
 
 
 def _objects(cell: CellManifest) -> dict[str, dict[str, str]]:

@@ -59,7 +59,7 @@ class Matrix:
 
     def _steps_of(self, rounds: list[Round]) -> TreeSteps:
         if rounds[0].tree.command:
-            return CommandTree(self._night, rounds)
+            return CommandTree(self._night, rounds, holds_tests=self._work.may_have_tests_in(rounds[0].tree))
         return OperatorTree(self._night, rounds, is_partial=bool(self._work.only))
 
     def _run_jobs_and_final_packages(self) -> None:

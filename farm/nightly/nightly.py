@@ -44,7 +44,7 @@ class NightlyRun:
         if build.services.simulate:
             variables["FARM_NIGHTLY_SIMULATED"] = "1"
         self._commands = Commands(nightly.command_timeout, variables)
-        self._matrix = Matrix(Night(build, options, run, self._commands, work.rounds), work)
+        self._matrix = Matrix(Night(build, options, run, self._commands, work.rounds, bool(work.jobs)), work)
 
     def run(self, finish: Callable[[Journal], None]) -> Journal:
         """`finish` comes after the run is archived."""
@@ -63,7 +63,12 @@ class NightlyRun:
             finish(journal)
 
         with contextlib.ExitStack() as held:
-            return self._build.run(produce, self._commands.stop, archive)
+            return self._build.run(produce, self._stop_commands, archive)
+
+    def _stop_commands(self) -> None:
+        self._commands.stop()
+        # What a command has left must be listed, or it would never be pruned.
+        self._run.recordings.wait_for_all()
 
     def _archive_or_unmark(self, journal: Journal) -> None:
         try:

@@ -33,7 +33,7 @@ _PLANNING = threading.Lock()
 
 
 class OperatorCell(Cell):
-    """It has a root once its kernels have joined the build."""
+    """A cell that farm plans and publishes itself. `root` is None until its kernels are added."""
 
     def __init__(
         self, night: Night, own_round: Round, soc: str, check_tree: Callable[["OperatorCell"], None]
@@ -57,9 +57,9 @@ class OperatorCell(Cell):
         self._build.start(self.kernels, after=[*self._targets, *removals, *after])
 
     def _add_kernels(self) -> None:
-        if command := self.round.words(self.tree.prepare, self.soc):
+        if command := self.round.expand_command(self.tree.prepare, self.soc):
             self._build.say(f"Preparing {self.scope}.")
-            with self._night.run.command(lambda path: not self._night.is_a_rounds(path)):
+            with self._night.run.recording_changes(lambda path: not self._night.is_in_round_folder(path)):
                 self._night.commands.run(
                     command, self.tree.folder, self.log, variables=self.command_variables()
                 )
@@ -99,7 +99,10 @@ class OperatorCell(Cell):
         self.root = add_plan(build, plan, path, toolkit, self._night.options, targets.append, state)
         self._targets, self.toolkit = targets, toolkit.id_for(self.soc)
         self.operators = {target.operator.folder: target.operator.type for target in targets}
-        self.steps, self.flags = [step for target in targets for step in target.steps], self.root.origin.flags
+        self._steps, self.flags = (
+            [step for target in targets for step in target.steps],
+            self.root.origin.flags,
+        )
         if self.flags:
             build.warn(f"{self.scope} is built with {' '.join(self.flags)}, as its {CMAKE_CACHE} asks.")
         for target in targets:
@@ -119,6 +122,9 @@ class OperatorCell(Cell):
             self.files = root.shipped_files()
             self.output = root.path if self.files else None
         if not (root and plan and all(step.result for step in self.steps)):
+            if root and self.tree.toolkits:
+                # What a failed operator keeps in the root may be of another toolkit.
+                self.files = dict(self.files.items() & root.made_files().items())
             return LocalOutcome("not_run", "not every kernel was built")
         findings = audit(plan, root.path, ignored=root.added_by_package())
         errors = [one.message for one in findings if one.severity == "error"]

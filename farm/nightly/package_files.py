@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from farm.action import File
 from farm.coordinator.graph import LocalOutcome
+from farm.coordinator.local_step import LocalStep
 from farm.errors import FarmError, InputError
 from farm.nightly.cell import Night
 from farm.nightly.rounds import Round
@@ -26,7 +28,7 @@ class PackageFiles:
         run, folder = self._run, self._run.folder / self._prefix
         with writing_to_archive(run.folder.parent):
             folder.mkdir(parents=True, exist_ok=True)
-        with run.command(lambda path: path.startswith(self._prefix)) as changed:
+        with run.recording_changes(lambda path: path.startswith(self._prefix)) as changed:
             self._night.commands.run(
                 command,
                 self._round.tree.folder,
@@ -66,3 +68,11 @@ class PackageFiles:
                     f"{self._run.folder / path} was changed after jobs had received it. "
                     "Let only one package command write it."
                 )
+
+
+class PackageStep(NamedTuple):
+    """A round's package, whichever command makes it. Jobs wait for `step`."""
+
+    round: Round
+    step: LocalStep
+    files: PackageFiles

@@ -51,7 +51,9 @@ class Package:
         with contextlib.ExitStack() as even_if_it_fails:
             for root in (cell.root for cell in self._cells if cell.root):
                 even_if_it_fails.callback(root.note_added_by_package)
-            self.files.make(own.words(own.tree.package, first.soc), self.log, first.command_variables())
+            self.files.make(
+                own.expand_command(own.tree.package, first.soc), self.log, first.command_variables()
+            )
         for other in self._earlier:
             for path in sorted(set(other.files.paths).intersection(self.files.paths)):
                 other.files.paths.remove(path)

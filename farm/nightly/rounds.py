@@ -25,7 +25,7 @@ class Round:
 
     @property
     def is_whole_tree(self) -> bool:
-        """Its package is then made at the end of the night, and gets the run's own folder."""
+        """Whether this is the tree's only round. If so, its package is made last, in the run's own folder."""
         return not (self.tree.toolkits or self.tree.is_packaged_by_soc)
 
     @property
@@ -53,7 +53,7 @@ class Round:
     def kernels_step(self, soc: str) -> str:
         return f"kernels {self.scope(soc)}"
 
-    def words(self, command: list[str] | None, soc: str) -> list[str]:
+    def expand_command(self, command: list[str] | None, soc: str) -> list[str]:
         return [TOOLKIT.sub(lambda _: self.toolkit or "", word) for word in for_soc(command or [], soc)]
 
 

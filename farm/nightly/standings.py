@@ -46,13 +46,15 @@ class Suspect(NamedTuple):
 
 
 class LastTry(NamedTuple):
-    """The commit at which all steps of a target last ran. An empty target stands for new ones."""
+    """The commit at which all steps of an operator, or a cell's `prepare` or `command`, last ran."""
 
     scope: str
+    # The empty target stands for the operators that have no entry yet.
     target: str
     commit: str
-    # The commits that can have made it fail. None unless it has failed by its own fault.
-    suspects: list[Suspect] | None = None
+    # While it fails: the commits that can be the cause, and whether the cause must be among those.
+    suspects: tuple[Suspect, ...] = ()
+    has_all_suspects: bool = False
 
 
 class Results(BaseModel):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from farm.cann.plan.plan import Planner, shared_script_warnings
 from farm.coordinator.local_step import LocalStep
@@ -11,22 +10,16 @@ from farm.kernels.submit import lock_roots
 from farm.nightly.cell import Cell, Night
 from farm.nightly.command_cell import CommandCell
 from farm.nightly.operator_cell import OperatorCell
-from farm.nightly.package_files import PackageFiles
+from farm.nightly.package_files import PackageStep
 from farm.nightly.packaging import Package
 from farm.nightly.rounds import Round
 from farm.nightly.selection import unmatched_patterns
 
 
-class PackageStep(NamedTuple):
-    round: Round
-    step: LocalStep
-    files: PackageFiles
-
-
 class TreeSteps(ABC):
     cells: Sequence[Cell]
     packages: Sequence[PackageStep]
-    # The job files are read after these, since `prepare` may pull new tests.
+    # The job files are read after these, since a tree's command may pull new tests.
     before_reading_jobs: Sequence[LocalStep] = ()
     # The night starts this one itself, after the jobs.
     final_package: Package | None = None
@@ -37,15 +30,17 @@ class TreeSteps(ABC):
 
 
 class CommandTree(TreeSteps):
-    def __init__(self, night: Night, rounds: Sequence[Round]) -> None:
+    def __init__(self, night: Night, rounds: Sequence[Round], *, holds_tests: bool) -> None:
         self._build = night.build
         self.cells: Sequence[CommandCell] = [CommandCell(night, one) for one in rounds]
-        self.packages = [PackageStep(cell.round, cell.package, cell.package_files) for cell in self.cells]
+        self.packages = [cell.package for cell in self.cells]
+        # Only if need be, since other trees' rounds wait for the job files, and a command takes hours.
+        self.before_reading_jobs = [self.cells[0].first_step] if holds_tests else []
 
     def run(self, reading_jobs: Sequence[LocalStep]) -> None:
         for cell in self.cells:
             self._build.start(cell.first_step)
-            for step in (cell.kernels, cell.package):
+            for step in (cell.kernels, cell.package.step):
                 self._build.start(step, after=[cell.first_step, *reading_jobs])
             self._build.wait_for(cell.first_step)
 
@@ -86,7 +81,7 @@ class OperatorTree(TreeSteps):
                 locks.close()
 
     def _check_planned(self, cell: OperatorCell) -> None:
-        """What takes all SOCs of a toolkit is checked at the last."""
+        """After a toolkit's last cell is planned, checks the `ops` patterns and the shared scripts."""
         row = [one for one in self.cells if one.round.toolkit == cell.round.toolkit]
         if cell is not row[-1]:
             return

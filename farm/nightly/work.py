@@ -67,6 +67,13 @@ class NightWork:
                 )
         return jobs
 
+    def may_have_tests_in(self, tree: TreeConfig) -> bool:
+        """Whether a job file, or an input of its jobs, lies in the tree. A file with no jobs yet may."""
+        top = tree.folder.resolve()
+        folders = {job.file.parent / os.path.dirname(path) for job in self.all_jobs for path in job.inputs}
+        folders |= {file.parent for file in self.jobs}
+        return not all(self.jobs.values()) or any(folder.resolve().is_relative_to(top) for folder in folders)
+
     def stale_input_warnings(self, jobs: Sequence[Job]) -> Iterator[str]:
         """Warns of inputs that lie in an output root, and so hold the kernels of an earlier build."""
         roots = {
@@ -106,8 +113,8 @@ def load_work(
     steps = [name for one in rounds for name in one.steps]
     load = partial(load_jobs, leave_out=leave_out, night_steps=steps)
     jobs: dict[Path, list[Job]] = {path: [] for path in map(Path, nightly.jobs)}
-    # A prepare command may yet make the files. But a list of the jobs cannot wait for that.
-    may_wait = any(tree.prepare for tree in nightly.tree) and not (only or is_dry_run)
+    # A tree's command may yet make the files. But a list of the jobs cannot wait for that.
+    may_wait = any(tree.prepare or tree.command for tree in nightly.tree) and not (only or is_dry_run)
     for path in jobs:
         with contextlib.suppress(*([NoMatch] if may_wait else [])):
             jobs[path] = load(path)
@@ -121,11 +128,11 @@ def _describe(one: Round) -> Iterator[str]:
     limits += [f"without {', '.join(tree.exclude)}"] * bool(tree.exclude)
     limits += [f"toolkit {one.toolkit}"] * bool(one.toolkit)
     for soc in one.socs:
-        if words := one.words(tree.command or tree.prepare, soc):
+        if words := one.expand_command(tree.command or tree.prepare, soc):
             yield f"{'command' if tree.command else 'prepare'} {one.scope(soc)}: {shlex.join(words)}"
         yield f"{one.kernels_step(soc)}: {'; '.join([tree.path, *limits])}"
     if one.has_package and tree.package:
-        yield f"{one.package_step}: {shlex.join(one.words(tree.package, one.socs[0]))}"
+        yield f"{one.package_step}: {shlex.join(one.expand_command(tree.package, one.socs[0]))}"
 
 
 def _part(whole: NightWork, only: Sequence[str]) -> NightWork:

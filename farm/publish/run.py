@@ -21,6 +21,7 @@ from farm.system import host
 from farm.system.files import Stamp, as_text, stamp, write_atomically
 from farm.system.removal import remove_tree
 from farm.system.text import size
+from farm.system.threads import UnderWay
 
 OWNER = "run"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
@@ -54,7 +55,7 @@ class Run:
         # The digests of the files that package commands have archived.
         self.packaged: dict[str, str] = {}
         # The commands of different trees run side by side.
-        self._noting = threading.Lock()
+        self._noting, self.recordings = threading.Lock(), UnderWay()
 
     @cached_property
     def manifest(self) -> RunManifest | None:
@@ -72,23 +73,26 @@ class Run:
         return self.folder / "logs" / f"{name}.log"
 
     @contextlib.contextmanager
-    def command(self, is_its: Callable[[str], bool] = lambda _: True) -> Iterator[list[str]]:
+    def recording_changes(self, owns_path: Callable[[str], bool] = lambda _: True) -> Iterator[list[str]]:
         """Around a command. What it has changed becomes the night's, and fills the list that this yields.
 
-        `is_its` leaves out the paths that other commands write meanwhile.
+        `owns_path` leaves out the paths that other commands write meanwhile.
         """
-        before, changed = self._stamps(is_its), list[str]()
-        try:
-            with writing_to_archive(self.folder.parent):
+        before, changed = self._stamps(owns_path), list[str]()
+
+        def changed_paths() -> list[str]:
+            return [path for path, now in self._stamps(owns_path).items() if before.get(path) != now]
+
+        with self.recordings, writing_to_archive(self.folder.parent):
+            try:
                 yield changed
-                for path in (path for path, now in self._stamps(is_its).items() if before.get(path) != now):
+                for path in changed_paths():
                     # A job may be replacing its outputs.
                     with contextlib.suppress(FileNotFoundError):
                         self._replace_link_with_copy(path)
-        finally:
-            changed += (path for path, now in self._stamps(is_its).items() if before.get(path) != now)
-            with contextlib.suppress(OSError):
-                self._list(changed)
+            finally:
+                changed += changed_paths()
+                self._list_or_remove(changed, [path for path in changed if path not in before])
 
     def lists(self, file: Path) -> bool:
         return as_text(str(file.relative_to(self.folder))) in self.entry.files
@@ -141,6 +145,16 @@ class Run:
             with self._noting:
                 self.entry.files |= {as_text(path): digest for path, digest in found.items()}
                 self.save()
+
+    def _list_or_remove(self, changed: Iterable[str], new: Iterable[str]) -> None:
+        """A file that is not listed is never pruned, so it would keep a disk full for all later nights."""
+        try:
+            self._list(changed)
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                for path in new:
+                    remove_tree(self.folder / path)
+                raise
 
     def _farms_files(self) -> set[str]:
         """Reports, logs and the outputs of jobs, which a killed night has had no time to list."""

@@ -32,6 +32,7 @@ WAIT_WORDS: dict[WaitCause, str] = {
     "quarantine": "a worker",
     "slot": "slots",
     "memory": "memory",
+    "cores": "cores",
     "devices": "devices",
     "lock": "a lock",
     "upload": "uploads",

@@ -6,7 +6,7 @@ from typing import Any
 
 from farm.report.tables import fitted_table, table
 from farm.stats.findings import Figure, Findings, Growth, Use
-from farm.stats.record import Waits
+from farm.stats.record import WaitedSeconds
 from farm.stats.summary import Grouping
 from farm.system.git import COMMIT_SHOWN
 from farm.system.text import counted, duration, fitted, size
@@ -54,11 +54,11 @@ def describe_rise(growth: Growth) -> str:
 
 
 def advice_on_hosts(findings: Findings) -> str:
-    def worst_hour(seconds: Callable[[Waits], float]) -> str:
+    def worst_hour(seconds: Callable[[WaitedSeconds], float]) -> str:
         return f"most of all from {max(range(24), key=lambda hour: seconds(findings.waits[hour])):02}:00 UTC"
 
     total, least = (
-        Waits(*map(sum, zip(*findings.waits, strict=True))),
+        WaitedSeconds(*map(sum, zip(*findings.waits, strict=True))),
         NO_WAIT_SECONDS * findings.total.builds,
     )
     if total.for_slot > least:
@@ -116,8 +116,8 @@ def _tables(findings: Findings, limit: int) -> Iterator[str]:
             uses
         )
     if costs := findings.costs:
-        cells = ((*cost[:3], f"{cost.builds:,}", hours(cost.slot_seconds)) for cost in costs[:limit])
-        yield table(("COSTLIEST OPERATOR", "REPOSITORY", "SOC", "BUILDS", "SLOT TIME"), cells) + rest(costs)
+        cells = ((*cost[:3], f"{cost.times_compiled:,}", hours(cost.slot_seconds)) for cost in costs[:limit])
+        yield table(("COSTLIEST OPERATOR", "REPOSITORY", "SOC", "TIMES", "SLOT TIME"), cells) + rest(costs)
     for figure, found in findings.growth.items():
         grown = [
             (

@@ -121,7 +121,9 @@ def _hits_by_source(journal: Journal) -> dict[str, int]:
 
 
 def _headline(journal: Journal) -> str:
-    build, what = journal.build, describe_by_noun(journal.count_by_noun()) or "nothing to build"
+    build = journal.build
+    no_steps = {"built": "nothing to build", "running": "not planned yet"}.get(build.current_state)
+    what = describe_by_noun(journal.count_by_noun()) or no_steps or "nothing was built"
     if journal.preparation and journal.preparation.state != "built":
         what = "preparing the tree" if build.current_state == "running" else "the tree was not prepared"
     verdict = {"built": "succeeded in", "running": "has run for", "failed": "FAILED after"}.get(

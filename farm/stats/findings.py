@@ -6,7 +6,7 @@ from datetime import date, datetime
 from typing import Literal, NamedTuple
 
 from farm.stats.period import Period
-from farm.stats.record import Waits
+from farm.stats.record import WaitedSeconds
 from farm.stats.stored import StoredUsage
 from farm.stats.summary import OBJECT_BYTES, WHEN, Grouping, Series, Summary
 
@@ -27,11 +27,11 @@ class Use(NamedTuple):
     waited_seconds: float
 
 
-class Cost(NamedTuple):
+class OperatorCost(NamedTuple):
     operator: str
     repository: str
     soc: str
-    builds: int
+    times_compiled: int
     slot_seconds: float
 
 
@@ -59,10 +59,10 @@ class Findings(NamedTuple):
     by_day: dict[date, Use]
     # Each list has the largest first.
     by: dict[Grouping, list[Use]]
-    costs: list[Cost]
+    costs: list[OperatorCost]
     growth: dict[Figure, list[Growth]]
     # One for each hour of the day.
-    waits: list[Waits]
+    waits: list[WaitedSeconds]
 
 
 def findings_of(stored: StoredUsage, period: Period) -> Findings:
@@ -79,18 +79,18 @@ def findings_of(stored: StoredUsage, period: Period) -> Findings:
         {grouping: sorted(own, key=lambda use: (-use.slot_seconds, use)) for grouping, own in uses.items()},
         _costs(summary),
         {figure: _growth(summary, place, figure) for place, figure in enumerate(GROWTH)},
-        [Waits(*summary.waits.get(hour, ())) for hour in range(24)],
+        [WaitedSeconds(*summary.waits.get(hour, ())) for hour in range(24)],
     )
 
 
-def _costs(summary: Summary) -> list[Cost]:
+def _costs(summary: Summary) -> list[OperatorCost]:
     found: dict[tuple[str, str, str], tuple[int, float]] = defaultdict(lambda: (0, 0))
     for series in summary.series.values():
-        for name, (builds, seconds) in series.costs.items():
+        for name, (times, seconds) in series.costs.items():
             earlier = found[key := (name, series.repository, series.soc)]
-            found[key] = earlier[0] + builds, earlier[1] + seconds
+            found[key] = earlier[0] + times, earlier[1] + seconds
     return sorted(
-        (Cost(*key, *cost) for key, cost in found.items()), key=lambda one: (-one.slot_seconds, one)
+        (OperatorCost(*key, *cost) for key, cost in found.items()), key=lambda one: (-one.slot_seconds, one)
     )
 
 
@@ -103,7 +103,7 @@ def _growth(summary: Summary, place: int, figure: Figure) -> list[Growth]:
         if series.cell and first[WHEN] != last[WHEN]
     }
     found = (one for series in summary.series.values() for one in _growth_in(series, place, figure))
-    counted = (one for one in found if one.cell or one[:3] not in of_nights)
+    counted = (one for one in found if one.cell or (one.operator, one.repository, one.soc) not in of_nights)
     by_operator: dict[tuple[str, str], list[Growth]] = defaultdict(list)
     for one in sorted(counted, key=lambda one: (one.before - one.now, one)):
         by_operator[one.operator, one.repository].append(one)
@@ -116,6 +116,7 @@ def _growth_in(series: Series, place: int, figure: Figure) -> Iterator[Growth]:
         before, now = first[place], last[place]
         is_known = before or place != OBJECT_BYTES
         if (rise := rises[place]) and is_known and now >= max(before * ratio, before + amount):
-            (old, old_toolkit), (new, toolkit) = series.builds[rise[1]], series.builds[rise[2]]
+            _, before_at, after_at = rise
+            (old, old_toolkit), (new, toolkit) = series.builds[before_at], series.builds[after_at]
             where = series.repository, series.soc, series.cell
-            yield Growth(name, *where, before, now, old, new, old_toolkit, toolkit, rise[2])
+            yield Growth(name, *where, before, now, old, new, old_toolkit, toolkit, after_at)

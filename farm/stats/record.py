@@ -18,7 +18,7 @@ class OperatorUse(NamedTuple):
     object_bytes: int = 0
 
 
-class Waits(NamedTuple):
+class WaitedSeconds(NamedTuple):
     """In seconds. `TimeSplit` says what each means."""
 
     for_worker: float = 0
@@ -51,5 +51,5 @@ class BuildUsage(BaseModel):
     started: float
     seconds: float
     # By the hour of the day, in UTC.
-    waits: dict[int, Waits] = {}
+    waits: dict[int, WaitedSeconds] = {}
     parts: list[Part] = []

@@ -42,7 +42,7 @@ def save_usage(store: Store, usage: BuildUsage) -> None:
 
 class StoredUsage:
     def __init__(self, store: Store, *, simulated: bool) -> None:
-        self._store, self._realm = store, "s" * simulated
+        self._store, self._prefix = store, "s" * simulated
         # A page is asked again and again for the same days, and only today's change.
         self._of_past_days = lru_cache(maxsize=4)(self._of_entries)
 
@@ -106,7 +106,7 @@ class StoredUsage:
         for period, own in _by_period(names, length).items():
             name = _summary_name(period, own)
             (saved,) = (
-                self._store.load_models(Summary, "stats", [self._realm + name])
+                self._store.load_models(Summary, "stats", [self._prefix + name])
                 if name in summaries
                 else [None]
             )
@@ -121,7 +121,7 @@ class StoredUsage:
 
     def _lines(self, names: Sequence[str]) -> dict[str, bytes]:
         """By build. They stay as they were written, since a later release may have added to them."""
-        found = self._store.load("stats", [self._realm + name for name in names])
+        found = self._store.load("stats", [self._prefix + name for name in names])
         if None in found:
             raise _Gone
         lines = (line for data in found for line in (data or b"").splitlines())
@@ -130,18 +130,18 @@ class StoredUsage:
     def _listing(self) -> tuple[list[str], set[str]]:
         """The entries in order, and the summaries."""
         own = (
-            name.removeprefix(self._realm)
+            name.removeprefix(self._prefix)
             for name in self._store.names("stats")
-            if name.startswith(self._realm)
+            if name.startswith(self._prefix)
         )
         names = [name for name in own if name[:MONTH].isdecimal()]
         return [name for name in names if "-sum" not in name], {name for name in names if SUMMARY in name}
 
     def _save(self, name: str, data: bytes) -> None:
-        self._store.save("stats", {self._realm + name: data})
+        self._store.save("stats", {self._prefix + name: data})
 
     def _remove(self, names: Iterable[str]) -> None:
-        self._store.backend.remove("stats", [self._realm + name for name in names])
+        self._store.backend.remove("stats", [self._prefix + name for name in names])
 
 
 def _today() -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from operator import add
-from typing import Literal, TypeVar
+from typing import Final, Literal, TypeVar
 
 from pydantic import BaseModel
 
@@ -10,9 +10,9 @@ from farm.stats.record import BuildUsage, Part
 
 # A year has hundreds of thousands of these rows, so they are plain tuples.
 # Builds; and seconds of slots, saved by the cache, and waited.
-Use = tuple[int, float, float, float]
-# Compile seconds, tiling keys and object bytes; then kernels, and the start of the build that has told.
-Measure = tuple[float, int, int, int, float]
+UseRow = tuple[int, float, float, float]
+# Compile seconds, tiling keys and object bytes; and the start of the build that has measured them.
+Measure = tuple[float, int, int, float]
 # An amount, and the starts of the builds before and after it.
 Rise = tuple[float, float, float]
 # The first measure, the last, and the largest single rise of each of their first three figures.
@@ -20,7 +20,8 @@ Trend = tuple[Measure, Measure, tuple[Rise | None, Rise | None, Rise | None]]
 Grouping = Literal["day", "user", "repository", "soc"]
 Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row", bound=tuple[float, ...])
-OBJECT_BYTES, WHEN = 2, 4
+OBJECT_BYTES: Final = 2
+WHEN: Final = 3
 _NO_RISES = (None, None, None)
 
 
@@ -30,7 +31,7 @@ class Series(BaseModel):
     repository: str
     soc: str
     cell: str
-    # By operator: the builds that have compiled it, and their slot seconds.
+    # By operator: how often it was compiled, and the slot seconds.
     costs: dict[str, tuple[int, float]] = {}
     trends: dict[str, Trend] = {}
     # The commit and the toolkit of each build that a trend may name, by its start.
@@ -51,7 +52,7 @@ class Series(BaseModel):
 
 
 class Summary(BaseModel):
-    uses: dict[Grouping, dict[str, Use]] = {"day": {}, "user": {}, "repository": {}, "soc": {}}
+    uses: dict[Grouping, dict[str, UseRow]] = {"day": {}, "user": {}, "repository": {}, "soc": {}}
     # As in `BuildUsage`.
     waits: dict[int, tuple[float, float, float]] = {}
     series: dict[str, Series] = {}
@@ -72,10 +73,10 @@ class Summary(BaseModel):
         """Builds must come in the order in which they started."""
         parts, waited = build.parts, sum(one.for_worker + one.for_slot for one in build.waits.values())
 
-        def use(own: Sequence[Part]) -> Use:
+        def use(own: Sequence[Part]) -> UseRow:
             return 1, sum(one.slot_seconds for one in own), sum(one.saved_seconds for one in own), waited
 
-        groups: dict[Grouping, dict[str, Use]] = {
+        groups: dict[Grouping, dict[str, UseRow]] = {
             "day": {day_of(build.id): use(parts)},
             "user": {build.user: use(parts)},
             "repository": {
@@ -107,7 +108,7 @@ def _series_of(part: Part, started: float) -> Series:
         if one.slot_seconds:
             series.costs[one.name] = 1, one.slot_seconds
         if one.kernels:
-            measure = one.compile_seconds, one.tiling_keys, one.object_bytes, one.kernels, started
+            measure = one.compile_seconds, one.tiling_keys, one.object_bytes, started
             series.trends[one.name] = measure, measure, _NO_RISES
             series.builds[started] = part.commit, part.toolkit
     return series
@@ -124,6 +125,8 @@ def _joined(earlier: Trend, later: Trend) -> Trend:
     # Most operators do not change on most days.
     if before[:WHEN] == after[:WHEN] and later_rises == _NO_RISES:
         return first, last, rises
+    # A size of 0 is unknown, so the nearest one that is known stands in.
+    first, last = _with_size(first, after), _with_size(last, before)
 
     def largest(figure: int) -> Rise | None:
         amount = after[figure] - before[figure]
@@ -132,3 +135,8 @@ def _joined(earlier: Trend, later: Trend) -> Trend:
         return max(filter(None, (rises[figure], between, later_rises[figure])), default=None)
 
     return first, last, (largest(0), largest(1), largest(OBJECT_BYTES))
+
+
+def _with_size(measure: Measure, other: Measure) -> Measure:
+    seconds, keys, size, when = measure
+    return seconds, keys, size or other[OBJECT_BYTES], when

@@ -98,7 +98,7 @@ class History:
         self.user = user
         self._store, self._documents = caches.own, Documents(caches)
         # The simulator's times and memory say nothing of the real compiler's, so they are kept apart.
-        self._realm = ("simulated",) if simulated else ()
+        self._prefix = ("simulated",) if simulated else ()
         self._targets: dict[tuple[str, str], TargetHistory] = {}
         self._changed: set[tuple[str, str]] = set()
 
@@ -146,4 +146,4 @@ class History:
         return packs
 
     def _key(self, target: tuple[str, ...]) -> str:
-        return digest_of("\0".join((*target, *self._realm)).encode(errors="surrogateescape"))
+        return digest_of("\0".join((*target, *self._prefix)).encode(errors="surrogateescape"))

@@ -5,7 +5,7 @@ import os
 import secrets
 import shlex
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from farm.system.guardian import Guardian
 from farm.system.logging import STDERR, redact
 from farm.system.process import Launch, ProcessGroup
 from farm.system.text import duration
+from farm.system.threads import UnderWay
 
 GRACE_SECONDS = 5
 TAIL_BYTES = 8192
@@ -39,8 +40,7 @@ class Commands:
     timeout: float
     variables: Mapping[str, str]
     _stopping: threading.Event = field(default_factory=threading.Event)
-    _running: int = 0
-    _changed: threading.Condition = field(default_factory=threading.Condition)
+    _running: UnderWay = field(default_factory=UnderWay)
 
     def run(
         self,
@@ -57,7 +57,7 @@ class Commands:
             log.parent.mkdir(parents=True, exist_ok=True)
         # This guardian has only a process group to guard, so its folder is never made and needs no room.
         with (
-            self._counted(),
+            self._running,
             contextlib.closing(Guardian(Path("/nowhere", secrets.token_hex(8)))) as guardian,
         ):
             if self._stopping.is_set():
@@ -87,19 +87,7 @@ class Commands:
     def stop(self) -> None:
         """Ends the commands that other threads are running, and returns once they have gone."""
         self._stopping.set()
-        with self._changed:
-            self._changed.wait_for(lambda: not self._running)
-
-    @contextlib.contextmanager
-    def _counted(self) -> Iterator[None]:
-        with self._changed:
-            self._running += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
+        self._running.wait_for_all()
 
     def _start(
         self,

@@ -59,6 +59,26 @@ class WorkThread(threading.Thread):
             self._send(partial(answer, fulfil(Future(), call)))
 
 
+class UnderWay:
+    """Counts the work that other threads have begun and not ended."""
+
+    def __init__(self) -> None:
+        self._count, self._changed = 0, threading.Condition()
+
+    def __enter__(self) -> None:
+        with self._changed:
+            self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def wait_for_all(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._count)
+
+
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """For a change that is made whole or not at all. Closing a `WorkThread` waits for it, or prevents it."""

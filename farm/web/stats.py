@@ -33,13 +33,13 @@ def stats_facts(status: FarmStatus, asked: Mapping[str, str]) -> dict[str, Any]:
     except InputError as error:
         raise HTTPException(400, str(error)) from None
     simulated = asked.get("simulated") == "1"
-    findings = findings_of(status.usage[simulated], period)
+    findings = findings_of(status.stored_usage(simulated=simulated), period)
     by_day = _by_day(findings)
     return {
         **findings._asdict(),
         "words": stats,
         "simulated": simulated,
-        "has_others": status.usage[not simulated].has_any(),
+        "has_others": status.stored_usage(simulated=not simulated).has_any(),
         "advice": stats.advice_on_hosts(findings),
         "days_per_column": _days_per_column(findings),
         "build_columns": [one._replace(values=one.values[:1]) for one in by_day],

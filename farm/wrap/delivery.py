@@ -10,6 +10,7 @@ from farm.cann.plan.invocation import Invocation
 from farm.coordinator.graph import Step
 from farm.errors import FarmError
 from farm.kernels.steps import kernel_files
+from farm.store.snapshot import Snapshot
 from farm.store.store import Store
 from farm.system.content import pieces_of
 from farm.system.files import write_atomically
@@ -18,8 +19,9 @@ from farm.system.files import write_atomically
 class OutputWriter:
     """Works for one call at a time, as two calls can name the same kernel."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, snapshot: Snapshot | None) -> None:
+        """The `snapshot` gets a copy of each kernel's files, before the caller can change them."""
+        self._store, self._snapshot = store, snapshot
         self._lock = threading.Lock()
 
     def remove_old(self, call: Invocation, spared: Sequence[Step] = ()) -> None:
@@ -40,6 +42,8 @@ class OutputWriter:
             contents = self._store.blobs([file.digest for _, file in files])
             for (path, _), content in zip(files, contents, strict=True):
                 write_atomically(path, pieces_of(content))
+                if self._snapshot and path in outputs:
+                    self._snapshot.add_file(path)
             log = self._store.get(step.record.log) if step.record.log else b""
         return step.target.localise(log.decode(errors="surrogateescape"))
 

@@ -36,18 +36,26 @@ class CallHandler:
         build: Build,
         options: CompileOptions,
         choose_toolkit: Callable[[Call, str], WrapToolkit],
+        *,
         scope: str = "",
+        check: Callable[[Call], None] = lambda _: None,
+        keeps_copies: bool = False,
     ) -> None:
-        """`choose_toolkit` gets a call and its SOC. Kernels have the `scope`, or else that SOC."""
+        """`choose_toolkit` gets a call and its SOC, and `check` may refuse a call.
+
+        Kernels have the `scope`, or else their SOC. If it `keeps_copies`, their files join the snapshot.
+        """
         self.calls = CallCounts()
         self.missing = MissingKernels()
         self.crash: Crash | None = None
         self.concluded = threading.Event()
         # By output folder and name: the step that has served the last call for each kernel.
         self.last_steps: dict[tuple[Path, str], Step] = {}
-        self._build, self._choose_toolkit = build, choose_toolkit
+        # The SOCs of the kernels that the real compiler was asked for.
+        self.socs_passed_on: set[str] = set()
+        self._build, self._choose_toolkit, self._check = build, choose_toolkit, check
         self._requests = KernelRequests(build, options, scope)
-        self._writer = OutputWriter(build.services.store)
+        self._writer = OutputWriter(build.services.store, build.snapshot if keeps_copies else None)
         self._ahead = CompileAhead(self._requests, self.note_error)
         # Scans are all computation, so they gain nothing from running side by side.
         self._scanning = threading.Lock()
@@ -59,6 +67,7 @@ class CallHandler:
             try:
                 invocation = parse_invocation(call.args, call.cwd)
                 self.missing.note(wanted := invocation.wanted, UNFINISHED_CALL)
+                self._check(call)
                 return self._serve(call, invocation)
             except NotUnderstood as why:
                 wanted = wanted or wanted_by(call.args, call.cwd)
@@ -93,14 +102,18 @@ class CallHandler:
         if not call.real_compiler:
             raise FarmError(f"{why} Only the real {call.program} can take this call, and none is on PATH.")
 
+        if wanted:
+            self._check(call)
+            self.socs_passed_on.add(wanted.soc)
+            for name in wanted.names:
+                self.last_steps.pop((wanted.output, name), None)
+
         def note_end(status: int, log: str) -> None:
             is_accepted = status == 0 or (status == 1 and NO_GIVEN_KEY in log)
             loss = Loss(f"The real {call.program} exited with {status}.")
             self.missing.note(wanted, None if is_accepted else loss)
 
         self.calls.passed_on.append(why)
-        for kernel in [(wanted.output, name) for name in wanted.names] if wanted else ():
-            self.last_steps.pop(kernel, None)
         self.missing.note(wanted, UNFINISHED_CALL)
         return Reply(None, when_ended=note_end)
 

@@ -109,8 +109,7 @@ class KernelRequests:
 
 
 def has_ended(step: Step) -> bool:
-    # A step has no record until the build's own thread has taken it.
-    return hasattr(step, "record") and step.record.state not in UNFINISHED
+    return step.is_added and step.record.state not in UNFINISHED
 
 
 def has_failed(step: Step) -> bool:

@@ -7,8 +7,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from farm.action import without_host_headers
 from farm.cann.compiler.environment import ALLOWED, FINGERPRINTED
-from farm.cann.compiler.toolkit import COMPILERS, Toolkit, named_by
+from farm.cann.compiler.toolkit import COMPILERS, Toolkit
 from farm.cann.inputs.caller import Caller, is_on_every_host
 from farm.cann.inputs.tiling_library import is_projects_opp
 from farm.cann.plan.invocation import NotUnderstood
@@ -17,8 +18,7 @@ from farm.coordinator.build import Build
 from farm.errors import FarmError, InputError
 from farm.kernels.toolkit_choice import ToolkitChoice, choose_toolkit
 from farm.settings import Settings
-from farm.system.files import is_same_file
-from farm.toolkits import NO_COMPILER, local_toolkit
+from farm.toolkits import NO_COMPILER, local_toolkit, version_in
 from farm.wrap.server import Call
 
 # These make the compiler read or do what no sandbox provides for.
@@ -55,22 +55,37 @@ class WrapToolkit:
             # A toolkit's script may set it for the compiler alone.
             if call.variables.get(name) not in (self._env.get(name), os.environ.get(name)):
                 raise NotUnderstood(f"The caller's {name} is not that of farm wrap. Set it before farm wrap.")
-        # --toolkit asks for a release that this host need not have.
-        if self._own and call.real_compiler and not self.settings.toolkit:
+        if self._own and call.real_compiler and self._expects_own_toolkit:
             _check_toolkit(call, caller, self._own, tree)
         return caller
 
-    def check_named(self, call: Call) -> "WrapToolkit":
-        """Refuses a caller that has sourced another toolkit, although this host has the named one."""
-        own = self._own
-        if own and call.real_compiler and self.settings.toolkit and named_by(self.settings.toolkit, [own.id]):
-            ours = own.compilers.get(call.program)
-            if not (ours and is_same_file(call.real_compiler, ours)):
-                raise InputError(
-                    f"The command uses {call.real_compiler}, which is not toolkit {self.settings.toolkit}. "
-                    "Let it source $FARM_TOOLKIT_ENV, or no toolkit at all."
-                )
-        return self
+    @property
+    def _expects_own_toolkit(self) -> bool:
+        # --toolkit asks for a release that this host need not have.
+        return not self.settings.toolkit
+
+
+class ReleaseToolkit(WrapToolkit):
+    """For a package that is known by its toolkit. The command's host code must come from that release too."""
+
+    def __init__(self, settings: Settings, choice: ToolkitChoice) -> None:
+        super().__init__(settings, choice)
+        # By the path of the caller's compiler.
+        self._versions: dict[str, str | None] = {}
+
+    def check(self, call: Call) -> None:
+        if call.real_compiler not in self._versions:
+            self._versions[call.real_compiler] = version_in(self.settings, call.variables)
+        theirs, ours = self._versions[call.real_compiler], self.choice.id.rpartition("-")[0]
+        if theirs not in (None, ours):
+            raise InputError(
+                f"The command uses {call.real_compiler} of toolkit {theirs}, but the cell's is {ours}. "
+                "Install that on this host, and let the command source $FARM_TOOLKIT_ENV or no toolkit."
+            )
+
+    @property
+    def _expects_own_toolkit(self) -> bool:
+        return bool(self._own and without_host_headers(self._own.id) == without_host_headers(self.choice.id))
 
 
 class FirstCallersToolkit:

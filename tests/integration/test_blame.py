@@ -99,22 +99,55 @@ def test_uncommitted_edits_are_named(site, ops):
     ]
     assert "ops: math/add/op_kernel/add.h, which can have broken Add" in (run / "summary.txt").read_text()
     assert not marks(summary)
+    commit_all(ops, "Commit the edit")
+    assert marks(night(site, code=1)[0]) == {"Commit the edit": ["Add"]}
 
 
-def test_a_shallow_clone_blames_nobody_until_its_history_is_fetched(site, ops):
+def test_a_merge_that_adds_a_fault_of_its_own_is_marked_in_a_tree_below_the_top(site):
+    top = (tree := small_tree(site.folder / "all/ops").tree).parent
+    commit(top)
+    write_nightly(site.folder, {"path": "all/ops", "socs": [SOC], "prepare": f"{FARM} prepare"})
+    night(site)
+    git(top, "checkout", "--quiet", "-b", "side")
+    commit_edit(top, "Explain", "README.md")
+    git(top, "checkout", "--quiet", "main")
+    git(top, "merge", "--no-commit", "--no-ff", "side")
+    append(tree / "math/add/op_kernel/add.h", "#error add\n")
+    commit_all(top, "Merge")
+    assert marks(night(site, code=1)[0]) == {"Merge": ["Add"]}
+
+
+def test_a_merge_that_brings_back_an_old_fault_is_marked(site, ops):
+    commit_edit(ops, "Break Add", header := "math/add/op_kernel/add.h", "#error add")
+    git(ops, "branch", "side")
+    git(ops, "revert", "--no-edit", "HEAD")
+    night(site)
+    git(ops, "checkout", "--quiet", "side")
+    commit_edit(ops, "Explain", "README.md")
+    git(ops, "checkout", "--quiet", "main")
+    git(ops, "merge", "--no-commit", "--no-ff", "side")
+    git(ops, "checkout", "side", "--", header)
+    commit_all(ops, "Merge")
+    assert marks(night(site, code=1)[0]) == {"Merge": ["Add"]}
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_shallow_clone_blames_only_what_it_can_see_until_its_history_is_fetched(site, ops, depth):
     git(site.folder, "clone", "--quiet", ops, origin := site.folder / "origin")
     night(site)
     commit_edit(origin, "Break Add", "math/add/op_kernel/add.h", "#error add")
     commit_edit(origin, "Explain", "README.md")
-    git(ops, "fetch", "--quiet", "--depth=1", f"file://{origin}", "main")
+    commit_edit(origin, "Tune Add", "math/add/op_kernel/add.h")
+    git(ops, "fetch", "--quiet", f"--depth={depth}", f"file://{origin}", "main")
     git(ops, "reset", "--hard", "FETCH_HEAD")
     summary, run = night(site, code=1)
-    assert not marks(summary) and "git fetch --unshallow" in summary["unknown_commits"][0]["cause"]
+    assert list(marks(summary)) == ["Tune Add"] * (depth - 1)
+    assert "git fetch --unshallow" in summary["unknown_commits"][0]["cause"]
     assert "ops: git's history does not reach back" in (run / "summary.txt").read_text()
 
     git(ops, "fetch", "--quiet", "--unshallow", f"file://{origin}", "main")
     summary, _ = night(site, code=1)
-    assert marks(summary) == {"Break Add": ["Add"]} and not summary["unknown_commits"]
+    assert marks(summary) == {"Break Add": ["Add"], "Tune Add": ["Add"]} and not summary["unknown_commits"]
 
     (ops / ".git/HEAD").unlink()
     assert "not a git repository" in night(site, code=1)[0]["unknown_commits"][0]["cause"]
@@ -133,8 +166,8 @@ def test_a_projects_build_script_is_marked_and_its_other_files_only_if_nothing_e
     def marked(failure, count):
         commits = commits_between(root, old, commit_of(root)).commits[:count]
         state = TreeState(open_tree(root), tmp_path / "home")
-        causes = Causes(state, [one.changes for one in commits], is_operator_tree=False)
-        return {commits[place].subject for place in causes.of(failure, must_find_one=True)}
+        causes = Causes(state, {one.subject: one.changes() for one in commits}, is_operator_tree=False)
+        return set(causes.of(failure, must_find_one=True))
 
     assert marked(Failure(SOC, "Add"), 4) == {"build.sh", files[2]}
     assert marked(Failure(SOC, "Mul"), 4) == {"build.sh"}
@@ -200,13 +233,11 @@ def test_the_commit_that_broke_an_operator_is_always_marked(tmp_path, seed):
             git(root, "checkout", "--quiet", "main")
             git(root, "merge", "--quiet", "--no-ff", "--no-edit", "side")
         breakers = {name: breakers.get(name, new) for name in OPERATORS if is_broken(root, name)}
-        commits, doubt = commits_between(root, old, commit_of(root))
+        commits, doubt, _ = commits_between(root, old, commit_of(root))
         state = TreeState(open_tree(root), tmp_path / "home")
-        causes = Causes(state, [one.changes for one in commits], is_operator_tree=True)
+        causes = Causes(state, {one.id: one.changes() for one in commits}, is_operator_tree=True)
         for name, breaker in breakers.items():
-            marked = [
-                commits[place].id for place in causes.of(Failure(SOC, name.title()), must_find_one=True)
-            ]
+            marked = causes.of(Failure(SOC, name.title()), must_find_one=True)
             assert breaker in marked and not doubt, (name, number)
             assert not [one for one in marked if name in spared.get(one, OPERATORS)]
             checked += 1

@@ -123,8 +123,8 @@ class Execution:
     keys: KeyRunner | None = None
     # Tells the users who wait for it.
     say: Callable[[str], None] = lambda _: None
-    # Tells them what it waits for on this host. An empty text says that it goes on.
-    say_held_up: Callable[[str], None] = lambda _: None
+    # Tells them that it waits for "cores" or "devices" on this host, and why. With no text, it goes on.
+    say_held_up: Callable[[str, str], None] = lambda *_: None
     # Lets the next step start while this one's files go to a bucket.
     leave_slot: Callable[[], None] = lambda: None
     abort: threading.Event = field(default_factory=threading.Event)

@@ -43,7 +43,8 @@ def holding(request: ResourceRequest, execution: Execution) -> Iterator[dict[str
             log.info("job_waiting", wants=request.kind, number=request.number, why=_holders(request))
         elif number == POLLS_BEFORE_TELLING:
             execution.say_held_up(
-                f"it waits for {counted(request.number, request.kind)}: {_holders(request)}"
+                f"{request.kind}s",
+                f"it waits for {counted(request.number, request.kind)}: {_holders(request)}",
             )
         if execution.abort.wait(POLL_SECONDS):
             raise Abandoned
@@ -53,7 +54,7 @@ def holding(request: ResourceRequest, execution: Execution) -> Iterator[dict[str
             _wait_for(turn, waiting, pause)
             held = _wait_for(request, locks, pause)
         if next(polls) > POLLS_BEFORE_TELLING:
-            execution.say_held_up("")
+            execution.say_held_up(f"{request.kind}s", "")
         yield held
 
 

@@ -99,6 +99,15 @@ def may_select_any(state: TreeState, changes: ChangedFiles) -> bool:
     return any(map(may_be_read, sources)) or bool(reason_for_all(state, changes))
 
 
+def may_affect_any_project(changes: ChangedFiles) -> ChangedFiles:
+    """Without the files that farm does not know, of which any other project has many. Its scripts stay."""
+
+    def stays(path: str) -> bool:
+        return may_be_read(path) or path in changes.folders or path.endswith(".sh") or "/" not in path
+
+    return changes._replace(files={path: how for path, how in changes.files.items() if stays(path)})
+
+
 def reason_for_all(state: TreeState, changes: ChangedFiles) -> str:
     for path, how in changes.files.items():
         if why := _why_all(state, path, how, is_folder=path in changes.folders):

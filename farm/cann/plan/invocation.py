@@ -50,7 +50,7 @@ class Invocation:
 
     @property
     def wanted(self) -> "Wanted":
-        return Wanted(self.output, self.input_json, [kernel.name for kernel in self.kernels])
+        return Wanted(self.output, self.input_json, [kernel.name for kernel in self.kernels], self.soc)
 
 
 class Wanted(NamedTuple):
@@ -59,6 +59,7 @@ class Wanted(NamedTuple):
     output: Path
     input_json: Path
     names: Sequence[str]
+    soc: str = ""
 
 
 def wanted_by(args: Sequence[str], cwd: Path) -> Wanted | None:
@@ -67,12 +68,13 @@ def wanted_by(args: Sequence[str], cwd: Path) -> Wanted | None:
     if "input_param" not in given or "--help" in args:
         return None
     output, input_json = (Path(os.path.realpath(cwd / given.get(f, ""))) for f in ("output", "input_param"))
+    soc = ""
     try:
         soc = short_name(given.get("soc_version", ""))
         names = read_binary_json(input_json).kernel_names(soc, "", given.get("impl_mode"))
     except InputError:
         names = []
-    return Wanted(output, input_json, names)
+    return Wanted(output, input_json, names, soc)
 
 
 def parse_invocation(args: Sequence[str], cwd: Path) -> Invocation:

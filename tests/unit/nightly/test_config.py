@@ -22,12 +22,14 @@ def test_the_example_loads_with_paths_relative_to_it():
         ("ops-math", CONFIGS),
         ("transformer", CONFIGS),
     ]
-    assert "--soc=ascend950" in rounds_of(nightly.tree[0])[0].words(nightly.tree[0].prepare, "ascend950")
+    assert "--soc=ascend950" in rounds_of(nightly.tree[0])[0].expand_command(
+        nightly.tree[0].prepare, "ascend950"
+    )
 
 
 def test_only_the_soc_is_substituted_and_arguments_stay_whole(tmp_path):
     (tree,) = load(tmp_path, TREE + 'prepare = ["a b", "--soc={soc} x", "${soc}", "{print}", 8]').tree
-    assert rounds_of(tree)[0].words(tree.prepare, "ascend950") == [
+    assert rounds_of(tree)[0].expand_command(tree.prepare, "ascend950") == [
         "a b",
         "--soc=ascend950 x",
         "${soc}",

@@ -38,7 +38,7 @@ def test_pruning_spares_latest_and_all_that_farm_did_not_write(tmp_path, archive
     shutil.copytree(old.folder, tmp_path / "a copy")
     renamed.folder.rename(tmp_path / "release")
     (tmp_path / "2020-01-01_0001").mkdir()
-    with pytest.raises(InputError, match="is a link to"), old.command():
+    with pytest.raises(InputError, match="is a link to"), old.recording_changes():
         (old.folder / "link").symlink_to(tmp_path / "release")
 
     archive.prune(keep=2)
@@ -64,7 +64,7 @@ def test_two_finished_nights_stay_and_two_green_ones(archive, nights, kept):
 def test_pruning_leaves_what_a_user_has_added_to_a_run(archive, state):
     run = archive.begin_run(keep=9)
     notes = write(run.folder / "logs/notes.txt", "mine")
-    with run.command():
+    with run.recording_changes():
         write(run.folder / "package.tar", "the night's")
     write(run.log("package/ops"), "the night's")
     if state != "killed":
