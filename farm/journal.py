@@ -29,7 +29,7 @@ UNSUCCESSFUL: dict[StepState, Exit] = {"failed": Exit.FAILED, "timed_out": Exit.
 KeyOutcome = Literal["running", "built", "failed", "timed_out", "killed", "stopped"]
 
 BuildState = Literal["running", "built", "failed", "error", "cancelled", "abandoned"]
-WaitCause = Literal["worker", "quarantine", "slot", "memory", "cores", "devices", "lock", "upload"]
+WaitCause = Literal["worker", "quarantine", "slot", "memory", "cores", "devices", "lock", "upload", "redis"]
 Delivery = Literal["published", "unchanged", "kept_previous", "missing", "removed"]
 
 _BUILD_STATES: dict[Exit, BuildState] = {
@@ -294,6 +294,11 @@ class Wait(BaseModel):
     @property
     def lacks_worker(self) -> bool:
         return self.cause in ("worker", "quarantine")
+
+    @property
+    def lacks_room(self) -> bool:
+        """A slot is free, but something else is not."""
+        return self.cause in ("memory", "cores", "devices")
 
     @property
     def summary(self) -> str:

@@ -76,13 +76,16 @@ class Board:
         """Shows them as waiting, for two ticks."""
         self._run("await_worker", needs=[one.encode().decode() for one in needs], arch=arch)
 
-    def post(self, build: str, shards: Sequence[Shard]) -> None:
+    def post(self, build: str, shards: Sequence[Shard]) -> list[str]:
+        """Returns the tickets that another build had posted already."""
+        joined = []
         for start in range(0, len(shards), SHARDS_PER_CALL):
             batch = [
                 _estimates(shard) | {"tickets": [(t.id, t.model_dump_json()) for t in shard.tickets]}
                 for shard in shards[start : start + SHARDS_PER_CALL]
             ]
-            self._run("post", build=build, shards=batch)
+            joined += self._run("post", build=build, shards=batch)
+        return [ticket.decode() for ticket in joined]
 
     def revise(self, build: str, shards: Sequence[Shard]) -> None:
         for start in range(0, len(shards), SHARDS_PER_CALL):

@@ -61,7 +61,7 @@ class Estimates:
         return [
             step
             for step in steps
-            if step.record.state == "running" and step.record.usual_seconds
+            if step.record.state == "running" and step.record.usual_seconds and step.record.slots_in_use
             if now - step.progressed_at > self._usual_pause(step) * factor + OVERDUE_SECONDS
         ]
 

@@ -1,5 +1,7 @@
 """Which of a build's steps wait on the board and which run, known without a look at each."""
 
+import time
+
 from farm.board.messages import Event, Needs
 from farm.coordinator.graph import Step
 
@@ -11,12 +13,14 @@ class PostedSteps:
         self.running: dict[Step, None] = {}
         # The running steps that wait for something on their worker, with what the worker has said.
         self.held_up: dict[Step, Event] = {}
+        # By the monotonic clock: when a step was last heard to run.
+        self.last_ran = 0.0
 
     def put(self, step: Step) -> None:
         """For a step that is new, or whose state has changed."""
         self.remove(step)
         if step.record.state == "running":
-            self.running[step] = None
+            self.running[step], self.last_ran = None, time.monotonic()
         else:
             self.queued.setdefault(step.needs, {})[step] = None
 

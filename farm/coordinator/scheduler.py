@@ -62,7 +62,7 @@ from farm.coordinator.slot_count import SlotCount
 from farm.coordinator.store_calls import Lookup, Uploads
 from farm.coordinator.time_left import seconds_left, work_left
 from farm.coordinator.totals import Totals
-from farm.coordinator.wait_reasons import WaitReasons
+from farm.coordinator.wait_reasons import WaitReasons, wait_for_redis
 from farm.errors import EVICTION_FIX, FarmError, InputError
 from farm.journal import UNFINISHED, UNSUCCESSFUL, Delivery, StepRecord, StepState, without_key_note
 from farm.services import Services
@@ -192,7 +192,7 @@ class Scheduler:
             self._warn_of_idle_workers(update.workers)
             self._end_unplaceable()
             self._other_builds = update.others
-            self._recorder.waits_on_board = self.wait_reasons.look(update.others)
+            self._recorder.waits_on_board = self.wait_reasons.look(update.session.demand, update.others)
             update.session.wants_others = self.wait_reasons.wants_slots
         has_lost_steps = update.status == "idle" and update.posted == update.session.posted
         if update.status == "forgotten" or (has_lost_steps and self._dispatcher.steps):
@@ -217,6 +217,10 @@ class Scheduler:
 
     def update_estimates(self) -> None:
         """Its cost grows with the waiting steps, so a very large build does it less often."""
+        if (session := self._dispatcher.session) and session.board.client.is_away:
+            self._recorder.waits_on_board = [wait_for_redis(self._settings)]
+            self._recorder.build.seconds_left = None
+            return
         if not self._estimating.is_due:
             return
         with self._estimating.running():
@@ -226,13 +230,17 @@ class Scheduler:
                 step.record.overdue = True
                 self._recorder.set_state(step.record, "running")
             build.overdue = sum(step.record.overdue for step in steps)
-            if session := self._dispatcher.session:
+            if session:
                 left, placement = self._estimates.left(steps), self._dispatcher.placement
-                build.seconds_left = seconds_left(left, session.demand, self._other_builds, placement)
+                lacks_room = any(wait.lacks_room for wait in self._recorder.waits_on_board)
+                build.seconds_left = seconds_left(
+                    left, session.demand, self._other_builds, placement, lacks_room=lacks_room
+                )
                 trusted = (
                     {step: left[step] for step in left if not step.record.overdue} if build.overdue else left
                 )
-                session.demand = session.demand.model_copy(update={"work": work_left(steps, trusted)})
+                own = (step for step in steps if step.record.ticket not in session.joined)
+                session.demand = session.demand.model_copy(update={"work": work_left(own, trusted)})
 
     def save_running_logs(self) -> None:
         """For an embedded build, whose Redis goes with this process, even if that is killed."""
@@ -360,7 +368,11 @@ class Scheduler:
             counts = event.progress.counts if event.progress else record.tiling_keys
             if event.what == "started" and not step.needs.is_auxiliary:
                 self._totals.note_wait(event.received - step.progressed_at)
-            if event.what in ("started", "requeued") or record.tiling_keys != counts:
+            if (
+                event.what in ("started", "requeued")
+                or record.tiling_keys != counts
+                or not record.slots_in_use
+            ):
                 step.progressed_at, record.overdue = event.received, False
             record.tiling_keys = counts
             if event.progress:

@@ -38,6 +38,8 @@ class Session:
         self._tick = settings.tick
         self._on_update = on_update
         self.posted = 0
+        # The tickets that other builds had posted first.
+        self.joined: set[str] = set()
         # Workers drop the build's steps one lease after this, unless it is renewed again.
         self.renewed_at = time.time()
         # The build's loop replaces these two.
@@ -54,7 +56,7 @@ class Session:
         threading.Thread(target=self._follow, name="session", daemon=True).start()
 
     def post(self, shards: Sequence[Shard]) -> None:
-        self.board.post(self.name, shards)
+        self.joined.update(self.board.post(self.name, shards))
         self.posted += sum(len(shard.tickets) for shard in shards)
 
     def close(self) -> None:

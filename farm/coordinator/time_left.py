@@ -5,12 +5,12 @@ users share equally and so do the builds of one user, and of equals the earlier 
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple, get_args
 
-from farm.board.messages import Demand, Needs, WorkLeft
+from farm.board.messages import Demand, Needs, WorkerInfo, WorkLeft
 from farm.coordinator.graph import Step
 from farm.coordinator.placement import Placement
 from farm.settings import Priority
@@ -44,13 +44,18 @@ def work_left(steps: Iterable[Step], left: Mapping[Step, Duration]) -> list[Work
             if record.state == "running" and not record.tiling_keys:
                 work.running.setdefault(record.worker, []).extend([round(seconds, 1)] * record.slots)
             else:
-                queued += seconds
+                queued += seconds * max(1, work.needs.cores)
         work.queued = round(work.queued + queued, 3)
     return list(found.values())
 
 
 def seconds_left(
-    left: Mapping[Step, Duration], own: Demand, others: Sequence[Demand], placement: Placement
+    left: Mapping[Step, Duration],
+    own: Demand,
+    others: Sequence[Demand],
+    placement: Placement,
+    *,
+    lacks_room: bool = False,
 ) -> float | None:
     """Until the build ends. None if some work has no worker, or waits for work that may take any time."""
     if not left:
@@ -63,13 +68,31 @@ def seconds_left(
     }
     if not all(pools[work.needs] for work in works if work.queued):
         return None
-    # Keys that wait show that the build gets no more slots: memory is short, or other builds have them.
-    if any(record.has_waiting_keys for record in running):
-        return seconds_on(max(1, sum(record.slots_in_use for record in running)), list(left.values()))
     longest = max((one.wall for step, one in left.items() if step.record.state != "running"), default=0)
+    if own.priority == "nightly":
+        others = list(_beyond_reserved_slots(others, placement.workers))
     in_pools = _end_in_each_pool(own.model_copy(update={"work": works}), others, pools, longest)
     end = max(0.1, *(duration.wall for duration in left.values()), *in_pools)
+    # Keys that wait also show that the build gets no more slots than it has.
+    slots = sum(record.slots_in_use for record in running)
+    if slots and (lacks_room or any(record.has_waiting_keys for record in running)):
+        end = max(end, seconds_on(slots, list(left.values())))
     return round(end, 1) if math.isfinite(end) else None
+
+
+def _beyond_reserved_slots(others: Iterable[Demand], workers: Iterable[WorkerInfo]) -> Iterator[Demand]:
+    """Steps that run in the slots which are kept for interactive builds take nothing from a night."""
+    reserved = Counter({worker.name: worker.interactive_slots for worker in workers})
+    for other in others:
+        works = []
+        for work in other.work:
+            running = {}
+            for name, times in work.running.items():
+                taken = min(len(times), reserved[name]) if other.priority == "interactive" else 0
+                reserved[name] -= taken
+                running[name] = sorted(times, reverse=True)[taken:]
+            works.append(work.model_copy(update={"running": running}))
+        yield other.model_copy(update={"work": works})
 
 
 def _end_in_each_pool(

@@ -2,10 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from farm.board.messages import DRAINED, Demand, Needs, WorkerInfo, describe_needs, describe_workers
+from farm.board.messages import (
+    DRAINED,
+    Demand,
+    Needs,
+    SlotHolder,
+    WorkerInfo,
+    describe_needs,
+    describe_workers,
+)
 from farm.coordinator.estimates import Estimates
 from farm.coordinator.graph import Step
 from farm.coordinator.placement import Placement
@@ -13,6 +21,7 @@ from farm.coordinator.posted_steps import PostedSteps
 from farm.coordinator.time_split import PREPARING, Activity
 from farm.journal import BuildRecord, Wait
 from farm.services import Services
+from farm.settings import Settings
 from farm.system.text import counted, listed, size
 
 # Workers announce their slots once a tick, so a shorter wait for room may be none at all.
@@ -47,6 +56,11 @@ def wait_for_worker(
     return Wait(cause="worker", reason=reason, cure=cure, needs=wanted, details=describe_workers(workers))
 
 
+def wait_for_redis(settings: Settings) -> Wait:
+    cure = f"Start it, or check the network. The build fails after {settings.redis_grace:g} s of that."
+    return Wait(cause="redis", reason="Waiting for Redis, which does not answer.", cure=cure)
+
+
 class WaitReasons:
     def __init__(
         self,
@@ -60,7 +74,9 @@ class WaitReasons:
         self._placement, self._estimates = placement, estimates
         # The needs of the kernels whose tiling keys waited for slots at the last look.
         self._with_waiting_keys: set[Needs] = set()
-        self._since: dict[tuple[str, str], float] = {}
+        self._opened = 0.0
+        self._others: dict[str, Demand] = {}
+        self._since: dict[tuple[str, str, bool], float] = {}
 
     @property
     def wants_slots(self) -> bool:
@@ -70,9 +86,11 @@ class WaitReasons:
     @property
     def activity(self) -> Activity:
         """Whatever runs on a worker counts first, and then whatever has a worker to wait for."""
-        if self._posted.running:
-            return Activity("running", self.wants_slots)
-        if not self._posted.queued or self._is_starting_own_worker:
+        if running := self._posted.running:
+            # A kernel holds no slot while all its tiling keys wait.
+            if not self.wants_slots or any(step.record.slots_in_use for step in running):
+                return Activity("running", self.wants_slots)
+        elif not self._posted.queued or self._is_starting_own_worker:
             return PREPARING
         if self.wants_slots:
             return Activity("waiting_for_slot")
@@ -80,15 +98,14 @@ class WaitReasons:
         is_served = all(map(self._placement.is_served, self._posted.queued))
         return Activity("running" if is_served else "waiting_for_worker")
 
-    def look(self, others: Iterable[Demand]) -> list[Wait]:
+    def look(self, own: Demand, others: Iterable[Demand]) -> list[Wait]:
         """For each new list of workers. Its cost does not grow with the steps that wait."""
         self._with_waiting_keys = {
             step.needs for step in self._posted.running if step.record.has_waiting_keys
         }
-        waits = {
-            (wait.cause, wait.needs): wait for wait in self._find({one.build: one.owner for one in others})
-        }
-        now, settling = time.monotonic(), SETTLING_TICKS * self._services.settings.tick
+        self._opened, self._others = own.opened, {one.build: one for one in others}
+        waits = {(wait.cause, wait.needs, bool(wait.builds)): wait for wait in self._find()}
+        now, settling = time.monotonic(), self._settling_seconds
         self._since = {key: self._since.get(key, now) for key in waits}
         lasting = [
             wait for key, wait in waits.items() if wait.lacks_worker or now - self._since[key] > settling
@@ -96,10 +113,14 @@ class WaitReasons:
         return sorted(lasting, key=lambda wait: not wait.lacks_worker) + list(self._on_workers())
 
     @property
+    def _settling_seconds(self) -> float:
+        return SETTLING_TICKS * self._services.settings.tick
+
+    @property
     def _is_starting_own_worker(self) -> bool:
         return bool(self._services.embedded) and not self._placement.ever_had_workers
 
-    def _find(self, owners: Mapping[str, str]) -> Iterator[Wait]:
+    def _find(self) -> Iterator[Wait]:
         if self._is_starting_own_worker:
             return
         running = {step.needs for step in self._posted.running}
@@ -111,7 +132,7 @@ class WaitReasons:
                 yield _for_quarantine(needs, workers)
             elif workers and not needs.is_auxiliary:
                 wait = self._for_devices(needs, workers) or self._for_memory(needs, workers, steps)
-                if wait := wait or self._for_slots(needs, workers, owners):
+                if wait := wait or self._for_slots(needs, workers):
                     yield wait
 
     def _for_worker(self, needs: Needs) -> Wait:
@@ -160,48 +181,71 @@ class WaitReasons:
             builds=list(self._slots_of_others(with_slots)),
         )
 
-    def _for_slots(
-        self, needs: Needs, workers: Sequence[WorkerInfo], owners: Mapping[str, str]
-    ) -> Wait | None:
+    def _for_slots(self, needs: Needs, workers: Sequence[WorkerInfo]) -> Wait | None:
         """A build that has the slots to itself is not waiting, however many steps it has left."""
         wanted, held = describe_needs(needs), self._slots_of_others(workers)
         place = f" for {soc}" if (soc := needs.tagged("soc")) else ""
-        if not held:
-            if self._posted.running:
-                return None
+        if held:
+            holders = listed([f"{self._name(build)} has {slots}" for build, slots in held.items()], MAX_NAMED)
+            total = counted(sum(worker.slots for worker in workers), "slot")
+            builds, why = list(held), f"Other builds hold {held.total():,} of {total}: {holders}."
+        elif self._posted.running or time.monotonic() - self._posted.last_ran < self._settling_seconds:
+            return None
+        elif builds := self._builds_ahead(workers):
+            # Their steps are so short that the workers have announced none of them.
+            why = f"Other builds go first: {listed(list(map(self._name, builds)), MAX_NAMED)}."
+        else:
             names = listed([worker.name for worker in workers], MAX_NAMED)
             reason = f"Waiting for a slot{place} on {names}, though no other build holds one."
             return Wait(cause="slot", reason=reason, cure="Read that worker's log.", needs=wanted)
-        holders = [
-            f"{build}{f' of {owners[build]}' if build in owners else ''} has {slots}"
-            for build, slots in held.items()
-        ]
-        total = counted(sum(worker.slots for worker in workers), "slot")
         turn = (
             "A nightly comes after interactive builds"
             if self._build.priority == "nightly"
             else "It gets its share as their steps end"
         )
+        has_slots = any(step.record.slots_in_use for step in self._posted.running)
         return Wait(
             cause="slot",
-            reason=f"Waiting for {'more slots' if self._posted.running else 'a slot'}{place}. "
-            f"Other builds hold {held.total():,} of {total}: {listed(holders, MAX_NAMED)}.",
+            reason=f"Waiting for {'more slots' if has_slots else 'a slot'}{place}. {why}",
             cure=f"{turn}. To go sooner, add a worker, or ask an owner to run `farm cancel`.",
             needs=wanted,
-            builds=list(held),
+            builds=builds,
         )
 
+    def _name(self, build: str) -> str:
+        return f"{build} of {self._others[build].owner}" if build in self._others else build
+
+    def _builds_ahead(self, workers: Sequence[WorkerInfo]) -> list[str]:
+        own_turn = (self._build.priority == "nightly", self._opened)
+        return [
+            other.build
+            for other in self._others.values()
+            if (other.priority == "nightly", other.opened) < own_turn
+            if any(work.needs.met_by(worker) for work in other.work for worker in workers)
+        ]
+
     def _has_slots(self, needs: Needs, worker: WorkerInfo) -> bool:
-        return worker.slots_for(self._build.priority) - worker.busy >= max(1, needs.cores)
+        taken = sum(slots for _, slots in self._holders(worker))
+        return worker.slots_for(self._build.priority) - taken >= max(1, needs.cores)
+
+    def _holders(self, worker: WorkerInfo) -> Iterator[tuple[SlotHolder, int]]:
+        """Each with those of its slots that this build may use. Interactive builds first fill their own."""
+        reserved = worker.slots - worker.slots_for(self._build.priority)
+        for one in worker.holders:
+            other = self._others.get(one.build)
+            taken = min(one.slots, reserved) if other and other.priority == "interactive" else 0
+            reserved -= taken
+            if one.slots > taken:
+                yield one, one.slots - taken
 
     def _slots_of_others(self, workers: Iterable[WorkerInfo]) -> Counter[str]:
         """By build, the most first. A step that this build has joined runs for it too."""
         held: Counter[str] = Counter()
         own = {(step.name, step.record.worker, step.record.slot) for step in self._posted.running}
         for worker in workers:
-            for one in worker.holders:
+            for one, slots in self._holders(worker):
                 if one.build not in ("", self._build.id) and (one.step, worker.name, one.slot) not in own:
-                    held[one.build] += one.slots
+                    held[one.build] += slots
         return Counter(dict(held.most_common()))
 
     def _on_workers(self) -> Iterator[Wait]:

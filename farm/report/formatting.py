@@ -36,6 +36,7 @@ WAIT_WORDS: dict[WaitCause, str] = {
     "devices": "devices",
     "lock": "a lock",
     "upload": "uploads",
+    "redis": "Redis",
 }
 # By the fields of `TimeSplit`.
 TIME_WORDS = {

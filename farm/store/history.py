@@ -76,6 +76,11 @@ class TargetHistory(BaseModel):
         self.actions_by_user = dict([*others.items(), (user, own)][-MAX_USERS:])
         return True
 
+    def take_other_users(self, newer: "TargetHistory", user: str) -> None:
+        others = [item for item in newer.actions_by_user.items() if item[0] != user]
+        own = [item for item in self.actions_by_user.items() if item[0] == user]
+        self.actions_by_user = dict([*others, *own][-MAX_USERS:])
+
     @property
     def longest(self) -> float:
         return max((run.seconds for run in self.runs.values()), default=0)
@@ -132,7 +137,18 @@ class History:
         """Returns the call that saves what has changed so far. Any thread may make that call."""
         changed, self._changed = self._changed, set()
         values = {self._key(target): self._targets[target].model_dump_json().encode() for target in changed}
-        return partial(self._store.save, "history", values)
+        return partial(self._save, values)
+
+    def _save(self, values: dict[str, bytes]) -> None:
+        """Other users may have built since these histories were loaded."""
+        for key, stored in zip(
+            list(values), self._store.load_models(TargetHistory, "history", list(values)), strict=True
+        ):
+            if stored and stored.actions_by_user.keys() - {self.user}:
+                history = TargetHistory.model_validate_json(values[key])
+                history.take_other_users(stored, self.user)
+                values[key] = history.model_dump_json().encode()
+        self._store.save("history", values)
 
     def pack_of(self, scope: str) -> str:
         return self._key((scope,))

@@ -21,7 +21,7 @@ class RetryingClient:
     def __init__(self, kind: str, address: str, retry_seconds: float, pause: float) -> None:
         self.address, self.retry_seconds = address, retry_seconds
         self._kind, self._pause = kind, pause
-        self._reached = self._complained = False
+        self._reached = self.is_away = False
 
     def _retry(self, attempt: Callable[[], T]) -> T:
         """Repeats the attempt until it works. A service that has never answered is not waited for."""
@@ -44,13 +44,13 @@ class RetryingClient:
         try:
             answer = attempt()
         except Unavailable as error:
-            if self._reached and self.retry_seconds and not self._complained:
-                self._complained = True
+            if self._reached and self.retry_seconds and not self.is_away:
+                self.is_away = True
                 log.warning(f"{self._kind}_away", cause=str(error))
             raise
-        if self._complained:
+        if self.is_away:
             log.info(f"{self._kind}_back", address=self.address)
-        self._reached, self._complained = True, False
+        self._reached, self.is_away = True, False
         return answer
 
 

@@ -139,7 +139,7 @@ class S3Client(RetryingClient):
         return FarmError(f"{subject} does not answer {operation} as an S3 service does. {s3_errors.NOT_S3}.")
 
     def _refusal(self, error: errors.ClientError, subject: str, operation: str) -> FarmError:
-        self._reached |= not self._complained
+        self._reached |= not self.is_away
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         code = error.response.get("Error", {}).get("Code")
         code = "AccessDenied" if code == "403" else ascii(code or status)[:60].strip("'")

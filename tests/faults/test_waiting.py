@@ -25,7 +25,9 @@ def page():
 
 
 def services_of(site):
-    return Services(Settings(home=site.env["FARM_HOME"], redis_url=site.env.get("FARM_REDIS_URL")))
+    return Services(
+        Settings(**{key: site.env.get(f"FARM_{key.upper()}") for key in ("home", "redis_url", "store")})
+    )
 
 
 def record_when(site, condition):
@@ -151,6 +153,23 @@ def test_a_build_names_who_holds_the_slots_and_blames_no_worker_for_what_it_did_
     assert page.inner_text(".failure").count("ran on a") == 1
 
 
+def test_a_compile_that_two_builds_share_has_its_slot_counted_once(site, cv, farm, gate):
+    gate.hold("a")
+    farm.worker("a")
+    builds, ids = [], []
+    for user in ("first", "second"):
+        builds.append(farm.submit(ONE, "--output", user, FARM_USER=user))
+        ids.append(record_when(site, lambda b: b.id not in ids and b.counts.get("running")).id)
+    gate.release("a")
+    for build in builds:
+        build.wait()
+    first, second = site.farm("stats", "--json").json["by_user"]
+    assert first["name"] == "first" and second["slot_seconds"] == 0
+    assert (
+        second["saved_seconds"] == pytest.approx(first["slot_seconds"], abs=0.1) and first["slot_seconds"] > 0
+    )
+
+
 def test_a_job_that_has_a_slot_but_no_memory_says_so(site):
     site.env |= {"FARM_LEASE": "2", "FARM_MEMORY": "100MiB"}
     script = 'until [ -e "$1/go" ]; do sleep 0.05; done'
@@ -159,6 +178,32 @@ def test_a_job_that_has_a_slot_but_no_memory_says_so(site):
     logged(build, "Waiting for memory. A step needs about 60.0 MiB, and local has a free slot")
     (site.folder / "go").touch()
     build.wait()
+
+
+def test_a_night_does_not_blame_the_build_in_a_reserved_slot_and_says_when_redis_is_away(site):
+    site.env |= {"FARM_LEASE": "4", "FARM_STORE": str(site.folder / "store")}
+    redis = site.redis()
+    site.worker("a", "--slots", 2, FARM_INTERACTIVE_SLOTS=1)
+    ids = []
+    for name, priority in [("mine", "interactive"), ("first", "nightly"), ("second", "nightly")]:
+        jobs = write_jobs(site.folder / name / "jobs.toml", shell(name, f"sleep 500 # {name}"))
+        site.start("run", jobs, FARM_PRIORITY=priority)
+        record = record_when(site, lambda b: b.id not in ids and (b.waits or b.counts.get("running")))
+        ids.append(record.id)
+    assert [wait.builds for wait in record.waits] == [[ids[1]]]
+    redis.stop()
+    assert record_when(site, waits_for("Waiting for Redis")).seconds_left is None
+
+
+@pytest.mark.slow
+def test_builds_of_very_short_steps_do_not_blame_a_healthy_worker(site):
+    site.redis()
+    site.worker("a", "--slots", 1)
+    builds = []
+    for user in ("first", "second", "third"):
+        jobs = (shell(f"{user}{number}", f"true {number}") for number in range(600))
+        builds.append(site.start("run", write_jobs(site.folder / user / "jobs.toml", *jobs), FARM_USER=user))
+    assert not any("Read that worker" in build.wait().stderr for build in builds)
 
 
 @pytest.mark.parametrize("has_farm", [True, False], ids=["farm", "embedded"])

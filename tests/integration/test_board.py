@@ -100,6 +100,41 @@ def test_a_worker_is_lost_for_a_day_unless_it_was_told_to_stop_or_comes_back(boa
     assert set(redis.zrange(last_seen, 0, -1)) == {b"a", b"b", b"failed"}
 
 
+def test_a_lost_worker_stays_lost_if_it_fails_to_start_again(board):
+    board.client.redis.zadd("farm:worker-expiry", {"a": 0})
+    board.beat("a", paused="starting", origin="second")
+    board.leave("a", "second", has_failed=True)
+    assert [(one.info.name, one.info.paused) for one in board.lost_workers()] == [("a", "")]
+
+
+def test_a_full_redis_takes_the_end_of_a_step_that_has_a_log_and_a_workers_goodbye(board):
+    board.start("one", shard("step"))
+    board.take()
+    board.client.redis.hset(f"farm:board:{PROTOCOL}:ticket:step", "log", "so far")
+    board.client.redis.config_set("maxmemory", 1)
+    board.end("step")
+    board.leave("a", "")
+    assert board.story("one")[-1] == "finished step"
+    assert [one.name for one in board.workers()] == ["b"] and not board.lost_workers()
+
+
+def test_the_log_of_a_step_that_waits_again_stays_until_it_begins(board):
+    board.start("one", shard("step"))
+    board.take()
+    board.client.redis.hset(f"farm:board:{PROTOCOL}:ticket:step", "log", "so far")
+    board.expire("step")
+    assert board.client.redis.ttl(f"farm:board:{PROTOCOL}:last-log:step") > 80_000
+    assert board.last_log("one", "step") == b"so far"
+    board.take()
+    assert board.last_log("one", "step") is None
+
+
+def test_a_build_learns_which_tickets_another_has_posted_first(board):
+    board.start("one", shard("first both"))
+    board.open("two", "interactive", fail_fast=False)
+    assert board.post("two", [shard("both second")]) == ["both"]
+
+
 def test_interactive_builds_go_before_older_and_longer_nightly_ones(board):
     board.start("night", shard("n", 999), priority="nightly")
     board.start("day", shard("d1", 2), shard("d2", 1))

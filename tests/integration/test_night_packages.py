@@ -23,7 +23,7 @@ COMMAND = 'bash build.sh {soc}\ntar -cf "$FARM_NIGHTLY_RUN/ops.run" -C kernels .
 # It leaves the made-up project ready for MAKE.
 CONFIGURE = """
 mkdir -p held; echo '#!/bin/sh' > held/make; chmod +x held/make
-PATH=$PWD/held:$PATH bash build.sh || :
+PATH=$PWD/held:$PATH bash build.sh 2> /dev/null || :
 export ASCEND_CUSTOM_OPP_PATH=$PWD/csrc/build/custom CPATH=$PWD/third_party/include
 """
 MAKE = "make -s -C csrc/build/binary/*/gen"

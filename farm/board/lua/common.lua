@@ -28,7 +28,7 @@
 --   ticket:<id>               hash: ticket, needs, memory, attempts, lost, and want:<build> for each build;
 --                             while leased also token, worker, channel, and stopping if its worker has said
 --                             so; once begun also slot, and log and log_start (see LogSoFar)
---   last-log:<id>             a ticket's log, for a short time after its lease has ended
+--   last-log:<id>             a ticket's log after its lease has ended: for a short time, or until it begins again
 --   kept-log:<build id> <id>  the same for a day, if its build has expired
 --   leases                    sorted set: ticket id -> expiry
 --   suspicions:<worker>       hash: toolkit -> Suspicion
@@ -63,6 +63,7 @@ local function ticket_key(id) return P .. 'ticket:' .. id end
 local function build_key(build) return P .. 'build:' .. build end
 local function batch_key(ticket) return P .. 'batch:' .. ticket end
 local function waiting_keys(ticket) return P .. 'batch-keys:' .. ticket end
+local function last_log_key(id) return P .. 'last-log:' .. id end
 local function kept_log_key(build, id) return P .. 'kept-log:' .. build:match('^[^/]*') .. ' ' .. id end
 local function is_open(build) return call('EXISTS', build_key(build)) == 1 end
 local function holds(id, token) return call('HGET', ticket_key(id), 'token') == token end
@@ -167,16 +168,18 @@ end
 
 local function begin(id, slot)
   call('HSET', ticket_key(id), 'slot', slot)
+  call('DEL', last_log_key(id))
   emit(wanters(id), { what = 'started', ticket = id, worker = call('HGET', ticket_key(id), 'worker'), slot = slot })
 end
 
-local function last_log(id) return call('HGET', ticket_key(id), 'log') or call('GET', P .. 'last-log:' .. id) end
+local function last_log(id) return call('HGET', ticket_key(id), 'log') or call('GET', last_log_key(id)) end
 
 local function end_lease(id)
-  -- A coordinator that has just been killed will not note the log. It takes a lease to learn that.
   local log = call('HGET', ticket_key(id), 'log')
-  if log then call('SET', P .. 'last-log:' .. id, log, 'EX', math.ceil(3 * arg.lease)) end
+  -- This comes first, since a full Redis refuses a script whose first write needs memory.
   call('HDEL', ticket_key(id), 'token', 'worker', 'channel', 'stopping', 'slot', 'log', 'log_start')
+  -- A coordinator that has just been killed will not note the log. It takes a lease to learn that.
+  if log then call('SET', last_log_key(id), log, 'EX', math.ceil(3 * arg.lease)) end
   call('ZREM', P .. 'leases', id)
   call('UNLINK', batch_key(id), waiting_keys(id))
 end
@@ -188,6 +191,8 @@ end
 
 local function requeue(id)
   end_lease(id)
+  -- No worker may be left to notice that its build has expired.
+  call('EXPIRE', last_log_key(id), DAY)
   local builds = wanters(id)
   if #builds == 0 then return call('DEL', ticket_key(id)) end
   local needs, attempts = unpack(call('HMGET', ticket_key(id), 'needs', 'attempts'))
@@ -274,14 +279,14 @@ end
 
 local function drop_worker(name)
   local info = call('HGET', 'farm:workers', name)
+  call('HDEL', 'farm:workers', name)
   if counts_as_lost(info) and call('ZSCORE', P .. 'last-seen', name) then
     call('HSET', P .. 'lost', name, info)
-  else
+  elseif call('HEXISTS', P .. 'lost', name) == 0 then
     forget_worker(name)
   end
   for _, old in ipairs(call('ZRANGEBYSCORE', P .. 'last-seen', '-inf', now - DAY)) do forget_worker(old) end
   note_held(name, {})
-  call('HDEL', 'farm:workers', name)
   call('ZREM', 'farm:worker-expiry', name)
   -- Each container has a new name, so these would pile up.
   call('SREM', P .. 'idle', name)

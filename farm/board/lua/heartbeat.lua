@@ -10,11 +10,16 @@ if holder and holder.origin ~= arg.origin and expiry > now then
     return cjson.encode({ holder = { expiry = expiry, paused = holder.paused, is_connected = connected } })
   end
   drop_killed_worker(channel)
+elseif holder and holder.origin ~= arg.origin then
+  drop_worker(arg.name)
 end
 call('HSET', 'farm:workers', arg.name, arg.info)
 call('ZADD', 'farm:worker-expiry', now + arg.lease, arg.name)
-call('ZADD', P .. 'last-seen', now, arg.name)
-call('HDEL', P .. 'lost', arg.name)
+-- A lost worker stays so until it has started again, since that may fail.
+if cjson.decode(arg.info).paused ~= 'starting' then
+  call('ZADD', P .. 'last-seen', now, arg.name)
+  call('HDEL', P .. 'lost', arg.name)
+end
 
 local revoked, others, undescribed = {}, {}, {}
 for _, toolkit in ipairs(arg.toolkits) do

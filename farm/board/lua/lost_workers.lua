@@ -4,7 +4,7 @@ local lost, seen = {}, call('ZREVRANGEBYSCORE', P .. 'last-seen', '+inf', now - 
 for place = 1, #seen, 2 do
   local name = seen[place]
   if tonumber(call('ZSCORE', 'farm:worker-expiry', name) or 0) < now then
-    local info = call('HGET', 'farm:workers', name) or call('HGET', P .. 'lost', name)
+    local info = call('HGET', P .. 'lost', name) or call('HGET', 'farm:workers', name)
     if counts_as_lost(info) then lost[#lost + 1] = { info, seen[place + 1] } end
   end
 end

@@ -1,5 +1,7 @@
 -- A coordinator posts shards. A ticket that another build has posted is joined, not repeated.
-if not is_open(arg.build) then return end
+-- Returns the joined tickets.
+local joined = {}
+if not is_open(arg.build) then return joined end
 
 local function join(id, rank)
   local needs, worker, slot = unpack(call('HMGET', ticket_key(id), 'needs', 'worker', 'slot'))
@@ -19,6 +21,7 @@ for _, shard in ipairs(arg.shards) do
     if call('SADD', P .. 'posted:' .. arg.build, id) == 1 then
       if call('EXISTS', ticket_key(id)) == 1 then
         join(id, shard.rank)
+        joined[#joined + 1] = id
       else
         call('HSET', ticket_key(id), 'ticket', ticket, 'needs', shard.needs, 'memory', shard.memory)
         fresh[#fresh + 1] = id
@@ -28,3 +31,4 @@ for _, shard in ipairs(arg.shards) do
   end
   if #fresh > 0 then enqueue(arg.build, shard.needs, table.concat(fresh, ' '), shard.rank) end
 end
+return joined

@@ -52,13 +52,14 @@ def demand(queued=0, running=(), soc=None, **fields):
     return Demand(work=work, **usual | fields)
 
 
-def time_left(estimates, steps, slots, *others, priority="interactive"):
+def time_left(estimates, steps, slots, *others, priority="interactive", reserved=0, **options):
     placement = Placement(grace=0)
-    placement.observe([WorkerInfo(name="w", protocol=PROTOCOL, slots=slots)] if slots else [])
+    worker = WorkerInfo(name="w", protocol=PROTOCOL, slots=slots, cores=slots, interactive_slots=reserved)
+    placement.observe([worker] if slots else [])
     for step in steps:
         step.record.worker = "w"
     own = demand(user="me", opened=1, priority=priority)
-    return seconds_left(estimates.left(steps), own, others, placement)
+    return seconds_left(estimates.left(steps), own, others, placement, **options)
 
 
 def test_a_kernel_is_like_its_last_run_or_else_like_its_operators_others(store):
@@ -120,6 +121,17 @@ def test_the_time_left_allows_for_other_builds(store, slots, others, priority, s
     assert time_left(estimates, kernels("abcd"), slots, *others, priority=priority) == seconds
 
 
+def test_the_time_left_allows_for_reserved_slots_cores_and_memory(store):
+    estimates, steps = estimates_after(store, **dict.fromkeys("abcd", (10, 1))), kernels("abcd")
+    for running, seconds in [([100], 40), ([100, 5], 45)]:
+        assert (
+            time_left(estimates, steps, 2, demand(running=running), priority="nightly", reserved=1) == seconds
+        )
+    assert time_left(estimates, kernels("abcd", cores=4), 8) == 20
+    steps[0].record.state, steps[0].record.started = "running", time.time()
+    assert time_left(estimates, steps, 8, lacks_room=True) == pytest.approx(40, abs=2)
+
+
 def test_a_simulated_build_leaves_real_history_alone(store):
     (step,) = kernels("a")
     estimates_after(store, a=(300, 1000))
@@ -147,6 +159,13 @@ def test_the_time_left_allows_for_keys_that_spread_are_cached_or_are_done(store)
         step.record.slot_uses = [SlotUse("w", slot, 0, 0, 1, "running", "7") for slot in range(running)]
         assert time_left(estimates, [step], 1000) == seconds
 
+    # With no slot at all, it waits for the other builds, and is never overdue.
+    slot_uses, step.record.usual_seconds = step.record.slot_uses, 202
+    step.record.slot_uses = [SlotUse("w", 0, 0, 0, 1, "built", "7")]
+    assert time_left(estimates, [step], 1, demand(900), priority="nightly") == 1300
+    assert not estimates.overdue([step])
+    step.record.slot_uses = slot_uses
+
     # However long it has run, it is overdue only when no key has ended for a while.
     step.record.usual_seconds, step.progressed_at = 202, time.time()
     assert not estimates.overdue([step])
@@ -171,3 +190,20 @@ def test_the_time_left_follows_this_builds_pace_and_one_step_that_hangs_does_not
     running.overdue = True
     assert time_left(estimates, steps, 1) == pytest.approx(250, abs=10)
     assert time_left(estimates, steps[:1], 1) is None
+
+
+def test_a_long_build_does_not_undo_what_another_user_has_built_meanwhile(store):
+    def noted(user, action):
+        history, digest = History(Caches(store, Path()), user=user), digest_of(action)
+        figures = {"worker": "w", "seconds": 1, "memory": 1, "opened_watched": True}
+        history.note("soc", "Op", "a", Result(action=digest, outputs={}, log=digest, **figures))
+        return history.save_later()
+
+    noted("first", b"old")()
+    save_long_build = noted("second", b"other")
+    noted("first", b"new")()
+    save_long_build()
+    assert History(Caches(store, Path())).of("soc", "Op").actions_by_user == {
+        "first": {"a": digest_of(b"new")},
+        "second": {"a": digest_of(b"other")},
+    }
