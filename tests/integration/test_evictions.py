@@ -200,7 +200,7 @@ class Tiers:
         self.cv.relink(self.step)
 
 
-@pytest.mark.parametrize("seed", map(int, os.environ.get("TIER_SEEDS", "1").split()))
+@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("TIER_SEEDS", "1").split()])
 def test_no_mix_of_builds_evictions_copies_sweeps_damage_and_outages_gives_an_evicted_result(
     site, bucket, cv, seed
 ):

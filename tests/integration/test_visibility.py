@@ -144,7 +144,7 @@ def test_a_jobs_repro_has_its_inputs_and_only_its_variables(site):
 def test_bash_completes_commands_flags_and_builds(site):
     script = """
         eval "$(_FARM_COMPLETE=bash_source farm)"
-        for line in 'farm sta' 'farm submit --ju' 'farm logs la'; do
+        for line in 'farm statu' 'farm submit --ju' 'farm logs la'; do
             COMP_WORDS=($line) COMPREPLY=(); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
             _farm_completion farm; echo "${COMPREPLY[@]}"
         done
