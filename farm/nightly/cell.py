@@ -66,6 +66,10 @@ class Cell(ABC):
         self.settings = with_toolkit(settings, own_round.toolkit).model_copy(update=own)
 
     @property
+    def choice(self) -> ToolkitChoice:
+        return self._night.toolkits[self.round.toolkit]
+
+    @property
     def steps(self) -> list[Step]:
         """A build that ends early may not have taken them all."""
         return [step for step in self._steps if step.is_added]

@@ -37,7 +37,7 @@ class NightComparison:
         ran = {key for key, result in earlier.standings if result.passed is not None} - set(earlier.idle)
         self._no_longer_run = [key for key in self.results.idle if key in ran]
         manifests = [run.manifest for run in runs if run.manifest]
-        self._toolkit_before = next((one.toolkit_summary for one in manifests if one.toolkit_summary), None)
+        self._toolkit_before = next(filter(None, (_toolkits_of(one, tonight) for one in manifests)), None)
         self._changed_operators = list(self._find_changed_operators(manifests))
         previous = next((run for run in runs if run.name == self._since), None)
         self._commits_since = self._green or previous
@@ -113,6 +113,15 @@ class NightComparison:
         for cell in self._tonight.cells:
             befores = (one for run in earlier for one in run.cells if one.scope == cell.scope)
             yield from ((cell.scope, name) for name in operators_with_other_objects(befores, cell))
+
+
+def _toolkits_of(earlier: RunManifest, tonight: RunManifest) -> str:
+    """A part of a night is compared with the same cells alone."""
+    if not (tonight.only and earlier.cells):
+        return earlier.toolkit_summary
+    scopes = {cell.scope for cell in tonight.cells}
+    same = [cell for cell in earlier.cells if cell.scope in scopes]
+    return earlier.model_copy(update={"cells": same}).toolkit_summary if same else ""
 
 
 def _commits_of(run: Run | None) -> dict[str, str]:

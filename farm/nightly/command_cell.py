@@ -31,9 +31,8 @@ class CommandCell(Cell):
         self.package = PackageStep(own_round, step, PackageFiles(night, own_round))
 
     def _add_kernels(self) -> None:
-        build, choice = self._build, self._night.toolkits[self.round.toolkit]
-        self.toolkit, toolkit = choice.id_for(self.soc), ReleaseToolkit(self.settings, choice)
-        build.describe(toolkits=[self.toolkit])
+        build, choice = self._build, self.choice
+        toolkit = ReleaseToolkit(self.settings, choice)
         build.say(f"Running the command of {self.scope}.")
         with ExitStack() as stack:
             shim = Shim(users_environment() | self.command_variables())

@@ -50,6 +50,10 @@ class Matrix:
         for wanted in dict.fromkeys(cell.round.toolkit for cell in self.cells):
             socs = sorted({cell.soc for cell in self.cells if cell.round.toolkit == wanted})
             self._night.toolkits[wanted] = choose_toolkit(build.services, socs, build.say, wanted)
+        # Before any tree is prepared, so that neither the order nor a failure of that changes the list.
+        for cell in self.cells:
+            cell.toolkit = cell.choice.id_for(cell.soc)
+        build.describe(toolkits=[cell.toolkit for cell in self.cells])
         build.check_at_end(self._night.run.check)
         for package in self.packages:
             build.check_at_end(package.files.check_what_jobs_got)

@@ -82,6 +82,10 @@ class NightlyRun:
 
     def _archive_run(self, journal: Journal) -> None:
         folder, manifest = self._run.folder, self._manifest(journal)
+        # The trees have named their roots in the order in which they were prepared.
+        places = {cell.output: place for place, cell in enumerate(manifest.cells)}
+        journal.build.outputs.sort(key=lambda output: (places.get(output, len(places)), output))
+        journal.build.not_in_index.sort()
         slower = Slower(self._nightly.slower_ratio, self._nightly.slower_seconds)
         comparison = NightComparison(self._archive, journal, self._matrix, manifest, slower)
         journal.notes, journal.extra_json = comparison.notes(), {"run": str(folder), **comparison.as_json()}

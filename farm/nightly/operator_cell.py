@@ -91,13 +91,13 @@ class OperatorCell(Cell):
 
     def _join(self, plan: Plan) -> None:
         """The targets are held back until the snapshot is whole, so a cell joins entirely or not at all."""
-        build, settings, toolkit = self._build, self.settings, self._night.toolkits[self.round.toolkit]
+        build, settings, toolkit = self._build, self.settings, self.choice
         path = default_root(plan.tree, self.soc, simulate=build.services.simulate)
         _check_writable(path)
         targets: list[OperatorTarget] = []
         state = TreeState(plan.tree, settings.home, toolkit_script(settings), settings.cmake_args)
         self.root = add_plan(build, plan, path, toolkit, self._night.options, targets.append, state)
-        self._targets, self.toolkit = targets, toolkit.id_for(self.soc)
+        self._targets = targets
         self.operators = {target.operator.folder: target.operator.type for target in targets}
         self._steps, self.flags = (
             [step for target in targets for step in target.steps],

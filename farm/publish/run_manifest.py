@@ -58,7 +58,7 @@ class RunManifest(BaseModel):
 
     @property
     def toolkit_summary(self) -> str:
-        """Each that its cells have used. If there are several, each is followed by its trees."""
+        """Each that was chosen for its cells. If there are several, each is followed by its trees."""
         trees = defaultdict(list)
         for cell in self.cells:
             trees[cell.toolkit].append(cell.tree)

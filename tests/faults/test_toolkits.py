@@ -180,17 +180,42 @@ def test_each_tree_of_a_night_and_each_job_chooses_its_toolkit(site, cv, shelf, 
     job = shell("show-{cann}", show, matrix={"cann": ["9.1", "9.3"]}, toolkit="{cann}", outputs=["version"])
     jobs = write_jobs(site.folder / "jobs/jobs.toml", job)
     common = {"socs": [cv.soc], "ops": [ONE], "prepare": show}
-    trees = {"path": cv.tree, "toolkit": "9.1", **common}, {"path": other, "toolkit": "9.2", **common}
+    # The second tree gets ahead, which must not change the order of any list.
+    late = f"until test -d {other}/build/binary/{cv.soc}; do sleep 0.05; done; {show}"
+    first = {**common, "path": cv.tree, "toolkit": "9.1", "prepare": late}
+    trees = first, {**common, "path": other, "toolkit": "9.2"}
     night = site.farm("nightly", write_nightly(site.folder, *trees, jobs=[jobs]), "--json").json
     run = site.folder / night["run"]
     assert [toolkit[:5] for toolkit in night["toolkits"]] == ["9.1.0", "9.2.0", "9.3.0"]
     assert [cell["toolkit"] for cell in manifest_of(run)["cells"]] == night["toolkits"][:2]
+    assert manifest_of(run)["toolkit"] == night["toolkit"] == night["toolkits"][0]
+    assert night["outputs"][:2] == [f"{tree}/build/binary/{cv.soc}/bin" for tree in (cv.tree, other)]
     for tree, version in ((cv.tree, "9.1.0"), (other, "9.2.0")):
         assert releases_in(tree / "build/binary") == {version} and version in (tree / "version").read_text()
     shown = {"show-9.1/version": b"Version=9.1.0\n", "show-9.3/version": b"Version=9.3.0\n"}
     assert contents(run / "jobs/jobs", "version") == shown
     site.farm("run", jobs)
     assert contents(output_of(jobs), "version") == shown
+
+
+def test_a_night_that_builds_fewer_cells_has_not_changed_its_toolkits(site, cv, shelf):
+    shelf.install("9.1.0")
+    second = shelf.install("9.2.0")
+    site.env["FARM_TOOLKITS"] = shelf.pattern
+    broken = site.folder / "broken"
+    prepare = f'! grep -qs "$FARM_TOOLKIT" {broken}'
+    tree = {"path": cv.tree, "socs": [cv.soc], "ops": [ONE], "prepare": prepare, "toolkits": ["9.1", "9.2"]}
+    command = ("nightly", write_nightly(site.folder, tree), "--json")
+    first = site.farm(*command).json
+    assert site.farm(*command, "--only", "*@9.2:*").json["toolkit_change"] is None
+    for failing in ("9.2", "9.1 9.2"):
+        broken.write_text(failing)
+        assert site.farm(*command, code=1).json["toolkit_change"] is None
+
+    broken.unlink()
+    second.install("9.2.1")
+    part = site.farm(*command, "--only", "*@9.2:*").json
+    assert part["toolkit_change"] == {"before": first["toolkits"][1], "now": part["toolkit"]}
 
 
 def test_a_host_with_several_toolkits_must_be_told_which(site, cv, shelf):
